@@ -1,0 +1,1 @@
+"""One shard's state machine: log, groups, leases and dead letters."""

@@ -1,0 +1,1 @@
+"""Raft: a replicated, durable log for any state machine."""

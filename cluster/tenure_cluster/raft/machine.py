@@ -1,0 +1,69 @@
+"""What a replica needs of the state machine that it replicates."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+
+class Machine(Protocol):
+    """Deterministic state in one SQLite database, which is also the snapshot.
+
+    Any call may raise `DamagedError`, `UnknownFormatError` or `OSError`.
+    """
+
+    @property
+    def applied(self) -> tuple[int, int]:
+        """The index and term of the last entry applied; (0, 0) if there is none."""
+
+    @property
+    def unsaved_bytes(self) -> int:
+        """Roughly how much has been written since the last `save`."""
+
+    def apply(self, index: int, term: int, command: bytes, /) -> object:
+        """Apply one committed entry. An empty command only moves `applied`."""
+
+    def save(self) -> None:
+        """Commit all that has been applied. It is atomic, but not yet durable."""
+
+    def make_durable(self) -> None:
+        """Flush what `save` committed.
+
+        It is slow, and may run in another thread. Until it returns the machine may be
+        read, but must be neither applied to, saved nor closed.
+        """
+
+    def export(self) -> Generator[bytes, None, None]:
+        """Yield the state as it was saved when this was called, in checked, bounded chunks.
+
+        Applying and saving may go on meanwhile. Close the generator to give up.
+        """
+
+    def close(self) -> None:
+        """Let go of the database, losing what was not saved."""
+
+
+class Importer(Protocol):
+    """Builds a new database from the chunks of an export."""
+
+    def add(self, chunk: bytes, /) -> None:
+        """Take the next chunk, or raise `DamagedError`."""
+
+    def finish(self) -> tuple[int, int]:
+        """Leave one whole, durable, closed file, and return its `applied`.
+
+        Raises `DamagedError` if the export is incomplete.
+        """
+
+    def abort(self) -> None:
+        """Remove what has been written."""
+
+
+M = TypeVar("M", bound=Machine)
+
+
+@dataclass(frozen=True)
+class MachineType(Generic[M]):
+    open: Callable[[Path | None], M]
+    """Opens or creates the database at a path, or in memory."""
+    importer: Callable[[Path], Importer]

@@ -1,0 +1,121 @@
+"""Packing records into batches, checking batches, and taking them apart."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain, pairwise, repeat
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from tenure_proto import limits
+from tenure_proto.refusals import invalid
+from tenure_proto.v1.records_pb2 import Batch, Headers
+
+VERSION = 1
+
+
+class Item(NamedTuple):
+    """One record of a batch. An empty key or id means none."""
+
+    payload: bytes
+    key: str = ""
+    id: str = ""
+    headers: Mapping[str, str] | None = None
+    delay_ms: int = 0
+
+
+def encode(items: Sequence[Item]) -> bytes:
+    payloads, keys, ids, headers, delays_ms = zip(*items, strict=True)
+    batch = Batch(version=VERSION, payload_sizes=map(len, payloads), payloads=b"".join(payloads))
+    if any(keys):
+        batch.keys.extend(keys)
+    if any(ids):
+        batch.ids.extend(ids)
+    if any(headers):
+        batch.headers.extend(Headers(pairs=chain(*(each or {}).items())) for each in headers)
+    if any(delays_ms):
+        batch.delays_ms.extend(delays_ms)
+    return batch.SerializeToString()
+
+
+def payloads(batch: Batch) -> list[bytes]:
+    blob = batch.payloads
+    return [blob[start:end] for start, end in pairwise(accumulate(batch.payload_sizes, initial=0))]
+
+
+def items(batch: Batch) -> list[Item]:
+    headers = [_as_dict(each.pairs) for each in batch.headers]
+    return list(
+        map(
+            Item,
+            payloads(batch),
+            batch.keys or repeat(""),
+            batch.ids or repeat(""),
+            headers or repeat(None),
+            batch.delays_ms or repeat(0),
+        )
+    )
+
+
+def check_item(item: Item, max_payload_bytes: int) -> None:
+    """Refuse a record that is past a limit."""
+    limits.check_size("the payload", len(item.payload), max_payload_bytes)
+    _check_text("the key", [item.key])
+    _check_text("the id", [item.id])
+    if item.headers:
+        _check_headers(list(chain(*item.headers.items())))
+    limits.check_delay(item.delay_ms)
+
+
+def check(encoded: bytes, max_payload_bytes: int) -> Batch:
+    """Decode a batch from the network. One that passes is safe to store and to deliver."""
+    try:
+        batch = Batch.FromString(encoded)
+    except (DecodeError, UnicodeDecodeError):
+        raise invalid("the batch is not a valid Batch message") from None
+    _check_shape(batch)
+    if len(batch.payload_sizes) > 1:
+        limits.check_size("a batch of several records", len(encoded), limits.MAX_BATCH_BYTES)
+    limits.check_size("the payload", max(batch.payload_sizes), max_payload_bytes)
+    _check_text("the key", batch.keys)
+    _check_text("the id", batch.ids)
+    for headers in batch.headers:
+        _check_headers(headers.pairs)
+    limits.check_delay(max(batch.delays_ms, default=0))
+    # Unknown or repeated fields could otherwise pad one small record to any size.
+    limits.check_size("the batch", len(encoded), _most_bytes(batch))
+    return batch
+
+
+def _check_shape(batch: Batch) -> None:
+    if batch.version != VERSION:
+        raise invalid(f"the batch has version {batch.version}; this server reads {VERSION}")
+    count = len(batch.payload_sizes)
+    if count == 0:
+        raise invalid("the batch holds no records")
+    limits.check_size("the batch", count, limits.MAX_BATCH_RECORDS, "records")
+    if sum(batch.payload_sizes) != len(batch.payloads):
+        raise invalid("the batch's payload sizes do not add up to its payloads")
+    for column in (batch.keys, batch.ids, batch.headers, batch.delays_ms):
+        if len(column) not in (0, count):
+            raise invalid(f"the batch holds {count} records but a column of {len(column)}")
+
+
+def _most_bytes(batch: Batch) -> int:
+    return max(limits.MAX_BATCH_BYTES, batch.payload_sizes[0] + 2 * limits.MAX_HEADER_BYTES)
+
+
+def _check_text(what: str, texts: Sequence[str]) -> None:
+    longest = max(map(len, map(str.encode, texts)), default=0)
+    limits.check_size(what, longest, limits.MAX_KEY_BYTES)
+
+
+def _check_headers(pairs: Sequence[str]) -> None:
+    if len(pairs) % 2:
+        raise invalid("a header has a name but no value")
+    limits.check_size("the record", len(pairs) // 2, limits.MAX_HEADERS, "headers")
+    size = len("".join(pairs).encode())
+    limits.check_size("the record", size, limits.MAX_HEADER_BYTES, "bytes of headers")
+
+
+def _as_dict(pairs: Sequence[str]) -> dict[str, str] | None:
+    return dict(zip(pairs[::2], pairs[1::2], strict=True)) or None

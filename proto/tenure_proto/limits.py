@@ -1,0 +1,88 @@
+"""The limits of the protocol. The server enforces them; the client checks early."""
+
+import re
+
+from tenure_proto.refusals import RefusedError, invalid, quoted
+from tenure_proto.units import DAY_MS, HOUR_MS, KIB, MIB, format_duration
+from tenure_proto.v1.refusal_pb2 import Refusal
+
+DEFAULT_PAYLOAD_BYTES = 8 * MIB
+MAX_PAYLOAD_BYTES = 32 * MIB
+"""The most that a server's payload limit can be raised to."""
+MAX_ENTRY_BYTES = MAX_PAYLOAD_BYTES + MIB
+MAX_MESSAGE_BYTES = MAX_ENTRY_BYTES + 7 * MIB
+"""The largest gRPC message that a node or a client must accept."""
+
+MAX_HEADERS = 64
+MAX_HEADER_BYTES = 32 * KIB
+MAX_KEY_BYTES = KIB
+MAX_REASON_BYTES = 4 * KIB
+MAX_NAME_LENGTH = 200
+MAX_CONSUMER_BYTES = 64
+
+MIN_LEASE_MS = 100
+MAX_LEASE_MS = 12 * HOUR_MS
+MAX_DELAY_MS = 366 * DAY_MS
+MAX_WAIT_MS = HOUR_MS
+MAX_OFFSET = 2**62
+"""No log gets this long, and a range that starts below it fits a signed 64-bit integer."""
+
+MAX_BATCH_BYTES = MIB
+MAX_BATCH_RECORDS = 4096
+MAX_LEASE_RECORDS = 4096
+MAX_DELIVERY_BYTES = 4 * MIB
+MAX_SWEEP_OFFSETS = 1024
+
+MAX_WRITE_BYTES = 4 * MIB
+MAX_WRITE_COMMANDS = 1024
+MAX_WRITE_ITEMS = 8192
+"""Records appended, ranges settled and offsets swept, together."""
+MAX_UNANSWERED_WRITES = 32
+
+MAX_STREAMS = 100_000
+MAX_GROUPS = 100_000
+MAX_GROUPS_PER_STREAM = 1000
+
+_NAME = re.compile(rf"[A-Za-z0-9._:-]{{1,{MAX_NAME_LENGTH}}}")
+
+
+def check_size(what: str, value: int, limit: int, unit: str = "bytes") -> None:
+    if value > limit:
+        raise RefusedError(
+            Refusal.TOO_LARGE, f"{what} has {value:,} {unit}; the limit is {limit:,}"
+        )
+
+
+def check_name(what: str, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise invalid(
+            f"{what} name {quoted(name)} ({len(name):,} characters) must be "
+            f"1 to {MAX_NAME_LENGTH} letters, digits, '.', '_', '-' or ':'"
+        )
+
+
+def check_duration(what: str, value_ms: int, least_ms: int, most_ms: int) -> None:
+    if not least_ms <= value_ms <= most_ms:
+        raise invalid(
+            f"{what} is {format_duration(value_ms)}; it must be from "
+            f"{format_duration(least_ms)} to {format_duration(most_ms)}"
+        )
+
+
+def check_lease(lease_ms: int) -> None:
+    check_duration("lease", lease_ms, MIN_LEASE_MS, MAX_LEASE_MS)
+
+
+def check_delay(delay_ms: int) -> None:
+    check_duration("delay", delay_ms, 0, MAX_DELAY_MS)
+
+
+def check_offset(offset: int) -> None:
+    if not 0 <= offset <= MAX_OFFSET:
+        raise invalid(f"offset is {offset:,}; it must be from 0 to {MAX_OFFSET:,}")
+
+
+def cut_reason(reason: str) -> str:
+    """Make any text fit to be a reason: valid UTF-8, cut between characters."""
+    encoded = reason[:MAX_REASON_BYTES].encode(errors="replace")
+    return encoded[:MAX_REASON_BYTES].decode(errors="ignore")

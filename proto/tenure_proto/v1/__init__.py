@@ -1,0 +1,1 @@
+"""Generated protobuf and gRPC code. Edit the .proto files and run `task proto`."""

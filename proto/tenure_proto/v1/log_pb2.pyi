@@ -1,0 +1,82 @@
+from tenure_proto.v1 import commands_pb2 as _commands_pb2
+from tenure_proto.v1 import settings_pb2 as _settings_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Entry(_message.Message):
+    __slots__ = ("rules", "time_ms", "wall_ms", "takeover", "operations")
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    TAKEOVER_FIELD_NUMBER: _ClassVar[int]
+    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    rules: int
+    time_ms: int
+    wall_ms: int
+    takeover: Takeover
+    operations: _containers.RepeatedCompositeFieldContainer[Operation]
+    def __init__(self, rules: _Optional[int] = ..., time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., takeover: _Optional[_Union[Takeover, _Mapping]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
+
+class Takeover(_message.Message):
+    __slots__ = ("salt",)
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    salt: int
+    def __init__(self, salt: _Optional[int] = ...) -> None: ...
+
+class Operation(_message.Message):
+    __slots__ = ("open_session", "write", "grant", "configure")
+    OPEN_SESSION_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
+    CONFIGURE_FIELD_NUMBER: _ClassVar[int]
+    open_session: OpenSession
+    write: SessionWrite
+    grant: Grant
+    configure: Configure
+    def __init__(self, open_session: _Optional[_Union[OpenSession, _Mapping]] = ..., write: _Optional[_Union[SessionWrite, _Mapping]] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ...) -> None: ...
+
+class OpenSession(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SessionWrite(_message.Message):
+    __slots__ = ("session", "write")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    write: _commands_pb2.Write
+    def __init__(self, session: _Optional[int] = ..., write: _Optional[_Union[_commands_pb2.Write, _Mapping]] = ...) -> None: ...
+
+class Grant(_message.Message):
+    __slots__ = ("group_id", "consumer", "max_records", "max_bytes", "lease_ms", "strict")
+    GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LEASE_MS_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
+    group_id: int
+    consumer: str
+    max_records: int
+    max_bytes: int
+    lease_ms: int
+    strict: bool
+    def __init__(self, group_id: _Optional[int] = ..., consumer: _Optional[str] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., lease_ms: _Optional[int] = ..., strict: bool = ...) -> None: ...
+
+class Configure(_message.Message):
+    __slots__ = ("version", "stream", "group", "delete_stream_id", "delete_group_id")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    DELETE_STREAM_ID_FIELD_NUMBER: _ClassVar[int]
+    DELETE_GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    stream: _settings_pb2.StreamInfo
+    group: _settings_pb2.GroupInfo
+    delete_stream_id: int
+    delete_group_id: int
+    def __init__(self, version: _Optional[int] = ..., stream: _Optional[_Union[_settings_pb2.StreamInfo, _Mapping]] = ..., group: _Optional[_Union[_settings_pb2.GroupInfo, _Mapping]] = ..., delete_stream_id: _Optional[int] = ..., delete_group_id: _Optional[int] = ...) -> None: ...

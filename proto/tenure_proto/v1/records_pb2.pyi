@@ -1,0 +1,114 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STATE_UNSPECIFIED: _ClassVar[State]
+    READY: _ClassVar[State]
+    DELAYED: _ClassVar[State]
+    INFLIGHT: _ClassVar[State]
+    DEAD: _ClassVar[State]
+    ACKED: _ClassVar[State]
+STATE_UNSPECIFIED: State
+READY: State
+DELAYED: State
+INFLIGHT: State
+DEAD: State
+ACKED: State
+
+class Outgoing(_message.Message):
+    __slots__ = ("payload", "key", "id", "headers", "delay_ms")
+    class HeadersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    DELAY_MS_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    key: str
+    id: str
+    headers: _containers.ScalarMap[str, str]
+    delay_ms: int
+    def __init__(self, payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., delay_ms: _Optional[int] = ...) -> None: ...
+
+class Record(_message.Message):
+    __slots__ = ("shard", "offset", "payload", "key", "id", "headers", "published_at_ms")
+    class HeadersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    offset: int
+    payload: bytes
+    key: str
+    id: str
+    headers: _containers.ScalarMap[str, str]
+    published_at_ms: int
+    def __init__(self, shard: _Optional[int] = ..., offset: _Optional[int] = ..., payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., published_at_ms: _Optional[int] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("version", "payload_sizes", "payloads", "keys", "ids", "headers", "delays_ms")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    DELAYS_MS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    payload_sizes: _containers.RepeatedScalarFieldContainer[int]
+    payloads: bytes
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    headers: _containers.RepeatedCompositeFieldContainer[Headers]
+    delays_ms: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, version: _Optional[int] = ..., payload_sizes: _Optional[_Iterable[int]] = ..., payloads: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., ids: _Optional[_Iterable[str]] = ..., headers: _Optional[_Iterable[_Union[Headers, _Mapping]]] = ..., delays_ms: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Headers(_message.Message):
+    __slots__ = ("pairs",)
+    PAIRS_FIELD_NUMBER: _ClassVar[int]
+    pairs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, pairs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("first_offset", "published_at_ms", "batch")
+    FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    first_offset: int
+    published_at_ms: int
+    batch: bytes
+    def __init__(self, first_offset: _Optional[int] = ..., published_at_ms: _Optional[int] = ..., batch: _Optional[bytes] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("beginning", "new", "time_ms", "offset")
+    BEGINNING_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    beginning: bool
+    new: bool
+    time_ms: int
+    offset: int
+    def __init__(self, beginning: bool = ..., new: bool = ..., time_ms: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
