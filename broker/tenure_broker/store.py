@@ -1,0 +1,251 @@
+"""One SQLite database of checked rows, written in long transactions."""
+
+import sqlite3
+import struct
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from weakref import WeakSet
+
+from tenure_broker import exports
+from tenure_broker.tables import (
+    APPLIED,
+    META,
+    PAGE_BYTES,
+    Faults,
+    K,
+    Key,
+    Schema,
+    Table,
+    connect,
+    flush,
+    marks,
+    read_applied,
+)
+from tenure_proto.units import MIB
+
+CACHE_BYTES = 12 * MIB
+_SIDE_CACHE_BYTES = MIB
+_KEPT_WAL_BYTES = 64 * MIB
+_ROW_BYTES = 64
+"""What a row costs beside its value, roughly."""
+_MAX_KEYS_PER_QUERY = 512
+
+_VERSION = struct.Struct(">I")
+
+
+class Store:
+    """The tables of a schema, in a file or, without a path, in memory.
+
+    Reads see every write at once. Writes reach the file together, at `save`. Any call may
+    raise `DamagedError` or `OSError`, after which the store is good only for closing.
+    """
+
+    def __init__(self, path: Path | None, schema: Schema) -> None:
+        self.unsaved_bytes = 0
+        self._path = path
+        self._schema = schema
+        self._faults = Faults(path)
+        self._exports: WeakSet[Generator[bytes, None, None]] = WeakSet()
+        with self._faults:
+            self._db = connect(path, CACHE_BYTES)
+            try:
+                self.applied = self._open()
+                """The index and term given to the last `save`."""
+            except BaseException:
+                self._db.close()
+                raise
+
+    @classmethod
+    def reset_applied(cls, path: Path, schema: Schema) -> None:
+        """Make a closed database the starting state of a new log."""
+        with closing(cls(path, schema)) as store:
+            store.save((0, 0))
+            store.make_durable()
+
+    def _open(self) -> tuple[int, int]:
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA wal_autocheckpoint = 0")
+        self._db.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+        if self._db.execute("PRAGMA schema_version").fetchone() == (0,):
+            self._begin()
+            self._schema.create(self._db)
+            self.put(META, ("version",), _VERSION.pack(self._schema.version))
+            self.save((0, 0))
+        (version,) = _VERSION.unpack(self.require(META, ("version",)))
+        self._schema.check_version(version, self._path)
+        return read_applied(self._db)
+
+    def damaged(self, problem: str) -> Exception:
+        """Make the error for rows that contradict each other."""
+        return self._faults.damaged(problem)
+
+    # Reading
+
+    def get(self, table: Table[K], key: K) -> bytes | None:
+        with self._faults:
+            row = self._db.execute(f"{table.select_sql} {table.where_sql}", key).fetchone()
+            return None if row is None else table.unseal(row)[1]
+
+    def require(self, table: Table[K], key: K) -> bytes:
+        """Get a row that only damage can have removed."""
+        value = self.get(table, key)
+        if value is None:
+            raise self.damaged(f"a row of {table.name} is missing")
+        return value
+
+    def get_many(
+        self, table: Table[K], prefix: Key, ends: Sequence[int | str]
+    ) -> list[tuple[K, bytes]]:
+        """Return the rows that exist among those whose keys are `prefix` and one of `ends`."""
+        found: list[tuple[K, bytes]] = []
+        fixed = "".join(f"k{place} = ? AND " for place in range(len(prefix)))
+        for start in range(0, len(ends), _MAX_KEYS_PER_QUERY):
+            some = ends[start : start + _MAX_KEYS_PER_QUERY]
+            # Padding to a power of two keeps the number of prepared statements small.
+            count = 1 << (len(some) - 1).bit_length()
+            sql = f"{table.select_sql} WHERE {fixed}k{len(prefix)} IN ({marks(count)})"
+            with self._faults:
+                rows = self._db.execute(sql, (*prefix, *some, *[None] * (count - len(some))))
+                found += map(table.unseal, rows)
+        return found
+
+    def scan(
+        self,
+        table: Table[K],
+        prefix: Key = (),
+        start: Key = (),
+        *,
+        limit: int,
+        max_bytes: int = 4 * MIB,
+    ) -> list[tuple[K, bytes]]:
+        """Return rows whose keys begin with `prefix`, in order, from `prefix + start` on.
+
+        It stops at `limit` rows, or after the row with which the values reach `max_bytes`.
+        """
+        least = prefix + start
+        where = f"WHERE ({table.columns(len(least))}) >= ({marks(len(least))})" if least else ""
+        sql = f"{table.select_sql} {where} ORDER BY {table.columns()} LIMIT ?"
+        found: list[tuple[K, bytes]] = []
+        with self._faults, closing(self._db.execute(sql, (*least, limit))) as rows:
+            for row in rows:
+                # The row that ends the scan is checked too: a damaged key must not end it early.
+                key, value = table.unseal(row)
+                if key[: len(prefix)] != prefix:
+                    break
+                found.append((key, value))
+                max_bytes -= len(value)
+                if max_bytes <= 0:
+                    break
+        return found
+
+    def first(self, table: Table[K], prefix: Key = (), start: Key = ()) -> tuple[K, bytes] | None:
+        """Return the first row of a `scan`."""
+        rows = self.scan(table, prefix, start, limit=1)
+        return rows[0] if rows else None
+
+    def walk(self, table: Table[K], prefix: Key = ()) -> Generator[tuple[K, bytes], None, None]:
+        """Yield every row whose key begins with `prefix`, in order, reading a page at a time."""
+        rows = self.scan(table, prefix, limit=1024)
+        while rows:
+            yield from rows
+            *start, end = rows[-1][0][len(prefix) :]
+            start.append(end + 1 if isinstance(end, int) else end + "\0")
+            rows = self.scan(table, prefix, tuple(start), limit=1024)
+
+    def floor(self, table: Table[K], key: K) -> tuple[K, bytes] | None:
+        """Return the last row up to `key` among those that differ from it only in the last part."""
+        order = table.columns().replace(",", " DESC,") + " DESC"
+        where = f"WHERE ({table.columns()}) <= ({marks(len(key))})"
+        with self._faults:
+            sql = f"{table.select_sql} {where} ORDER BY {order} LIMIT 1"
+            row = self._db.execute(sql, key).fetchone()
+            found = None if row is None else table.unseal(row)
+        return found if found and found[0][:-1] == key[:-1] else None
+
+    # Writing
+
+    def put(self, table: Table[K], key: K, value: bytes = b"") -> None:
+        with self._faults:
+            self._begin()
+            self._db.execute(table.put_sql, table.seal(key, value))
+        self.unsaved_bytes += _ROW_BYTES + len(value)
+
+    def put_many(self, table: Table[K], rows: Sequence[tuple[K, bytes]]) -> None:
+        with self._faults:
+            self._begin()
+            self._db.executemany(table.put_sql, [table.seal(key, value) for key, value in rows])
+        self.unsaved_bytes += _ROW_BYTES * len(rows) + sum(len(value) for _, value in rows)
+
+    def delete(self, table: Table[K], key: K) -> None:
+        self.delete_many(table, [key])
+
+    def delete_many(self, table: Table[K], keys: Iterable[K]) -> None:
+        with self._faults:
+            self._begin()
+            done = self._db.executemany(f'DELETE FROM "{table.name}" {table.where_sql}', keys)
+        self.unsaved_bytes += _ROW_BYTES * done.rowcount
+
+    def _begin(self) -> None:
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN IMMEDIATE")
+
+    # The file
+
+    @property
+    def free_bytes(self) -> int:
+        """Space inside the file that will be used before it grows."""
+        with self._faults:
+            pages: int = self._db.execute("PRAGMA freelist_count").fetchone()[0]
+        return pages * PAGE_BYTES
+
+    def shrink(self, most_bytes: int, keep_bytes: int = 0) -> None:
+        """Give some free space back to the file system, as of the next `make_durable`."""
+        pages = min(most_bytes, self.free_bytes - keep_bytes) // PAGE_BYTES
+        with self._faults:
+            for _ in range(pages):
+                self._begin()
+                # Python steps a statement without columns only once, and a step frees one page.
+                self._db.execute("PRAGMA incremental_vacuum(1)").close()
+                self.unsaved_bytes += PAGE_BYTES
+
+    def save(self, applied: tuple[int, int]) -> None:
+        """Commit all writes, with the index and term that they bring the state up to."""
+        self.put(META, ("applied",), APPLIED.pack(*applied))
+        with self._faults:
+            self._db.execute("COMMIT")
+        self.applied = applied
+        self.unsaved_bytes = 0
+
+    def make_durable(self) -> None:
+        """Flush what was saved. Another thread may do this while the store is only read."""
+        if self._path is None:
+            return
+        # A checkpoint flushes nothing when an export holds it back, so the WAL is flushed here.
+        wal = self._path.with_name(f"{self._path.name}-wal")
+        flush([wal, self._path.parent])
+        with self._faults, closing(connect(self._path, _SIDE_CACHE_BYTES)) as db:
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def export(self) -> Generator[bytes, None, None]:
+        """Yield what has been saved by now, as chunks for an `Importer`.
+
+        A store in memory keeps no earlier state, so it must have no unsaved writes.
+        """
+        with self._faults:
+            chunks = exports.export(self._snapshot(), self._schema, self._faults)
+        self._exports.add(chunks)
+        return chunks
+
+    def _snapshot(self) -> sqlite3.Connection:
+        db = connect(self._path, _SIDE_CACHE_BYTES)
+        if self._path is None:
+            assert not self._db.in_transaction, "save a store in memory before exporting it"
+            self._db.backup(db)
+        return db
+
+    def close(self) -> None:
+        """Let go of the database, losing what was not saved and ending its exports."""
+        for chunks in list(self._exports):
+            chunks.close()
+        self._db.close()

@@ -1,0 +1,178 @@
+"""Declaring tables, and the checked form of their rows in SQLite."""
+
+import errno
+import os
+import sqlite3
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Generic, TypeVar
+from zlib import crc32
+
+from tenure_proto.formats import DamagedError, UnknownFormatError
+from tenure_proto.units import KIB
+
+Key = tuple[int | str, ...]
+K = TypeVar("K", bound=Key)
+
+PAGE_BYTES = 32 * KIB
+
+_OS_ERRORS = {
+    sqlite3.SQLITE_FULL: errno.ENOSPC,
+    sqlite3.SQLITE_IOERR: errno.EIO,
+    sqlite3.SQLITE_CANTOPEN: errno.EIO,
+    sqlite3.SQLITE_READONLY: errno.EROFS,
+    sqlite3.SQLITE_PERM: errno.EACCES,
+    sqlite3.SQLITE_BUSY: errno.EBUSY,
+}
+
+
+class Table(Generic[K]):
+    """A sorted map from keys, which are tuples of signed 64-bit integers and text, to bytes.
+
+        NAMES = Table[tuple[int, str]]("names", key=(int, str))
+
+    There are no secondary indexes, since SQLite would not check them: declare a second table.
+    Say `large` if values often pass a few KiB, which keeps them apart from the keys.
+    """
+
+    def __init__(self, name: str, key: tuple[type[int | str], ...], large: bool = False) -> None:
+        self.name = name
+        self.key = key
+        self.large = large
+        self._seed = crc32(name.encode())
+
+    def columns(self, count: int | None = None) -> str:
+        """Name the key's columns, or its first few."""
+        return ", ".join(f"k{place}" for place in range(len(self.key))[:count])
+
+    @cached_property
+    def create_sql(self) -> str:
+        types = ("INTEGER" if part is int else "TEXT" for part in self.key)
+        columns = ", ".join(f"k{place} {name} NOT NULL" for place, name in enumerate(types))
+        start = f'CREATE TABLE "{self.name}" ({columns}, checksum INTEGER, value BLOB'
+        if self.large:
+            return f"{start}, UNIQUE ({self.columns()}))"
+        return f"{start}, PRIMARY KEY ({self.columns()})) WITHOUT ROWID"
+
+    @cached_property
+    def select_sql(self) -> str:
+        return f'SELECT {self.columns()}, checksum, value FROM "{self.name}"'
+
+    @cached_property
+    def put_sql(self) -> str:
+        return f'REPLACE INTO "{self.name}" VALUES ({marks(len(self.key) + 2)})'
+
+    @cached_property
+    def where_sql(self) -> str:
+        return f"WHERE ({self.columns()}) = ({marks(len(self.key))})"
+
+    def seal(self, key: K, value: bytes) -> tuple[int | str | bytes, ...]:
+        """Make the row that is stored."""
+        return (*key, self._checksum(key, value), value)
+
+    def unseal(self, row: Any) -> tuple[K, bytes]:
+        """Check a stored row, and return its key and value."""
+        key, value = row[:-2], row[-1]
+        if type(value) is not bytes or row[-2] != self._checksum(key, value):
+            raise sqlite3.DatabaseError(f"a row of {self.name} fails its checksum")
+        return key, value
+
+    def _checksum(self, key: Key, value: bytes) -> int:
+        # Unlike repr(), ascii() does not depend on Python's version of Unicode.
+        return crc32(value, crc32(b"%a" % (key,), self._seed))
+
+
+META = Table[tuple[str]]("meta", key=(str,))
+"""Every database's own table. Its shape is the same in all format versions."""
+APPLIED = struct.Struct(">QQ")
+
+
+def read_applied(db: sqlite3.Connection) -> tuple[int, int]:
+    row = db.execute(f"{META.select_sql} {META.where_sql}", ("applied",)).fetchone()
+    if row is None:
+        raise sqlite3.DatabaseError("its applied index is missing")
+    return APPLIED.unpack(META.unseal(row)[1])
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The tables of one kind of database, and the format version of what they hold."""
+
+    version: int
+    tables: tuple[Table[Any], ...]
+
+    @property
+    def all_tables(self) -> tuple[Table[Any], ...]:
+        return (META, *self.tables)
+
+    def create(self, db: sqlite3.Connection) -> None:
+        for table in self.all_tables:
+            db.execute(table.create_sql)
+
+    def check_version(self, version: int, what: object) -> None:
+        if version > self.version:
+            raise UnknownFormatError(
+                f"{what} has format version {version}; "
+                f"this version of Tenure reads up to {self.version}"
+            )
+
+
+class Faults:
+    """A context that turns SQLite's errors into ones that name the file."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.name = str(path or "the database in memory")
+
+    def damaged(self, problem: object) -> DamagedError:
+        return DamagedError(f"{self.name} is damaged: {problem}")
+
+    def __enter__(self) -> None:
+        return
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None or isinstance(error, sqlite3.ProgrammingError):
+            return
+        # SQLite quotes a damaged schema in its message, which then may not decode.
+        if isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError):
+            number = _OS_ERRORS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+            if number is not None:
+                raise OSError(number, str(error), self.name) from error
+            # SQLite's message for text that does not decode quotes it, and it is a user's.
+            raise self.damaged(str(error).partition(" with text ")[0]) from error
+
+
+def connect(path: Path | None, cache_bytes: int) -> sqlite3.Connection:
+    """Open a connection that starts no transaction by itself."""
+    db = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
+    try:
+        db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+        db.execute(f"PRAGMA cache_size = {-cache_bytes // KIB}")
+        db.execute("PRAGMA cell_size_check = ON")
+        db.execute("PRAGMA secure_delete = OFF")
+        db.execute("PRAGMA synchronous = NORMAL")
+        if db.execute("PRAGMA page_count").fetchone() == (0,):
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def flush(paths: Iterable[Path]) -> None:
+    """Flush files or directories. Never pass an open database: this would drop its locks."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
