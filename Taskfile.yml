@@ -1,0 +1,45 @@
+version: "3"
+
+vars:
+  COMPOSE: docker compose -f deploy/compose.yaml
+
+tasks:
+  default:
+    cmd: task --list --sort none
+    silent: true
+
+  demo:queues:
+    desc: Show leases, redelivery and dead letters, in one process
+    cmd: ./run tenure-server demo queues
+
+  demo:check:
+    desc: Run that demo as a test
+    cmd: ./run pytest tests/cluster/demos/test_queues.py
+
+  cluster:up:
+    desc: Start three nodes in Docker, on ports 7401 to 7403
+    cmd: "{{.COMPOSE}} up --detach --build --wait"
+
+  cluster:down:
+    desc: Stop them; add `-- --volumes` to delete their data too
+    cmd: "{{.COMPOSE}} down {{.CLI_ARGS}}"
+
+  cluster:failover:
+    desc: Kill a leader under load, in Docker if the cluster is up and else on local processes
+    cmd: ./run tenure-server demo failover
+
+  test:
+    desc: Run the tests; what follows `--` goes to pytest
+    cmd: ./run pytest {{.CLI_ARGS}}
+
+  lint:
+    desc: Check style, types and the direction of imports
+    cmds:
+      - ./run ruff check
+      - ./run ruff format --check
+      - ./run mypy
+      - ./run lint-imports
+
+  proto:
+    desc: Regenerate the code of the .proto files; `-- --check` only checks that it is fresh
+    cmd: scripts/proto {{.CLI_ARGS}}
