@@ -1,7 +1,22 @@
-"""One shard's state machine: log, groups, leases and dead letters."""
+"""One shard's state machine: log, groups, leases and dead letters.
 
+`shard` is the way in, `transitions` holds the rules for a record, and `schema` lists the tables.
+"""
+
+from tenure_broker.effects import Effects, Granted, Result
 from tenure_broker.exports import Importer
+from tenure_broker.shard import RULES, Shard
 from tenure_broker.store import Store
 from tenure_broker.tables import Schema, Table
 
-__all__ = ["Importer", "Schema", "Store", "Table"]
+__all__ = [
+    "RULES",
+    "Effects",
+    "Granted",
+    "Importer",
+    "Result",
+    "Schema",
+    "Shard",
+    "Store",
+    "Table",
+]

@@ -44,7 +44,7 @@ def _messages(db: sqlite3.Connection, schema: Schema) -> Iterator[ExportedRows]:
     for table in schema.all_tables:
         rows: list[tuple[Key, bytes]] = []
         total = 0
-        for row in db.execute(f"{table.select_sql} ORDER BY {table.columns()}"):
+        for row in db.execute(table.scan_sql[0]):
             key, value = table.unseal(row)
             size = _ROW_BYTES + len(value)
             if str in table.key:

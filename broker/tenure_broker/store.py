@@ -2,8 +2,9 @@
 
 import sqlite3
 import struct
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from weakref import WeakSet
 
@@ -110,39 +111,29 @@ class Store:
                 found += map(table.unseal, rows)
         return found
 
-    def scan(
-        self,
-        table: Table[K],
-        prefix: Key = (),
-        start: Key = (),
-        *,
-        limit: int,
-        max_bytes: int = 4 * MIB,
-    ) -> list[tuple[K, bytes]]:
-        """Return rows whose keys begin with `prefix`, in order, from `prefix + start` on.
+    def rows(self, table: Table[K], prefix: Key = (), start: Key = ()) -> Iterator[tuple[K, bytes]]:
+        """Yield rows whose keys begin with `prefix`, in order, from `prefix + start` on.
 
-        It stops at `limit` rows, or after the row with which the values reach `max_bytes`.
+        Rows are read as they are asked for. Finish with the iterator before writing.
         """
         least = prefix + start
-        where = f"WHERE ({table.columns(len(least))}) >= ({marks(len(least))})" if least else ""
-        sql = f"{table.select_sql} {where} ORDER BY {table.columns()} LIMIT ?"
-        found: list[tuple[K, bytes]] = []
-        with self._faults, closing(self._db.execute(sql, (*least, limit))) as rows:
-            for row in rows:
+        with self._faults:
+            for row in self._db.execute(table.scan_sql[len(least)], least):
                 # The row that ends the scan is checked too: a damaged key must not end it early.
                 key, value = table.unseal(row)
                 if key[: len(prefix)] != prefix:
-                    break
-                found.append((key, value))
-                max_bytes -= len(value)
-                if max_bytes <= 0:
-                    break
-        return found
+                    return
+                yield key, value
+
+    def scan(
+        self, table: Table[K], prefix: Key = (), start: Key = (), *, limit: int
+    ) -> list[tuple[K, bytes]]:
+        """Return the first few of `rows`."""
+        return list(islice(self.rows(table, prefix, start), limit))
 
     def first(self, table: Table[K], prefix: Key = (), start: Key = ()) -> tuple[K, bytes] | None:
-        """Return the first row of a `scan`."""
-        rows = self.scan(table, prefix, start, limit=1)
-        return rows[0] if rows else None
+        """Return the first of `rows`."""
+        return next(self.rows(table, prefix, start), None)
 
     def walk(self, table: Table[K], prefix: Key = ()) -> Generator[tuple[K, bytes], None, None]:
         """Yield every row whose key begins with `prefix`, in order, reading a page at a time."""
@@ -152,16 +143,6 @@ class Store:
             *start, end = rows[-1][0][len(prefix) :]
             start.append(end + 1 if isinstance(end, int) else end + "\0")
             rows = self.scan(table, prefix, tuple(start), limit=1024)
-
-    def floor(self, table: Table[K], key: K) -> tuple[K, bytes] | None:
-        """Return the last row up to `key` among those that differ from it only in the last part."""
-        order = table.columns().replace(",", " DESC,") + " DESC"
-        where = f"WHERE ({table.columns()}) <= ({marks(len(key))})"
-        with self._faults:
-            sql = f"{table.select_sql} {where} ORDER BY {order} LIMIT 1"
-            row = self._db.execute(sql, key).fetchone()
-            found = None if row is None else table.unseal(row)
-        return found if found and found[0][:-1] == key[:-1] else None
 
     # Writing
 

@@ -63,6 +63,13 @@ class Table(Generic[K]):
         return f'SELECT {self.columns()}, checksum, value FROM "{self.name}"'
 
     @cached_property
+    def scan_sql(self) -> list[str]:
+        """By how many parts of the key to start from are given."""
+        counts = range(1, len(self.key) + 1)
+        wheres = ["", *(f"WHERE ({self.columns(count)}) >= ({marks(count)})" for count in counts)]
+        return [f"{self.select_sql} {where} ORDER BY {self.columns()}" for where in wheres]
+
+    @cached_property
     def put_sql(self) -> str:
         return f'REPLACE INTO "{self.name}" VALUES ({marks(len(self.key) + 2)})'
 

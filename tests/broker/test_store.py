@@ -77,9 +77,8 @@ def test_reads_keep_to_their_prefix_and_bounds(store):
 
     assert keys((2,), (11,), limit=9) == [(2, 20), (2, 30)]
     assert keys((2,), limit=1) == [(2, 10)]
-    assert keys(limit=9, max_bytes=3) == [(1, 10), (1, 20)]
-    assert store.floor(BLOBS, (2, 29)) == ((2, 20), b"xx")
-    assert store.floor(BLOBS, (2, 9)) is None
+    assert keys(limit=2) == [(1, 10), (1, 20)]
+    assert store.first(BLOBS, (2,), (30,)) == ((2, 30), b"xx")
     assert store.first(BLOBS, (2,), (31,)) is None
 
 

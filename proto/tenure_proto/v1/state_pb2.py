@@ -12,9 +12,10 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from tenure_proto.v1 import settings_pb2 as tenure__proto_dot_v1_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btenure_proto/v1/state.proto\x12\ttenure.v1\"e\n\x0c\x45xportedRows\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\r\n\x05table\x18\x02 \x01(\t\x12%\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x14.tenure.v1.KeyColumn\x12\x0e\n\x06values\x18\x04 \x03(\x0c\"+\n\tKeyColumn\x12\x0f\n\x07numbers\x18\x01 \x03(\x12\x12\r\n\x05texts\x18\x02 \x03(\tB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btenure_proto/v1/state.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/settings.proto\"\x98\x01\n\nShardState\x12\x0f\n\x07time_ms\x18\x01 \x01(\x03\x12\x0f\n\x07wall_ms\x18\x02 \x01(\x03\x12\x0c\n\x04salt\x18\x03 \x01(\x06\x12\x17\n\x0f\x63\x61talog_version\x18\x04 \x01(\x04\x12\x16\n\x0eleases_granted\x18\x05 \x01(\x04\x12\x14\n\x0csession_uses\x18\x06 \x01(\x04\x12\x13\n\x0bhas_garbage\x18\x07 \x01(\x08\"\xd1\x02\n\x0bStreamState\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.tenure.v1.StreamInfo\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\x12\x13\n\x0b\x66irst_bytes\x18\x04 \x01(\x04\x12\x11\n\tend_bytes\x18\x05 \x01(\x04\x12\x12\n\noldest_end\x18\x06 \x01(\x04\x12\x16\n\x0eoldest_time_ms\x18\x07 \x01(\x03\x12\x16\n\x0elatest_wall_ms\x18\x08 \x01(\x03\x12\x14\n\x0c\x64\x65laying_end\x18\t \x01(\x04\x12\x19\n\x0coldest_id_ms\x18\n \x01(\x03H\x00\x88\x01\x01\x12\x13\n\x06\x64ue_ms\x18\x0b \x01(\x03H\x01\x88\x01\x01\x12\x0c\n\x04turn\x18\x0c \x01(\x04\x12%\n\x06groups\x18\r \x03(\x0b\x32\x15.tenure.v1.GroupStateB\x0f\n\r_oldest_id_msB\t\n\x07_due_ms\"\xa5\x01\n\nGroupState\x12\"\n\x04info\x18\x01 \x01(\x0b\x32\x14.tenure.v1.GroupInfo\x12\r\n\x05start\x18\x02 \x01(\x04\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\x04\x12\r\n\x05lanes\x18\x04 \x03(\x04\x12\x11\n\tcompleted\x18\x05 \x01(\x04\x12\x11\n\tdiscarded\x18\x06 \x01(\x04\x12\x0e\n\x06\x64\x65\x61ths\x18\x07 \x01(\x04\x12\x0f\n\x07wake_ms\x18\x08 \x01(\x03\"\xa8\x01\n\x06\x45xtent\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x04\x12\x0f\n\x07time_ms\x18\x03 \x01(\x03\x12\x0f\n\x07wall_ms\x18\x04 \x01(\x03\x12\x16\n\x0elatest_wall_ms\x18\x05 \x01(\x03\x12\x14\n\x0c\x62ytes_before\x18\x06 \x01(\x04\x12\x12\n\nsize_bytes\x18\x07 \x01(\x04\x12\x0e\n\x06totals\x18\x08 \x03(\x07\x12\x0e\n\x06needed\x18\t \x01(\x04\"\'\n\x07IdBatch\x12\x0f\n\x07time_ms\x18\x01 \x01(\x03\x12\x0b\n\x03ids\x18\x02 \x03(\t\"]\n\nLeaseState\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x10\n\x08\x63onsumer\x18\x02 \x01(\t\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\x12\r\n\x05\x61lone\x18\x04 \x01(\x08\x12\r\n\x05spans\x18\x05 \x03(\x0c\"O\n\x0cSessionState\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07\x61nswers\x18\x02 \x03(\x0c\x12\x0f\n\x07used_ms\x18\x03 \x01(\x03\x12\x0b\n\x03use\x18\x04 \x01(\x04\"e\n\x0c\x45xportedRows\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\r\n\x05table\x18\x02 \x01(\t\x12%\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x14.tenure.v1.KeyColumn\x12\x0e\n\x06values\x18\x04 \x03(\x0c\"+\n\tKeyColumn\x12\x0f\n\x07numbers\x18\x01 \x03(\x12\x12\r\n\x05texts\x18\x02 \x03(\tB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,8 +23,22 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.state_pb2',
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
-  _globals['_EXPORTEDROWS']._serialized_start=42
-  _globals['_EXPORTEDROWS']._serialized_end=143
-  _globals['_KEYCOLUMN']._serialized_start=145
-  _globals['_KEYCOLUMN']._serialized_end=188
+  _globals['_SHARDSTATE']._serialized_start=75
+  _globals['_SHARDSTATE']._serialized_end=227
+  _globals['_STREAMSTATE']._serialized_start=230
+  _globals['_STREAMSTATE']._serialized_end=567
+  _globals['_GROUPSTATE']._serialized_start=570
+  _globals['_GROUPSTATE']._serialized_end=735
+  _globals['_EXTENT']._serialized_start=738
+  _globals['_EXTENT']._serialized_end=906
+  _globals['_IDBATCH']._serialized_start=908
+  _globals['_IDBATCH']._serialized_end=947
+  _globals['_LEASESTATE']._serialized_start=949
+  _globals['_LEASESTATE']._serialized_end=1042
+  _globals['_SESSIONSTATE']._serialized_start=1044
+  _globals['_SESSIONSTATE']._serialized_end=1123
+  _globals['_EXPORTEDROWS']._serialized_start=1125
+  _globals['_EXPORTEDROWS']._serialized_end=1226
+  _globals['_KEYCOLUMN']._serialized_start=1228
+  _globals['_KEYCOLUMN']._serialized_end=1271
 # @@protoc_insertion_point(module_scope)

@@ -1,9 +1,134 @@
+from tenure_proto.v1 import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class ShardState(_message.Message):
+    __slots__ = ("time_ms", "wall_ms", "salt", "catalog_version", "leases_granted", "session_uses", "has_garbage")
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    CATALOG_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LEASES_GRANTED_FIELD_NUMBER: _ClassVar[int]
+    SESSION_USES_FIELD_NUMBER: _ClassVar[int]
+    HAS_GARBAGE_FIELD_NUMBER: _ClassVar[int]
+    time_ms: int
+    wall_ms: int
+    salt: int
+    catalog_version: int
+    leases_granted: int
+    session_uses: int
+    has_garbage: bool
+    def __init__(self, time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., salt: _Optional[int] = ..., catalog_version: _Optional[int] = ..., leases_granted: _Optional[int] = ..., session_uses: _Optional[int] = ..., has_garbage: bool = ...) -> None: ...
+
+class StreamState(_message.Message):
+    __slots__ = ("info", "first", "end", "first_bytes", "end_bytes", "oldest_end", "oldest_time_ms", "latest_wall_ms", "delaying_end", "oldest_id_ms", "due_ms", "turn", "groups")
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    FIRST_BYTES_FIELD_NUMBER: _ClassVar[int]
+    END_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_END_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    DELAYING_END_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_ID_MS_FIELD_NUMBER: _ClassVar[int]
+    DUE_MS_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    info: _settings_pb2.StreamInfo
+    first: int
+    end: int
+    first_bytes: int
+    end_bytes: int
+    oldest_end: int
+    oldest_time_ms: int
+    latest_wall_ms: int
+    delaying_end: int
+    oldest_id_ms: int
+    due_ms: int
+    turn: int
+    groups: _containers.RepeatedCompositeFieldContainer[GroupState]
+    def __init__(self, info: _Optional[_Union[_settings_pb2.StreamInfo, _Mapping]] = ..., first: _Optional[int] = ..., end: _Optional[int] = ..., first_bytes: _Optional[int] = ..., end_bytes: _Optional[int] = ..., oldest_end: _Optional[int] = ..., oldest_time_ms: _Optional[int] = ..., latest_wall_ms: _Optional[int] = ..., delaying_end: _Optional[int] = ..., oldest_id_ms: _Optional[int] = ..., due_ms: _Optional[int] = ..., turn: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[GroupState, _Mapping]]] = ...) -> None: ...
+
+class GroupState(_message.Message):
+    __slots__ = ("info", "start", "cursor", "lanes", "completed", "discarded", "deaths", "wake_ms")
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    LANES_FIELD_NUMBER: _ClassVar[int]
+    COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    DISCARDED_FIELD_NUMBER: _ClassVar[int]
+    DEATHS_FIELD_NUMBER: _ClassVar[int]
+    WAKE_MS_FIELD_NUMBER: _ClassVar[int]
+    info: _settings_pb2.GroupInfo
+    start: int
+    cursor: int
+    lanes: _containers.RepeatedScalarFieldContainer[int]
+    completed: int
+    discarded: int
+    deaths: int
+    wake_ms: int
+    def __init__(self, info: _Optional[_Union[_settings_pb2.GroupInfo, _Mapping]] = ..., start: _Optional[int] = ..., cursor: _Optional[int] = ..., lanes: _Optional[_Iterable[int]] = ..., completed: _Optional[int] = ..., discarded: _Optional[int] = ..., deaths: _Optional[int] = ..., wake_ms: _Optional[int] = ...) -> None: ...
+
+class Extent(_message.Message):
+    __slots__ = ("first", "end", "time_ms", "wall_ms", "latest_wall_ms", "bytes_before", "size_bytes", "totals", "needed")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    end: int
+    time_ms: int
+    wall_ms: int
+    latest_wall_ms: int
+    bytes_before: int
+    size_bytes: int
+    totals: _containers.RepeatedScalarFieldContainer[int]
+    needed: int
+    def __init__(self, first: _Optional[int] = ..., end: _Optional[int] = ..., time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., latest_wall_ms: _Optional[int] = ..., bytes_before: _Optional[int] = ..., size_bytes: _Optional[int] = ..., totals: _Optional[_Iterable[int]] = ..., needed: _Optional[int] = ...) -> None: ...
+
+class IdBatch(_message.Message):
+    __slots__ = ("time_ms", "ids")
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    time_ms: int
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, time_ms: _Optional[int] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class LeaseState(_message.Message):
+    __slots__ = ("lease", "consumer", "lease_ms", "alone", "spans")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    LEASE_MS_FIELD_NUMBER: _ClassVar[int]
+    ALONE_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    consumer: str
+    lease_ms: int
+    alone: bool
+    spans: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, lease: _Optional[str] = ..., consumer: _Optional[str] = ..., lease_ms: _Optional[int] = ..., alone: bool = ..., spans: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class SessionState(_message.Message):
+    __slots__ = ("sequence", "answers", "used_ms", "use")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    USED_MS_FIELD_NUMBER: _ClassVar[int]
+    USE_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    answers: _containers.RepeatedScalarFieldContainer[bytes]
+    used_ms: int
+    use: int
+    def __init__(self, sequence: _Optional[int] = ..., answers: _Optional[_Iterable[bytes]] = ..., used_ms: _Optional[int] = ..., use: _Optional[int] = ...) -> None: ...
 
 class ExportedRows(_message.Message):
     __slots__ = ("version", "table", "columns", "values")

@@ -1,0 +1,79 @@
+"""Removing the rows of deleted streams and groups, a bounded step at a time."""
+
+from collections.abc import Callable
+
+from tenure_broker import schema
+from tenure_broker.budget import ROW_BYTES, STEP_ROWS, Budget
+from tenure_broker.context import Context
+from tenure_broker.groups import cost
+from tenure_broker.spans import Span
+from tenure_broker.store import Store
+from tenure_broker.streams import Stream, Streams
+from tenure_broker.tables import K, Table
+from tenure_proto.v1.state_pb2 import Extent
+
+
+def add(stream: Stream, group_id: int = 0) -> None:
+    """Mark a stream's rows, or those of one of its groups, for removal."""
+    stream.context.store.put(schema.GARBAGE, (stream.id, group_id, stream.state.first))
+    stream.context.state.has_garbage = True
+
+
+def collect(context: Context, streams: Streams) -> None:
+    store, budget = context.store, Budget()
+    while budget:
+        row = store.first(schema.GARBAGE)
+        if row is None:
+            context.state.has_garbage = False
+            break
+        stream_id, group_id, aside_end = row[0]
+        if group_id:
+            _clear_group(store, streams.by_id(stream_id), group_id, aside_end, budget)
+        else:
+            _clear_stream(store, stream_id, budget)
+        if budget:
+            store.delete(schema.GARBAGE, row[0])
+            budget.spend(8)
+    # Twice what the step can have freed, so that the file keeps up.
+    store.shrink(2 * (STEP_ROWS - min(0, budget.left)) * ROW_BYTES)
+
+
+def _clear_stream(store: Store, stream_id: int, budget: Budget) -> None:
+    def weigh(extent: bytes) -> int:
+        return 2 + Extent.FromString(extent).size_bytes // ROW_BYTES
+
+    store.delete_many(schema.BATCHES, _clear(store, schema.EXTENTS, stream_id, budget, weigh))
+    _clear(store, schema.DELAYING, stream_id, budget)
+    _clear(store, schema.IDS, stream_id, budget)
+    _clear(store, schema.ID_BATCHES, stream_id, budget)
+
+
+def _clear_group(
+    store: Store, stream: Stream | None, group_id: int, aside_end: int, budget: Budget
+) -> None:
+    spans = _clear(
+        store, schema.SPANS, group_id, budget, lambda span: cost(Span.decode(span), aside_end)
+    )
+    if stream is not None:
+        stream.log.let_go(map(Span.decode, spans.values()), aside_end)
+    _clear(store, schema.DELAYS, group_id, budget)
+    _clear(store, schema.TURNS, group_id, budget)
+    _clear(store, schema.BACKLOGS, group_id, budget)
+
+
+def _clear(
+    store: Store,
+    table: Table[K],
+    owner_id: int,
+    budget: Budget,
+    weigh: Callable[[bytes], int] = lambda value: 1 + len(value) // ROW_BYTES,
+) -> dict[K, bytes]:
+    """Delete and return rows of one stream or group. If budget is left, there are no more."""
+    rows = {}
+    for key, value in store.rows(table, (owner_id,)):
+        if not budget:
+            break
+        rows[key] = value
+        budget.spend(weigh(value))
+    store.delete_many(table, rows)
+    return rows

@@ -1,0 +1,129 @@
+"""Clients' sessions, which make a repeated write apply once and get its first answer again."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from tenure_broker.schema import SESSIONS
+from tenure_broker.store import Store
+from tenure_proto.limits import MAX_UNANSWERED_WRITES
+from tenure_proto.units import MIB, MINUTE_MS
+from tenure_proto.v1.commands_pb2 import Answer, Write
+from tenure_proto.v1.refusal_pb2 import Refusal
+from tenure_proto.v1.state_pb2 import SessionState, ShardState
+
+IDLE_MS = 10 * MINUTE_MS
+MAX_SESSIONS = 16_384
+MAX_ANSWER_BYTES = 8 * MIB
+MAX_SESSION_ANSWER_BYTES = MIB
+"""A session's oldest answers are forgotten past this, but never its newest."""
+_ANSWER_BYTES = 48
+"""What a kept answer takes beside its encoding."""
+_MAX_ENDED_PER_ENTRY = 1024
+
+
+@dataclass(slots=True)
+class _Session:
+    sequence: int
+    answers: list[bytes]
+    """To the writes up to `sequence`, oldest first."""
+    used_ms: int
+    use: int
+    """The shard's count of uses at this one's last, which orders them across a restart."""
+
+    @property
+    def answer_bytes(self) -> int:
+        return sum(map(len, self.answers)) + _ANSWER_BYTES * len(self.answers)
+
+
+class Sessions:
+    def __init__(self, store: Store, shard: ShardState) -> None:
+        self._store = store
+        self._shard = shard
+        stored = [(key[0], SessionState.FromString(value)) for key, value in store.rows(SESSIONS)]
+        self._sessions = OrderedDict(
+            (session_id, _Session(state.sequence, list(state.answers), state.used_ms, state.use))
+            for session_id, state in sorted(stored, key=lambda each: each[1].use)
+        )
+        """Least recently used first."""
+        self._answer_bytes = sum(session.answer_bytes for session in self._sessions.values())
+        self.unsaved: set[int] = set()
+
+    def __contains__(self, session_id: int) -> bool:
+        return session_id in self._sessions
+
+    def open(self) -> int:
+        session_id = 0
+        while not session_id or session_id in self._sessions:
+            self._shard.session_uses += 1
+            seed = b"%d %d" % (self._shard.salt, self._shard.session_uses)
+            session_id = int.from_bytes(blake2b(seed, digest_size=8).digest()) >> 1
+        self._sessions[session_id] = _Session(0, [], 0, 0)
+        self._use(session_id)
+        return session_id
+
+    def write(self, session_id: int, write: Write, apply: Callable[[Write], Answer]) -> Answer:
+        """Apply a write if it is its session's next, or else answer without applying it."""
+        if session_id not in self._sessions:
+            return _refuse(write, Refusal.SESSION_ENDED, "the session has ended")
+        session = self._use(session_id)
+        behind = session.sequence - write.sequence
+        if behind < -1 or not write.sequence:
+            message = f"write {write.sequence} is out of turn; the next is {session.sequence + 1}"
+            return _refuse(write, Refusal.INVALID_ARGUMENT, message)
+        if behind >= len(session.answers):
+            message = f"write {write.sequence} was applied, but its answer is no longer kept"
+            return _refuse(write, Refusal.OUTCOME_UNKNOWN, message)
+        if behind >= 0:
+            return Answer.FromString(session.answers[-1 - behind])
+        answer = apply(write)
+        self._keep(session, answer, unanswered=write.sequence - write.answered)
+        return answer
+
+    def end_surplus(self) -> None:
+        """End sessions that are idle or past a bound. This never needs an entry of its own."""
+        idle_ended = 0
+        while self._sessions:
+            session_id, oldest = next(iter(self._sessions.items()))
+            if len(self._sessions) <= MAX_SESSIONS and self._answer_bytes <= MAX_ANSWER_BYTES:
+                is_idle = self._shard.time_ms - oldest.used_ms >= IDLE_MS
+                if not is_idle or idle_ended == _MAX_ENDED_PER_ENTRY:
+                    return
+                idle_ended += 1
+            self._answer_bytes -= self._sessions.pop(session_id).answer_bytes
+            self.unsaved.discard(session_id)
+            self._store.delete(SESSIONS, (session_id,))
+
+    def save(self) -> None:
+        for session_id in self.unsaved:
+            session = self._sessions[session_id]
+            state = SessionState(
+                sequence=session.sequence,
+                answers=session.answers,
+                used_ms=session.used_ms,
+                use=session.use,
+            )
+            self._store.put(SESSIONS, (session_id,), state.SerializeToString())
+        self.unsaved.clear()
+
+    def _use(self, session_id: int) -> _Session:
+        self._shard.session_uses += 1
+        self._sessions.move_to_end(session_id)
+        self.unsaved.add(session_id)
+        session = self._sessions[session_id]
+        session.used_ms, session.use = self._shard.time_ms, self._shard.session_uses
+        return session
+
+    def _keep(self, session: _Session, answer: Answer, unanswered: int) -> None:
+        self._answer_bytes -= session.answer_bytes
+        session.sequence += 1
+        session.answers.append(answer.SerializeToString())
+        del session.answers[: -max(1, min(unanswered, MAX_UNANSWERED_WRITES))]
+        while (size := session.answer_bytes) > MAX_SESSION_ANSWER_BYTES and session.answers[1:]:
+            del session.answers[0]
+        self._answer_bytes += size
+
+
+def _refuse(write: Write, reason: Refusal.Reason, message: str) -> Answer:
+    return Answer(sequence=write.sequence, refused=Refusal(reason=reason, message=message))

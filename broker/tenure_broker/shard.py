@@ -1,0 +1,278 @@
+"""One shard's state machine: entries go in, and effects and answers to reads come out."""
+
+from collections.abc import Generator
+from copy import deepcopy
+from pathlib import Path
+
+from tenure_broker import grants, sweeps, transitions
+from tenure_broker.context import Context
+from tenure_broker.decoded import DecodedCache
+from tenure_broker.effects import Effects
+from tenure_broker.exports import Importer
+from tenure_broker.groups import Group
+from tenure_broker.leases import Leases
+from tenure_broker.operations import Operations
+from tenure_broker.schema import SCHEMA, SHARD
+from tenure_broker.sessions import Sessions
+from tenure_broker.store import Store
+from tenure_broker.streams import Stream, Streams
+from tenure_broker.upkeep import Upkeep
+from tenure_proto.formats import UnknownFormatError
+from tenure_proto.limits import check_offset
+from tenure_proto.refusals import RefusedError, not_found, quoted
+from tenure_proto.tokens import parse_lease
+from tenure_proto.v1.admin_pb2 import DeadLettersResponse, Ledger, Location
+from tenure_proto.v1.commands_pb2 import Cursor
+from tenure_proto.v1.link_pb2 import Delivery
+from tenure_proto.v1.log_pb2 import Entry
+from tenure_proto.v1.records_pb2 import ACKED, DELAYED, INFLIGHT, Chunk, Position
+from tenure_proto.v1.refusal_pb2 import Refusal
+from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
+from tenure_proto.v1.state_pb2 import ShardState
+
+RULES = 1
+"""The version of what applying an entry does. Bounds and budgets are part of it."""
+
+MAX_CHUNKS = 1024
+_UNSAVED_BYTES = 256
+"""What a changed stream, lease or session adds to a save, roughly."""
+
+
+class Shard:
+    """The state is a function of the entries alone: no save, restart or read changes it.
+
+    A read of something that is not there raises `RefusedError`.
+    """
+
+    def __init__(self, shard_id: int, path: Path | None) -> None:
+        """Open or create the shard's database at a path, or in memory."""
+        self._store = store = Store(path, SCHEMA)
+        try:
+            self._state = ShardState.FromString(store.get(SHARD, (0,)) or b"")
+            self._leases = Leases(store)
+            self._context = Context(shard_id, store, self._state, self._leases, DecodedCache())
+            self._sessions = Sessions(store, self._state)
+            self._streams = Streams(self._context)
+            self._upkeep = Upkeep(self._context, self._streams)
+        except BaseException:
+            store.close()
+            raise
+        self._applied = store.applied
+        self._crowded_out: set[int] = set()
+        """Groups that were asked about while the shard could hold no more leases."""
+
+    @staticmethod
+    def importer(path: Path) -> Importer:
+        return Importer(path, SCHEMA)
+
+    @staticmethod
+    def reset_applied(path: Path) -> None:
+        """Make a closed database the starting state of a new log."""
+        Store.reset_applied(path, SCHEMA)
+
+    # The machine
+
+    @property
+    def applied(self) -> tuple[int, int]:
+        return self._applied
+
+    def apply(self, index: int, term: int, command: bytes, /) -> Effects:
+        """Apply an encoded Entry whose commands the leader has checked, or b"" for nothing."""
+        effects = Effects()
+        if command:
+            entry = Entry.FromString(command)
+            if entry.rules != RULES:
+                raise UnknownFormatError(
+                    f"entry {index} of shard {self._context.shard_id} follows rules "
+                    f"{entry.rules}; this version of Tenure knows rules {RULES}"
+                )
+            effects = self._apply(entry)
+        self._applied = (index, term)
+        return effects
+
+    def _apply(self, entry: Entry) -> Effects:
+        operations = Operations(self._context, self._streams, self._sessions, self._upkeep)
+        effects = operations.effects
+        self._move_time(entry)
+        self._upkeep.step(effects.groups)
+        effects.results += map(operations.run, entry.operations)
+        self._leases.schedule()
+        for stream in self._streams.touched.values():
+            self._upkeep.schedule(stream)
+        self._streams.touched.clear()
+        # After the operations, so that a write that ends a long quiet finds its session.
+        self._sessions.end_surplus()
+        if self._crowded_out and self._leases.shard_room() > 0:
+            effects.groups |= self._crowded_out
+            self._crowded_out.clear()
+        return effects
+
+    def _move_time(self, entry: Entry) -> None:
+        state = self._state
+        gap_ms = max(0, entry.time_ms - state.time_ms)
+        state.time_ms += gap_ms
+        state.wall_ms = entry.wall_ms
+        if entry.HasField("takeover"):
+            state.salt = entry.takeover.salt
+            transitions.postpone(self._leases, gap_ms, state.time_ms)
+
+    @property
+    def unsaved_bytes(self) -> int:
+        parts = (self._streams.unsaved, self._leases.unsaved, self._sessions.unsaved)
+        changed = sum(map(len, parts)) + (self._applied != self._store.applied)
+        return self._store.unsaved_bytes + _UNSAVED_BYTES * changed
+
+    @property
+    def free_bytes(self) -> int:
+        """Space inside the database that will be used before the file grows."""
+        return self._store.free_bytes
+
+    def save(self) -> None:
+        self._streams.save()
+        self._leases.save()
+        self._sessions.save()
+        self._store.put(SHARD, (0,), self._state.SerializeToString())
+        self._store.save(self._applied)
+
+    def make_durable(self) -> None:
+        self._store.make_durable()
+
+    def export(self) -> Generator[bytes, None, None]:
+        return self._store.export()
+
+    def close(self) -> None:
+        self._store.close()
+
+    # What a leader needs to make entries
+
+    @property
+    def time_ms(self) -> int:
+        return self._state.time_ms
+
+    @property
+    def wall_ms(self) -> int:
+        return self._state.wall_ms
+
+    @property
+    def catalog_version(self) -> int:
+        return self._state.catalog_version
+
+    @property
+    def has_leases(self) -> bool:
+        return len(self._leases) > 0
+
+    def next_due_ms(self) -> int | None:
+        """When an entry without operations would next have something to do, if ever."""
+        return self._upkeep.next_due_ms()
+
+    def has_session(self, session: int) -> bool:
+        return session in self._sessions
+
+    def ready(self, group_id: int) -> int:
+        """How many records grants could hand out now."""
+        group = self._streams.group(group_id)
+        return group.grantable if group else 0
+
+    def can_grant(self, group_id: int, consumer: str) -> bool:
+        """Would a grant with credit lease something to this consumer now?"""
+        group = self._streams.group(group_id)
+        if group is not None and self._leases.shard_room() <= 0:
+            self._crowded_out.add(group_id)
+        return group is not None and grants.can_grant(group, consumer)
+
+    def leases_of(self, group_id: int, consumer: str) -> list[str]:
+        """A consumer's live leases, oldest first."""
+        held = self._leases.holding(group_id).consumers.get(consumer, {})
+        return [str(lease.id) for lease in held.values()]
+
+    def delivery(self, lease: str) -> Delivery | None:
+        """What a lease still holds, or None if nothing."""
+        live = self._leases.get(parse_lease(lease))
+        group = self._streams.group(live.id.group_id) if live else None
+        return grants.deliver(group.log, live) if live and group else None
+
+    # Streams
+
+    def stream(self, name: str) -> StreamInfo:
+        return deepcopy(self._streams.named(name).state.info)
+
+    def end_offset(self, stream: str) -> int:
+        return self._streams.named(stream).state.end
+
+    def offset_at(self, stream: str, position: Position) -> int:
+        found = self._streams.named(stream)
+        offset = found.log.offset_at(position)
+        if offset < found.state.first:
+            raise _trimmed(found, offset)
+        return offset
+
+    def chunks(self, stream: str, offset: int, max_bytes: int) -> list[Chunk]:
+        """Read on from an offset, in whole batches. Only the first may overrun `max_bytes`."""
+        found = self._streams.named(stream)
+        if offset < found.state.first:
+            raise _trimmed(found, offset)
+        chunks: list[Chunk] = []
+        for extent in found.log.extents(offset, found.state.end):
+            if len(chunks) == MAX_CHUNKS or (chunks and extent.size_bytes > max_bytes):
+                break
+            chunks.append(found.log.chunk(extent, max(offset, extent.first), extent.end))
+            max_bytes -= len(chunks[-1].batch)
+        return chunks
+
+    def read(self, stream: str, offset: int) -> Chunk:
+        """Read one record of the log, or one that was kept aside for a dead letter."""
+        found = self._streams.named(stream)
+        if offset >= found.state.end:
+            raise not_found(f"stream {quoted(stream)} has no offset {offset} on this shard")
+        if offset < found.state.first and all(
+            state == ACKED
+            for group in found.groups.values()
+            for _, state in group.find([(offset, offset + 1)])
+        ):
+            raise _trimmed(found, offset)
+        return found.log.chunk(found.log.extent(offset), offset, offset + 1)
+
+    # Groups
+
+    def group(self, stream: str, name: str) -> GroupInfo:
+        return deepcopy(self._group(stream, name).state.info)
+
+    def group_by_id(self, group_id: int) -> GroupInfo | None:
+        group = self._streams.group(group_id)
+        return deepcopy(group.state.info) if group else None
+
+    def ledger(self, stream: str, group: str) -> Ledger:
+        return self._group(stream, group).ledger()
+
+    def is_sorted(self, stream: str, group: str) -> bool:
+        """False while records that count as Ready may yet turn out Delayed or blocked."""
+        return self._group(stream, group).is_sorted
+
+    def dead_letters(self, stream: str, group: str, cursor: Cursor | None) -> DeadLettersResponse:
+        return sweeps.dead_letters(self._group(stream, group), cursor)
+
+    def locate(self, stream: str, group: str, offset: int) -> Location:
+        """Say where a record stands. The deadline is in the shard's time."""
+        check_offset(offset)
+        found = self._group(stream, group).find([(offset, offset + 1)])
+        if not found:
+            raise not_found(f"group {quoted(group)} has never had offset {offset} on this shard")
+        span, state = found[0]
+        return Location(
+            state=state,
+            attempts=span.attempts,
+            holder=self._leases.holder_of(span).consumer if state == INFLIGHT else "",
+            deadline_ms=span.due_ms if state in (INFLIGHT, DELAYED) else None,
+            reason=span.reason,
+        )
+
+    def _group(self, stream: str, name: str) -> Group:
+        return self._streams.named(stream).group(name)
+
+
+def _trimmed(stream: Stream, offset: int) -> RefusedError:
+    return RefusedError(
+        Refusal.TRIMMED,
+        f"retention has removed offset {offset} of stream {quoted(stream.name)}; "
+        f"the first kept on this shard is {stream.state.first}",
+    )
