@@ -81,7 +81,7 @@ class Attach(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., group_id: _Optional[int] = ..., lease_ms: _Optional[int] = ..., resume: bool = ..., known_leases: _Optional[_Iterable[str]] = ..., once: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("consumer", "lease", "lease_ms", "leased", "size", "alone", "resent")
+    __slots__ = ("consumer", "lease", "lease_ms", "leased", "size", "alone", "resent", "count")
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     LEASE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +89,7 @@ class Delivery(_message.Message):
     SIZE_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
     RESENT_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
     consumer: str
     lease: str
     lease_ms: int
@@ -96,7 +97,8 @@ class Delivery(_message.Message):
     size: int
     alone: bool
     resent: bool
-    def __init__(self, consumer: _Optional[str] = ..., lease: _Optional[str] = ..., lease_ms: _Optional[int] = ..., leased: _Optional[_Iterable[_Union[Leased, _Mapping]]] = ..., size: _Optional[int] = ..., alone: bool = ..., resent: bool = ...) -> None: ...
+    count: int
+    def __init__(self, consumer: _Optional[str] = ..., lease: _Optional[str] = ..., lease_ms: _Optional[int] = ..., leased: _Optional[_Iterable[_Union[Leased, _Mapping]]] = ..., size: _Optional[int] = ..., alone: bool = ..., resent: bool = ..., count: _Optional[int] = ...) -> None: ...
 
 class Leased(_message.Message):
     __slots__ = ("chunk", "attempts")

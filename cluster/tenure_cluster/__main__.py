@@ -1,0 +1,5 @@
+"""`python -m tenure_cluster` is `tenure-server`."""
+
+from tenure_cluster.cli import main
+
+main()

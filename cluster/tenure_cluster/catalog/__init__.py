@@ -1,0 +1,1 @@
+"""The catalog: a Raft group that knows which streams and groups exist, and where."""

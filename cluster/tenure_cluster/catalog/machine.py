@@ -1,0 +1,288 @@
+"""The catalog's state machine.
+
+Each change gets the next version and is posted to an outbox for every shard that it concerns.
+It stays there until the shard has confirmed it.
+"""
+
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from tenure_broker import Importer, Schema, Store, Table
+from tenure_cluster.catalog import deletions, settings
+from tenure_proto import limits
+from tenure_proto.formats import UnknownFormatError
+from tenure_proto.refusals import RefusedError, not_found
+from tenure_proto.v1.admin_pb2 import GroupRequest, ResolveResponse, StreamRequest
+from tenure_proto.v1.catalog_pb2 import CatalogEntry, CatalogState, Declare, Delivered, Found
+from tenure_proto.v1.log_pb2 import Configure
+from tenure_proto.v1.refusal_pb2 import Refusal
+from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
+
+RULES = 1
+MAX_UNDELIVERED = 20_000
+
+_STATE = Table[tuple[int]]("state", key=(int,))
+_STREAMS = Table[tuple[str]]("streams", key=(str,))
+_GROUPS = Table[tuple[str, str]]("groups", key=(str, str))
+_OUTBOX = Table[tuple[int, int]]("outbox", key=(int, int))
+SCHEMA = Schema(version=1, tables=(_STATE, _STREAMS, _GROUPS, _OUTBOX, *deletions.TABLES))
+
+_STREAMS_PER_PAGE = 1000
+
+
+class Catalog:
+    def __init__(self, path: Path | None) -> None:
+        self._store = Store(path, SCHEMA)
+        self.applied = self._store.applied
+        self.state = CatalogState.FromString(self._store.get(_STATE, (0,)) or b"")
+        self._deletions = deletions.Deletions(self._store, self.state)
+
+    @staticmethod
+    def importer(path: Path) -> Importer:
+        return Importer(path, SCHEMA)
+
+    # Reading.
+
+    def resolve(self, stream: str, group: str = "") -> ResolveResponse:
+        """Look up a stream and, unless the name is empty, a group of it."""
+        found = ResolveResponse(stream=self._stream(stream))
+        if not found.HasField("stream"):
+            raise not_found(f"there is no {_describe(stream)}")
+        if group:
+            info = self._group(stream, group)
+            if info is None:
+                raise not_found(f"there is no {_describe(stream, group)}")
+            found.group.CopyFrom(info)
+        return found
+
+    def streams(self, after: str) -> list[StreamInfo]:
+        rows = self._store.scan(_STREAMS, start=(after + " ",), limit=_STREAMS_PER_PAGE)
+        return [StreamInfo.FromString(row) for _, row in rows]
+
+    def groups(self, stream: str) -> list[GroupInfo]:
+        return [GroupInfo.FromString(row) for _, row in self._store.walk(_GROUPS, (stream,))]
+
+    def undelivered(self, shard: int, limit: int) -> list[Configure]:
+        rows = self._store.scan(_OUTBOX, (shard,), limit=limit)
+        return [Configure.FromString(row) for _, row in rows]
+
+    def is_delivered(self, version: int, shard_ids: Sequence[int]) -> bool:
+        """Whether these shards have every change up to a version."""
+        loads = (self.state.shards[shard] for shard in shard_ids)
+        return all(load.delivered >= min(version, load.posted) for load in loads)
+
+    # Applying.
+
+    def apply(self, index: int, term: int, command: bytes) -> ResolveResponse | RefusedError:
+        """Return what the entry was about, as it now is; after a deletion, its stream."""
+        entry = CatalogEntry.FromString(command)
+        if entry.rules > RULES:
+            raise UnknownFormatError(
+                f"entry {index} of the catalog has rules version {entry.rules}; "
+                f"this version of Tenure knows up to {RULES}"
+            )
+        self.applied = (index, term)
+        try:
+            return self._run(entry) or ResolveResponse()
+        except RefusedError as error:
+            return error
+
+    def _run(self, entry: CatalogEntry) -> ResolveResponse | None:
+        match entry.WhichOneof("kind"):
+            case "found":
+                self._found(entry.found)
+            case "declare":
+                return self._declare(entry.declare, entry.wall_ms)
+            case "update_stream":
+                return self._update_stream(entry.update_stream)
+            case "update_group":
+                return self._update_group(entry.update_group)
+            case "delete_stream":
+                stream = entry.delete_stream
+                return self._delete(stream.name, "", stream.request_id, entry.wall_ms)
+            case "delete_group":
+                group = entry.delete_group
+                return self._delete(group.stream, group.name, group.request_id, entry.wall_ms)
+            case "delivered":
+                self._delivered(entry.delivered)
+        return None
+
+    def _found(self, found: Found) -> None:
+        if not self.state.cluster_id:
+            self.state.cluster_id = found.cluster_id
+            for _ in range(found.shards - len(self.state.shards)):
+                self.state.shards.add()
+
+    def _declare(self, declare: Declare, wall_ms: int) -> ResolveResponse:
+        name = declare.stream
+        stream = self._stream(name)
+        group = self._group(name, declare.group)
+        new_group = bool(declare.group) and group is None
+        # Every check comes before the first change, since a refusal changes nothing.
+        if stream is None:
+            self._check_new_stream(declare, wall_ms)
+        else:
+            settings.require_same(_describe(name), stream.settings, declare.stream_settings)
+        if new_group:
+            self._check_new_group(declare, wall_ms)
+        elif group is not None:
+            what = _describe(name, declare.group)
+            settings.require_same(what, group.settings, declare.group_settings)
+        if stream is None:
+            stream = self._create_stream(declare)
+        if new_group:
+            self._check_outboxes(stream.shard_ids, room=1)
+            group = GroupInfo(
+                stream=name,
+                name=declare.group,
+                id=self.state.version + 1,
+                settings=settings.merged(declare.group_defaults, declare.group_settings),
+            )
+            self.state.groups += 1
+            self._put_group(stream, group)
+        return ResolveResponse(stream=stream, group=group)
+
+    def _check_new_stream(self, declare: Declare, wall_ms: int) -> None:
+        self._check_not_deleted(declare, "", wall_ms)
+        limits.check_size(
+            "with this stream the cluster", self.state.streams + 1, limits.MAX_STREAMS, "streams"
+        )
+
+    def _check_new_group(self, declare: Declare, wall_ms: int) -> None:
+        self._check_not_deleted(declare, declare.group, wall_ms)
+        limits.check_size(
+            "with this group the cluster", self.state.groups + 1, limits.MAX_GROUPS, "groups"
+        )
+        count = len(self.groups(declare.stream)) + 1
+        limits.check_size(
+            "with this group the stream", count, limits.MAX_GROUPS_PER_STREAM, "groups"
+        )
+
+    def _check_not_deleted(self, declare: Declare, group: str, wall_ms: int) -> None:
+        if declare.implicit and self._deletions.is_recent(declare.stream, group, wall_ms):
+            raise not_found(
+                f"{_describe(declare.stream, group)} was deleted within the last day; "
+                "until then only declaring it creates it again"
+            )
+
+    def _create_stream(self, declare: Declare) -> StreamInfo:
+        chosen = settings.merged(declare.stream_defaults, declare.stream_settings)
+        loads = self.state.shards
+        emptiest = sorted(
+            declare.shard_ids or range(len(loads)), key=lambda shard: (loads[shard].streams, shard)
+        )
+        shard_ids = sorted(emptiest[: chosen.shards])
+        self._check_outboxes(shard_ids, room=2)
+        stream = StreamInfo(
+            name=declare.stream, id=self.state.version + 1, shard_ids=shard_ids, settings=chosen
+        )
+        self.state.streams += 1
+        for shard in shard_ids:
+            loads[shard].streams += 1
+        self._put_stream(stream)
+        return stream
+
+    def _update_stream(self, request: StreamRequest) -> ResolveResponse:
+        found = self.resolve(request.name)
+        current = found.stream.settings
+        settings.require_same(_describe(request.name), current, request.settings, only_fixed=True)
+        self._check_outboxes(found.stream.shard_ids, room=1)
+        current.CopyFrom(settings.merged(current, request.settings))
+        self._put_stream(found.stream)
+        return found
+
+    def _update_group(self, request: GroupRequest) -> ResolveResponse:
+        found = self.resolve(request.stream, request.name)
+        current = found.group.settings
+        what = _describe(request.stream, request.name)
+        settings.require_same(what, current, request.settings, only_fixed=True)
+        self._check_outboxes(found.stream.shard_ids, room=1)
+        current.CopyFrom(settings.merged(current, request.settings))
+        self._put_group(found.stream, found.group)
+        return found
+
+    def _delete(self, stream: str, group: str, request_id: str, wall_ms: int) -> ResolveResponse:
+        if self._deletions.was_by(stream, group, request_id):
+            # Where the stream was is forgotten, so the repeat waits for every shard.
+            return ResolveResponse(stream=StreamInfo(shard_ids=range(len(self.state.shards))))
+        found = self.resolve(stream, group)
+        shard_ids = found.stream.shard_ids
+        self._check_outboxes(shard_ids, room=1)
+        names = [group] if group else [each.name for each in self.groups(stream)]
+        self._store.delete_many(_GROUPS, [(stream, name) for name in names])
+        self.state.groups -= len(names)
+        if group:
+            self._post(shard_ids, Configure(delete_group_id=found.group.id))
+        else:
+            self._store.delete(_STREAMS, (stream,))
+            self.state.streams -= 1
+            for shard in shard_ids:
+                self.state.shards[shard].streams -= 1
+            self._post(shard_ids, Configure(delete_stream_id=found.stream.id))
+        self._deletions.add(stream, group, request_id, wall_ms)
+        return found
+
+    def _delivered(self, delivered: Delivered) -> None:
+        load = self.state.shards[delivered.shard]
+        while (row := self._store.first(_OUTBOX, (delivered.shard,))) is not None:
+            if row[0][1] > delivered.version:
+                break
+            self._store.delete(_OUTBOX, row[0])
+            load.undelivered -= 1
+        load.delivered = max(load.delivered, delivered.version)
+
+    # Rows.
+
+    def _stream(self, name: str) -> StreamInfo | None:
+        row = self._store.get(_STREAMS, (name,))
+        return None if row is None else StreamInfo.FromString(row)
+
+    def _group(self, stream: str, name: str) -> GroupInfo | None:
+        row = self._store.get(_GROUPS, (stream, name))
+        return None if row is None else GroupInfo.FromString(row)
+
+    def _put_stream(self, stream: StreamInfo) -> None:
+        self._store.put(_STREAMS, (stream.name,), stream.SerializeToString())
+        self._post(stream.shard_ids, Configure(stream=stream))
+
+    def _put_group(self, stream: StreamInfo, group: GroupInfo) -> None:
+        self._store.put(_GROUPS, (stream.name, group.name), group.SerializeToString())
+        self._post(stream.shard_ids, Configure(group=group))
+
+    def _check_outboxes(self, shard_ids: Sequence[int], room: int) -> None:
+        for shard in shard_ids:
+            if self.state.shards[shard].undelivered + room > MAX_UNDELIVERED:
+                raise RefusedError(
+                    Refusal.BUSY, f"shard {shard} has too many changes still to confirm; try again"
+                )
+
+    def _post(self, shard_ids: Sequence[int], change: Configure) -> None:
+        self.state.version += 1
+        change.version = self.state.version
+        for shard in shard_ids:
+            self._store.put(_OUTBOX, (shard, change.version), change.SerializeToString())
+            self.state.shards[shard].posted = change.version
+            self.state.shards[shard].undelivered += 1
+
+    # The database.
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return self._store.unsaved_bytes
+
+    def save(self) -> None:
+        self._store.put(_STATE, (0,), self.state.SerializeToString())
+        self._store.save(self.applied)
+
+    def make_durable(self) -> None:
+        self._store.make_durable()
+
+    def export(self) -> Generator[bytes, None, None]:
+        return self._store.export()
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _describe(stream: str, group: str = "") -> str:
+    return f"group {group!r} of stream {stream!r}" if group else f"stream {stream!r}"

@@ -1,0 +1,91 @@
+"""Checking, comparing and merging the settings of streams and groups."""
+
+from typing import TypeVar
+
+from tenure_proto import limits
+from tenure_proto.refusals import RefusedError, invalid
+from tenure_proto.units import DAY_MS, format_duration
+from tenure_proto.v1.records_pb2 import Position
+from tenure_proto.v1.refusal_pb2 import Refusal
+from tenure_proto.v1.settings_pb2 import GroupSettings, Start, StreamSettings
+
+S = TypeVar("S", StreamSettings, GroupSettings)
+
+MAX_ATTEMPTS = 1_000_000
+_MAX_AGE_MS = 100 * 366 * DAY_MS
+_FIXED = ("shards", "ordered", "start")
+
+
+def check_stream(settings: StreamSettings, cluster_shards: int) -> None:
+    settings.DiscardUnknownFields()
+    if settings.HasField("shards") and not 1 <= settings.shards <= cluster_shards:
+        raise invalid(
+            f"shards is {settings.shards}; it must be from 1 to the cluster's {cluster_shards}"
+        )
+    if not 0 <= settings.max_bytes <= limits.MAX_OFFSET:
+        raise invalid(
+            f"max_bytes is {settings.max_bytes:,}; it must be from 0 to {limits.MAX_OFFSET:,}"
+        )
+    limits.check_duration("max_age", settings.max_age_ms, 0, _MAX_AGE_MS)
+    limits.check_duration("dedupe_window", settings.dedupe_window_ms, 0, limits.MAX_DELAY_MS)
+
+
+def check_group(settings: GroupSettings, cluster_shards: int) -> None:
+    """Check a group's settings, and give `start` the one spelling that it is compared in."""
+    settings.DiscardUnknownFields()
+    if settings.HasField("lease_ms"):
+        limits.check_lease(settings.lease_ms)
+    if settings.HasField("max_attempts") and not 1 <= settings.max_attempts <= MAX_ATTEMPTS:
+        raise invalid(
+            f"max_attempts is {settings.max_attempts:,}; it must be from 1 to {MAX_ATTEMPTS:,}"
+        )
+    if settings.HasField("start"):
+        _check_start(settings.start, cluster_shards)
+
+
+def merged(settings: S, given: S) -> S:
+    result = type(settings)()
+    result.CopyFrom(settings)
+    for field, _ in given.ListFields():
+        result.ClearField(field.name)
+    result.MergeFrom(given)
+    return result
+
+
+def require_same(what: str, settings: S, given: S, *, only_fixed: bool = False) -> None:
+    """Refuse the first given setting that differs from the one in force."""
+    for field, value in given.ListFields():
+        current = getattr(settings, field.name)
+        fixed = field.name in _FIXED
+        if value != current and (fixed or not only_fixed):
+            name = field.name.removesuffix("_ms")
+            raise RefusedError(
+                Refusal.CONFLICT,
+                f"{what} has {name} {_show(field.name, current)}, not {_show(field.name, value)}; "
+                + (f"{name} never changes" if fixed else "update it to change that"),
+            )
+
+
+def _check_start(start: Start, cluster_shards: int) -> None:
+    kind = start.position.WhichOneof("at")
+    if kind == "offset":
+        raise invalid("a group's start gives offsets by shard, in `offsets`")
+    if kind != "time_ms":
+        start.position.CopyFrom(
+            Position(new=True) if start.position.new else Position(beginning=True)
+        )
+    limits.check_size("start", len(start.offsets), cluster_shards, "offsets")
+    for place in start.offsets:
+        limits.check_offset(place.offset)
+    start.offsets.sort(key=lambda place: place.shard)
+
+
+def _show(name: str, value: object) -> str:
+    if isinstance(value, Start):
+        if value.offsets:
+            return str({place.shard: place.offset for place in value.offsets})
+        kind = value.position.WhichOneof("at")
+        return f"Unix time {value.position.time_ms / 1000}" if kind == "time_ms" else repr(kind)
+    if isinstance(value, int) and name.endswith("_ms"):
+        return format_duration(value)
+    return str(value)

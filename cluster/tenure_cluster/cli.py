@@ -1,0 +1,139 @@
+"""The `tenure-server` command. Each subcommand imports only what it needs, to start quickly."""
+
+import os
+import signal
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
+
+from tenure_cluster import config
+from tenure_cluster.identity import StartError
+from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, Settings
+from tenure_proto.formats import DamagedError, UnknownFormatError
+
+_VARIABLE_PREFIX = "TENURE_"
+_CLUSTER_PORTS = (7401, 7402, 7403)
+
+app = App(name="tenure-server", help="Run Tenure nodes.", version=lambda: version("tenure"))
+demo = App(name="demo", help="See Tenure work, with every claim checked.")
+app.command(demo)
+
+
+def _fill_in(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """Give each option that was left out its variable or, failing that, its key in the file."""
+    options = {
+        each.name[2:]: each for each in arguments if each.name.startswith("--") and each.show
+    }
+    for name, option in options.items():
+        variable = _VARIABLE_PREFIX + name.upper().replace("-", "_")
+        value = os.environ.get(variable, "").strip()
+        # An env file keeps the quotes that a shell would have removed.
+        if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+            value = value[1:-1]
+        if value and not option.tokens:
+            option.append(Token(keyword=variable, value=value, source="the environment"))
+    if tokens := options.pop("config").tokens:
+        path = Path(tokens[0].value)
+        for name, value in config.read(path, options).items():
+            if not options[name].tokens:
+                options[name].append(Token(keyword=name, value=value, source=str(path)))
+
+
+@app.command(config=_fill_in)
+def run(
+    settings: Settings = Settings(),  # noqa: B008 (it is frozen)
+    *,
+    config: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    stop_with_parent: Annotated[bool, Parameter(show=False)] = False,
+) -> None:
+    """Run one node. With no options it is a single durable node.
+
+    Each option is also a variable, such as TENURE_DATA_DIR, and a key of the --config file.
+
+    Parameters
+    ----------
+    config
+        A TOML file of settings. Options and variables override it.
+    """
+    from tenure_cluster import process
+
+    process.serve(settings, stop_with_parent=stop_with_parent)
+
+
+@app.command
+def cluster(*, data_dir: Path = Path(f"{DEFAULT_DATA_DIR}-cluster")) -> None:
+    """Run three local nodes on ports 7401 to 7403, until Ctrl-C.
+
+    Parameters
+    ----------
+    data_dir
+        Where the nodes keep their data and logs.
+    """
+    from tenure_cluster.local import LocalCluster
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with LocalCluster(data_dir, ports=_CLUSTER_PORTS) as nodes:
+        for name, process in nodes.processes.items():
+            print(
+                f"node {name}: {nodes.addresses[name]}, pid {process.pid}, {nodes.log_file(name)}"
+            )
+        print(f"Ready; Ctrl-C stops it. export TENURE_ADDRESS={nodes.address}", flush=True)
+        try:
+            while nodes.processes:
+                time.sleep(0.2)
+                for name in [n for n, each in nodes.processes.items() if each.poll() is not None]:
+                    print(f"node {name} exited with status {nodes.stop(name)}", flush=True)
+        except KeyboardInterrupt:
+            return
+    raise StartError("all three nodes have exited")
+
+
+@app.command
+def health(*, address: str = DEFAULT_ADDRESS) -> None:
+    """Exit 0 if a node is ready, and 1 if not.
+
+    Parameters
+    ----------
+    address
+        The node's HOST:PORT.
+    """
+    from tenure_cluster.probe import is_ready
+
+    if not is_ready(address):
+        raise StartError(f"no node is ready at {address}")
+    print("ready")
+
+
+@demo.command
+def queues() -> int:
+    """Show leases, retries and dead letters, on the state machine with a driven clock."""
+    from tenure_cluster.demos import queues
+
+    return queues.run()
+
+
+@demo.command
+def failover() -> int:
+    """Kill a leader under load, and check that no job is lost or repeated."""
+    from tenure_cluster.demos import failover
+
+    return failover.run()
+
+
+def main() -> None:
+    try:
+        app(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        error.verbose = False
+        _exit(error, 2)
+    except (StartError, OSError, DamagedError, UnknownFormatError) as error:
+        _exit(error, 1)
+
+
+def _exit(error: Exception, status: int) -> None:
+    print("tenure-server:", *str(error).split(), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,84 @@
+"""A real single node on a thread of the calling process, with a clock that can be moved on."""
+
+import asyncio
+import concurrent.futures
+import threading
+import time
+from collections.abc import Coroutine
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+from tenure_cluster.clocks import Clocks
+from tenure_cluster.node import Node
+from tenure_cluster.settings import Settings
+
+T = TypeVar("T")
+
+_TIMEOUT = 60.0
+_PAUSE = 0.001
+
+
+class EmbeddedNode:
+    """A context manager. With `frozen`, the time of leases and delays moves only by `advance`."""
+
+    def __init__(self, settings: Settings, *, frozen: bool = False) -> None:
+        self._settings = replace(settings, listen=settings.listen or "127.0.0.1:0")
+        self._advanced = 0.0
+        elapsed, wall = time.monotonic, time.time
+        if frozen:
+            started_at = round(time.time())
+            elapsed, wall = (lambda: 0.0), (lambda: started_at)
+        self._clocks = Clocks(
+            elapsed=lambda: elapsed() + self._advanced, wall=lambda: wall() + self._advanced
+        )
+        self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._failure: BaseException | None = None
+        self._thread = threading.Thread(target=self._main, name="tenure-node", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self._started.result(_TIMEOUT)
+        self.address = self.node.address
+        self._call(self._until_idle())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self.node.stop)
+            self._thread.join(_TIMEOUT)
+        if self._failure is not None:
+            raise self._failure
+
+    def advance(self, seconds: float | timedelta) -> None:
+        """Move time on, and return once what fell due has taken effect."""
+        if isinstance(seconds, timedelta):
+            seconds = seconds.total_seconds()
+        if not 0 <= seconds < float("inf"):
+            raise ValueError(f"cannot advance the clock by {seconds} seconds")
+        self._advanced += seconds
+        self._call(self._until_idle())
+
+    def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(_TIMEOUT)
+
+    async def _until_idle(self) -> None:
+        self.node.wake()
+        seats = self.node.member.shards.values()
+        while not (self.node.health.ready and all(s.leader and s.leader.is_idle for s in seats)):
+            await asyncio.sleep(_PAUSE)
+
+    def _main(self) -> None:
+        try:
+            asyncio.run(self._serve())
+        except BaseException as error:
+            if self._started.done():
+                self._failure = error
+            else:
+                self._started.set_exception(error)
+
+    async def _serve(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.node = Node(self._settings, self._clocks)
+        self._started.set_result(None)
+        await self.node.run()

@@ -1,0 +1,57 @@
+"""The node's one gRPC port."""
+
+import errno
+import os
+import socket
+
+import grpc
+
+from tenure_cluster.identity import StartError
+from tenure_cluster.settings import split_address
+from tenure_proto.limits import MAX_MESSAGE_BYTES
+
+_OPTIONS = (
+    # By default a second server would share a port that is in use, and take half its clients.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Only uncompressed messages: a small compressed one can inflate to any size.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
+    # Find clients that vanished without closing, and let clients and peers check on this node.
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.http2.max_ping_strikes", 0),
+    # gRPC cancels calls beyond these, which come in faster than Python takes them up.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+)
+
+
+def listen(address: str) -> tuple[grpc.aio.Server, str]:
+    """Bind a server, and return it with its address, in which port 0 has become a real one."""
+    server = grpc.aio.server(options=_OPTIONS)
+    try:
+        port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise StartError(f"cannot listen on {address}") from None
+    return server, f"{address.rpartition(':')[0]}:{port}"
+
+
+def check_free(address: str) -> None:
+    """Say why an address cannot be bound. gRPC would log a paragraph, and not say."""
+    try:
+        places = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise StartError(f"cannot listen on {address}: the host is unknown") from None
+    failures = []
+    for family, _, _, _, place in places:
+        try:
+            socket.create_server(place, family=family).close()
+        except OSError as error:
+            failures.append(error.errno or 0)
+    if errno.EADDRINUSE in failures:
+        raise StartError(f"cannot listen on {address}: the port is in use")
+    if len(failures) == len(places):
+        raise StartError(f"cannot listen on {address}: {os.strerror(failures[0]).lower()}")

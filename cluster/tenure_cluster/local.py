@@ -1,0 +1,148 @@
+"""A cluster of child processes on this machine."""
+
+import contextlib
+import os
+import random
+import signal
+import socket
+import string
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from tenure_cluster.identity import StartError
+from tenure_cluster.probe import is_ready
+
+_START_TIMEOUT = 60.0
+_STOP_TIMEOUT = 15.0
+_PORTS = range(20_000, 32_000)
+"""Below those that outgoing connections take, so that a dead node's port stays free."""
+
+
+class LocalCluster:
+    """Nodes a, b, c... with their data and logs under one directory.
+
+    As a context manager it starts them, waits until all are ready, and stops them at the end.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        nodes: int = 3,
+        ports: Sequence[int] | None = None,
+        options: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.directory = directory
+        self.names = list(string.ascii_lowercase[:nodes])
+        self.addresses = {
+            name: f"127.0.0.1:{port}"
+            for name, port in zip(self.names, ports or free_ports(nodes), strict=True)
+        }
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._options = options
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
+        self._environment = {**inherited, **(environment or {})}
+
+    @property
+    def address(self) -> str:
+        """All the nodes, as a client takes them."""
+        return ",".join(self.addresses.values())
+
+    def data_dir(self, name: str) -> Path:
+        return self.directory / name
+
+    def log_file(self, name: str) -> Path:
+        return self.directory / f"{name}.log"
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for name in self.names:
+                self.start(name)
+            self.wait_until_ready()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self, name: str) -> None:
+        """Start a node, without waiting for it."""
+        peers = ",".join(f"{node}={address}" for node, address in self.addresses.items())
+        command = [sys.executable, "-m", "tenure_cluster", "run", "--node", name, "--peers", peers]
+        command += ["--data-dir", str(self.data_dir(name)), *self._options]
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with self.log_file(name).open("ab") as log:
+            # The node stops when its standard input closes, so it cannot outlive this process.
+            # In a session of its own it gets no Ctrl-C, and the order of stopping is ours.
+            self.processes[name] = subprocess.Popen(
+                [*command, "--stop-with-parent"],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=self._environment,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self, *names: str) -> None:
+        """Wait for the nodes named, or for all that were started."""
+        deadline = time.monotonic() + _START_TIMEOUT
+        for name in names or list(self.processes):
+            while not is_ready(self.addresses[name]):
+                self.check_running()
+                if time.monotonic() > deadline:
+                    raise StartError(f"node {name} is not ready; see {self.log_file(name)}")
+                time.sleep(0.05)
+
+    def check_running(self) -> None:
+        """Raise the last words of a node that has exited by itself."""
+        for name, process in self.processes.items():
+            if process.poll() is not None:
+                lines = self.log_file(name).read_text(errors="replace").splitlines() or ["exited"]
+                raise StartError(f"node {name}: {lines[-1].removeprefix('tenure-server: ')}")
+
+    def kill(self, name: str) -> None:
+        self.processes[name].kill()
+        self._reap(name)
+
+    def stop(self, name: str) -> int:
+        """Stop a node in good order, and return its exit status."""
+        self.processes[name].terminate()
+        self.resume(name)
+        return self._reap(name)
+
+    def pause(self, name: str) -> None:
+        self.processes[name].send_signal(signal.SIGSTOP)
+
+    def resume(self, name: str) -> None:
+        self.processes[name].send_signal(signal.SIGCONT)
+
+    def close(self) -> None:
+        for name, process in self.processes.items():
+            process.terminate()
+            self.resume(name)
+        for name in list(self.processes):
+            self._reap(name)
+
+    def _reap(self, name: str) -> int:
+        with self.processes.pop(name) as process:
+            try:
+                return process.wait(_STOP_TIMEOUT)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                return process.wait()
+
+
+def free_ports(count: int) -> list[int]:
+    ports: list[int] = []
+    for port in random.SystemRandom().sample(_PORTS, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise StartError(f"found no {count} free ports from {_PORTS.start} to {_PORTS.stop}")

@@ -1,0 +1,17 @@
+"""Asking a node whether it is ready. It imports little, as container health checks run it often."""
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+_OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
+
+
+def is_ready(address: str, timeout: float = 2.0) -> bool:
+    with grpc.insecure_channel(address, _OPTIONS) as channel:
+        try:
+            response = health_pb2_grpc.HealthStub(channel).Check(
+                health_pb2.HealthCheckRequest(), timeout=timeout
+            )
+        except grpc.RpcError:
+            return False
+    return bool(response.status == health_pb2.HealthCheckResponse.SERVING)

@@ -1,0 +1,41 @@
+"""A node as a process of its own: event loop, signals and garbage collector."""
+
+import asyncio
+import gc
+import signal
+import sys
+
+import uvloop
+
+from tenure_cluster import logs
+from tenure_cluster.identity import StartError
+from tenure_cluster.node import Node
+from tenure_cluster.raft import ReplicaStoppedError
+from tenure_cluster.settings import Settings
+
+
+def serve(settings: Settings, *, stop_with_parent: bool) -> None:
+    """Run a node until SIGTERM or SIGINT."""
+    logs.configure(settings.log_level)
+    try:
+        uvloop.run(_serve(settings, stop_with_parent))
+    except ReplicaStoppedError as error:
+        raise StartError(str(error)) from None
+
+
+async def _serve(settings: Settings, stop_with_parent: bool) -> None:
+    node = Node(settings)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, node.stop)
+
+    def on_input_closed() -> None:
+        loop.remove_reader(sys.stdin)
+        node.stop()
+
+    if stop_with_parent:
+        loop.add_reader(sys.stdin, on_input_closed)
+    # What start-up made lives for good, and scanning it again would stall the loop.
+    gc.collect()
+    gc.freeze()
+    await node.run()

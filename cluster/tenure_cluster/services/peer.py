@@ -1,0 +1,64 @@
+"""The Peer service."""
+
+from collections.abc import Callable
+
+from tenure_cluster.catalog import courier
+from tenure_cluster.handshake import Handshake
+from tenure_cluster.member import Member
+from tenure_cluster.peers import Peers
+from tenure_cluster.services.binding import Stream
+from tenure_cluster.services.names import Names
+from tenure_proto import limits
+from tenure_proto.refusals import invalid
+from tenure_proto.v1.admin_pb2 import ResolveResponse
+from tenure_proto.v1.peer_pb2 import (
+    ConfigureRequest,
+    ConfigureResponse,
+    LookupRequest,
+    PeerFrame,
+)
+
+
+class PeerService:
+    def __init__(
+        self,
+        member: Member,
+        peers: Peers,
+        names: Names,
+        handshake: Handshake,
+        receive: Callable[[str, PeerFrame], None],
+    ) -> None:
+        self._member = member
+        self._peers = peers
+        self._names = names
+        self._handshake = handshake
+        self._receive = receive
+
+    async def talk(self, stream: Stream) -> None:
+        first: PeerFrame | None = await stream.read()
+        if first is None:
+            return
+        # Even a stranger is told who this is, so that its own log can say what is wrong.
+        await stream.write(PeerFrame(hello=self._handshake.hello()))
+        self._peers.greet(first.hello)
+        while (frame := await stream.read()) is not None:
+            self._receive(first.hello.node, frame)
+
+    async def configure(self, request: ConfigureRequest) -> ConfigureResponse:
+        self._require_peers()
+        self._handshake.check_cluster_id(request.cluster_id)
+        limits.check_size("the request", len(request.changes), courier.CHANGES_PER_CALL, "changes")
+        await courier.configure(self._member.shard_leader(request.shard), request.changes)
+        return ConfigureResponse()
+
+    async def lookup(self, request: LookupRequest) -> ResolveResponse:
+        self._require_peers()
+        self._names.check(request.request.stream, request.request.group or None)
+        shard_ids = sorted(set(request.shard_ids))
+        if max(shard_ids, default=0) >= self._member.formation.shards:
+            raise invalid(f"there is no shard {shard_ids[-1]}")
+        return await self._names.resolve_as_leader(request.request, shard_ids)
+
+    def _require_peers(self) -> None:
+        if len(self._member.formation.nodes) == 1:
+            raise invalid("this node has no peers")

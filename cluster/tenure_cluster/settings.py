@@ -1,0 +1,194 @@
+"""A node's settings. One declaration serves options, variables and the TOML file."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter, Token
+
+from tenure_cluster.catalog.settings import MAX_ATTEMPTS
+from tenure_cluster.formation import Formation
+from tenure_cluster.identity import StartError
+from tenure_cluster.policy import Policy
+from tenure_proto import limits
+from tenure_proto.refusals import RefusedError
+from tenure_proto.units import KIB, SECOND_MS, parse_duration_ms, parse_size
+
+DEFAULT_ADDRESS = "127.0.0.1:7400"
+DEFAULT_DATA_DIR = Path("tenure-data")
+SINGLE_NODE = "local"
+MAX_SHARDS = 256
+MAX_NODES = 64
+
+_NODE_NAME = re.compile(r"[A-Za-z0-9._-]{1,63}")
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):([0-9]{1,5})")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(address)
+    if match is None or int(match[2]) > 65535:
+        raise ValueError(f"{address!r} is not HOST:PORT")
+    return match[1].strip("[]"), int(match[2])
+
+
+def _address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+def _node_name(text: str) -> str:
+    if not _NODE_NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not a node name: 1 to 63 letters, digits, '.', '_' or '-'")
+    return text
+
+
+def _peers(text: str) -> dict[str, str]:
+    peers: dict[str, str] = {}
+    for part in filter(None, map(str.strip, text.split(","))):
+        name, equals, address = map(str.strip, part.partition("="))
+        if not equals:
+            raise ValueError(f"{part!r} is not NAME=HOST:PORT")
+        if name in peers or address in peers.values():
+            raise ValueError(f"{name if name in peers else address} is listed twice")
+        peers[_node_name(name)] = _address(address)
+    if len(peers) > MAX_NODES:
+        raise ValueError(f"{len(peers)} nodes are listed; the limit is {MAX_NODES}")
+    return peers
+
+
+def _count(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdecimal() and 1 <= int(text) <= most):
+            raise ValueError(f"{text!r} is not a whole number from 1 to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def _lease(text: str) -> int:
+    lease_ms = parse_duration_ms(text)
+    try:
+        limits.check_lease(lease_ms)
+    except RefusedError as error:
+        raise ValueError(error.message) from None
+    return lease_ms
+
+
+def _payload_size(text: str) -> int:
+    size = parse_size(text)
+    if not KIB <= size <= limits.MAX_PAYLOAD_BYTES:
+        raise ValueError(f"{text!r} is not from 1KiB to 32MiB")
+    return size
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise ValueError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _option(parse: Callable[[str], object], metavar: str, **more: Any) -> Parameter:
+    def convert(_: object, tokens: Sequence[Token]) -> object:
+        return parse(tokens[0].value.strip())
+
+    more.setdefault("show_default", False)
+    return Parameter(converter=convert, metavar=metavar, n_tokens=1, accepts_keys=False, **more)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    node: Annotated[str | None, _option(_node_name, "NAME")] = None
+    """This node's name among the peers."""
+    listen: Annotated[str | None, _option(_address, "HOST:PORT")] = None
+    """Where to serve clients and peers. Default: this node's address among the peers, else
+    127.0.0.1:7400."""
+    advertise: Annotated[str | None, _option(_address, "HOST:PORT")] = None
+    """The address that redirects give to clients. Default: the one among the peers."""
+    peers: Annotated[
+        Mapping[str, str], _option(_peers, "NAME=HOST:PORT,...", negative=(), json_dict=False)
+    ] = field(default_factory=dict)
+    """Every node of the cluster, this one too. The same on all."""
+    data_dir: Annotated[Path | None, _option(_path, "DIR")] = None
+    """Where the node keeps its data. Default: ./tenure-data."""
+    memory: Annotated[bool, Parameter(negative=(), show_default=False)] = False
+    """Keep nothing on disk. A single node then serves streams, but no groups."""
+    shards: Annotated[int | None, _option(_count(MAX_SHARDS), "N")] = None
+    """How many shards the cluster has, fixed when it forms. Default: 3."""
+    replicas: Annotated[int | None, _option(_count(MAX_NODES), "N")] = None
+    """How many nodes hold each shard, fixed when the cluster forms. Default: 3, or all if fewer."""
+    group_lease_ms: Annotated[int, _option(_lease, "DURATION", name="--group-lease")] = (
+        30 * SECOND_MS
+    )
+    """The lease of a group that does not set one. Default: 30s."""
+    group_max_attempts: Annotated[int, _option(_count(MAX_ATTEMPTS), "N")] = 5
+    """The attempts of a group that does not set them. Default: 5."""
+    max_payload: Annotated[int, _option(_payload_size, "SIZE")] = limits.DEFAULT_PAYLOAD_BYTES
+    """The largest payload, up to 32MiB. Default: 8MiB."""
+    auto_create: bool = True
+    """Let publish, poll, consume and subscribe create what they name."""
+    min_free_space: Annotated[int | None, _option(parse_size, "SIZE")] = None
+    """Refuse publishes with less free disk. Default: 512MiB, or a quarter of a small disk."""
+    insecure: Annotated[bool, Parameter(negative=(), show_default=False)] = False
+    """Allow listening beyond loopback, where anyone who reaches the port has full access."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
+
+    @property
+    def name(self) -> str:
+        return self.node or SINGLE_NODE
+
+    @property
+    def listen_address(self) -> str:
+        return self.listen or self.peers.get(self.name, DEFAULT_ADDRESS)
+
+    @property
+    def directory(self) -> Path | None:
+        return None if self.memory else self.data_dir or DEFAULT_DATA_DIR
+
+    def policy(self) -> Policy:
+        return Policy(
+            durable=not self.memory,
+            auto_create=self.auto_create,
+            max_payload_bytes=self.max_payload,
+            group_lease_ms=self.group_lease_ms,
+            group_max_attempts=self.group_max_attempts,
+        )
+
+    def formation(self, stored: Formation | None) -> Formation:
+        """What these settings ask for. Counts that are left out are the ones it formed with."""
+        nodes = tuple(sorted(self.peers)) or (self.name,)
+        usual = (
+            stored if stored and stored.nodes == nodes else Formation(nodes, 3, min(3, len(nodes)))
+        )
+        return Formation(nodes, self.shards or usual.shards, self.replicas or usual.replicas)
+
+    def check(self) -> None:
+        """Refuse settings that do not go together."""
+        nodes = len(self.peers) or 1
+        if self.peers and self.node not in self.peers:
+            names = ", ".join(self.peers)
+            given = "is missing; it" if self.node is None else f"is {self.node}, but"
+            raise StartError(f"--node {given} must be one of --peers: {names}")
+        if self.memory and nodes > 1:
+            raise StartError("--memory is for a single node; leave out --peers")
+        if self.memory and self.data_dir:
+            raise StartError("--memory keeps nothing on disk; leave out --data-dir")
+        if self.replicas and self.replicas > nodes:
+            raise StartError(f"--replicas is {self.replicas}, but the cluster has {nodes} node(s)")
+        if not (self.insecure or _is_loopback(self.listen_address)):
+            raise StartError(
+                f"listening on {self.listen_address} gives anyone who reaches it full access; "
+                "pass --insecure to accept that"
+            )
+
+
+def _is_loopback(address: str) -> bool:
+    host, _ = split_address(address)
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

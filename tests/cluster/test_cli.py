@@ -1,0 +1,156 @@
+"""The tenure-server command, as an operator meets it."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tenure_cluster.local import free_ports
+from tenure_cluster.probe import is_ready
+from tests.waiting import PATIENCE, until
+
+COMMAND = [sys.executable, "-m", "tenure_cluster"]
+PEERS = "a=127.0.0.1:1,b=127.0.0.1:2,c=127.0.0.1:3"
+
+
+@pytest.fixture
+def address():
+    return f"127.0.0.1:{free_ports(1)[0]}"
+
+
+@pytest.fixture
+def start(tmp_path, address):
+    """Start `tenure-server run` in the test's directory, and wait until it is ready."""
+    started = []
+
+    def start(*arguments, stderr=subprocess.PIPE, **variables):
+        environment = {**os.environ, "TENURE_LISTEN": address, **variables}
+        command = [*COMMAND, "run", *arguments]
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=stderr))
+        until(lambda: is_ready(address) or started[-1].poll() is not None)
+        assert started[-1].poll() is None, started[-1].stderr.read()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def complaint(tmp_path):
+    """Run the command, and return the one line with which it fails."""
+
+    def complaint(*arguments, **variables):
+        done = subprocess.run(
+            [*COMMAND, *arguments],
+            cwd=tmp_path,
+            env={**os.environ, **variables},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        assert done.returncode != 0
+        [line] = done.stderr.splitlines()
+        return line
+
+    return complaint
+
+
+def test_a_node_is_durable_by_default_and_logs_json_without_payloads(
+    start, address, connect, tmp_path
+):
+    process = start()
+    connect(address).publish("jobs", b"a secret")
+    process.kill()
+    log = process.communicate()[1].decode()
+    assert "node started" in [json.loads(line)["event"] for line in log.splitlines()]
+    assert "secret" not in log
+    process = start()
+    assert connect(address).poll("jobs", "workers")[0].record.payload == b"a secret"
+    assert (tmp_path / "tenure-data").is_dir()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+
+
+def test_on_a_terminal_the_log_is_for_people(start):
+    screen, terminal = pty.openpty()
+    start("--memory", stderr=terminal)
+    line = os.read(screen, 4096).decode().splitlines()[0]
+    os.close(screen)
+    os.close(terminal)
+    assert "[" in line
+    assert not line.startswith("{")
+
+
+def test_options_override_variables_which_override_the_file(start, address, connect, tmp_path):
+    (tmp_path / "tenure.toml").write_text(
+        '\ufeffgroup_lease = "2m"\r\ngroup-max-attempts = 2\r\nshards = 2\r\n', newline=""
+    )
+    variables = {"TENURE_GROUP_MAX_ATTEMPTS": ' "7" ', "TENURE_SHARDS": "4"}
+    start("--config", "tenure.toml", "--shards", "1", **variables)
+    wire = connect(address)
+    settings = wire.declare_group("jobs", "workers").settings
+    assert (settings.lease_ms, settings.max_attempts, len(wire.status().shards)) == (120_000, 7, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--lisen x", "--listen"),
+        ("--listen 7400", "HOST:PORT"),
+        ("--listen 0.0.0.0:7400", "--insecure"),
+        ("--group-lease 13h", "0.1 s to 12 h"),
+        ("--shards 0", "--shards"),
+        ("--replicas 2", "1 node"),
+        ("--peers a,b", "NAME=HOST:PORT"),
+        (f"--peers {PEERS}", "--node is missing"),
+        (f"--peers {PEERS} --node d", "a, b, c"),
+        (f"--peers {PEERS} --node a --memory", "single node"),
+        ("--config nothing.toml", "nothing.toml"),
+        ("--data-dir /dev/null/x", "/dev/null/x"),
+    ],
+)
+def test_a_wrong_option_gets_one_line(complaint, arguments, words):
+    assert words in complaint("run", *arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("grup-lease = 3", "did you mean 'group-lease'"),
+        ("group-lease = 30s", "'group-lease'"),
+        ('group-lease = "soon"', "group-lease"),
+        ("[server]\nshards = 3", "no [table]"),
+    ],
+)
+def test_a_wrong_settings_file_gets_one_line(complaint, tmp_path, text, words):
+    (tmp_path / "tenure.toml").write_text(text)
+    assert words in complaint("run", TENURE_CONFIG="tenure.toml")
+
+
+def test_a_wrong_variable_is_named(complaint):
+    assert "TENURE_MAX_PAYLOAD" in complaint("run", TENURE_MAX_PAYLOAD="lots")
+
+
+def test_a_port_or_a_directory_that_is_taken_gets_one_line(start, address, complaint):
+    process = start("--node", "first")
+    assert "port is in use" in complaint("run", "--listen", address, "--data-dir", "other")
+    assert "locked" in complaint("run", "--listen", "127.0.0.1:0")
+    process.kill()
+    process.wait()
+    assert "belongs to node first" in complaint("run", "--listen", address, "--node", "second")
+    assert "another cluster" in complaint("run", "--listen", address, "--node=first", "--shards=5")
+    assert address in complaint("health", "--address", address)
+
+
+def test_a_failed_start_does_not_claim_the_directory(start, address, complaint):
+    process = start("--memory")
+    complaint("run", "--listen", address, "--node", "first")
+    process.kill()
+    process.wait()
+    start("--node", "second")

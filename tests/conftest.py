@@ -1,0 +1,41 @@
+"""Real nodes for every test that wants them."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from tenure_cluster.embedded import EmbeddedNode
+from tenure_cluster.local import LocalCluster
+from tenure_cluster.settings import Settings
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """Start single nodes in this process, with any of the fields of `Settings`."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as running:
+
+        def start(*, frozen=False, **settings):
+            if not settings.get("memory"):
+                settings.setdefault("data_dir", tmp_path / f"node-{next(numbers)}")
+            return running.enter_context(EmbeddedNode(Settings(**settings), frozen=frozen))
+
+        yield start
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Three node processes. Their logs are shown with a failing test."""
+    nodes = LocalCluster(tmp_path / "cluster")
+    with nodes:
+        yield nodes
+    for name in nodes.names:
+        log = nodes.log_file(name).read_text()
+        print(f"--- node {name}\n{log}")
+        assert "Traceback" not in log
