@@ -156,5 +156,6 @@ def deliver(log: Log, lease: Lease) -> Delivery:
             chunk.first_offset, chunk.published_at_ms = first, extent.wall_ms
             chunk.batch = log.cut(extent, first, end)
             delivery.size += delivery_bytes(extent, first, end)
+            delivery.count += end - first
             first = end
     return delivery
