@@ -118,7 +118,7 @@ class Member:
     def receive(self, peer: str, frame: PeerFrame) -> None:
         for envelope in frame.envelopes:
             if envelope.shard in self.seats:
-                self.seats[envelope.shard].replica.receive(peer, envelope.message)
+                self.seats[envelope.shard].receive(peer, envelope.message)
         for report in frame.reports:
             self._hear(peer, report)
 
@@ -136,9 +136,7 @@ class Member:
         """A read has met damage, in the database that the error names."""
         for shard, seat in self.seats.items():
             if self._data_dir and f"{replica_directory(self._data_dir, shard)}/" in str(error):
-                seat.replica.report_damage(error)
-                seat.resign()
-        self._wake()
+                seat.report_damage(error)
 
     # One step.
 

@@ -137,8 +137,9 @@ class Peers:
 
     async def _talk(self, node: str, stream: "_Stream", channel: grpc.aio.Channel) -> None:
         """Raise if the stream cannot be opened; return when it breaks."""
-        call: _Call
-        call = stream.call = channel.stream_stream(_SERVICE + "Talk", None, PeerFrame.FromString)()
+        talk: grpc.aio.StreamStreamMultiCallable[bytes, PeerFrame]
+        talk = channel.stream_stream(_SERVICE + "Talk", None, PeerFrame.FromString)
+        call = stream.call = talk()
         async with asyncio.timeout(_CALL_TIMEOUT):
             await call.write(PeerFrame(hello=self._handshake.hello()).SerializeToString())
             answer = await call.read()

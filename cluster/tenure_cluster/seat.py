@@ -6,7 +6,9 @@ from typing import Any, Generic, TypeVar
 from tenure_cluster.leadership import Leadership
 from tenure_cluster.raft import Replica
 from tenure_cluster.raft.machine import M
+from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError
+from tenure_proto.v1.raft_pb2 import RaftMessage
 
 L = TypeVar("L", bound=Leadership[Any])
 
@@ -25,19 +27,27 @@ class Seat(Generic[M, L]):
         self._take_office = take_office
         self._redirect = redirect
 
+    def receive(self, peer: str, message: RaftMessage) -> None:
+        self.replica.receive(peer, message)
+        self._follow_role()
+
     def advance(self) -> None:
         self.replica.tick()
         self._follow_role()
         if self.leader is not None:
-            self.leader.advance()
+            self._lead(self.leader.advance)
 
     def apply(self) -> None:
-        self._follow_role()
         for entry in self.replica.apply():
             if self.leader is not None:
                 self.leader.applied(entry)
+        self._follow_role()
         if self.leader is not None:
-            self.leader.answer_reads()
+            self._lead(self.leader.answer_reads)
+
+    def report_damage(self, error: DamagedError) -> None:
+        self.replica.report_damage(error)
+        self._follow_role()
 
     def next_step(self, now: float) -> float:
         if self.leader is None:
@@ -50,7 +60,14 @@ class Seat(Generic[M, L]):
         if leader is not None:
             leader.end(self._redirect())
 
+    def _lead(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except DamagedError as error:
+            self.report_damage(error)
+
     def _follow_role(self) -> None:
+        """Keep `leader` true to the replica, whose machine may be replaced once it is deposed."""
         if self.leader is not None and not self.leader.in_office:
             self.resign()
         if self.leader is None and self.replica.is_leader:

@@ -37,8 +37,8 @@ def start(tmp_path, address):
 
     yield start
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 @pytest.fixture
