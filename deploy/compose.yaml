@@ -21,8 +21,8 @@ x-settings: &settings
   TENURE_INSECURE: "true"
 
 x-health: &health
-  # Each check starts a Python process, which costs more than an idle node does.
-  interval: 10s
+  # Seldom, since each check starts a Python process.
+  interval: 15s
   timeout: 10s
   start_period: 60s
 
@@ -35,7 +35,7 @@ services:
       TENURE_LISTEN: 0.0.0.0:7401
       TENURE_ADVERTISE: localhost:${TENURE_PORT_A:-7401}
     ports: ["127.0.0.1:${TENURE_PORT_A:-7401}:7401"]
-    volumes: ["a:/data"]
+    volumes: ["data-a:/data"]
     labels: { tenure.node: a }
     healthcheck:
       <<: *health
@@ -49,7 +49,7 @@ services:
       TENURE_LISTEN: 0.0.0.0:7402
       TENURE_ADVERTISE: localhost:${TENURE_PORT_B:-7402}
     ports: ["127.0.0.1:${TENURE_PORT_B:-7402}:7402"]
-    volumes: ["b:/data"]
+    volumes: ["data-b:/data"]
     labels: { tenure.node: b }
     healthcheck:
       <<: *health
@@ -63,13 +63,13 @@ services:
       TENURE_LISTEN: 0.0.0.0:7403
       TENURE_ADVERTISE: localhost:${TENURE_PORT_C:-7403}
     ports: ["127.0.0.1:${TENURE_PORT_C:-7403}:7403"]
-    volumes: ["c:/data"]
+    volumes: ["data-c:/data"]
     labels: { tenure.node: c }
     healthcheck:
       <<: *health
       test: [CMD, tenure-server, health, --address, "127.0.0.1:7403"]
 
 volumes:
-  a:
-  b:
-  c:
+  data-a:
+  data-b:
+  data-c:
