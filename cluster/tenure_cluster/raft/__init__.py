@@ -1,1 +1,24 @@
 """Raft: a replicated, durable log for any state machine."""
+
+from tenure_cluster.raft.disk import Disk
+from tenure_cluster.raft.errors import ReplicaStoppedError
+from tenure_cluster.raft.machine import Importer, Machine, MachineType
+from tenure_cluster.raft.messages import is_bulk
+from tenure_cluster.raft.replica import Replica
+from tenure_cluster.raft.settings import Bounds, Timers
+from tenure_cluster.raft.state import Applied
+from tenure_cluster.raft.storage import accept_loss
+
+__all__ = [
+    "Applied",
+    "Bounds",
+    "Disk",
+    "Importer",
+    "Machine",
+    "MachineType",
+    "Replica",
+    "ReplicaStoppedError",
+    "Timers",
+    "accept_loss",
+    "is_bulk",
+]

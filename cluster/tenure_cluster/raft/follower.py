@@ -1,0 +1,130 @@
+"""Taking entries and snapshots from the leader."""
+
+from itertools import count, dropwhile
+from typing import Any
+
+from tenure_cluster.raft.adapter import Engine
+from tenure_cluster.raft.entries import Entry, Position
+from tenure_cluster.raft.errors import DivergedError
+from tenure_cluster.raft.journal import Journal
+from tenure_cluster.raft.messages import Outbox, from_wire, to_wire
+from tenure_cluster.raft.settings import Context
+from tenure_cluster.raft.snapshots import Download
+from tenure_cluster.raft.state import State
+from tenure_proto.formats import DamagedError
+from tenure_proto.limits import MAX_ENTRY_BYTES
+from tenure_proto.v1.raft_pb2 import RaftMessage
+
+
+class Follower:
+    """Lives for one term."""
+
+    def __init__(
+        self, context: Context, engine: Engine, journal: Journal, outbox: Outbox, state: State[Any]
+    ) -> None:
+        self.term = engine.term
+        self.replicated_index = 0
+        self._context = context
+        self._engine = engine
+        self._journal = journal
+        self._outbox = outbox
+        self._state = state
+        self._verified_index = engine.commit_index
+        """The log is known to be this term's leader's up to here."""
+        self._download: Download | None = None
+        self._last_transfer = -1
+
+    def on_append_entries(self, leader: str, request: RaftMessage.AppendEntries) -> None:
+        previous = from_wire(request.previous)
+        entries = list(map(Entry, request.commands, count(previous.index + 1), request.terms))
+        if any(len(entry.command) > MAX_ENTRY_BYTES for entry in entries):
+            return
+        for position in (previous, *(entry.position for entry in entries)):
+            self._check_committed(leader, position)
+        accepted = self._has(previous)
+        news = []
+        if accepted:
+            news = self._strip_held(entries)
+            self._verified_index = max(self._verified_index, previous.index + len(entries))
+        self._engine.follow(leader, news, self._safe_commit_index(request.commit_index))
+        self.replicated_index = request.replicated_index
+        self._reply(leader, accepted, request.round)
+
+    def on_snapshot_chunk(self, leader: str, chunk: RaftMessage.SnapshotChunk, now: float) -> None:
+        self._engine.follow(leader)
+        position = from_wire(chunk.position)
+        self._check_committed(leader, position)
+        # Installing what the log already covers would erase the entries after it.
+        if self._has(position) or self._download_chunk(leader, chunk, now):
+            self.close()
+            self._verified_index = max(self._verified_index, position.index)
+            self._engine.follow(leader, commit_index=position.index)
+            self._reply(leader, accepted=True)
+
+    def tick(self, now: float) -> None:
+        if self._download is not None and self._download.is_stale(now):
+            self.close()
+
+    def close(self) -> None:
+        if self._download is not None:
+            download, self._download = self._download, None
+            download.abort()
+
+    def _has(self, position: Position) -> bool:
+        return position.index <= self._verified_index or self._journal.holds(position)
+
+    def _strip_held(self, entries: list[Entry]) -> list[Entry]:
+        """The library cuts the log before the first entry that it is given, even an equal one."""
+        return list(dropwhile(lambda entry: self._has(entry.position), entries))
+
+    def _safe_commit_index(self, leader_commit_index: int) -> int:
+        """Past what is verified, the log may hold another leader's entries."""
+        return min(leader_commit_index, self._verified_index)
+
+    def _check_committed(self, leader: str, position: Position) -> None:
+        journal = self._journal
+        committed = journal.base.index <= position.index <= self._engine.commit_index
+        if committed and not journal.holds(position):
+            raise DivergedError(
+                f"committed entry {position.index} has term "
+                f"{journal.position(position.index).term} in {journal.directory}, "
+                f"but term {position.term} on {leader}"
+            )
+
+    def _reply(self, leader: str, accepted: bool, round: int = 0) -> None:
+        reply = RaftMessage.AppendReply(
+            accepted=accepted,
+            verified_index=self._verified_index,
+            last=to_wire(self._journal.last),
+            round=round,
+        )
+        self._outbox.send(leader, append_reply=reply)
+
+    def _download_chunk(self, leader: str, chunk: RaftMessage.SnapshotChunk, now: float) -> bool:
+        """Return whether that completed the snapshot, which is then installed."""
+        reply = RaftMessage.SnapshotReply(transfer=chunk.transfer, failed=True)
+        try:
+            download = self._download_for(chunk, now)
+            finished = download is not None and download.add(chunk, now)
+        except (DamagedError, OSError) as error:
+            # The replica's own files are untouched, and the leader will try again.
+            self._context.log.warning("snapshot refused", leader=leader, reason=str(error))
+            self.close()
+            download, finished = None, False
+        if download is not None and finished:
+            self._download = None
+            self._state.install(download.position)
+            self._context.log.info("snapshot installed", index=download.position.index)
+            return True
+        if download is not None:
+            reply.received, reply.failed = download.received, False
+        self._outbox.send(leader, snapshot_reply=reply)
+        return False
+
+    def _download_for(self, chunk: RaftMessage.SnapshotChunk, now: float) -> Download | None:
+        if chunk.transfer > self._last_transfer:
+            self.close()
+            self._last_transfer = chunk.transfer
+            position = from_wire(chunk.position)
+            self._download = Download(self._context, self._state.begin_import(), position, now)
+        return self._download if chunk.transfer == self._last_transfer else None

@@ -1,0 +1,91 @@
+"""Checking the messages that arrive, and holding those that may not leave yet."""
+
+from collections import deque
+from itertools import pairwise
+from typing import Any
+
+from tenure_cluster.raft.entries import Position
+from tenure_cluster.raft.journal import Journal
+from tenure_proto.v1.raft_pb2 import RaftMessage
+
+_MOST_QUEUED = 16384
+_MOST_COUNT = 2**62
+"""No term or index gets this far, and counting on from it still fits the journal's fields."""
+
+
+def is_bulk(message: RaftMessage) -> bool:
+    """Whether it is part of a snapshot, which must not hold up heartbeats."""
+    return message.HasField("snapshot_chunk")
+
+
+def to_wire(position: Position) -> RaftMessage.Position:
+    return RaftMessage.Position(term=position.term, index=position.index)
+
+
+def from_wire(position: RaftMessage.Position) -> Position:
+    return Position(position.term, position.index)
+
+
+def is_well_formed(message: RaftMessage) -> bool:
+    """Whether a correct replica could have sent it."""
+    term = message.term
+    if term > _MOST_COUNT:
+        return False
+    match message.WhichOneof("body"):
+        case None:
+            return False
+        case "append_entries":
+            return term > 0 and _is_log(message.append_entries, term)
+        case "snapshot_chunk":
+            position = message.snapshot_chunk.position
+            return position.index > 0 and _is_position(position, term)
+        case "append_reply" | "pre_vote" | "request_vote" | "survey_reply" as kind:
+            return _is_position(getattr(message, kind).last, term)
+        case _:
+            return True
+
+
+def _is_position(position: RaftMessage.Position, term: int) -> bool:
+    is_origin = position.index == 0
+    return (
+        position.term <= term
+        and position.index <= _MOST_COUNT
+        and is_origin == (position.term == 0)
+    )
+
+
+def _is_log(request: RaftMessage.AppendEntries, term: int) -> bool:
+    terms = [max(request.previous.term, 1), *request.terms, term]
+    return (
+        _is_position(request.previous, term)
+        and len(request.terms) == len(request.commands)
+        and all(earlier <= later for earlier, later in pairwise(terms))
+    )
+
+
+class Outbox:
+    """If the host stops taking messages the oldest are lost, as any message may be."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._ready: deque[tuple[str, RaftMessage]] = deque(maxlen=_MOST_QUEUED)
+        self._held: deque[tuple[str, RaftMessage]] = deque(maxlen=_MOST_QUEUED)
+
+    def send(self, peer: str, **body: Any) -> None:
+        """Queue a message that may speak of anything in the journal, so it waits for the flush."""
+        self._held.append((peer, RaftMessage(term=self._journal.state.term, **body)))
+
+    def send_early(self, peer: str, message: RaftMessage) -> None:
+        """Queue a leader's entries or snapshot, which promise nothing about its own disk."""
+        self._ready.append((peer, message))
+
+    def release(self) -> None:
+        if not self._journal.dirty:
+            self._ready.extend(self._held)
+            self._held.clear()
+
+    def take(self) -> list[tuple[str, RaftMessage]]:
+        self.release()
+        messages = list(self._ready)
+        self._ready.clear()
+        return messages

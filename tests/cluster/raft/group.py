@@ -1,0 +1,220 @@
+"""A Raft group of real replicas on a simulated clock, network and disks.
+
+After every step it checks that no term has two leaders and that no two members apply
+different entries at one index.
+"""
+
+import random
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tenure_cluster.raft import Bounds, Replica, Timers
+from tenure_proto.v1.raft_pb2 import RaftMessage
+from tests.cluster.raft.disk import PowerCut, SimulatedDisk
+from tests.cluster.raft.machine import Tape, tape_type
+from tests.cluster.raft.network import Clock, Network, Packet
+
+SMALL = Bounds(
+    batch_bytes=2048,
+    in_flight_bytes=8192,
+    snapshot_in_flight_bytes=1024,
+    cache_bytes=2048,
+    segment_bytes=2048,
+    save_bytes=4096,
+    hold_bytes=0,
+    catch_up_hold_bytes=65536,
+)
+"""A few dozen entries are enough to roll segments, save, trim and need a snapshot."""
+
+
+class Member:
+    def __init__(self, root: Path, name: str) -> None:
+        self.name = name
+        self.directory = root / name
+        self.disk = SimulatedDisk(root / f"{name}-trash")
+        self.replica: Replica[Tape] | None = None
+        self.inbox: list[Packet[RaftMessage]] = []
+        self.paused = False
+        self.job: Callable[[], None] | None = None
+        self.proposed: dict[tuple[int, int], bytes] = {}
+
+    @property
+    def database(self) -> Path:
+        return self.directory / "current" / "state.db"
+
+    @property
+    def segments(self) -> list[Path]:
+        return sorted(self.directory.glob("current/journal/*.segment"))
+
+
+class Group:
+    def __init__(
+        self,
+        root: Path,
+        names: Sequence[str] = "abc",
+        *,
+        seed: int = 0,
+        bounds: Bounds = SMALL,
+        preferred: str | None = "a",
+    ) -> None:
+        root.mkdir(exist_ok=True)
+        self.rng = random.Random(seed)
+        self.clock = Clock()
+        self.network: Network[RaftMessage] = Network(self.clock, self.rng)
+        self.members = {name: Member(root, name) for name in names}
+        self.confirmed: list[bytes] = []
+        self.leaders: dict[int, str] = {}
+        self._history: dict[int, tuple[int, object]] = {}
+        self._bounds, self._preferred = bounds, preferred
+
+    def __getitem__(self, name: str) -> Replica[Tape]:
+        replica = self.members[name].replica
+        assert replica is not None, f"{name} is down"
+        return replica
+
+    @property
+    def running(self) -> list[Member]:
+        return [each for each in self.members.values() if each.replica and not each.paused]
+
+    @property
+    def leader(self) -> str | None:
+        leaders = [each for each in self.running if each.replica.is_leader]
+        return max(leaders, key=lambda each: each.replica.term).name if leaders else None
+
+    def start(self, names: Sequence[str] | None = None) -> None:
+        for name in names or self.members:
+            member = self.members[name]
+            member.replica = Replica(
+                name=name,
+                members=list(self.members),
+                directory=member.directory,
+                machine_type=tape_type(member.disk),
+                clock=self.clock,
+                rng=random.Random(self.rng.getrandbits(64)),
+                label="shard 0",
+                preferred=self._preferred,
+                timers=Timers(),
+                bounds=self._bounds,
+                disk=member.disk,
+            )
+
+    def stop(self, names: Sequence[str]) -> None:
+        for name in names:
+            self[name].close()
+        self.kill(names)
+
+    def kill(self, names: Sequence[str]) -> None:
+        for name in names:
+            member = self.members[name]
+            member.replica, member.job, member.paused = None, None, False
+            member.inbox.clear()
+            member.proposed.clear()
+            member.disk.kill()
+
+    def cut_power(self, names: Sequence[str], *, tear: bool = False) -> None:
+        self.kill(names)
+        for name in names:
+            self.members[name].disk.cut_power(self.rng if tear else None)
+
+    def wipe(self, name: str) -> None:
+        self.cut_power([name])
+        shutil.rmtree(self.members[name].directory)
+
+    def isolate(self, name: str) -> None:
+        for other in self.members:
+            self.network.sever(name, other)
+
+    def propose(self, name: str, command: bytes) -> None:
+        replica = self[name]
+        self.members[name].proposed[replica.propose(command), replica.term] = command
+
+    def write(self, *commands: bytes) -> None:
+        """Have each confirmed before the next."""
+        for command in commands:
+            self.propose(self.elect(), command)
+            self.run_until(lambda command=command: self.confirmed[-1:] == [command])
+
+    def elect(self) -> str:
+        self.run_until(lambda: self.leader and self[self.leader].can_propose)
+        return self.leader
+
+    def converge(self) -> list[bytes]:
+        """Wait until all that run have applied the leader's whole log, and return its commands."""
+
+        def agreed() -> bool:
+            applied = {each.replica.machine.applied for each in self.running}
+            leader = self.leader and self[self.leader]
+            return bool(leader) and applied == {(leader.last_index, leader.term)}
+
+        self.run_until(agreed)
+        commands = self[self.leader].machine.commands
+        assert all(each.replica.machine.commands == commands for each in self.running)
+        assert set(self.confirmed) <= set(commands), "a confirmed write is lost"
+        return commands
+
+    def run(self, seconds: float) -> None:
+        end = self.clock.now + seconds
+        while self.clock.now < end:
+            self._advance(end)
+
+    def run_until(self, condition: Callable[[], object], within_s: float = 30.0) -> float:
+        """Return how long it took."""
+        start = self.clock.now
+        while not condition():
+            assert self.clock.now < start + within_s, f"still waiting after {within_s} s"
+            self._advance(start + within_s)
+        return self.clock.now - start
+
+    def step(self, member: Member) -> None:
+        try:
+            self._step(member, member.replica)
+        except PowerCut:
+            self.cut_power([member.name], tear=True)
+
+    def _advance(self, limit: float) -> None:
+        due = [(self._due(member), member) for member in self.running]
+        soonest = min(limit, self.network.next_arrival, *(at for at, _ in due))
+        # A step takes time, so a replica that always had work would not stop the clock.
+        self.clock.now = max(soonest, self.clock.now + 1e-5)
+        for packet in self.network.arrivals():
+            if self.members[packet.target].replica:
+                self.members[packet.target].inbox.append(packet)
+        for at, member in due:
+            if member.inbox or at <= self.clock.now:
+                self.step(member)
+
+    def _due(self, member: Member) -> float:
+        return self.clock.now if member.inbox or member.job else member.replica.next_tick()
+
+    def _step(self, member: Member, replica: Replica[Tape]) -> None:
+        inbox, member.inbox = member.inbox, []
+        for packet in inbox:
+            replica.receive(packet.source, packet.message)
+        if member.job:
+            job, member.job = member.job, None
+            job()
+            replica.job_done(None)
+        replica.tick()
+        if replica.is_leader:
+            assert self.leaders.setdefault(replica.term, member.name) == member.name, "two leaders"
+        self._apply(member, replica)
+        self._send(member, replica)
+        replica.flush()
+        self._send(member, replica)
+        self._apply(member, replica)
+        member.job = replica.take_job()
+
+    def _send(self, member: Member, replica: Replica[Tape]) -> None:
+        for peer, message in replica.take_messages():
+            self.network.send(member.name, peer, message)
+
+    def _apply(self, member: Member, replica: Replica[Tape]) -> None:
+        for index, term, result in replica.apply():
+            assert self._history.setdefault(index, (term, result)) == (term, result), "diverged"
+            if (index, term) in member.proposed:
+                self.confirmed.append(member.proposed.pop((index, term)))
+
+
+def numbered(count: int, start: int = 0) -> list[bytes]:
+    return [b"%0100d" % number for number in range(start, start + count)]
