@@ -1,0 +1,62 @@
+"""`tenure-server demo failover`: kill a leader under load, and check that nothing was lost."""
+
+import asyncio
+import logging
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tenure_cluster.demos.failover_compose import ComposeCluster
+from tenure_cluster.demos.failover_report import DemoError, Report
+from tenure_cluster.demos.failover_story import Nodes, tell
+from tenure_cluster.identity import StartError
+from tenure_cluster.local import LocalCluster
+
+INTERRUPTED = 130
+
+
+def run(out: TextIO = sys.stdout) -> int:
+    """Run the demo and return its exit status, which is 0 only if every check held."""
+    report = Report(out)
+    try:
+        with _nodes(report) as nodes, _client_warnings_in(report):
+            asyncio.run(tell(nodes, report))
+    except (DemoError, StartError) as error:
+        report.abandon(error)
+    except KeyboardInterrupt:
+        report.title("Interrupted.")
+        return INTERRUPTED
+    return report.conclude()
+
+
+@contextmanager
+def _nodes(report: Report) -> Iterator[Nodes]:
+    if compose := ComposeCluster.find():
+        report.title(f"Tenure failover, on the compose cluster (project {compose.project})")
+        yield compose
+        return
+    report.title("Tenure failover, on three local processes (the compose cluster is not up)")
+    with (
+        tempfile.TemporaryDirectory(prefix="tenure-failover-") as directory,
+        LocalCluster(Path(directory)) as local,
+    ):
+        yield local
+
+
+@contextmanager
+def _client_warnings_in(report: Report) -> Iterator[None]:
+    """Make the clients' word of a lost leader part of the story, not noise beside it."""
+
+    class Aside(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            report.aside(f"a client logs: {record.getMessage()}")
+
+    logger, handler = logging.getLogger("tenure"), Aside(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,75 @@
+"""The nodes of deploy/compose.yaml, found by their labels so that no checkout is needed."""
+
+import json
+import os
+import subprocess
+from typing import Any, Self
+
+from tenure_cluster.demos.failover_report import DemoError
+
+_NAMES = ("a", "b", "c")
+_NODE_LABEL = "tenure.node"
+_DOCKER_TIMEOUT_S = 30
+
+
+class ComposeCluster:
+    """Three running containers that can be killed and started by their nodes' names."""
+
+    def __init__(self, project: str, containers: dict[str, Any]) -> None:
+        self.project = project
+        self.addresses = {name: _published_address(containers[name]) for name in _NAMES}
+        self._ids = {name: containers[name]["Id"] for name in _NAMES}
+
+    @classmethod
+    def find(cls) -> Self | None:
+        """Return the cluster that `docker compose` would act on, if all of it is running."""
+        project = os.environ.get("COMPOSE_PROJECT_NAME") or "tenure"
+        try:
+            containers = _running_nodes(project)
+        except DemoError:
+            return None  # Without a working Docker there is no such cluster.
+        return cls(project, containers) if containers.keys() == set(_NAMES) else None
+
+    def kill(self, name: str) -> None:
+        _docker("kill", "--signal", "KILL", self._ids[name])
+
+    def start(self, name: str) -> None:
+        _docker("start", self._ids[name])
+
+
+def _running_nodes(project: str) -> dict[str, Any]:
+    """Return what `docker inspect` says of each of the project's nodes, by name."""
+    labels = [
+        _NODE_LABEL,
+        f"com.docker.compose.project={project}",
+        # What `docker compose run` starts has its service's labels too.
+        "com.docker.compose.oneoff=False",
+    ]
+    filters = [f"--filter=label={label}" for label in labels]
+    ids = _docker("ps", "--quiet", "--filter=status=running", *filters).split()
+    containers = json.loads(_docker("inspect", *ids)) if ids else []
+    return {container["Config"]["Labels"][_NODE_LABEL]: container for container in containers}
+
+
+def _published_address(container: Any) -> str:
+    for bindings in container["NetworkSettings"]["Ports"].values():
+        if bindings:
+            return f"localhost:{bindings[0]['HostPort']}"
+    raise DemoError(f"container {container['Name'].lstrip('/')} publishes no port")
+
+
+def _docker(*arguments: str) -> str:
+    try:
+        # In a session of its own, Ctrl-C cannot cut it off and leave a node's state in doubt.
+        done = subprocess.run(
+            ["docker", *arguments],
+            capture_output=True,
+            text=True,
+            timeout=_DOCKER_TIMEOUT_S,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise DemoError(f"docker {arguments[0]}: {error}") from error
+    if done.returncode != 0:
+        raise DemoError(f"docker {arguments[0]}: {done.stderr.strip()}")
+    return done.stdout

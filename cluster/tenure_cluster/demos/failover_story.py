@@ -1,0 +1,237 @@
+"""The failover demo's acts, in order."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+import grpc
+from google.rpc.error_details_pb2 import ErrorInfo
+from grpc_status import rpc_status
+
+import tenure
+from tenure_cluster.demos import failover_checks as checks
+from tenure_cluster.demos.failover_load import Load
+from tenure_cluster.demos.failover_report import DemoError, Report
+from tenure_proto.v1.broker_pb2 import PollRequest
+from tenure_proto.v1.broker_pb2_grpc import BrokerStub
+
+GROUP = "workers"
+
+_JOBS_EACH_SIDE = 500
+_HELD_LEASE_S = 600
+_PATIENCE_S = 60
+_LOOK_EVERY_S = 0.02
+
+
+class Nodes(Protocol):
+    """Three nodes that can be killed and started again, wherever they run."""
+
+    @property
+    def addresses(self) -> Mapping[str, str]: ...
+
+    def kill(self, name: str) -> None: ...
+
+    def start(self, name: str) -> None: ...
+
+
+async def tell(nodes: Nodes, report: Report) -> None:
+    """Play every act. However that ends, leave all nodes running and the stream removed."""
+    address = ",".join(nodes.addresses.values())
+    try:
+        async with tenure.AsyncClient(address) as client, _own_stream(client, report) as stream:
+            await _Story(nodes, client, stream, Load(address, stream.name, GROUP), report).play()
+    except* (DemoError, tenure.TenureError) as errors:
+        for error in errors.exceptions:
+            report.abandon(error)
+
+
+class _Story:
+    def __init__(
+        self,
+        nodes: Nodes,
+        client: tenure.AsyncClient,
+        stream: tenure.StreamInfo,
+        load: Load,
+        report: Report,
+    ) -> None:
+        self._nodes = nodes
+        self._client = client
+        self._stream = stream.name
+        self._shard_id = stream.shard_ids[0]
+        self._load = load
+        self._report = report
+
+    async def play(self) -> None:
+        held, letters = await self._set_the_scene()
+        async with self._load.running():
+            self._report.say("A producer and two workers start.")
+            await self._await_more_jobs()
+            await self._ask_a_follower()
+
+            self._report.act("Kill the leader")
+            leader, shard = await self._leader()
+            confirmed, killed_at = len(self._load.confirmed), time.monotonic()
+            async with _killed(self._nodes, leader, self._report):
+                await self._watch_the_takeover(leader, shard.term, killed_at)
+                await self._audit(confirmed, held, letters)
+                self._report.act("Bring the dead node back")
+                missed = await self._missed_by(leader)
+        await self._watch_the_catch_up(leader, *missed)
+
+    async def _set_the_scene(self) -> tuple[tenure.Message, list[tenure.DeadLetter]]:
+        say = self._report.say
+        self._report.act("Put the cluster to work")
+        say("Nodes: " + ", ".join(f"{name} at {at}" for name, at in self._nodes.addresses.items()))
+        leader, shard = await self._leader()
+        say(f"Stream {self._stream} is on shard {shard.id}, led by {leader} in term {shard.term}.")
+
+        bad = await self._publish_and_take("a job that cannot be done")
+        await bad.fail("no such customer")
+        say(f"The job at offset {bad.offset} fails for good, and is now a dead letter.")
+        held = await self._publish_and_take("a slow job")
+        say(f"The job at offset {held.offset} is leased, and will be held through the failover.")
+        return held, await self._dead_letters()
+
+    async def _ask_a_follower(self) -> None:
+        self._report.act("Ask a follower for work")
+        leader, _ = await self._leader()
+        follower, address = next(at for at in self._nodes.addresses.items() if at[0] != leader)
+        self._report.say(f"A bare gRPC Broker.Poll to {follower} at {address} gets:")
+        answer, info = await asyncio.to_thread(_bare_poll, address, self._stream)
+        self._report.aside(answer)
+        self._report.check(checks.redirected(info.reason, info.metadata, leader))
+
+    async def _watch_the_takeover(self, dead: str, old_term: int, killed_at: float) -> None:
+        await self._await_more_jobs()
+        leader, shard = await self._leader()
+        if leader == dead or shard.term <= old_term:
+            raise DemoError(f"no other node took over: {leader} leads in term {shard.term}")
+        gap_ms = self._load.longest_gap_s(since=killed_at) * 1000
+        self._report.say(f"Node {leader} is the new leader, in term {shard.term}.")
+        self._report.say(f"The longest gap between two confirmed publishes was {gap_ms:,.0f} ms.")
+
+    async def _audit(
+        self, confirmed_before: int, held: tenure.Message, letters: list[tenure.DeadLetter]
+    ) -> None:
+        load, check = self._load, self._report.check
+        self._report.act("See what survived, with that node still dead")
+        await load.stop_producing()
+        check(checks.killed_mid_stream(confirmed_before, len(load.confirmed) - confirmed_before))
+        check(checks.lease_survived(await _refusal_to_complete(held)))
+        ledger = await self._ledger_at_rest()
+        check(checks.completed_once(load.confirmed, load.received, load.completed))
+        check(checks.dead_letter_survived(letters, await self._dead_letters()))
+        check(checks.ledger_balances(ledger, len(load.confirmed)))
+
+    async def _missed_by(self, dead: str) -> tuple[int, int]:
+        """Return the last entry that the dead node applied, and the last that any node did."""
+        shard = await self._shard()
+        was_at, target = shard.applied.get(dead, 0), max(shard.applied.values())
+        self._report.say(
+            f"Node {dead} was last heard at log entry {was_at:,}; the log is at {target:,}."
+        )
+        return was_at, target
+
+    async def _watch_the_catch_up(self, name: str, was_at: int, target: int) -> None:
+        async with _patience(f"node {name} to catch up"):
+            while (now_at := (await self._shard()).applied.get(name, 0)) < target:
+                await asyncio.sleep(_LOOK_EVERY_S)
+        self._report.check(checks.caught_up(name, was_at, now_at, target))
+
+    async def _publish_and_take(self, job: str) -> tenure.Message:
+        await self._client.publish(self._stream, job)
+        messages = await self._client.poll(self._stream, GROUP, lease=_HELD_LEASE_S)
+        if not messages:
+            raise DemoError("a job was confirmed, but a poll did not find it")
+        return messages[0]
+
+    async def _dead_letters(self) -> list[tenure.DeadLetter]:
+        return [letter async for letter in self._client.dead_letters(self._stream, GROUP)]
+
+    async def _shard(self) -> tenure.ShardStatus:
+        status = await self._client.status()
+        return next(shard for shard in status.shards if shard.id == self._shard_id)
+
+    async def _leader(self) -> tuple[str, tenure.ShardStatus]:
+        async with _patience("a leader"):
+            while (shard := await self._shard()).leader is None:
+                await asyncio.sleep(_LOOK_EVERY_S)
+        return shard.leader, shard
+
+    async def _await_more_jobs(self) -> None:
+        wanted = len(self._load.confirmed) + _JOBS_EACH_SIDE
+        async with _patience("publishes to be confirmed"):
+            while len(self._load.confirmed) < wanted:
+                await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _ledger_at_rest(self) -> tenure.Ledger:
+        async with _patience("the workers to finish"):
+            while True:
+                ledger = await self._client.ledger(self._stream, GROUP)
+                # The ledger counts a completion a moment before its worker hears of it.
+                all_heard = self._load.completed == self._load.received
+                if ledger.ready == ledger.inflight == 0 and all_heard:
+                    return ledger
+                await asyncio.sleep(_LOOK_EVERY_S)
+
+
+@asynccontextmanager
+async def _own_stream(
+    client: tenure.AsyncClient, report: Report
+) -> AsyncIterator[tenure.StreamInfo]:
+    stream = await client.declare_stream(f"failover-demo-{secrets.token_hex(4)}")
+    try:
+        await client.declare_group(stream.name, GROUP)
+        yield stream
+    finally:
+        await client.delete_stream(stream.name)
+        report.say(f"Stream {stream.name} is removed.")
+
+
+@asynccontextmanager
+async def _killed(nodes: Nodes, name: str, report: Report) -> AsyncIterator[None]:
+    report.say(f"SIGKILL to node {name}, with publishes and completions in flight.")
+    # In a thread, so that the load runs on. Ctrl-C does not stop a thread, and a start that
+    # overtook the kill would leave the node dead: so the way out waits for the kill.
+    killing = asyncio.create_task(asyncio.to_thread(nodes.kill, name))
+    try:
+        await asyncio.shield(killing)
+        yield
+    finally:
+        await killing
+        await asyncio.to_thread(nodes.start, name)
+        report.say(f"Node {name} is started again, on the data that it had.")
+
+
+@asynccontextmanager
+async def _patience(what: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            yield
+    except TimeoutError:
+        raise DemoError(f"waited {_PATIENCE_S} s for {what}") from None
+
+
+async def _refusal_to_complete(message: tenure.Message) -> tenure.LeaseLost | None:
+    try:
+        await message.complete()
+    except tenure.LeaseLost as refusal:
+        return refusal
+    return None
+
+
+def _bare_poll(address: str, stream: str) -> tuple[str, ErrorInfo]:
+    """Poll one node with the generated stub, since the client would follow a redirect unseen."""
+    info = ErrorInfo()
+    with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
+        broker = BrokerStub(channel)  # type: ignore[no-untyped-call]
+        try:
+            broker.Poll(PollRequest(stream=stream, group=GROUP), timeout=_PATIENCE_S)
+        except grpc.RpcError as error:
+            if (status := rpc_status.from_call(error)) and status.details:
+                status.details[0].Unpack(info)
+            return f"{error.code().name}: {error.details()}", info
+    return "OK", info
