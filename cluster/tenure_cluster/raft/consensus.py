@@ -1,5 +1,6 @@
 """One run of the protocol over one set of files: terms, roles, and who handles which message."""
 
+import math
 from typing import Generic
 
 from tenure_cluster.raft.adapter import Engine
@@ -34,6 +35,7 @@ class Consensus(Generic[M]):
         self._parts = (context, self.engine, journal, self.outbox, self.state)
         self._follower = Follower(*self._parts)
         self._taking_part = False
+        self._trim_at = -math.inf
 
     @property
     def due(self) -> float:
@@ -84,6 +86,10 @@ class Consensus(Generic[M]):
             self._election.tick(now)
             self._follower.tick(now)
         self._settle_role(now)
+        if now >= self._trim_at:
+            # What was held back for another member is let go even if nothing more is saved.
+            self._trim_at = now + self._context.timers.save_s
+            self.trim()
 
     def flush(self) -> None:
         if self.journal.dirty:

@@ -41,7 +41,7 @@ class Election:
     def begin(self, now: float) -> None:
         """The replica has just become able to take part."""
         context = self._context
-        if context.preferred in (None, context.name):
+        if context.preferred not in context.peers:
             self._hurry(now, context.members.index(context.name))
         else:
             self._engine.election_deadline = now + context.timers.election_min_s

@@ -134,7 +134,8 @@ class Fence:
                 self._context.log.error("replica cannot join", reason=self.waiting_for)
 
     def _may_join(self) -> bool:
-        if len(self._lost) < self._context.majority or self._is_new_group():
+        kept_its_log = self._journal.state.standing is Standing.TORN
+        if kept_its_log or len(self._lost) < self._context.majority or self._is_new_group():
             return True
         return self._storage is not None and self._storage.loss_accepted
 

@@ -54,8 +54,7 @@ class Follower:
         self._engine.follow(leader)
         position = from_wire(chunk.position)
         self._check_committed(leader, position)
-        # Installing what the log already covers would erase the entries after it.
-        if self._has(position) or self._download_chunk(leader, chunk, now):
+        if self._covers_snapshot(position) or self._download_chunk(leader, chunk, now):
             self.close()
             self._verified_index = max(self._verified_index, position.index)
             self._engine.follow(leader, commit_index=position.index)
@@ -76,6 +75,10 @@ class Follower:
     def _strip_held(self, entries: list[Entry]) -> list[Entry]:
         """The library cuts the log before the first entry that it is given, even an equal one."""
         return list(dropwhile(lambda entry: self._has(entry.position), entries))
+
+    def _covers_snapshot(self, position: Position) -> bool:
+        """Installing one that the log covers would erase the acknowledged entries after it."""
+        return self._has(position)
 
     def _safe_commit_index(self, leader_commit_index: int) -> int:
         """Past what is verified, the log may hold another leader's entries."""

@@ -137,7 +137,7 @@ class Leader:
         upload = follower.upload
         if upload is None or reply.transfer != upload.transfer:
             return
-        if reply.failed:
+        if reply.failed or upload.is_forgotten(reply.received):
             self._give_up_upload(follower, now)
             return
         upload.acknowledge(reply.received, now)

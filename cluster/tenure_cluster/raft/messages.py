@@ -71,6 +71,10 @@ class Outbox:
         self._ready: deque[tuple[str, RaftMessage]] = deque(maxlen=_MOST_QUEUED)
         self._held: deque[tuple[str, RaftMessage]] = deque(maxlen=_MOST_QUEUED)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._ready or self._held)
+
     def send(self, peer: str, **body: Any) -> None:
         """Queue a message that may speak of anything in the journal, so it waits for the flush."""
         self._held.append((peer, RaftMessage(term=self._journal.state.term, **body)))

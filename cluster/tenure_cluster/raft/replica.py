@@ -143,7 +143,8 @@ class Replica(Generic[M]):
         """The time by which the host must take another step."""
         self._check_running()
         raft, now = self._raft, self._context.clock()
-        if raft.journal.dirty or (raft.can_apply and not self._job_is_out):
+        can_apply = raft.can_apply and not self._job_is_out
+        if can_apply or raft.journal.dirty or not raft.outbox.is_empty:
             return now
         save_at = math.inf if self._job_is_out else raft.state.save_at
         return max(now, min(raft.due, save_at, now + _LONGEST_SLEEP_S))

@@ -53,6 +53,10 @@ class Upload:
             room -= len(data)
         return messages
 
+    def is_forgotten(self, received: int) -> bool:
+        """Whether the follower has started afresh, and wants chunks that are no longer here."""
+        return received == 0 and len(self._unanswered) < self._sent
+
     def acknowledge(self, received: int, now: float) -> None:
         while self._unanswered and self._unanswered[0][0].snapshot_chunk.sequence < received:
             self._unanswered.popleft()
@@ -63,7 +67,7 @@ class Upload:
         if now < self._sent_at + self._patience_s:
             return []
         # The link may be only slow, and then repeats make it slower.
-        self._patience_s *= 2
+        self._patience_s = min(2 * self._patience_s, 8 * self._context.timers.snapshot_resend_s)
         self._sent_at = now
         return [message for message, _ in self._unanswered]
 

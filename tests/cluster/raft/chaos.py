@@ -15,6 +15,7 @@ from tests.cluster.raft.group import Group, Member
 class Chaos:
     def __init__(self, root: Path, seed: int) -> None:
         self.group = Group(root, "abcde" if seed % 2 else "abc", seed=seed, preferred=None)
+        self.group.disorderly = seed % 4 >= 2
         self._rng = self.group.rng
         self._written = 0
         self._reads: list[tuple[Member, object, int, set[bytes]]] = []
@@ -135,7 +136,7 @@ def main(seeds: list[int]) -> None:
         with tempfile.TemporaryDirectory() as root:
             chaos = Chaos(Path(root), seed)
             try:
-                print(seed, chaos.run(), len(chaos.group.confirmed))
+                print(seed, chaos.run(), len(chaos.group.confirmed), flush=True)
             except (AssertionError, ReplicaStoppedError) as error:
                 error.add_note(f"the seed was {seed}")
                 raise

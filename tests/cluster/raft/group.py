@@ -7,6 +7,7 @@ different entries at one index.
 import random
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from tenure_cluster.raft import Bounds, Replica, Timers
@@ -63,6 +64,8 @@ class Group:
         self.clock = Clock()
         self.network: Network[RaftMessage] = Network(self.clock, self.rng)
         self.members = {name: Member(root, name) for name in names}
+        self.disorderly = False
+        """Whether a step does only some of its actions, in any order."""
         self.confirmed: list[bytes] = []
         self.leaders: dict[int, str] = {}
         self._history: dict[int, tuple[int, object]] = {}
@@ -120,6 +123,11 @@ class Group:
     def wipe(self, name: str) -> None:
         self.cut_power([name])
         shutil.rmtree(self.members[name].directory)
+
+    def write_off(self, command: bytes) -> None:
+        """An operator has accepted the loss of a confirmed write, so history may change."""
+        self.confirmed.remove(command)
+        self._history.clear()
 
     def isolate(self, name: str) -> None:
         for other in self.members:
@@ -188,21 +196,29 @@ class Group:
         return self.clock.now if member.inbox or member.job else member.replica.next_tick()
 
     def _step(self, member: Member, replica: Replica[Tape]) -> None:
+        send, apply = partial(self._send, member, replica), partial(self._apply, member, replica)
+        receive, save = (
+            partial(self._receive, member, replica),
+            partial(self._save, member, replica),
+        )
+        actions = [receive, replica.tick, apply, send, replica.flush, send, apply, save]
+        if self.disorderly:
+            actions = self.rng.sample(actions, self.rng.randint(3, len(actions)))
+        for action in actions:
+            action()
+            if replica.is_leader:
+                assert self.leaders.setdefault(replica.term, member.name) == member.name
+
+    def _receive(self, member: Member, replica: Replica[Tape]) -> None:
         inbox, member.inbox = member.inbox, []
         for packet in inbox:
             replica.receive(packet.source, packet.message)
+
+    def _save(self, member: Member, replica: Replica[Tape]) -> None:
+        """A job runs in the step after the one that took it."""
         if member.job:
-            job, member.job = member.job, None
-            job()
+            member.job()
             replica.job_done(None)
-        replica.tick()
-        if replica.is_leader:
-            assert self.leaders.setdefault(replica.term, member.name) == member.name, "two leaders"
-        self._apply(member, replica)
-        self._send(member, replica)
-        replica.flush()
-        self._send(member, replica)
-        self._apply(member, replica)
         member.job = replica.take_job()
 
     def _send(self, member: Member, replica: Replica[Tape]) -> None:

@@ -1,0 +1,116 @@
+"""Ways to take one safeguard out, which show that a test or a checker can fail."""
+
+from collections.abc import Callable
+
+import pytest
+
+from tenure_cluster.raft import ReplicaStoppedError, adapter
+from tenure_cluster.raft.adapter import Engine
+from tenure_cluster.raft.chain import Chain
+from tenure_cluster.raft.consensus import Consensus
+from tenure_cluster.raft.election import Election
+from tenure_cluster.raft.fence import Fence
+from tenure_cluster.raft.follower import Follower
+from tenure_cluster.raft.leader import Leader
+from tenure_cluster.raft.messages import Outbox
+from tenure_cluster.raft.progress import Progress
+from tenure_cluster.raft.segment import Segment
+from tenure_cluster.raft.storage import Storage
+
+_advance, _is_current = Progress.advance, Consensus._is_current
+_settings, _replay = Engine._settings, Chain.replay
+
+
+def _rewind_on_success(progress, held_index):
+    _advance(progress, held_index)
+    progress.next_index = held_index + 1
+
+
+def _take_any_term(consensus, *arguments):
+    _is_current(consensus, *arguments)
+    return True
+
+
+def _queue_in_library(leader, command):
+    leader._engine._core._applyCommand(command, None)
+    return leader._journal.last.index + 1
+
+
+def _release_unflushed(outbox):
+    outbox._ready.extend(outbox._held)
+    outbox._held.clear()
+
+
+def _tick_unchecked(engine):
+    with engine._log:
+        engine._core.doTick(0)
+
+
+def _replay_without_flush(chain):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Segment, "flush", lambda _: None)
+        yield from _replay(chain)
+
+
+def _with_setting(name, value):
+    def settings(engine, context):
+        conf = _settings(engine, context)
+        setattr(conf, name, value)
+        return conf
+
+    return Engine, "_settings", settings
+
+
+KNOCKOUTS = {
+    "strip_held": (Follower, "_strip_held", lambda _, entries: entries),
+    "track_sent": (Progress, "advance", _rewind_on_success),
+    "reply_term": (Consensus, "_is_current", _take_any_term),
+    "one_vote": (Election, "on_vote", lambda election, peer: election._engine.count_vote(peer)),
+    "flush": (Segment, "flush", lambda _: None),
+    "hold_replies": (Outbox, "release", _release_unflushed),
+    "own_copy": (Engine, "tick", _tick_unchecked),
+    "verified_commit": (Follower, "_safe_commit_index", lambda _, index: index),
+    "pre_vote": (Election, "_stand_if_granted", Election._stand),
+    "step_down": _with_setting("leaderFallbackTimeout", 30),
+    "read_round": (Leader, "read_ready", lambda leader, _: not leader._state._upcoming),
+    "no_queue": (Leader, "propose", _queue_in_library),
+    "covered_snapshot": (Follower, "_covers_snapshot", lambda *_: False),
+    "own_apply": (
+        adapter._Core,
+        "_SyncObj__applyLogEntries",
+        adapter.SyncObj._SyncObj__applyLogEntries,
+    ),
+    "whole_entries": _with_setting("appendEntriesBatchSizeBytes", 2**16),
+    "fence": (Fence, "admits", lambda *_: True),
+    "forfeit_vote": (Engine, "forfeit_vote", lambda _: None),
+    "fixed_members": _with_setting("dynamicMembershipChange", True),
+    "intact_majority": (Fence, "_may_join", lambda _: True),
+    "new_group": (Fence, "_is_new_group", lambda _: True),
+    "torn_tail": (Segment, "is_torn", lambda *_: False),
+    "boot_flush": (Chain, "replay", _replay_without_flush),
+    "reconcile": (Storage, "_reconcile", lambda *_: None),
+    "committed_terms": (Follower, "_check_committed", lambda *_: None),
+    "hold_back": (Leader, "is_catching_up", lambda *_: False),
+}
+
+
+def knock_out(monkeypatch: pytest.MonkeyPatch, name: str) -> None:
+    monkeypatch.setattr(*KNOCKOUTS[name])
+
+
+def fails_without(name: str) -> Callable:
+    """Run a test of `form` twice: it must pass as things are, and fail without the safeguard."""
+
+    def decorate(scenario: Callable) -> Callable:
+        @pytest.mark.parametrize("removed", [False, True], ids=["whole", f"without_{name}"])
+        def test(form, monkeypatch, removed):
+            if not removed:
+                scenario(form)
+                return
+            knock_out(monkeypatch, name)
+            with pytest.raises((AssertionError, ReplicaStoppedError, pytest.fail.Exception)):
+                scenario(form)
+
+        return test
+
+    return decorate
