@@ -1,0 +1,55 @@
+"""deploy/compose.yaml, up as a project of its own and on ports of its own."""
+
+import os
+import secrets
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from testcontainers.compose import DockerCompose
+
+from tenure_cluster.local import free_ports
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+@pytest.fixture(scope="module")
+def compose() -> Iterator[DockerCompose]:
+    compose = DockerCompose(DEPLOY, "compose.yaml", build=True)
+    if lack := _what_is_lacking(compose):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"the compose cluster needs {lack}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COMPOSE_PROJECT_NAME", f"tenure-test-{secrets.token_hex(4)}")
+        for node, port in zip("ABC", free_ports(3), strict=True):
+            patch.setenv(f"TENURE_PORT_{node}", str(port))
+        try:
+            compose.start()
+            yield compose
+        finally:
+            # pytest shows this only with a failure.
+            print(*compose.get_logs())
+            # Unlike compose.stop(), this also removes the project's images.
+            down = [*compose.docker_compose_command(), "down", "--volumes", "--rmi", "local"]
+            subprocess.run(down, cwd=DEPLOY, capture_output=True, check=True)
+
+
+def _what_is_lacking(compose: DockerCompose) -> str | None:
+    if not _docker_can("info"):
+        return "a running Docker engine"
+    if not _docker_can("compose", "version"):
+        return "the `docker compose` plugin"
+    base = compose.get_config()["services"]["a"]["build"]["args"]["BASE_IMAGE"]
+    if not (_docker_can("image", "inspect", base) or _docker_can("pull", base)):
+        return f"the image {base}, which is not here and cannot be pulled"
+    return None
+
+
+def _docker_can(*arguments: str) -> bool:
+    try:
+        done = subprocess.run(["docker", *arguments], capture_output=True, timeout=300)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0

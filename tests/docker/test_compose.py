@@ -1,0 +1,150 @@
+"""The compose cluster, as its users meet it."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from testcontainers.compose import DockerCompose
+
+import tenure
+from tenure_cluster.demos import failover
+from tenure_cluster.demos.failover_compose import ComposeCluster
+
+# The first test waits for the image to be built.
+pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("compose")]
+
+ROUND_TRIP = Path(__file__).with_name("round_trip.py").read_text()
+INSIDE = {"a": "a:7401", "b": "b:7402", "c": "c:7403"}
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def project() -> str:
+    return os.environ["COMPOSE_PROJECT_NAME"]
+
+
+def from_host(names: str = "abc") -> str:
+    return ",".join(f"localhost:{os.environ[f'TENURE_PORT_{name.upper()}']}" for name in names)
+
+
+def start_times(compose: DockerCompose) -> dict[str, str]:
+    """When each running node was last started."""
+    return {
+        node.Service: output_of("docker", "inspect", "--format={{.State.StartedAt}}", node.ID)
+        for node in compose.get_containers()
+    }
+
+
+def demo_streams(streams: list[tenure.StreamInfo]) -> list[str]:
+    return [stream.name for stream in streams if stream.name.startswith("failover-demo")]
+
+
+def test_three_nodes_come_up_healthy(compose):
+    health = {node.Service: node.Health for node in compose.get_containers()}
+    assert health == {"a": "healthy", "b": "healthy", "c": "healthy"}
+
+
+def test_ports_7401_to_7403_are_published_on_loopback_only(compose, monkeypatch):
+    for node in "ABC":
+        monkeypatch.delenv(f"TENURE_PORT_{node}")
+    services = compose.get_config()["services"].values()
+    published = [(port["host_ip"], port["published"]) for s in services for port in s["ports"]]
+    assert published == [("127.0.0.1", "7401"), ("127.0.0.1", "7402"), ("127.0.0.1", "7403")]
+
+
+def test_a_node_does_not_run_as_root(compose):
+    user, _, _ = compose.exec_in_container(["id", "--user"], "a")
+    assert int(user) != 0
+
+
+def test_the_image_has_pinned_runtime_packages_and_no_test_tools(compose):
+    listing, _, _ = compose.exec_in_container(["pip", "list", "--format=json"], "a")
+    installed = {package["name"]: package["version"] for package in json.loads(listing)}
+    pins = (Path(__file__).parents[2] / "requirements.txt").read_text().splitlines()
+    assert f"grpcio=={installed['grpcio']}" in pins
+    assert "pytest" not in installed
+
+
+# No shard has three leaders, so at least two of the single addresses lead to a redirect.
+@pytest.mark.parametrize("given", ["a", "b", "c", "abc"])
+def test_a_client_on_the_host_reaches_every_shard(given):
+    seen = output_of(sys.executable, "-c", ROUND_TRIP, from_host(given))
+    assert seen == "3 published, 3 completed"
+
+
+@pytest.mark.parametrize("given", ["a", "b", "c", "abc"])
+def test_a_client_in_a_container_reaches_every_shard(given):
+    python = ["docker", "run", "--rm", f"--network={project()}_default", "--entrypoint=python"]
+    address = ",".join(INSIDE[name] for name in given)
+    seen = output_of(*python, f"{project()}-a", "-c", ROUND_TRIP, address)
+    assert seen == "3 published, 3 completed"
+
+
+async def test_the_failover_demo_restarts_one_container_and_leaves_no_stream(compose):
+    before = start_times(compose)
+    transcript = output_of("tenure-server", "demo", "failover")
+    after = start_times(compose)
+
+    assert f"on the compose cluster (project {project()})" in transcript
+    assert after.keys() == before.keys()
+    [restarted] = [name for name in before if after[name] != before[name]]
+    assert f"SIGKILL to node {restarted}" in transcript
+    async with tenure.AsyncClient(from_host()) as client:
+        assert demo_streams(await client.streams()) == []
+
+
+async def test_ctrl_c_with_a_node_dead_brings_it_back_and_leaves_no_stream(compose):
+    # A shell starts background jobs with Ctrl-C ignored, and a child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(
+        ["tenure-server", "demo", "failover"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as demo:
+        assert any("SIGKILL" in line for line in demo.stdout)
+        os.killpg(demo.pid, signal.SIGINT)
+        rest = demo.stdout.read()
+
+    assert demo.returncode == failover.INTERRUPTED, rest
+    assert "Traceback" not in rest
+    assert start_times(compose).keys() == {"a", "b", "c"}
+    async with tenure.AsyncClient(from_host()) as client:
+        assert demo_streams(await client.streams()) == []
+
+
+def test_the_demo_leaves_another_projects_cluster_alone(compose, monkeypatch):
+    before = start_times(compose)
+    with monkeypatch.context() as patch:
+        patch.setenv("COMPOSE_PROJECT_NAME", f"{project()}-other")
+        out = io.StringIO()
+        assert failover.run(out) == 0, out.getvalue()
+    assert "on three local processes" in out.getvalue()
+    assert start_times(compose) == before
+
+
+def test_a_cluster_with_a_node_down_is_not_one_to_kill_in():
+    cluster = ComposeCluster.find()
+    cluster.kill("c")
+    try:
+        assert ComposeCluster.find() is None
+    finally:
+        cluster.start("c")
+
+
+async def test_records_outlive_the_containers(compose):
+    async with tenure.AsyncClient(from_host()) as client:
+        receipt = await client.publish("kept", "still here")
+        for action in (["down"], ["up", "--wait"]):
+            command = [*compose.docker_compose_command(), *action]
+            subprocess.run(command, cwd=compose.context, check=True)
+        record = await client.read("kept", receipt.shard, receipt.offset)
+    assert record.text == "still here"
