@@ -52,7 +52,7 @@ class AsyncIteration(Generic[T]):
             await asyncio.sleep(0)
             self._turn_ends = time.monotonic() + _LONGEST_TURN_S
         while (item := feed.take()) is None:
-            if feed.ended or not await self._driver.run(lambda core: feed.more()):
+            if not await self._more(feed):
                 raise StopAsyncIteration
             self._turn_ends = time.monotonic() + _LONGEST_TURN_S
         return item
@@ -62,6 +62,14 @@ class AsyncIteration(Generic[T]):
         await self._close(self._client._patience_s(timeout))
 
     aclose = close
+
+    async def _more(self, feed: Feed[T]) -> bool:
+        try:
+            return not feed.ended and await self._driver.run(lambda core: feed.more())
+        except Unavailable:
+            if feed.ended:
+                return False
+            raise
 
     async def _open(self, *, entering: bool) -> Feed[T]:
         if self._feed is not None:

@@ -53,13 +53,21 @@ class Iteration(Generic[T]):
         if self._driver.pid != os.getpid():
             raise RuntimeError("this iterator belongs to the process from which this one forked")
         while (item := feed.take()) is None:
-            if feed.ended or not self._driver.run(lambda core: feed.more()):
+            if not self._more(feed):
                 raise StopIteration
         return item
 
     def close(self, *, timeout: Duration | None = None) -> None:
         """End the iteration, as leaving the block does. Another thread may call this."""
         self._close(self._client._patience_s(timeout))
+
+    def _more(self, feed: Feed[T]) -> bool:
+        try:
+            return not feed.ended and self._driver.run(lambda core: feed.more())
+        except Unavailable:
+            if feed.ended:
+                return False
+            raise
 
     def _open(self) -> None:
         self._driver = self._client._driver()

@@ -189,6 +189,7 @@ class Intake:
         """A shard has refused the group: the route is stale, or the group is gone."""
         assert self._route is not None
         self._established |= any(each.ever_heard for each in self.attachments.values())
+        deleted = NotFound(f"group {self.group!r} of stream {self.stream!r} was deleted")
         try:
             route = await self.core.directory.resolve(
                 self.stream, self.group, math.inf, create=not self._established, fresh=True
@@ -196,10 +197,10 @@ class Intake:
             if route.same_as(self._route):
                 await self._scheduler.wait(until=self._scheduler.now() + STALE_PAUSE_S)
             elif self._established:
-                raise NotFound(f"group {self.group!r} of stream {self.stream!r} was deleted")
+                raise deleted
             self._attach(route)
         except TenureError as error:
-            self._fail(error)
+            self._fail(deleted if self._established and isinstance(error, NotFound) else error)
         self.rerouting = None
 
     def _fail(self, error: TenureError) -> None:

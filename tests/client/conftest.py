@@ -1,0 +1,62 @@
+import contextlib
+import logging
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tenure
+from tests.client.awaiting import Awaiting, running_loop
+from tests.client.relay import Relay
+
+
+@pytest.fixture(params=["async", "blocking"])
+def connect(request):
+    """Make clients of one kind. Either kind is used through blocking calls."""
+    with contextlib.ExitStack() as stack:
+        loop = stack.enter_context(running_loop()) if request.param == "async" else None
+
+        def connect(*args, **kwargs):
+            if loop is None:
+                client = tenure.Client(*args, **kwargs)
+            else:
+                client = Awaiting(tenure.AsyncClient(*args, **kwargs), loop)
+            stack.callback(client.close, timeout=0.2)
+            return client
+
+        yield connect
+
+
+@pytest.fixture
+def client(server, connect):
+    return connect(server.address)
+
+
+@pytest.fixture
+def relay():
+    with contextlib.ExitStack() as stack:
+        yield lambda target: stack.enter_context(contextlib.closing(Relay(target)))
+
+
+@pytest.fixture
+def dead_address():
+    """A port that this test holds, and on which nothing listens."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@pytest.fixture
+def meanwhile():
+    """Start a call on another thread, and return its future."""
+    pool = ThreadPoolExecutor(16)
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+@pytest.fixture(autouse=True)
+def logged(caplog):
+    """Return the client's log lines that hold some text. No test may log an error."""
+    caplog.set_level(logging.INFO, "tenure")
+    yield lambda text: [r for r in caplog.records if r.name == "tenure" and text in r.getMessage()]
+    assert not [r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.ERROR]

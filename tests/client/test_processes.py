@@ -1,0 +1,161 @@
+"""Exit, fork and Ctrl-C, in real programs."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import tenure
+from tenure import Ledger
+from tests.waiting import until
+
+
+@pytest.fixture
+def client(server):
+    with tenure.Client(server.address) as client:
+        yield client
+
+
+@pytest.fixture
+def program(server):
+    started = []
+
+    def start(source):
+        process = subprocess.Popen(
+            [sys.executable, "-c", "import asyncio, os, sys, tenure\n" + textwrap.dedent(source)],
+            env={**os.environ, "TENURE_ADDRESS": server.address},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def output_of(process):
+    out, errors = process.communicate(timeout=60)
+    assert (process.returncode, errors) == (0, "")
+    return out
+
+
+def test_importing_loads_no_server_code_and_starts_nothing(program):
+    source = """
+        import threading
+        tenure.Client(), tenure.AsyncClient()
+        print(threading.active_count(), *{name.split(".")[0] for name in sys.modules})
+    """
+    threads, *modules = output_of(program(source)).split()
+    assert threads == "1"
+    assert not {"tenure_broker", "tenure_cluster", "opentelemetry", "structlog"} & set(modules)
+
+
+ASYNC_WORK = """
+    client = tenure.AsyncClient()
+    async def main():
+        global messages
+        messages = await client.consume("s", "g").__aenter__()
+        await (await anext(messages)).complete(confirm=False)
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+        client = tenure.Client()
+        next(client.consume("s", "g").__enter__()).complete(confirm=False)
+        """,
+        ASYNC_WORK + "    asyncio.run(main())",
+        ASYNC_WORK + "    asyncio.new_event_loop().run_until_complete(main())",
+    ],
+    ids=["blocking", "asyncio.run", "a loop left open"],
+)
+def test_a_program_that_closes_nothing_flushes_and_exits_silently(client, program, source):
+    client.publish_many("s", ["done", "unseen"])
+    assert output_of(program(source)) == ""
+    assert client.ledger("s", "g") == Ledger(2, ready=1, completed=1)
+
+
+def test_parent_and_children_all_publish_after_a_fork(client, program):
+    source = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, for any thread.
+        client = tenure.Client()
+        client.publish("s", "parent")
+        with client.consume("s", "g", prefetch=1) as messages:
+            held = next(messages)
+            children = []
+            for _ in range(3):
+                if not (pid := os.fork()):
+                    client.publish_many("s", ["child", "child"])
+                    sys.exit()
+                children.append(pid)
+                client.publish("s", "parent")
+            assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+            held.complete()
+            assert next(messages).attempts == 1
+    """
+    assert output_of(program(source)) == ""
+    assert sorted(record.text for record in client.replay("s")) == ["child"] * 6 + ["parent"] * 4
+
+
+def test_the_async_client_says_why_it_cannot_work_after_a_fork(program):
+    source = """
+        client = tenure.AsyncClient()
+        asyncio.run(client.publish("s", "parent"))
+        if not os.fork():
+            try:
+                asyncio.run(client.publish("s", "child"))
+            except tenure.TenureError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "forked" in program(source).communicate(timeout=60)[0]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+        client = tenure.Client()
+        try:
+            with client.consume("s", "g"):
+                client.poll("idle", "g", wait=3600)
+        except KeyboardInterrupt:
+            print("interrupted")
+        """,
+        """
+        async def main():
+            async with tenure.AsyncClient() as client, client.consume("s", "g"):
+                await client.poll("idle", "g", wait=3600)
+        try:
+            asyncio.run(main())
+        except KeyboardInterrupt:
+            print("interrupted")
+        """,
+    ],
+    ids=["blocking", "async"],
+)
+def test_ctrl_c_ends_a_wait_and_strands_no_job(client, program, source):
+    client.declare_group("s", "g")
+    client.publish("s", "job")
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    process = program(handler + textwrap.dedent(source))
+    until(lambda: client.ledger("s", "g").inflight and len(client.streams()) == 2)
+    process.send_signal(signal.SIGINT)
+    assert output_of(process) == "interrupted\n"
+    assert client.poll("s", "g")[0].attempts == 1
+
+
+def test_threads_share_one_blocking_client(client, meanwhile):
+    runs = [meanwhile(lambda: [client.publish("s", "x") for _ in range(25)]) for _ in range(8)]
+    assert sorted(receipt.offset for run in runs for receipt in run.result()) == list(range(200))
