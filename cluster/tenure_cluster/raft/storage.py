@@ -80,8 +80,9 @@ class Storage(Generic[M]):
         self._make_directories(self.directory)
         if not self._disk.exists(self._current):
             self._create(term)
-        self._disk.flush_directory(self.directory)
-        self._disk.flush_directory(self._current)
+        # A killed process may have left names that are not yet durable.
+        for directory in (self._current, self.directory, self.directory.parent):
+            self._disk.flush_directory(directory)
         with ExitStack() as on_failure:
             chain = on_failure.enter_context(closing(self._chain(self._current)))
             journal = Journal(chain, self._context.bounds.cache_bytes)

@@ -89,7 +89,7 @@ def test_the_journal_behaves_like_a_list(steps):
 
 @seeded
 @given(st.integers(0, 99), st.integers(0, 511), st.binary(min_size=1, max_size=80), st.booleans())
-def test_a_spoiled_journal_is_refused_or_loses_at_most_its_last_frame(which, offset, junk, cut):
+def test_a_spoiled_journal_is_refused_or_known_to_be_torn(which, offset, junk, cut):
     with tempfile.TemporaryDirectory() as root, closing(Files(root)) as files:
         journal = files.open()
         for number in range(9):
