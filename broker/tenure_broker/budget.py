@@ -8,13 +8,18 @@ ROW_BYTES = 2 * KIB
 
 
 class Budget:
-    """Work left in a step, counted in rows. A piece of work that has begun may overrun it."""
+    """The work that a step may do, counted in rows. A piece that has begun may overrun it."""
 
-    def __init__(self, rows: int = STEP_ROWS) -> None:
-        self.left = rows
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self.spent = 0
+
+    @classmethod
+    def steps(cls, count: int = 1) -> "Budget":
+        return cls(count * STEP_ROWS)
 
     def __bool__(self) -> bool:
-        return self.left > 0
+        return self.spent < self._rows
 
     def spend(self, rows: int, size_bytes: int = 0) -> None:
-        self.left -= rows + size_bytes // ROW_BYTES
+        self.spent += rows + size_bytes // ROW_BYTES

@@ -20,7 +20,7 @@ def add(stream: Stream, group_id: int = 0) -> None:
 
 
 def collect(context: Context, streams: Streams) -> None:
-    store, budget = context.store, Budget()
+    store, budget = context.store, Budget.steps()
     while budget:
         row = store.first(schema.GARBAGE)
         if row is None:
@@ -35,7 +35,7 @@ def collect(context: Context, streams: Streams) -> None:
             store.delete(schema.GARBAGE, row[0])
             budget.spend(8)
     # Twice what the step can have freed, so that the file keeps up.
-    store.shrink(2 * (STEP_ROWS - min(0, budget.left)) * ROW_BYTES)
+    store.shrink(2 * max(STEP_ROWS, budget.spent) * ROW_BYTES)
 
 
 def _clear_stream(store: Store, stream_id: int, budget: Budget) -> None:

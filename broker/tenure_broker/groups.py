@@ -85,6 +85,12 @@ class Group:
         spans += filter(None, (next(self.lanes.spans(lane, first), None) for lane in WAITING))
         return max(first, min([self.state.cursor, *(span.first for span in spans)]))
 
+    def lowest_ready(self) -> int | None:
+        """The lowest offset that counts as Ready, whether or not its key holds it back."""
+        spans = (next(self.lanes.spans(lane), None) for lane in (Lane.READY, Lane.BLOCKED))
+        fresh = self.state.cursor if self.fresh else None
+        return min((span.first for span in spans if span), default=fresh)
+
     def find(self, ranges: Sequence[Range]) -> list[tuple[Span, State]]:
         """Say where the records in the ranges stand, leaving out any that the group never had."""
         state = self.state

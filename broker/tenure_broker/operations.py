@@ -1,7 +1,7 @@
 """Running the operations of one entry."""
 
 from tenure_broker import appends, garbage, grants, intake, settlements, sweeps
-from tenure_broker.budget import STEP_ROWS, Budget
+from tenure_broker.budget import Budget
 from tenure_broker.context import Context
 from tenure_broker.effects import Effects, Granted, Result
 from tenure_broker.groups import Group
@@ -26,8 +26,8 @@ class Operations:
         self._streams = streams
         self._sessions = sessions
         self._upkeep = upkeep
-        self._intake_budget = Budget(2 * STEP_ROWS)
-        self._sweep_budget = Budget()
+        self._intake_budget = Budget.steps(2)
+        self._sweep_budget = Budget.steps()
 
     def run(self, operation: Operation) -> Result:
         match operation.WhichOneof("kind"):

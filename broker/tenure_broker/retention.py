@@ -50,7 +50,7 @@ def trim(stream: Stream, budget: Budget) -> None:
         return
     unfinished = _lowest_unfinished(stream)
     mourning = [group for group in stream.groups.values() if group.lanes.records(Lane.DEAD)]
-    before = budget.left
+    before = budget.spent
     while budget and state.oldest_end <= unfinished and is_due():
         extent = stream.log.extent(state.first)
         whole = [(extent.first, extent.end)]
@@ -61,7 +61,7 @@ def trim(stream: Stream, budget: Budget) -> None:
         ]
         stream.log.trim(extent, dead)
         budget.spend(4 + len(mourning) + 2 * len(dead), extent.size_bytes)
-    context.store.shrink((before - budget.left) * ROW_BYTES, SPARE_BYTES)
+    context.store.shrink((budget.spent - before) * ROW_BYTES, SPARE_BYTES)
 
 
 def _share_bytes(state: StreamState) -> int:

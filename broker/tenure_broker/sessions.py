@@ -57,7 +57,7 @@ class Sessions:
         session_id = 0
         while not session_id or session_id in self._sessions:
             self._shard.session_uses += 1
-            seed = b"%d %d" % (self._shard.salt, self._shard.session_uses)
+            seed = b"%d %d" % (self._shard.session_salt, self._shard.session_uses)
             session_id = int.from_bytes(blake2b(seed, digest_size=8).digest()) >> 1
         self._sessions[session_id] = _Session(0, [], 0, 0)
         self._use(session_id)

@@ -113,7 +113,7 @@ class Shard:
         state.time_ms += gap_ms
         state.wall_ms = entry.wall_ms
         if entry.HasField("takeover"):
-            state.salt = entry.takeover.salt
+            state.salt, state.session_salt = entry.takeover.salt, entry.takeover.session_salt
             transitions.postpone(self._leases, gap_ms, state.time_ms)
 
     @property
@@ -241,8 +241,12 @@ class Shard:
         group = self._streams.group(group_id)
         return deepcopy(group.state.info) if group else None
 
-    def ledger(self, stream: str, group: str) -> Ledger:
-        return self._group(stream, group).ledger()
+    def ledger(self, stream: str, group: str, *, with_oldest: bool = False) -> Ledger:
+        found = self._group(stream, group)
+        ledger = found.ledger()
+        if with_oldest and (offset := found.lowest_ready()) is not None:
+            ledger.oldest_ready_at_ms = found.log.extent(offset).wall_ms
+        return ledger
 
     def is_sorted(self, stream: str, group: str) -> bool:
         """False while records that count as Ready may yet turn out Delayed or blocked."""

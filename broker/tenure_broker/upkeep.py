@@ -37,8 +37,8 @@ class Upkeep:
         due_ms = self.next_due_ms()
         if due_ms is None or due_ms > self._context.state.time_ms:
             return
-        self._expire_leases(Budget(), changed)
-        self._run_timers(Budget(), changed)
+        self._expire_leases(Budget.steps(), changed)
+        self._run_timers(Budget.steps(), changed)
         if self._context.state.has_garbage:
             garbage.collect(self._context, self._streams)
 

@@ -1,0 +1,238 @@
+"""Random histories, on which the shard must agree with a naive model and with its twin."""
+
+from contextlib import closing
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tenure_broker import budget, streams
+from tenure_broker.driver import records
+from tenure_broker.schema import SCHEMA
+from tenure_proto.batches import Item
+from tenure_proto.refusals import RefusedError
+from tenure_proto.v1.commands_pb2 import (
+    COMPLETE,
+    EXTEND,
+    FAIL,
+    RELEASE,
+    RETRY,
+    RETRY_AFTER,
+    Sweep,
+)
+from tenure_proto.v1.log_pb2 import Configure
+from tenure_proto.v1.settings_pb2 import GroupSettings, StreamSettings
+from tests.broker import model
+from tests.broker.twins import Twins
+
+CONSUMERS = ["w1", "w2", "w3"]
+DURATIONS_MS = [100, 1000, 3000, 9000]
+
+
+class History:
+    """Each `do_` method does one random thing to the shard and to the model."""
+
+    def __init__(self, random, twins):
+        self.random = random
+        self.twins = twins
+        self.shard = twins.shard
+        self.stream = model.Stream(
+            StreamSettings(
+                max_age_ms=random.choice([2000, 20_000]),
+                max_bytes=random.choice([0, 0, 300]),
+                dedupe_window_ms=4500,
+            )
+        )
+        self.stream_id = twins.add_stream("s", self.stream.settings)
+        # A second stream pushes the first out of a small cache.
+        self.other_id = twins.add_stream("other")
+        self.deliveries = []
+        self.do_declare()
+
+    def any_group(self):
+        return self.random.choice(list(self.stream.groups.items()))
+
+    def do_declare(self):
+        name = self.random.choice("gh")
+        wanted = GroupSettings(
+            lease_ms=3000,
+            max_attempts=self.random.randint(1, 3),
+            ordered=self.random.random() < 0.6,
+        )
+        if name in self.stream.groups:
+            self.twins.configure(Configure(delete_group_id=self.shard.group("s", name).id))
+            self.deliveries = [each for each in self.deliveries if each[0] != name]
+            del self.stream.groups[name]
+            self.catch_up()
+        self.twins.add_group("s", name, wanted)
+        self.stream.groups[name] = model.Group(self.stream, wanted)
+
+    def do_publish(self):
+        choice = self.random.choice
+        keys, ids = choice([[""], ["", "A", "A", "B", "C"]]), choice([[""], ["", *"123456"]])
+        delays_ms = choice([[0], [0], [0, 0, *DURATIONS_MS]])
+        items = [
+            Item(self.random.randbytes(3), choice(keys), choice(ids), None, choice(delays_ms))
+            for _ in range(self.random.randint(1, 8))
+        ]
+        end = len(self.stream.records)
+        repeats = self.stream.publish(items)
+        if repeats is None:
+            with pytest.raises(RefusedError, match="is full"):
+                self.twins.publish("s", items)
+            return
+        appended = self.twins.publish("s", items)
+        assert appended.first_offset == end
+        assert appended.duplicate_indexes == list(repeats)
+        assert appended.duplicate_offsets == list(repeats.values())
+
+    def do_poll(self):
+        name, group = self.any_group()
+        consumer, limit = self.random.choice(CONSUMERS), self.random.choice([1, 2, 5, 50])
+        jobs = self.twins.poll("s", name, consumer, limit)
+        picked = group.pick(consumer, limit)
+        assert [job[:3] for job in jobs] == [
+            (job.offset, self.stream.records[job.offset][0], job.attempts + 1) for job in picked
+        ]
+        if jobs:
+            assert all(earlier[0].lease != jobs[0].lease for _, earlier in self.deliveries)
+            group.grant(picked, consumer, jobs[0].lease)
+            self.deliveries.append((name, jobs))
+
+    def do_settle(self):
+        if not self.deliveries:
+            return
+        name, jobs = self.random.choice(self.deliveries[-self.random.choice([1, 2, 5]) :])
+        group = self.stream.groups[name]
+        jobs = self.random.choices(jobs, k=self.random.randint(1, 2 * len(jobs)))
+        verb = self.random.choice([COMPLETE, COMPLETE, RETRY, RETRY_AFTER, FAIL, RELEASE, EXTEND])
+        duration_ms = self.random.choice(DURATIONS_MS + [0] * 4 * (verb != EXTEND))
+        reason = self.random.choice(["", "why"])
+        lost = self.twins.settle(verb, jobs, duration_ms, reason)
+        refused = [
+            offset
+            for offset in sorted({job.offset for job in jobs})
+            if not group.settle(offset, jobs[0].lease, verb, duration_ms, reason)
+        ]
+        group.catch_up()
+        assert [(offset, group.state(group.jobs[offset])) for offset in refused] == [
+            (each.first_offset + place, each.state) for each in lost for place in range(each.count)
+        ]
+
+    def do_sweep_dead(self):
+        name, group = self.any_group()
+        action = self.random.choice([Sweep.REDRIVE, Sweep.REDRIVE, Sweep.DISCARD])
+        sweep = Sweep(stream="s", group=name, action=action, all=self.random.random() < 0.5)
+        if not sweep.all:
+            sweep.offsets.extend(self.random.choices(range(len(self.stream.records) + 2), k=20))
+        dead = [job for job in group.at("dead") if sweep.all or job.offset in sweep.offsets]
+        assert self.twins.sweep(sweep) == len(dead)
+        for job in dead:
+            job.place = "discarded"
+            if action == Sweep.REDRIVE:
+                group.redrive(job)
+
+    def do_purge(self):
+        name, group = self.any_group()
+        before_ms = self.stream.time_ms - self.random.choice([-1, *DURATIONS_MS])
+        sweep = Sweep(
+            stream="s", group=name, action=Sweep.PURGE, before_ms=self.twins.epoch_ms + before_ms
+        )
+        old = [job for job in group.at("waiting") if self.stream.records[job.offset][1] < before_ms]
+        assert self.twins.sweep(sweep) == len(old)
+        for job in old:
+            job.place = "discarded"
+
+    def do_advance(self):
+        duration_ms = self.random.choice(DURATIONS_MS)
+        self.stream.time_ms += duration_ms
+        self.twins.advance(duration_ms)
+
+    def do_take_over(self):
+        gap_ms = self.random.choice([0, *DURATIONS_MS])
+        self.stream.take_over(gap_ms)
+        self.twins.take_over(gap_ms, self.random.getrandbits(64))
+
+    def do_disturb(self):
+        twins = self.twins
+        self.random.choice([twins.save_twin, twins.crash_twin, twins.import_twin])()
+
+    def catch_up(self):
+        self.twins.advance()
+        self.stream.catch_up()
+        assert self.shard.end_offset("other") == 0
+
+    def check(self):
+        for name, group in self.stream.groups.items():
+            group_id = self.shard.group("s", name).id
+            assert self.shard.ledger("s", name) == group.ledger()
+            assert self.shard.ready(group_id) == len(group.grantable())
+            for consumer in CONSUMERS:
+                assert self.shard.can_grant(group_id, consumer) == bool(group.pick(consumer, 1))
+        assert (
+            list(self.twins.replay("s"))
+            == [(offset, item) for offset, (item, _) in enumerate(self.stream.records)][
+                self.stream.first :
+            ]
+        )
+
+    def do_check_each_record(self):
+        for name, group in self.stream.groups.items():
+            for job in group.jobs.values():
+                assert self.shard.locate("s", name, job.offset) == group.locate(job)
+            assert [
+                (letter.offset, letter.attempts, letter.reason)
+                for letter in self.twins.dead_letters("s", name)
+            ] == [(job.offset, job.attempts, job.reason) for job in group.at("dead")]
+        needed = self.stream.offsets_at("waiting", "inflight", "dead")
+        for offset, (item, _) in enumerate(self.stream.records):
+            if offset >= self.stream.first or offset in needed:
+                assert list(records(self.shard.read("s", offset))) == [(offset, item)]
+            else:
+                with pytest.raises(RefusedError, match="retention has removed"):
+                    self.shard.read("s", offset)
+
+    def play(self, steps):
+        actions = [self.do_publish] * 4 + [self.do_poll, self.do_settle] * 7
+        actions += [self.do_advance] * 4 + [self.do_sweep_dead] * 2
+        actions += [self.do_purge, self.do_take_over, self.do_disturb, self.do_check_each_record]
+        for _ in range(steps):
+            (self.do_declare if self.random.random() < 0.02 else self.random.choice(actions))()
+            self.catch_up()
+            self.check()
+        self.do_check_each_record()
+        self.twins.compare()
+
+    def tables_with_rows(self):
+        self.twins.advance(60_000)
+        self.shard.save()
+        return {table.name for table in SCHEMA.tables if self.shard._store.first(table)}
+
+    def check_nothing_is_left_behind(self):
+        if self.random.random() < 0.5:
+            for name in self.stream.groups:
+                self.twins.configure(Configure(delete_group_id=self.shard.group("s", name).id))
+            assert self.tables_with_rows() == {"shard", "streams", "stream_names"}
+        self.twins.configure(Configure(delete_stream_id=self.stream_id))
+        self.twins.configure(Configure(delete_stream_id=self.other_id))
+        assert self.tables_with_rows() == {"shard"}
+        assert self.shard.next_due_ms() is None
+
+
+@pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
+@settings(
+    max_examples=20,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(random=st.randoms(use_true_random=True))
+def test_the_shard_agrees_with_the_model(random, cramped, tmp_path_factory, monkeypatch):
+    if cramped:
+        monkeypatch.setattr(budget, "STEP_ROWS", 3)
+        monkeypatch.setattr(streams, "MAX_CACHED", 0)
+    with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:
+        history = History(random, twins)
+        history.play(120)
+        history.check_nothing_is_left_behind()

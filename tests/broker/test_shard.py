@@ -1,0 +1,64 @@
+import pytest
+
+from tenure_broker import RULES, Effects, Shard
+from tenure_broker.schema import EXTENTS
+from tenure_proto.batches import Item
+from tenure_proto.formats import DamagedError, UnknownFormatError
+from tenure_proto.v1.log_pb2 import Configure, Entry, Operation
+
+
+def test_an_empty_command_only_moves_applied(driver):
+    driver.advance(7)
+    assert driver.shard.apply(40, 3, b"") == Effects()
+    assert (driver.shard.applied, driver.shard.time_ms) == ((40, 3), 7)
+
+
+def test_an_entry_under_unknown_rules_stops_the_replica_unchanged(driver):
+    applied = driver.shard.applied
+    with pytest.raises(UnknownFormatError, match=f"entry 9 of shard 0 follows rules {RULES + 1}"):
+        driver.shard.apply(9, 1, Entry(rules=RULES + 1, time_ms=5).SerializeToString())
+    assert (driver.shard.applied, driver.shard.time_ms) == (applied, 0)
+
+
+def test_time_never_runs_backwards_though_the_wall_clock_may(driver):
+    driver.advance(500)
+    driver.advance(-200)
+    assert (driver.shard.time_ms, driver.shard.wall_ms) == (500, driver.epoch_ms + 300)
+
+
+def test_settings_of_an_old_version_are_ignored(driver):
+    driver.apply(Operation(configure=Configure(version=2, delete_stream_id=1)))
+    assert (driver.shard.stream("s").id, driver.shard.catalog_version) == (1, 2)
+
+
+def test_a_new_id_under_an_old_name_replaces_what_had_it(driver):
+    driver.publish("s", [Item(b"a")])
+    (job,) = driver.poll("s", "g", "w")
+    driver.add_group("s", "g", driver.shard.group("s", "g").settings)
+    assert (driver.shard.group_by_id(2), driver.shard.delivery(job.lease)) == (None, None)
+    driver.add_stream("s")
+    assert driver.shard.end_offset("s") == 0
+
+
+def test_changing_what_a_read_returned_changes_nothing(driver):
+    driver.shard.group("s", "g").settings.lease_ms = 1
+    assert driver.shard.group_by_id(2).settings.lease_ms == 30_000
+
+
+def test_a_damaged_record_is_not_delivered(driver, tmp_path):
+    path = tmp_path / "shard.db"
+    driver.publish("s", [Item(b"pay 100")])
+    driver.shard.save()
+    driver.shard.close()
+    path.write_bytes(path.read_bytes().replace(b"pay 100", b"pay 900"))
+    driver.shard = Shard(0, path)
+    with pytest.raises(DamagedError, match=r"shard\.db"):
+        driver.poll("s", "g", "w")
+
+
+def test_a_missing_batch_is_not_skipped(driver):
+    for _ in range(3):
+        driver.publish("s", [Item(b"")])
+    driver.shard._store.delete(EXTENTS, (1, 2))
+    with pytest.raises(DamagedError, match="offset 1 of stream s is missing"):
+        list(driver.replay("s"))

@@ -1,0 +1,50 @@
+"""Two replicas of a shard, which must agree whatever happens to one of them."""
+
+from tenure_broker import Shard
+from tenure_broker.driver import Driver
+
+
+class Twins(Driver):
+    """`shard` is in memory, serves the reads and is saved last. `twin` is on disk."""
+
+    def __init__(self, directory):
+        super().__init__()
+        self.path = directory / "twin.db"
+        self.twin = Shard(0, self.path)
+        self.unsaved = []
+
+    def commit(self, entry):
+        effects = super().commit(entry)
+        self.unsaved.append((*self.shard.applied, entry))
+        assert self.twin.apply(*self.unsaved[-1]).results == effects.results
+        assert self.twin.next_due_ms() == self.shard.next_due_ms()
+        return effects
+
+    def save_twin(self):
+        self.twin.save()
+        self.unsaved.clear()
+
+    def crash_twin(self):
+        self.twin.close()
+        self.twin = Shard(0, self.path)
+        for entry in self.unsaved:
+            self.twin.apply(*entry)
+
+    def import_twin(self):
+        self.save_twin()
+        chunks = list(self.twin.export())
+        self.twin.close()
+        importer = Shard.importer(self.path)
+        for chunk in chunks:
+            importer.add(chunk)
+        assert importer.finish() == self.shard.applied
+        self.twin = Shard(0, self.path)
+
+    def compare(self):
+        self.shard.save()
+        self.save_twin()
+        assert list(self.shard.export()) == list(self.twin.export())
+
+    def close(self):
+        self.shard.close()
+        self.twin.close()
