@@ -1,4 +1,4 @@
-"""Tenure's Python clients: `AsyncClient` for asyncio, and the blocking `Client`."""
+"""Tenure's Python library: `AsyncClient` for asyncio, the blocking `Client`, and `Worker`."""
 
 from tenure._async_client import AsyncClient
 from tenure._blocking_client import Client
@@ -29,12 +29,15 @@ from tenure._results import (
     Status,
     StreamInfo,
 )
+from tenure._worker.app import Worker
+from tenure._worker.handlers import Fail
 
 __all__ = [
     "AsyncClient",
     "Client",
     "Conflict",
     "DeadLetter",
+    "Fail",
     "GroupInfo",
     "InvalidArgument",
     "LeaseLost",
@@ -57,8 +60,9 @@ __all__ = [
     "TenureError",
     "TooLarge",
     "Unavailable",
+    "Worker",
 ]
 
 # A traceback should show the name that users catch.
-for _error in (TenureError, *TenureError.__subclasses__()):
+for _error in (Fail, TenureError, *TenureError.__subclasses__()):
     _error.__module__ = __name__

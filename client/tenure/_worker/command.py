@@ -1,0 +1,85 @@
+"""What `tenure worker module:app` does."""
+
+import os
+import signal
+import sys
+import traceback
+from concurrent.futures import wait
+from contextlib import ExitStack
+from importlib import import_module
+from itertools import chain, repeat
+from pathlib import Path
+
+from tenure import _addresses as addresses
+from tenure._errors import InvalidArgument, TenureError
+from tenure._worker import logs
+from tenure._worker.app import Worker
+from tenure._worker.handlers import describe, log
+from tenure._worker.loops import loop_on_a_thread
+from tenure._worker.shift import Shift
+
+_SIGNAL_CHECK_S = 0.2
+"""A signal that lands on another thread does not wake the main one."""
+
+
+def run(target: str, address: str | None) -> int:
+    """Run a worker until SIGTERM or SIGINT.
+
+    Returns the exit status: 0 after a drain, 1 if the worker could not go on, and 2 if the
+    target or the address is wrong.
+    """
+    try:
+        if address is not None:
+            # The handlers' own clients and processes must not talk to some other cluster.
+            os.environ["TENURE_ADDRESS"] = ",".join(addresses.parse(address))
+        app = _load(target)
+        logs.configure()
+        _serve(app, address)
+    except TenureError as error:
+        print(f"tenure worker: {logs.printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InvalidArgument) else 1
+    log.info("stopped")
+    return 0
+
+
+def _load(target: str) -> Worker:
+    module_name, _, name = target.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), name)):
+        raise InvalidArgument(f"{target!r} is not MODULE:NAME, such as shop.jobs:app")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        raise InvalidArgument(_import_trouble(module_name, error)) from None
+    app = getattr(module, name, None)
+    if isinstance(app, Worker):
+        return app
+    workers = [key for key, value in vars(module).items() if isinstance(value, Worker)]
+    hint = f"; did you mean {module_name}:{workers[0]}?" if workers else ""
+    if not hasattr(module, name):
+        raise InvalidArgument(f"module {module_name} has no {name!r}{hint}")
+    raise InvalidArgument(f"{target} is a {type(app).__name__}, not a tenure.Worker{hint}")
+
+
+def _import_trouble(module_name: str, error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+        hint = "; leave out the .py" if module_name.endswith(".py") else ""
+        return f"there is no module {module_name} in {Path.cwd()} or among those installed{hint}"
+    # The innermost statement at the top level of a module is the user's to look at.
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"importing {module_name} raised {describe(error)}{place}"
+
+
+def _serve(app: Worker, address: str | None) -> None:
+    with loop_on_a_thread() as loop, ExitStack() as restoring:
+        shift = Shift(app._handlers, app._client(address), loop, grace_s=app._grace_s)
+        # The first signal starts the drain, and a second ends its grace period.
+        responses = chain([shift.stop], repeat(shift.hurry))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            before = signal.signal(number, lambda number, frame: next(responses)())
+            restoring.callback(signal.signal, number, before)
+        shift.start()
+        while not shift.ended.done():
+            wait([shift.ended], _SIGNAL_CHECK_S)
+        shift.ended.result()

@@ -1,0 +1,27 @@
+"""The log of `tenure worker`."""
+
+import logging
+
+
+class _Formatter(logging.Formatter):
+    """Text from a message can neither pass for a line of the log nor command the terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n    ".join(map(printable, super().format(record).split("\n")))
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def configure() -> None:
+    """Log to standard error, unless the application has set logging up itself."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.INFO)
+
+
+def are_configured() -> bool:
+    return any(isinstance(each.formatter, _Formatter) for each in logging.getLogger().handlers)

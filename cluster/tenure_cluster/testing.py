@@ -1,0 +1,154 @@
+"""The node behind the `tenure_server` fixture."""
+
+import asyncio
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+import structlog
+from structlog.typing import EventDict
+
+from tenure import Client, Ledger, Worker
+from tenure import _arguments as arguments
+from tenure._addresses import pointed_at
+from tenure._worker.handlers import Handler
+from tenure._worker.loops import loop_on_a_thread
+from tenure._worker.shift import Shift
+from tenure_cluster.embedded import EmbeddedNode
+from tenure_cluster.settings import Settings
+
+_PAUSE_S = 0.005
+
+_log_lines: deque[str] = deque(maxlen=500)
+
+
+class TenureServer:
+    """A single node whose leases, delays and retention see time pass only by `advance`."""
+
+    def __init__(self, node: EmbeddedNode, resources: ExitStack) -> None:
+        self.address = node.address
+        self._node = node
+        self._resources = resources
+
+    def advance(self, seconds: float | timedelta) -> None:
+        """Move the clock on, and return once the expiries and delays due have taken effect.
+
+        Raises `ValueError` for a negative or infinite duration.
+        """
+        self._node.advance(seconds)
+
+    def drain(self, app: Worker, *, timeout: float | timedelta = 60) -> None:
+        """Run a worker's handlers against this node until nothing is Ready or Inflight.
+
+        It blocks, in an async test too; async handlers run on an event loop of the fixture's.
+        A handler's exception is logged and delays its message, as it would anywhere. Raises
+        `TimeoutError` if work is left after `timeout` of real time, and whatever stops the worker.
+        """
+        __tracebackhide__ = True
+        self._drain(app, self._loop, timeout)
+
+    async def drain_async(self, app: Worker, *, timeout: float | timedelta = 60) -> None:
+        """`drain`, with async handlers on the test's event loop, where its connections live."""
+        await asyncio.to_thread(self._drain, app, asyncio.get_running_loop(), timeout)
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._resources.enter_context(loop_on_a_thread())
+
+    def _log(self) -> str:
+        return "\n".join(_log_lines.copy())
+
+    def _drain(
+        self, app: Worker, loop: asyncio.AbstractEventLoop, timeout: float | timedelta
+    ) -> None:
+        if not isinstance(app, Worker):
+            raise arguments.wrong_type("app", "a tenure.Worker", app)
+        deadline = time.monotonic() + arguments.seconds("timeout", timeout)
+        shift = Shift(app._handlers, Client(self.address), loop, grace_s=0)
+        shift.start()
+        try:
+            shift.started.result()
+            with Client(self.address) as client:
+                _await_rest(client, app._handlers, shift, deadline)
+        finally:
+            shift.stop()
+            shift.ended.result()
+
+
+def _await_rest(client: Client, handlers: list[Handler], shift: Shift, deadline: float) -> None:
+    before = None
+    while not shift.ended.done():
+        ledgers = [client.ledger(each.stream, each.group) for each in handlers]
+        busy = [
+            f"{each.stream}/{each.group} has {ledger.ready} Ready and {ledger.inflight} Inflight"
+            for each, ledger in zip(handlers, ledgers, strict=True)
+            if _has_work(client, each, ledger)
+        ]
+        resting = not busy and shift.is_idle()
+        # One handler may feed another, so only two equal passes show that all were at rest.
+        if resting and ledgers == before:
+            return
+        before = ledgers if resting else None
+        if not resting:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"drain timed out: {'; '.join(busy) or 'a handler still runs'}")
+            wait([shift.ended], _PAUSE_S)
+
+
+def _has_work(client: Client, handler: Handler, ledger: Ledger) -> bool:
+    if ledger.inflight or not (ledger.ready and ledger.delayed):
+        return bool(ledger.inflight or ledger.ready)
+    # In an ordered group Ready records may be waiting behind a Delayed one. Only a poll tells.
+    messages = client.poll(handler.stream, handler.group)
+    for message in messages:
+        message.release()
+    return bool(messages)
+
+
+@contextmanager
+def serving(directory: Path) -> Iterator[TenureServer]:
+    with ExitStack() as resources:
+        resources.callback(shutil.rmtree, directory, ignore_errors=True)
+        resources.enter_context(_log_kept_aside())
+        settings = Settings(data_dir=directory / "data")
+        node = resources.enter_context(EmbeddedNode(settings, frozen=True))
+        # Child processes follow the variables, and credentials meant for elsewhere stay out.
+        environment = resources.enter_context(pytest.MonkeyPatch.context())
+        environment.setenv("TENURE_ADDRESS", node.address)
+        for name in ("TENURE_TOKEN", "TENURE_TLS", "TENURE_TLS_CA"):
+            environment.delenv(name, raising=False)
+        resources.enter_context(pointed_at(node.address))
+        yield TenureServer(node, resources)
+
+
+@contextmanager
+def _log_kept_aside() -> Iterator[None]:
+    """structlog has one configuration for the process, and the user's own lines must still pass."""
+    _log_lines.clear()
+    was_configured, theirs = structlog.is_configured(), structlog.get_config()["processors"]
+    ours = [_keep_if_from_node, *theirs]
+    structlog.configure(processors=ours)
+    try:
+        yield
+    finally:
+        if structlog.get_config()["processors"] is ours:
+            structlog.configure(processors=theirs)
+            if not was_configured:
+                structlog.reset_defaults()
+
+
+def _keep_if_from_node(logger: object, level: str, event: EventDict) -> EventDict:
+    if threading.current_thread().name != "tenure-node":
+        return event
+    event = structlog.processors.format_exc_info(logger, level, event)
+    text = event.pop("event", "")
+    _log_lines.append(" ".join([f"{level:7} {text}", *(f"{k}={v}" for k, v in event.items())]))
+    raise structlog.DropEvent
