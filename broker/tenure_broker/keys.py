@@ -5,7 +5,9 @@ Two keys with one hash would merely share their turns.
 """
 
 import struct
+from bisect import insort
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 
 from tenure_broker.schema import BACKLOGS, TURNS
@@ -13,12 +15,29 @@ from tenure_broker.spans import KEY_BYTES, Span
 from tenure_broker.store import Store
 
 NO_KEY = bytes(KEY_BYTES)
-_NOBODY = 2**63 - 1
-"""Stands for the offset that waits when none does. It is above every other."""
-_TURN = struct.Struct(">qq")
+FRONT_LENGTH = 32
+"""How many of a key's waiting records are kept in the row of its turn."""
+REFILL_LENGTH = 4
+"""How many move up when those run out. It is small, as all keys may run out in one entry."""
 
-_Turns = dict[int, tuple[int, int]]
-"""For each key, the offset whose turn it is and the lowest offset that waits."""
+
+@dataclass(slots=True)
+class _Line:
+    """The unfinished records of one key. A short line is one row, which keeps turns cheap."""
+
+    turn: int
+    front: list[int]
+    """The lowest offsets that wait, ascending. It is empty only if none does."""
+    has_backlog: bool = False
+    """More may wait behind the front, in a row each."""
+
+    def encode(self) -> bytes:
+        return struct.pack(f">?{1 + len(self.front)}q", self.has_backlog, self.turn, *self.front)
+
+    @staticmethod
+    def decode(encoded: bytes) -> "_Line":
+        has_backlog, turn, *front = struct.unpack(f">?{len(encoded) // 8}q", encoded)
+        return _Line(turn, front, has_backlog)
 
 
 def hash_keys(keys: Sequence[str]) -> bytes:
@@ -47,52 +66,71 @@ class Keys:
     def enter(self, spans: Iterable[Span]) -> list[int]:
         """Line records up for their keys. Return the offsets of those that must wait."""
         records = _keyed_records(spans)
-        before = self._read(records)
-        turns = dict(before)
-        waiting = []
+        lines = self._read(records)
+        waiting, backlog = [], []
         for offset, key in records:
-            turn = turns.get(key)
-            if turn is None:
-                turns[key] = (offset, _NOBODY)
+            line = lines.get(key)
+            if line is None:
+                lines[key] = _Line(offset, [])
                 continue
-            waiting.append((self._group_id, key, offset))
-            if offset < turn[1]:
-                turns[key] = (turn[0], offset)
-        self._store.put_many(BACKLOGS, [(row, b"") for row in waiting])
-        self._write(dict(turns.items() - before.items()))
-        return [offset for _, _, offset in waiting]
+            waiting.append(offset)
+            is_behind = line.has_backlog and offset > line.front[-1]
+            insort(line.front, offset)
+            if is_behind or len(line.front) > FRONT_LENGTH:
+                backlog.append(((self._group_id, key, line.front.pop()), b""))
+                line.has_backlog = True
+        self._store.put_many(BACKLOGS, backlog)
+        self._write(lines)
+        return waiting
 
     def pass_on(self, spans: Iterable[Span]) -> list[int]:
         """End the turns of records. Return the offsets of those whose turn it now is."""
         records = _keyed_records(spans)
-        turns = self._read(records)
-        assert all(turns[key][0] == offset for offset, key in records)
-        heirs = {key: heir for key, (_, heir) in turns.items() if heir != _NOBODY}
-        self._store.delete_many(TURNS, [(self._group_id, key) for key in turns.keys() - heirs])
-        self._store.delete_many(BACKLOGS, [(self._group_id, *heir) for heir in heirs.items()])
-        self._write({key: (heir, self._lowest_waiting(key)) for key, heir in heirs.items()})
-        return list(heirs.values())
+        lines = self._read(records)
+        ended = []
+        for offset, key in records:
+            line = lines[key]
+            assert line.turn == offset
+            if line.front:
+                line.turn = line.front.pop(0)
+            else:
+                ended.append((self._group_id, key))
+                del lines[key]
+        self._store.delete_many(TURNS, ended)
+        self._write(lines)
+        return [line.turn for line in lines.values()]
 
     def withdraw(self, spans: Iterable[Span]) -> None:
         """Take waiting records out of their lines."""
         records = _keyed_records(spans)
-        self._store.delete_many(BACKLOGS, [(self._group_id, key, at) for at, key in records])
-        turns = self._read(records)
-        self._write({key: (turn[0], self._lowest_waiting(key)) for key, turn in turns.items()})
+        lines = self._read(records)
+        backlog = []
+        for offset, key in records:
+            if offset in lines[key].front:
+                lines[key].front.remove(offset)
+            else:
+                backlog.append((self._group_id, key, offset))
+        self._store.delete_many(BACKLOGS, backlog)
+        self._write(lines)
 
     def out_of_order(self, spans: Iterable[Span]) -> list[int]:
         """Among these records' keys, return the offsets that have a turn while a lower waits."""
-        turns = self._read(_keyed_records(spans))
-        return [offset for offset, waiting in turns.values() if waiting < offset]
+        lines = self._read(_keyed_records(spans)).values()
+        return [line.turn for line in lines if line.front and line.front[0] < line.turn]
 
-    def _lowest_waiting(self, key: int) -> int:
-        row = self._store.first(BACKLOGS, (self._group_id, key))
-        return row[0][2] if row else _NOBODY
-
-    def _read(self, records: list[tuple[int, int]]) -> _Turns:
+    def _read(self, records: list[tuple[int, int]]) -> dict[int, _Line]:
         rows = self._store.get_many(TURNS, (self._group_id,), list({key for _, key in records}))
-        return {key: _TURN.unpack(turn) for (_, key), turn in rows}
+        return {key: _Line.decode(line) for (_, key), line in rows}
 
-    def _write(self, turns: _Turns) -> None:
-        rows = [((self._group_id, key), _TURN.pack(*turn)) for key, turn in turns.items()]
+    def _write(self, lines: dict[int, _Line]) -> None:
+        for key, line in lines.items():
+            if line.has_backlog and not line.front:
+                self._move_up(key, line)
+        rows = [((self._group_id, key), line.encode()) for key, line in lines.items()]
         self._store.put_many(TURNS, rows)
+
+    def _move_up(self, key: int, line: _Line) -> None:
+        rows = self._store.scan(BACKLOGS, (self._group_id, key), limit=REFILL_LENGTH)
+        self._store.delete_many(BACKLOGS, [row for row, _ in rows])
+        line.front = [offset for (_, _, offset), _ in rows]
+        line.has_backlog = len(rows) == REFILL_LENGTH

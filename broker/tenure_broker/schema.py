@@ -39,9 +39,9 @@ SPANS = Table[tuple[int, int, int]]("spans", key=(int, int, int))
 DELAYS = Table[tuple[int, int, int]]("delays", key=(int, int, int))
 """group, due_ms, end of a Delayed span"""
 TURNS = Table[tuple[int, int]]("turns", key=(int, int))
-"""group, key's hash -> the offset whose turn it is, and the lowest one that waits"""
+"""group, key's hash -> the offset whose turn it is, and the lowest few that wait"""
 BACKLOGS = Table[tuple[int, int, int]]("backlogs", key=(int, int, int))
-"""group, key's hash, offset of a record that waits for its turn"""
+"""group, key's hash, offset of a record that waits behind those"""
 
 SCHEMA = Schema(
     version=1,

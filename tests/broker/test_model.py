@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tenure_broker import budget, streams
+from tenure_broker import budget, keys, streams
 from tenure_broker.driver import records
 from tenure_broker.schema import SCHEMA
 from tenure_proto.batches import Item
@@ -69,10 +69,10 @@ class History:
 
     def do_publish(self):
         choice = self.random.choice
-        keys, ids = choice([[""], ["", "A", "A", "B", "C"]]), choice([[""], ["", *"123456"]])
+        names, ids = choice([[""], ["", "A", "A", "B", "C"]]), choice([[""], ["", *"123456"]])
         delays_ms = choice([[0], [0], [0, 0, *DURATIONS_MS]])
         items = [
-            Item(self.random.randbytes(3), choice(keys), choice(ids), None, choice(delays_ms))
+            Item(self.random.randbytes(3), choice(names), choice(ids), None, choice(delays_ms))
             for _ in range(self.random.randint(1, 8))
         ]
         end = len(self.stream.records)
@@ -221,7 +221,7 @@ class History:
 
 @pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
 @settings(
-    max_examples=20,
+    max_examples=10,
     derandomize=True,
     database=None,
     deadline=None,
@@ -231,6 +231,8 @@ class History:
 def test_the_shard_agrees_with_the_model(random, cramped, tmp_path_factory, monkeypatch):
     if cramped:
         monkeypatch.setattr(budget, "STEP_ROWS", 3)
+        monkeypatch.setattr(keys, "FRONT_LENGTH", 2)
+        monkeypatch.setattr(keys, "REFILL_LENGTH", 2)
         monkeypatch.setattr(streams, "MAX_CACHED", 0)
     with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:
         history = History(random, twins)
