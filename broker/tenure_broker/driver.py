@@ -76,7 +76,7 @@ class Driver:
     def take_over(self, gap_ms: int, salt: int) -> None:
         """Apply a new leader's first entry, after a time without one."""
         self.time_ms += gap_ms
-        self.apply(takeover=Takeover(salt=salt))
+        self.apply(takeover=Takeover(salt=salt, session_salt=salt))
 
     def configure(self, change: Configure) -> Effects:
         change.version = self.shard.catalog_version + 1

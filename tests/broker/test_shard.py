@@ -62,3 +62,21 @@ def test_a_missing_batch_is_not_skipped(driver):
     driver.shard._store.delete(EXTENTS, (1, 2))
     with pytest.raises(DamagedError, match="offset 1 of stream s is missing"):
         list(driver.replay("s"))
+
+
+def test_the_ledger_can_say_when_the_lowest_ready_record_was_published(driver):
+    def oldest_ms():
+        ledger = driver.shard.ledger("s", "g", with_oldest=True)
+        if not ledger.HasField("oldest_ready_at_ms"):
+            return None
+        return ledger.oldest_ready_at_ms - driver.epoch_ms
+
+    for _ in range(2):
+        driver.advance(1000)
+        driver.publish("s", [Item(b"")])
+    times_ms = [oldest_ms()]
+    for _ in range(2):
+        driver.poll("s", "g", "w")
+        times_ms.append(oldest_ms())
+    driver.advance(30_000)
+    assert [*times_ms, oldest_ms()] == [1000, 2000, None, 1000]
