@@ -20,7 +20,7 @@ from tenure_proto.v1.broker_pb2_grpc import BrokerStub
 
 GROUP = "workers"
 
-_JOBS_EACH_SIDE = 500
+_WORK_EACH_SIDE_S = 2
 _HELD_LEASE_S = 600
 _PATIENCE_S = 60
 _LOOK_EVERY_S = 0.02
@@ -68,7 +68,8 @@ class _Story:
         held, letters = await self._set_the_scene()
         async with self._load.running():
             self._report.say("A producer and two workers start.")
-            await self._await_more_jobs()
+            await self._await_a_fresh_confirmation()
+            await self._let_it_work()
             await self._ask_a_follower()
 
             self._report.act("Kill the leader")
@@ -76,6 +77,7 @@ class _Story:
             confirmed, killed_at = len(self._load.confirmed), time.monotonic()
             async with _killed(self._nodes, leader, self._report):
                 await self._watch_the_takeover(leader, shard.term, killed_at)
+                await self._let_it_work()
                 await self._audit(confirmed, held, letters)
                 self._report.act("Bring the dead node back")
                 missed = await self._missed_by(leader)
@@ -105,7 +107,7 @@ class _Story:
         self._report.check(checks.redirected(info.reason, info.metadata, leader))
 
     async def _watch_the_takeover(self, dead: str, old_term: int, killed_at: float) -> None:
-        await self._await_more_jobs()
+        await self._await_a_fresh_confirmation()
         leader, shard = await self._leader()
         if leader == dead or shard.term <= old_term:
             raise DemoError(f"no other node took over: {leader} leads in term {shard.term}")
@@ -161,8 +163,14 @@ class _Story:
                 await asyncio.sleep(_LOOK_EVERY_S)
         return shard.leader, shard
 
-    async def _await_more_jobs(self) -> None:
-        wanted = len(self._load.confirmed) + _JOBS_EACH_SIDE
+    async def _let_it_work(self) -> None:
+        await asyncio.sleep(_WORK_EACH_SIDE_S)
+        confirmed, completed = len(self._load.confirmed), self._load.completed.total()
+        self._report.say(f"So far {confirmed:,} jobs are confirmed and {completed:,} completed.")
+
+    async def _await_a_fresh_confirmation(self) -> None:
+        # The next one may already be on its way, even from a node that has died since.
+        wanted = len(self._load.confirmed) + 2
         async with _patience("publishes to be confirmed"):
             while len(self._load.confirmed) < wanted:
                 await asyncio.sleep(_LOOK_EVERY_S)
