@@ -43,3 +43,11 @@ tasks:
   proto:
     desc: Regenerate the code of the .proto files; `-- --check` only checks that it is fresh
     cmd: scripts/proto {{.CLI_ARGS}}
+
+  bench:
+    desc: Compare with NATS and RabbitMQ, which scripts/bench-peers installs; see `-- --help`
+    cmd: ./run python -m tests.bench {{.CLI_ARGS}}
+
+  bench:scale:
+    desc: Measure memory, restarts and bulk work with millions of records
+    cmd: ./run python -m tests.bench scale {{.CLI_ARGS}}

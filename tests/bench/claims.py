@@ -1,0 +1,154 @@
+"""What the figures must show, and whether they do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tests.bench.results import Results, Series
+from tests.bench.rows import ROWS
+from tests.bench.systems import TENURE
+
+RATE = "messages/s"
+_MOST_MIB = 256
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What Tenure's figure is divided by: the best median among these figures and systems."""
+
+    title: str
+    figures: tuple[str, ...]
+    systems: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Beside its bound, each claims that no election happened, wherever they were counted."""
+
+    figure: str
+    title: str
+    unit: str
+    relation: Literal["≥", "≤", "<"] | None = None
+    bound: float = 0
+    baseline: Baseline | None = None
+    """With one, the bound is on the ratio. Without, it is on the figure."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ratio: float | None
+    met: bool | None
+    """None if a figure that it takes is lacking."""
+    remarks: tuple[str, ...] = ()
+
+
+def _best_peer(*figures: str) -> Baseline:
+    peers = tuple(system for system in ROWS[figures[0]].systems if system != TENURE)
+    return Baseline("best peer", figures, peers)
+
+
+def _rabbitmq(figure: str) -> Baseline:
+    return Baseline("RabbitMQ", (figure,), ("rabbitmq",))
+
+
+def _keeps(figure: str, title: str, share: float) -> Claim:
+    return Claim(figure, title, RATE, "≥", share, Baseline("plain", ("plain",), (TENURE,)))
+
+
+def _memory(figure: str, title: str) -> Claim:
+    return Claim(figure, f"Peak memory, {title}", "MiB", "<", _MOST_MIB)
+
+
+def _at_a_million(figure: str) -> Baseline:
+    return Baseline("at 1 million", (figure,), (TENURE,))
+
+
+AGAINST_PEERS = (
+    Claim("plain", "Plain: 256 B, a call for each", RATE, "≥", 3, _best_peer("plain")),
+    # A peer that the wide window slows keeps its figure for the narrow one.
+    Claim("batch", "publish_many, wide window", RATE, "≥", 6, _best_peer("batch", "plain")),
+    Claim("worker", "Worker, async handler", RATE, "≥", 1.5, _best_peer("plain")),
+    Claim("large", "16 KiB", RATE, "≥", 1, _best_peer("large")),
+    Claim("latency-p50", "Publish to handler, p50", "ms", "≤", 1, _rabbitmq("latency-p50")),
+    Claim("latency-p99", "Publish to handler, p99", "ms", "≤", 1, _rabbitmq("latency-p99")),
+    Claim("kill", "Gap after SIGKILL of the leader", "ms", "≤", 1 / 2, _rabbitmq("kill")),
+    Claim("stop", "Gap after SIGSTOP of the leader", "ms", "≤", 1 / 3, _best_peer("stop")),
+)
+
+AGAINST_ITSELF = (
+    _keeps("drain", "Draining 10 million from disk", 0.7),
+    _keeps("consumers", "100 consumers on a group", 0.7),
+    _keeps("streams", "1,000 active streams", 0.7),
+    _keeps("ordered", "10,000 keys, ordered group", 0.33),
+    _keeps("ids", "An id on every record", 0.33),
+    _keeps("retries", "10% retried", 0.33),
+    _keeps("slow-flush", "Flushes of 10 ms, wide window", 0.5),
+    Claim("idle", "Busiest idle node", "% of a core", "<", 3),
+)
+
+AT_SCALE = (
+    _memory("memory-1m", "1 million waiting"),
+    _memory("memory-10m", "10 million waiting"),
+    Claim("memory-10m", "Its growth", "MiB", "<", 1.25, _at_a_million("memory-1m")),
+    Claim("restart-1m", "Restart, 1 million waiting", "s"),
+    # The claim is no growth. A quarter is allowed for noise, against a backlog ten times as long.
+    Claim(
+        "restart-10m", "Restart, 10 million waiting", "s", "<", 1.25, _at_a_million("restart-1m")
+    ),
+    _memory("memory-delayed", "1 million delayed"),
+    _memory("memory-dead", "1 million dead letters"),
+    _memory("memory-ids", "1 million ids"),
+    _memory("memory-streams", "10,000 streams"),
+    _memory("memory-held", "one held, 1 million completed"),
+    Claim("redrive", "Redriving 1 million", "s"),
+    Claim("purge", "Purging 1 million", "s"),
+    Claim("delete", "Deleting 1 million", "s"),
+)
+
+SECTIONS = {
+    "Against the peers": AGAINST_PEERS,
+    "Against Tenure's plain figure": AGAINST_ITSELF,
+    "At scale": AT_SCALE,
+}
+
+
+def judge(claim: Claim, results: Results) -> Verdict:
+    ours = results.get(claim.figure, TENURE)
+    if ours is None:
+        return Verdict(None, None)
+    if ours.failures:
+        return Verdict(None, False, ("a trial failed",))
+    remarks = [f"elections: {ours.elections}"] if ours.elections else []
+    value, ratio = ours.median, None
+    if claim.baseline:
+        rivals = _measured(claim.baseline, results)
+        if not rivals:
+            return Verdict(None, False if ours.elections else None, (*remarks, "no baseline"))
+        best = (max if claim.relation == "≥" else min)(rivals, key=lambda series: series.median)
+        value = ratio = ours.median / best.median
+        remarks += _doubts(claim.baseline, results, ours, best)
+    if claim.relation is None and ours.elections is None:
+        return Verdict(None, None)
+    return Verdict(ratio, _within(claim, value) and not ours.elections, tuple(remarks))
+
+
+def _within(claim: Claim, value: float) -> bool:
+    bound = claim.bound
+    return {"≥": value >= bound, "≤": value <= bound, "<": value < bound, None: True}[
+        claim.relation
+    ]
+
+
+def _measured(baseline: Baseline, results: Results) -> list[Series]:
+    found = (results.get(f, system) for f in baseline.figures for system in baseline.systems)
+    return [series for series in found if series and series.samples]
+
+
+def _doubts(baseline: Baseline, results: Results, ours: Series, best: Series) -> list[str]:
+    """Why a ratio may say less than it seems to."""
+    absent = [
+        system
+        for system in baseline.systems
+        if not ((series := results.get(baseline.figures[0], system)) and series.samples)
+    ]
+    doubts = [f"without {', '.join(absent)}"] if absent else []
+    return doubts + (["across runs"] if best.run != ours.run else [])

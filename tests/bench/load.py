@@ -1,0 +1,56 @@
+"""What a trial asks of a system, and how large the trials of a run are."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+
+class TrialError(Exception):
+    """A trial has no figure: a message was lost, a process died, or nothing moved."""
+
+
+class Pace(Enum):
+    FLOOD = auto()
+    """As fast as the window allows."""
+    SINGLE = auto()
+    """Each publish waits until the one before is confirmed and has arrived."""
+    STEADY = auto()
+    """By the clock, whether or not earlier ones are confirmed. For trials with a fault."""
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Load:
+    pace: Pace = Pace.FLOOD
+    payload_bytes: int = 256
+    window: int = 1000
+    """The most publishes that are unconfirmed, and the prefetch of each consumer."""
+
+    # The rest is for Tenure alone.
+    publish_many: bool = False
+    worker: bool = False
+    consumers: int = 1
+    streams: int = 1
+    keys: int = 0
+    """With keys, the group is ordered."""
+    ids: bool = False
+    retry_every: int = 0
+
+
+@dataclass(frozen=True)
+class Sizes:
+    directory: Path
+    rounds: int
+    seconds: float
+    wide_window: int
+    shrink: int
+
+    def shrunk(self, count: int) -> int:
+        return max(count // self.shrink, 1)
+
+    @property
+    def shrink_note(self) -> str:
+        return f"at 1/{self.shrink:,} of its size" if self.shrink > 1 else ""
+
+    def __str__(self) -> str:
+        return f"{self.rounds} x {self.seconds:g} s, wide window {self.wide_window:,}"

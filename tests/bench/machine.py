@@ -1,0 +1,43 @@
+"""What Linux says about a process, and about this machine."""
+
+import ctypes
+import os
+import platform
+import time
+from pathlib import Path
+
+_LIBC = ctypes.CDLL(None)
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time, over all threads. /proc would give it only in hundredths."""
+    clock = ctypes.c_int()
+    if _LIBC.clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise ProcessLookupError(f"process {pid} has ended")
+    return time.clock_gettime(clock.value)
+
+
+def peak_memory_mib(pid: int) -> float:
+    return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) / 1024
+
+
+def evict_from_page_cache(directory: Path) -> None:
+    """Make the next read of each file come from the disk."""
+    for path in filter(Path.is_file, directory.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file)  # Dirty pages would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def describe() -> str:
+    processor = _field("/proc/cpuinfo", "model name") or platform.machine()
+    memory_gib = int(_field("/proc/meminfo", "MemTotal").split()[0]) / 2**20
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory_gib:.0f} GiB, "
+        f"Linux {platform.release()}, Python {platform.python_version()}"
+    )
+
+
+def _field(path: str, name: str) -> str:
+    lines = Path(path).read_text().splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")

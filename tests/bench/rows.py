@@ -1,0 +1,80 @@
+"""What is run, in the order of a turn. `--only` takes these names."""
+
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tests.bench import measures, scale, slow_flush
+from tests.bench.backlog import backlog
+from tests.bench.load import Load, Sizes
+from tests.bench.results import Sample
+from tests.bench.systems import SYSTEMS, TENURE
+from tests.bench.systems.contract import Cluster
+
+_EVERY_SYSTEM = tuple(SYSTEMS)
+_FAILING_OVER = (TENURE, "nats", "rabbitmq")
+"""Flushing does not change NATS's election timers, and each of its gaps lasts seconds."""
+_BACKLOG_FIGURES = ("memory-1m", "restart-1m", "memory-10m", "restart-10m")
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: Callable[[Cluster, Sizes], Iterator[Sample]]
+    figures: tuple[str, ...]
+    systems: tuple[str, ...] = (TENURE,)
+    once: bool = False
+    """Too long to repeat. It runs after the rounds, on a cluster of its own."""
+    spoils: bool = False
+    """The next row needs a new cluster."""
+    options: Mapping[str, object] = field(default_factory=dict)
+    """A row with options for the cluster gets one of its own."""
+    missing: Callable[[], str | None] = lambda: None
+
+    @property
+    def alone(self) -> bool:
+        return self.once or bool(self.options)
+
+
+def _rate(figure: str, load: Load, *, wide: bool = False, **row: object) -> Row:
+    def measure(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
+        sized = replace(load, window=sizes.wide_window) if wide else load
+        return measures.rate(figure, sized, cluster, sizes)
+
+    return Row(measure, (figure,), **row)
+
+
+def _gap(figure: str, fault: signal.Signals) -> Row:
+    return Row(partial(measures.gap, figure, fault), (figure,), _FAILING_OVER, spoils=True)
+
+
+SPEED = {
+    "plain": _rate("plain", Load(), systems=_EVERY_SYSTEM),
+    "batch": _rate("batch", Load(publish_many=True), wide=True, systems=_EVERY_SYSTEM),
+    "worker": _rate("worker", Load(worker=True)),
+    "latency": Row(measures.latency, ("latency-p50", "latency-p99"), _EVERY_SYSTEM),
+    "idle": Row(measures.idle, ("idle",)),
+    "large": _rate("large", Load(payload_bytes=16 * 1024), systems=_EVERY_SYSTEM),
+    "consumers": _rate("consumers", Load(consumers=100)),
+    "retries": _rate("retries", Load(retry_every=10)),
+    "ordered": _rate("ordered", Load(keys=10_000)),
+    "ids": _rate("ids", Load(ids=True)),
+    "streams": _rate("streams", Load(streams=1000), spoils=True),
+    "kill": _gap("kill", signal.SIGKILL),
+    "stop": _gap("stop", signal.SIGSTOP),
+    "slow-flush": _rate(
+        "slow-flush", Load(), wide=True, options={"slow_flushes": True}, missing=slow_flush.missing
+    ),
+    "drain": Row(backlog, (*_BACKLOG_FIGURES, "drain"), once=True),
+}
+
+SCALE = {
+    "backlog": Row(partial(backlog, drain=False), _BACKLOG_FIGURES, once=True),
+    "delayed": Row(scale.delayed, ("memory-delayed", "purge"), once=True),
+    "dead": Row(scale.dead, ("memory-dead", "redrive"), once=True),
+    "many-ids": Row(scale.ids, ("memory-ids", "delete"), once=True),
+    "many-streams": Row(scale.streams, ("memory-streams",), once=True),
+    "held": Row(scale.held, ("memory-held",), once=True),
+}
+
+ROWS = SPEED | SCALE

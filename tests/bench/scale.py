@@ -1,0 +1,134 @@
+"""The other loads under which memory must stay bounded, and the bulk work that follows them."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+
+import tenure
+from tests.bench.backlog import MILLION, expect, fill, peak_memory_mib
+from tests.bench.load import Load, Sizes, TrialError
+from tests.bench.meter import Meter
+from tests.bench.payloads import Progress, number_of, numbered
+from tests.bench.results import Sample
+from tests.bench.systems.tenure_driver import GROUP, for_each, scattered_id
+from tests.bench.systems.tenure_nodes import TenureCluster
+
+_HOUR_S = 3600
+_LONGEST_STEP_S = 180
+_PREFETCH = 4000
+_QUIET_CORES = 0.1
+_LONGEST_CLEAN_UP_S = 30
+
+
+def delayed(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    stream, count, meter = _begin(cluster, sizes)
+    fill(cluster, stream, (tenure.Outgoing(each, delay=_HOUR_S) for each in _payloads(count)))
+    # To reach a record behind them, the group has to deal with every one.
+    cluster.client.publish(stream, b"due")
+    due = cluster.client.poll(stream, GROUP, wait=_LONGEST_STEP_S)
+    cluster.client.complete_many(due)
+    expect(cluster, stream, delayed=count, completed=1)
+    yield _memory("memory-delayed", cluster, meter, sizes)
+
+    meter = Meter(cluster)
+    cluster.client.purge(stream, GROUP, timeout=_LONGEST_STEP_S)
+    expect(cluster, stream, discarded=count, completed=1)
+    yield _duration("purge", meter, sizes.shrink_note)
+
+
+def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    stream, count, meter = _begin(cluster, sizes)
+    fill(cluster, stream, _payloads(count))
+    _settle(
+        cluster, stream, count, lambda message: message.fail("it cannot be done", confirm=False)
+    )
+    expect(cluster, stream, dead=count)
+    yield _memory("memory-dead", cluster, meter, sizes)
+
+    meter = Meter(cluster)
+    cluster.client.redrive_dead(stream, GROUP, all=True, timeout=_LONGEST_STEP_S)
+    expect(cluster, stream, ready=count)
+    yield _duration("redrive", meter, sizes.shrink_note)
+
+
+def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    stream, count, meter = _begin(cluster, sizes)
+    items = (tenure.Outgoing(each, id=scattered_id(number_of(each))) for each in _payloads(count))
+    fill(cluster, stream, items)
+    if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
+        raise TrialError("the first id was forgotten")
+    expect(cluster, stream, ready=count)
+    yield _memory("memory-ids", cluster, meter, sizes)
+
+    meter = Meter(cluster)
+    cluster.client.delete_stream(stream, timeout=_LONGEST_STEP_S)
+    cut = "" if _falls_quiet(cluster) else f"still busy after {_LONGEST_CLEAN_UP_S} s"
+    yield _duration("delete", meter, "; ".join(filter(None, [sizes.shrink_note, cut])))
+
+
+def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    """Each has a group and a waiting record."""
+    meter = Meter(cluster)
+    driver = cluster.new_queue(Load(streams=sizes.shrunk(10_000)))
+    payload = bytes(driver.load.payload_bytes)
+    cluster.run(lambda client: for_each(driver.streams, partial(client.publish, payload=payload)))
+    if (waiting := cluster.unfinished(driver)) != len(driver.streams):
+        raise TrialError(f"{len(driver.streams):,} streams hold {waiting:,} records")
+    yield _memory("memory-streams", cluster, meter, sizes)
+
+
+def held(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    stream, count, meter = _begin(cluster, sizes)
+    cluster.client.publish(stream, b"held")
+    cluster.client.poll(stream, GROUP, wait=_LONGEST_STEP_S, lease=_HOUR_S)
+    fill(cluster, stream, _payloads(count))
+    _settle(cluster, stream, count, lambda message: message.complete(confirm=False))
+    expect(cluster, stream, inflight=1, completed=count)
+    yield _memory("memory-held", cluster, meter, sizes)
+
+
+def _begin(cluster: TenureCluster, sizes: Sizes) -> tuple[str, int, Meter]:
+    return cluster.new_queue(Load()).streams[0], sizes.shrunk(MILLION), Meter(cluster)
+
+
+def _payloads(count: int) -> Iterator[bytes]:
+    return itertools.islice(numbered(Load().payload_bytes, Progress()), count)
+
+
+def _settle(
+    cluster: TenureCluster,
+    stream: str,
+    count: int,
+    settle: Callable[[tenure.Message], Awaitable[None]],
+) -> None:
+    async def consume(client: tenure.AsyncClient) -> None:
+        async with (
+            asyncio.timeout(_LONGEST_STEP_S),
+            client.consume(stream, GROUP, prefetch=_PREFETCH) as messages,
+        ):
+            for _ in range(count):
+                await settle(await anext(messages))
+
+    cluster.run(consume)
+
+
+def _falls_quiet(cluster: TenureCluster) -> bool:
+    """A deletion is answered at once and carried out later. Only CPU time shows when it ends."""
+    deadline = time.monotonic() + _LONGEST_CLEAN_UP_S
+    while time.monotonic() < deadline:
+        meter = Meter(cluster)
+        time.sleep(1)
+        if max(meter.read().cpu_s.values()) < _QUIET_CORES:
+            return True
+    return False
+
+
+def _memory(figure: str, cluster: TenureCluster, meter: Meter, sizes: Sizes) -> Sample:
+    return Sample(figure, peak_memory_mib(cluster), meter.read(), sizes.shrink_note)
+
+
+def _duration(figure: str, meter: Meter, note: str) -> Sample:
+    conditions = meter.read()
+    return Sample(figure, conditions.seconds, conditions, note)

@@ -1,0 +1,135 @@
+"""Tenure through its public client."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import tenure
+from tests.bench.load import Load, TrialError
+from tests.bench.payloads import number_of
+from tests.bench.systems.contract import Handler
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+GROUP = "workers"
+_CALLS_AT_ONCE = 100
+_BATCHES_PER_WINDOW = 8
+_STREAMS_ON_THE_CLOCK = 12
+"""Reading a thousand ledgers would take longer than the last settlements do."""
+
+
+async def for_each(items: Sequence[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
+    """Setting up is no part of the load, so it does not send thousands of calls at once."""
+    results: list[R] = []
+    for start in range(0, len(items), _CALLS_AT_ONCE):
+        results += await asyncio.gather(*map(call, items[start : start + _CALLS_AT_ONCE]))
+    return results
+
+
+async def count_unfinished(client: tenure.AsyncClient, streams: Sequence[str]) -> int:
+    ledgers = await for_each(streams, lambda stream: client.ledger(stream, GROUP))
+    return sum(ledger.published - ledger.completed for ledger in ledgers)
+
+
+@dataclass
+class TenureDriver:
+    load: Load
+    leader: str
+    address: str
+    streams: list[str]
+
+    @contextlib.asynccontextmanager
+    async def producing(self) -> AsyncIterator[None]:
+        async with tenure.AsyncClient(self.address) as self._client:
+            yield
+
+    async def warm_up(self, payloads: Iterator[bytes]) -> None:
+        await for_each(self.streams, lambda stream: self._client.publish(stream, next(payloads)))
+
+    async def publish(self, payload: bytes) -> None:
+        await self._client.publish(self.streams[0], payload)
+
+    async def flood(self, payloads: Iterator[bytes]) -> None:
+        if self.load.publish_many:
+            senders = [self._send_batches(payloads) for _ in range(_BATCHES_PER_WINDOW)]
+        else:
+            streams = itertools.islice(itertools.cycle(self.streams), self.load.window)
+            senders = [self._send_singly(stream, payloads) for stream in streams]
+        await asyncio.gather(*senders)
+
+    async def is_empty(self) -> bool:
+        return not await count_unfinished(self._client, self.streams[-_STREAMS_ON_THE_CLOCK:])
+
+    async def consume(self, handle: Handler, attached: Callable[[], None]) -> None:
+        if self.load.keys:
+            handle = _in_key_order(handle, self.load.keys)
+        if self.load.worker:
+            await self._work(handle, attached)
+            return
+        streams = self.streams * self.load.consumers
+        # One consumer gets the window. Many get the default prefetch, as they would in life.
+        options = {"prefetch": self.load.window} if len(streams) == 1 else {}
+        async with tenure.AsyncClient(self.address) as client:
+            consumers = [client.consume(stream, GROUP, **options) for stream in streams]
+            # Closing the client closes them all at once.
+            await for_each(consumers, lambda consumer: consumer.__aenter__())
+            attached()
+            await asyncio.gather(*(self._settle(consumer, handle) for consumer in consumers))
+
+    async def _send_singly(self, stream: str, payloads: Iterator[bytes]) -> None:
+        publish, keys = self._client.publish, self.load.keys
+        if keys:
+            for payload in payloads:
+                await publish(stream, payload, key=str(number_of(payload) % keys))
+        elif self.load.ids:
+            for payload in payloads:
+                await publish(stream, payload, id=scattered_id(number_of(payload)))
+        else:
+            for payload in payloads:
+                await publish(stream, payload)
+
+    async def _send_batches(self, payloads: Iterator[bytes]) -> None:
+        while batch := list(itertools.islice(payloads, self.load.window // _BATCHES_PER_WINDOW)):
+            await self._client.publish_many(self.streams[0], batch)
+
+    async def _settle(self, messages: AsyncIterator[tenure.Message], handle: Handler) -> None:
+        retry_every = self.load.retry_every
+        async for message in messages:
+            if retry_every and message.offset % retry_every == 0 and message.attempts == 1:
+                await message.retry(confirm=False)
+            else:
+                handle(message.payload)
+                await message.complete(confirm=False)
+
+    async def _work(self, handle: Handler, attached: Callable[[], None]) -> None:
+        app = tenure.Worker(self.address)
+
+        @app.handler(self.streams[0], group=GROUP, concurrency=self.load.window)
+        async def job(message: tenure.Message) -> None:
+            handle(message.payload)
+
+        async with app.running():
+            attached()
+            await asyncio.Event().wait()
+
+
+def scattered_id(number: int) -> str:
+    """Unique, and in no order, as UUIDs are. Ids that ascend would flatter an index."""
+    return f"{number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128:032x}"
+
+
+def _in_key_order(handle: Handler, keys: int) -> Handler:
+    latest = [-1] * keys
+
+    def checked(payload: bytes) -> None:
+        number = number_of(payload)
+        if number < latest[number % keys]:
+            raise TrialError(f"message {number:,} arrived after a later one of its key")
+        latest[number % keys] = number
+        handle(payload)
+
+    return checked

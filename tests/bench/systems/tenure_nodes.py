@@ -1,0 +1,98 @@
+"""Three Tenure nodes, on their defaults."""
+
+import contextlib
+import itertools
+import signal
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+import uvloop
+
+import tenure
+from tenure_cluster.formation import Formation
+from tenure_cluster.local import LocalCluster
+from tests.bench import slow_flush
+from tests.bench.load import Load, TrialError
+from tests.bench.systems.tenure_driver import GROUP, TenureDriver, count_unfinished, for_each
+
+T = TypeVar("T")
+
+_SETTLE_TIMEOUT_S = 30
+
+
+@contextlib.contextmanager
+def running(directory: Path, *, slow_flushes: bool = False) -> Iterator["TenureCluster"]:
+    environment = slow_flush.environment(directory) if slow_flushes else {}
+    with LocalCluster(directory, environment=environment) as nodes:
+        cluster = TenureCluster(nodes)
+        try:
+            cluster.settle()
+            if slow_flushes:
+                slow_flush.verify(cluster.client)
+            yield cluster
+        finally:
+            cluster.kill()
+
+
+class TenureCluster:
+    def __init__(self, nodes: LocalCluster) -> None:
+        self.version = f"Tenure {version('tenure')}"
+        self.nodes = nodes
+        self.client = tenure.Client(nodes.address)
+        self._names = (f"jobs-{number}" for number in itertools.count())
+
+    @property
+    def pids(self) -> dict[str, int]:
+        return {name: process.pid for name, process in sorted(self.nodes.processes.items())}
+
+    def new_queue(self, load: Load) -> TenureDriver:
+        streams = list(itertools.islice(self._names, load.streams))
+        group = {"group": GROUP, "ordered": bool(load.keys)}
+        self.run(lambda client: for_each(streams, partial(client.declare_group, **group)))
+        (shard_id,) = self.client.declare_stream(streams[0]).shard_ids
+        leaders = {shard.id: shard.leader for shard in self.client.status().shards}
+        return TenureDriver(load, leaders[shard_id], self.nodes.address, streams)
+
+    def unfinished(self, driver: TenureDriver) -> int:
+        return self.run(lambda client: count_unfinished(client, driver.streams))
+
+    def terms(self) -> int:
+        return sum(shard.term for shard in _raft_groups(self.client.status()))
+
+    def signal(self, node: str, number: signal.Signals) -> None:
+        self.nodes.processes[node].send_signal(number)
+
+    def run(self, work: Callable[[tenure.AsyncClient], Awaitable[T]]) -> T:
+        """For untimed work that takes many calls at once."""
+
+        async def connected() -> T:
+            async with tenure.AsyncClient(self.nodes.address) as client:
+                return await work(client)
+
+        return uvloop.run(connected())
+
+    def settle(self) -> None:
+        """Wait until each shard has its preferred leader, or a hand-over would count against us."""
+        deadline = time.monotonic() + _SETTLE_TIMEOUT_S
+        while not self._settled():
+            if time.monotonic() > deadline:
+                raise TrialError(f"the leaders have not settled in {_SETTLE_TIMEOUT_S} s")
+            time.sleep(0.1)
+
+    def kill(self) -> None:
+        self.client.close(timeout=0)
+        for name in list(self.nodes.processes):
+            self.nodes.kill(name)
+
+    def _settled(self) -> bool:
+        status = self.client.status()
+        formation = Formation(tuple(self.nodes.names), len(status.shards), len(self.nodes.names))
+        return all(each.leader == formation.members(each.id)[0] for each in _raft_groups(status))
+
+
+def _raft_groups(status: tenure.Status) -> list[tenure.ShardStatus]:
+    return [status.catalog, *status.shards]
