@@ -125,7 +125,7 @@ class Worker:
             async with _cancelled_at_end(shift):
                 yield
         finally:
-            await finish(shift)
+            await _finish(shift)
 
     def _client(self, address: str | None = None) -> Client:
         # The default is looked up here, so that the client stays put if it changes.
@@ -133,7 +133,7 @@ class Worker:
         return Client(where, token=self._token, tls=self._tls, tls_ca=self._tls_ca)
 
 
-async def finish(shift: Shift) -> None:
+async def _finish(shift: Shift) -> None:
     """Drain, and raise the error that ended the shift, if any did."""
     shift.stop()
     try:

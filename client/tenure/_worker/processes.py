@@ -1,5 +1,7 @@
 """Running a plain handler in child processes, each driven by the thread of its slot."""
 
+import atexit
+import contextvars
 import multiprocessing
 import os
 import signal
@@ -12,7 +14,7 @@ from tenure._errors import TenureError
 from tenure._records import Message, Settler
 from tenure._worker import child, logs
 from tenure._worker.handlers import Handler, Setback, describe
-from tenure._worker.slots import Job
+from tenure._worker.slots import Job, Slots
 from tenure._worker.threads import Threads
 
 _EXIT_S = 1.0
@@ -103,6 +105,15 @@ class Child:
 
 
 class Processes(Threads):
+    def __init__(self, context: contextvars.Context, slots: Slots) -> None:
+        super().__init__(context, slots)
+        # A program that exits without stopping its worker would wait for the children for ever.
+        atexit.register(slots.close_soon)
+
+    def close(self) -> None:
+        atexit.unregister(self._slots.close_soon)
+        super().close()
+
     def _work(self) -> None:
         slots, process = self._slots, None
         try:

@@ -78,7 +78,7 @@ class Slots(Consumer):
         self._post = driver.post
         self._runner = self._settler = make_runner(self)
 
-    # Runners call the next four, from any thread.
+    # Runners call the next five, from any thread.
 
     def begin(self, interrupt: Interrupt) -> Job | None:
         try:
@@ -111,6 +111,9 @@ class Slots(Consumer):
     def break_down(self, error: TenureError) -> None:
         """No more jobs can be run."""
         self._post(lambda: None if self.stopped else self._fail(error))
+
+    def close_soon(self) -> None:
+        self._post(self.close)
 
     # The rest runs on the client's thread.
 

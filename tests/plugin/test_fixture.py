@@ -1,0 +1,141 @@
+"""The `tenure_server` fixture, as a user's tests meet it."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+import tenure
+from tenure import Ledger
+
+blocking = tenure.Client()
+awaiting = tenure.AsyncClient()
+
+
+@pytest.mark.parametrize("again", range(2))
+async def test_module_level_clients_reach_an_empty_node_in_every_test(again, tenure_server):
+    assert blocking.publish("jobs", "first").offset == 0
+    assert (await awaiting.publish("jobs", "second")).offset == 1
+    with tenure.Client(tenure_server.address) as explicit:
+        assert len(list(explicit.replay("jobs"))) == 2
+
+
+def test_a_day_passes_when_told_and_on_this_node_alone(server, tenure_server):
+    app, seen = tenure.Worker(server.address), []
+    app.handler("reminders", "g")(seen.append)
+    blocking.publish("reminders", "renew", delay=timedelta(days=1))
+    tenure_server.advance(86_399)
+    tenure_server.drain(app)
+    assert not seen
+    tenure_server.advance(timedelta(seconds=1))
+    tenure_server.drain(app)
+    assert [msg.text for msg in seen] == ["renew"]
+
+
+def ping_pong():
+    app, loops = tenure.Worker(), set()
+
+    @app.handler("ping", "g")
+    async def ping(msg):
+        loops.add(asyncio.get_running_loop())
+        await msg.complete()
+        if msg.json():
+            await awaiting.publish("pong", json=msg.json() - 1)
+
+    @app.handler("pong", "g")
+    def pong(msg):
+        blocking.publish("ping", json=msg.json())
+
+    blocking.publish("ping", json=10)
+    return app, loops
+
+
+def test_drain_follows_work_from_handler_to_handler(tenure_server):
+    app, loops = ping_pong()
+    tenure_server.drain(app)
+    assert blocking.ledger("ping", "g") == Ledger(published=11, completed=11)
+    blocking.publish("ping", json=0)
+    tenure_server.drain(app)
+    assert len(loops) == 1
+
+
+async def test_drain_works_in_an_async_test(tenure_server):
+    app, _ = ping_pong()
+    tenure_server.drain(app)
+    assert await awaiting.ledger("ping", "g") == Ledger(published=11, completed=11)
+
+
+async def test_drain_async_uses_the_tests_own_loop(tenure_server):
+    app, loops = ping_pong()
+    await tenure_server.drain_async(app)
+    assert await awaiting.ledger("ping", "g") == Ledger(published=11, completed=11)
+    assert loops == {asyncio.get_running_loop()}
+
+
+def test_drain_says_what_is_left_when_it_cannot_end(tenure_server):
+    app = tenure.Worker()
+    app.handler("jobs", "g")(print)
+    blocking.publish("jobs", "held by the test")
+    blocking.poll("jobs", "g")
+    with pytest.raises(TimeoutError, match="jobs/g has 0 Ready and 1 Inflight"):
+        tenure_server.drain(app, timeout=0.1)
+
+
+def test_the_nodes_event_loop_makes_no_noise_beside_others(tenure_server, caplog, capfd):
+    async def publish():
+        for _ in range(20):
+            await awaiting.publish("jobs", "job")
+            await awaiting.status()
+
+    with caplog.at_level(logging.WARNING):
+        for _ in range(3):
+            asyncio.run(publish())
+        assert len(list(blocking.replay("jobs"))) == 60
+    assert caplog.text == ""
+    assert capfd.readouterr() == ("", "")
+
+
+USERS_TESTS = """
+import sys
+import structlog
+
+def test_nothing_heavy_is_loaded():
+    assert not {"grpc", "tenure", "tenure_broker", "google.protobuf"} & set(sys.modules)
+
+def test_passes(tenure_server):
+    import tenure
+    tenure.Client().publish("jobs", "job")
+    structlog.get_logger().info("a line of the user's")
+
+def test_fails(tenure_server):
+    assert False
+"""
+
+
+def test_a_users_run_shows_the_servers_log_only_for_a_failure(tmp_path):
+    (tmp_path / "test_theirs.py").write_text(USERS_TESTS)
+    run = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-s",
+            "-Werror",
+            "-pno:asyncio",
+            f"--basetemp={tmp_path / 'tmp'}",
+        ],
+        cwd=tmp_path,
+        env={**os.environ, "TENURE_ADDRESS": "not an address", "TENURE_TLS": "true"},
+        capture_output=True,
+        text=True,
+    )
+    before, _, server_log = run.stdout.partition("Tenure server log")
+    assert "1 failed, 2 passed" in server_log
+    assert server_log.count("node started") == 1
+    assert "a line of the user's" in before
+    assert "node st" not in before
+    assert run.stderr == ""

@@ -1,0 +1,242 @@
+"""What becomes of a message, for each kind of handler."""
+
+import asyncio
+import functools
+import math
+import os
+import signal
+import subprocess
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+import tenure
+from tenure import Ledger
+from tenure._worker.handlers import default_backoff
+from tests.waiting import eventually, until
+from tests.worker import scripted, traced
+
+
+@pytest.fixture
+def client(tenure_server):
+    with tenure.Client() as client:
+        yield client
+
+
+@pytest.fixture(params=["async", "threads", "processes"])
+def kind(request):
+    return request.param
+
+
+def worker(kind, module=scripted, **options):
+    app = tenure.Worker()
+    function = module.awaiting if kind == "async" else module.plain
+    register = app.handler("jobs", group="g", processes=kind == "processes", **options)
+    assert register(function) is function
+    return app
+
+
+def reasons(client):
+    return [letter.reason for letter in client.dead_letters("jobs", "g")]
+
+
+def reports(client):
+    return [record.json() for record in client.replay("reports")]
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+def test_returning_completes_and_raising_gives_the_reason(kind, tenure_server, client):
+    client.publish_many("jobs", ["raise", "give up", "sys.exit", "cancelled", "fine"])
+    tenure_server.drain(worker(kind, backoff=0, max_attempts=2))
+    assert client.ledger("jobs", "g") == Ledger(published=5, completed=1, dead=4)
+    assert [(each.attempts, each.reason) for each in client.dead_letters("jobs", "g")] == [
+        (2, "ValueError: attempt 2"),
+        (1, "no such customer"),
+        (2, "SystemExit: 4"),
+        (2, "CancelledError"),
+    ]
+
+
+def test_the_first_settlement_wins(kind, tenure_server, client):
+    client.publish_many("jobs", ["fail, then return", "complete, then raise", "settle twice"])
+    tenure_server.drain(worker(kind))
+    assert client.ledger("jobs", "g") == Ledger(published=3, completed=2, dead=1)
+    assert reasons(client) == ["by hand"]
+    assert reports(client) == ["acked"]
+
+
+def test_a_handler_sees_its_message_and_nothing_of_the_last(kind, tenure_server, client):
+    described = tenure.Outgoing("describe", key="k", id="i", headers={"h": "v"})
+    client.publish_many("jobs", ["tenant"] * 8 + [described])
+    tenure_server.drain(worker(kind, concurrency=1 if kind == "processes" else 4))
+    assert client.ledger("jobs", "g") == Ledger(published=9, completed=9)
+    assert reports(client) == [["jobs", 8, "k", "i", {"h": "v"}, 1]]
+
+
+def test_a_trace_runs_from_publish_to_handler(kind, tenure_server, client):
+    with TracerProvider().get_tracer("shop").start_as_current_span("checkout") as span:
+        client.publish("jobs", "trace")
+    client.publish("jobs", "trace")
+    client.publish("jobs", "trace", headers={"traceparent": "nonsense"})
+    tenure_server.drain(worker(kind, traced))
+    first, *others = reports(client)
+    assert first == span.get_span_context().trace_id
+    assert len(others) == 2
+    assert first not in others
+
+
+def test_backoff_follows_the_attempts(tenure_server, client):
+    app = worker("async", backoff=lambda attempts: 100 * attempts)
+    client.publish("jobs", "raise")
+    for attempts in (1, 2):
+        tenure_server.drain(app)
+        assert client.locate("jobs", "g", *place(client)).reason.endswith(f"attempt {attempts}")
+        tenure_server.advance(100 * attempts - 1)
+        assert client.ledger("jobs", "g").delayed == 1
+        tenure_server.advance(1)
+        assert client.ledger("jobs", "g").ready == 1
+
+
+def place(client):
+    first = next(client.replay("jobs"))
+    return first.shard, first.offset
+
+
+@pytest.mark.parametrize("backoff", [None, lambda attempts: 1 / 0, lambda attempts: -1])
+def test_the_default_backoff_applies_unless_a_good_one_is_given(backoff, tenure_server, client):
+    client.publish("jobs", "raise")
+    tenure_server.drain(worker("async", backoff=backoff))
+    tenure_server.advance(7.4)
+    assert client.ledger("jobs", "g").delayed == 1
+    tenure_server.advance(5.2)
+    assert client.ledger("jobs", "g").ready == 1
+
+
+@pytest.mark.parametrize(
+    ("attempts", "least", "most"), [(1, 7.5, 12.5), (3, 120, 200), (2**31, 2700, 3600)]
+)
+def test_the_default_backoff_grows_with_jitter_up_to_an_hour(attempts, least, most):
+    delays = {default_backoff(attempts) for _ in range(100)}
+    assert len(delays) > 90
+    assert least <= min(delays) <= max(delays) <= most
+
+
+async def test_a_job_past_its_time_limit_is_retried_and_work_goes_on(kind, client, caplog):
+    scripted.unstick.clear()
+    client.publish("jobs", "hang")
+    slots = 2 if kind == "threads" else 1
+    async with worker(kind, timeout=1, backoff=60, concurrency=slots).running():
+        await eventually(lambda: client.ledger("jobs", "g").delayed)
+        client.publish("jobs", "fine")
+        await eventually(lambda: client.ledger("jobs", "g").completed)
+    scripted.unstick.set()
+    assert client.locate("jobs", "g", *place(client)).reason == "timed out after 1 s"
+    assert ("cannot be stopped" in caplog.text) == (kind == "threads")
+
+
+async def test_a_stuck_thread_keeps_its_slot_until_it_returns(client):
+    scripted.unstick.clear()
+    client.publish("jobs", "hang")
+    async with worker("threads", timeout=1, backoff=60).running():
+        await eventually(lambda: client.ledger("jobs", "g").delayed)
+        client.publish("jobs", "fine")
+        [passed_over] = client.poll("jobs", "g")
+        passed_over.release()
+        scripted.unstick.set()
+        await eventually(lambda: client.ledger("jobs", "g").completed)
+    assert client.ledger("jobs", "g") == Ledger(published=2, delayed=1, completed=1)
+
+
+async def test_killing_a_process_kills_what_it_started(client, tmp_path):
+    file = tmp_path / "pid"
+    client.publish("jobs", "start a sleeper", headers={"file": str(file)})
+    app = tenure.Worker(grace=0)
+    app.handler("jobs", "g", processes=True)(scripted.plain)
+    async with app.running():
+        pid = await eventually(lambda: file.exists() and file.read_text())
+        assert is_running(pid)
+    until(lambda: not is_running(pid))
+
+
+def test_a_crashed_process_costs_only_its_own_job_an_attempt(tenure_server, client):
+    client.publish_many("jobs", ["fine", "exit", "fine", "kill", "fine", "fine"])
+    tenure_server.drain(worker("processes", concurrency=2, max_attempts=1))
+    assert client.ledger("jobs", "g") == Ledger(published=6, completed=4, dead=2)
+    exited, killed = sorted(reasons(client))
+    assert exited == "the handler's process exited with status 3"
+    assert killed.startswith("the handler's process was killed by signal 9")
+
+
+async def test_a_process_that_dies_while_idle_costs_no_attempt(client):
+    client.publish("jobs", "pid")
+    async with worker("processes", max_attempts=1).running():
+        await eventually(lambda: client.ledger("jobs", "g").completed)
+        [pid] = reports(client)
+        os.kill(pid, signal.SIGKILL)
+        # Its main thread is a zombie before the others have gone and it can be waited for.
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        client.publish("jobs", "pid")
+        await eventually(lambda: client.ledger("jobs", "g").completed == 2)
+    until(lambda: not is_running(reports(client)[1]))
+
+
+def test_a_function_that_cannot_reach_a_process_stops_the_worker(tenure_server, client):
+    app = tenure.Worker()
+    app.handler("jobs", "g", processes=True)(functools.partial(lambda msg: None))
+    client.publish("jobs", "fine")
+    with pytest.raises(tenure.TenureError, match="cannot start a process"):
+        tenure_server.drain(app)
+    assert [msg.attempts for msg in client.poll("jobs", "g")] == [1]
+
+
+def test_an_async_def_hidden_by_a_decorator_is_not_taken_for_done(tenure_server, client):
+    app = tenure.Worker()
+    app.handler("jobs", "g", max_attempts=1)(lambda msg: asyncio.sleep(0))
+    client.publish("jobs", "fine")
+    tenure_server.drain(app)
+    assert "returned a coroutine" in reasons(client)[0]
+
+
+def test_a_failing_key_holds_up_no_other(tenure_server, client):
+    app, seen = tenure.Worker(), []
+
+    @app.handler("jobs", "g", ordered=True, concurrency=8, backoff=60)
+    async def handle(msg):
+        seen.append(msg.text)
+        if msg.key == "a":
+            raise ValueError
+
+    client.publish_many("jobs", [tenure.Outgoing(f"a{n}", key="a") for n in range(10_000)])
+    client.publish_many("jobs", [tenure.Outgoing(f"b{n}", key="b") for n in range(3)])
+    tenure_server.drain(app)
+    tenure_server.advance(60)
+    tenure_server.drain(app)
+    assert seen == ["a0", "b0", "b1", "b2", "a0"]
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "error", "text"),
+    [
+        (scripted.plain, {"concurrency": 0}, tenure.InvalidArgument, "concurrency is 0"),
+        (scripted.plain, {"timeout": 0}, tenure.InvalidArgument, "timeout is 0"),
+        (scripted.plain, {"timeout": math.nan}, tenure.InvalidArgument, "timeout is nan"),
+        (scripted.plain, {"backoff": "5s"}, TypeError, "backoff must be seconds"),
+        (scripted.plain, {"lease": 0}, tenure.InvalidArgument, "lease is 0"),
+        (scripted.plain, {"group": "a b"}, tenure.InvalidArgument, "group name"),
+        (scripted.plain, {"group": "taken"}, tenure.InvalidArgument, "handled by plain"),
+        (scripted.awaiting, {"processes": True}, TypeError, "needs a plain def"),
+        (lambda msg: None, {"processes": True}, TypeError, "top level of a module"),
+        (lambda: None, {}, TypeError, "must take one argument"),
+        (lambda msg: (yield), {}, TypeError, "is a generator"),
+        ("send", {}, TypeError, "must be a function"),
+    ],
+)
+def test_a_bad_handler_is_refused_where_it_is_written(function, options, error, text):
+    app = tenure.Worker()
+    app.handler("jobs", "taken")(scripted.plain)
+    with pytest.raises(error, match=text):
+        app.handler("jobs", **{"group": "g", **options})(function)
