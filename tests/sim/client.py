@@ -1,0 +1,62 @@
+"""The real `AsyncClient` and its core, with simulated connections in the place of gRPC."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from functools import partial
+
+from google.protobuf.message import Message as Proto
+
+from tenure import AsyncClient
+from tenure._core import Core
+from tenure._loop_driver import LoopDriver
+from tenure._world import BROKEN, Failure, Rpc
+from tenure_proto.refusals import RefusedError
+from tests.sim.loop import Alarm
+from tests.sim.wires import Connection, Wires
+
+_TIMEOUT_S = 10.0
+
+
+class SimulatedClient(AsyncClient):
+    def __init__(self, name: str, wires: Wires, rng: random.Random) -> None:
+        super().__init__("unused:1")
+        self._simulated = _Driver(name, wires, rng, self)
+
+    def _driver(self) -> "_Driver":
+        return self._simulated
+
+
+class _Driver:
+    """The core's world. A node's address is its name."""
+
+    run = LoopDriver.run
+
+    def __init__(self, name: str, wires: Wires, rng: random.Random, client: AsyncClient) -> None:
+        self.loop: asyncio.AbstractEventLoop = wires.loop
+        self.now = wires.loop.time
+        self._connect = partial(Connection, wires, name)
+        self._alarm = Alarm(wires.loop, self._run_core)
+        self.core = Core(self, list(wires.nodes), rng, _TIMEOUT_S, lambda: client)
+
+    def wake(self) -> None:
+        self.loop.call_soon(self._run_core)
+
+    def call(self, address: str, rpc: Rpc, request: Proto, done: Callable) -> Connection:
+        return self._connect(address, rpc.method, request, partial(_report, done))
+
+    def link(self, address: str, receive: Callable, ended: Callable) -> Connection:
+        return self._connect(address, "Link", None, partial(_report, ended), receive)
+
+    def redial(self, address: str) -> None:
+        """Every call has a connection of its own."""
+
+    def _run_core(self) -> None:
+        self._alarm.set(self.core.run())
+
+
+def _report(done: Callable[[object], None], result: object) -> None:
+    if result is None:
+        done(Failure(BROKEN, "the connection broke"))
+    else:
+        done(Failure.of(result) if isinstance(result, RefusedError) else result)

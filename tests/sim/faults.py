@@ -1,0 +1,205 @@
+"""The faults. Each seed draws a few kinds and uses only those, so that rare pairs meet often."""
+
+import asyncio
+import os
+import random
+import shutil
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from tests.cluster.raft.disk import flip_bit
+from tests.sim.node import Node
+from tests.sim.wires import Wires
+from tests.sim.witness import Witness
+from tests.sim.workload import Workload
+
+KINDS = (
+    *("lose_messages", "delay_messages", "repeat_messages", "isolate", "cut_one_way"),
+    *("break_connections", "lose_replies", "pause", "kill", "cut_power", "cut_power_mid_write"),
+    *("black_out", "wipe", "flip_bit", "truncate", "step_clock", "hand_over", "ambush"),
+)
+_LOSSES_OF_FILES = ("wipe", "flip_bit", "truncate")
+_ROUNDS = 3
+
+
+class Storm:
+    def __init__(
+        self,
+        wires: Wires,
+        clients: list[str],
+        workload: Workload,
+        witness: Witness,
+        rng: random.Random,
+    ) -> None:
+        self.injected: Counter[str] = Counter()
+        self._wires, self._network = wires, wires.network
+        self._nodes = list(wires.nodes.values())
+        self._clients, self._workload, self._witness, self._rng = clients, workload, witness, rng
+        self._fragile: list[Node] = []
+
+    async def blow(self) -> None:
+        rng = self._rng
+        kinds = rng.sample(KINDS, rng.randint(2, 4))
+        await self._next_confirmation()
+        for _ in range(_ROUNDS):
+            kind, node = rng.choice(kinds), self._victim()
+            if kind == "ambush":
+                await self._ambush()
+            else:
+                self._inject(kind, node)
+            await asyncio.sleep(rng.choice([0.03, 0.1, 0.3, 1.3]))
+            if rng.random() < 0.6:
+                self._heal(wholly=False)
+                await self._next_confirmation()
+        self._heal(wholly=True)
+
+    def _inject(self, kind: str, node: Node) -> Node:
+        """Return the node that it struck."""
+        if kind in _LOSSES_OF_FILES and node not in self._fragile:
+            # Were a majority to lose files, the shard would rightly wait for an operator.
+            if len(self._fragile) < len(self._nodes) // 2:
+                self._fragile.append(node)
+            else:
+                node = self._rng.choice(self._fragile)
+        self.injected[kind] += 1
+        self._witness.note(f"fault: {kind} at {node.name}")
+        getattr(self, f"_{kind}")(node)
+        return node
+
+    async def _ambush(self) -> None:
+        """A bare majority confirms a write; one of it loses its files, and then the leader dies.
+
+        Those that are left can elect a leader that lacks the write. Chance seldom gets this far.
+        """
+        leader = self._victim(aim=1)
+        others = [node for node in self._nodes if node is not leader]
+        self._rng.shuffle(others)
+        others.sort(key=lambda node: node not in self._fragile)
+        self.injected["ambush"] += 1
+        for laggard in others[len(others) // 2 :]:
+            self._network.sever(leader.name, laggard.name)
+        await self._next_confirmation()
+        self._inject(self._rng.choice(_LOSSES_OF_FILES), others[0]).start()
+        await asyncio.sleep(self._rng.uniform(0.05, 0.2))
+        self._inject("kill", leader)
+
+    async def _next_confirmation(self) -> None:
+        """The worst moment for a fault is right after a client was told that its write is safe."""
+        self._workload.confirmation.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1.2):
+                await self._workload.confirmation.wait()
+
+    def _victim(self, aim: float = 0.6) -> Node:
+        """`aim` is the chance of picking a leader on purpose."""
+        leaders = [
+            each for each in self._nodes if each.process and each.process.member.led_shards()
+        ]
+        return self._rng.choice(leaders if leaders and self._rng.random() < aim else self._nodes)
+
+    def _heal(self, *, wholly: bool) -> None:
+        self._witness.note("healing")
+        network = self._network
+        noise = network.loss, network.repeats, network.jitter_s
+        self._wires.heal()
+        if not wholly and self._rng.random() < 0.5:
+            network.loss, network.repeats, network.jitter_s = noise
+        for node in self._nodes:
+            if wholly or node.process is None:
+                node.disk.fuse = None
+            node.resume()
+            node.start()
+
+    # The network.
+
+    def _lose_messages(self, _: Node) -> None:
+        self._network.loss = self._rng.uniform(0.05, 0.3)
+
+    def _delay_messages(self, _: Node) -> None:
+        self._network.jitter_s = self._rng.choice([0.1, 0.5, 2])
+
+    def _repeat_messages(self, _: Node) -> None:
+        self._network.repeats = self._rng.uniform(0.1, 0.5)
+        self._network.jitter_s = self._network.jitter_s or 0.3
+
+    def _isolate(self, node: Node) -> None:
+        """Clients still reach it, and with five nodes it may keep one peer."""
+        side = [node, *self._rng.sample(self._nodes, len(self._nodes) // 2 - 1)]
+        for inside in side:
+            for outside in self._nodes:
+                if outside not in side:
+                    self._network.sever(inside.name, outside.name)
+
+    def _cut_one_way(self, node: Node) -> None:
+        outward = self._rng.random() < 0.5
+        for other in [*self._wires.nodes, *self._clients]:
+            if self._rng.random() < 0.7:
+                self._network.cuts.add((node.name, other) if outward else (other, node.name))
+
+    def _break_connections(self, node: Node) -> None:
+        for connection in self._wires.connections_to(node):
+            connection.reset()
+        for peer in self._nodes:
+            if peer.process and peer is not node:
+                peer.process.tell(peer.process.member.peer_down, node.name)
+                peer.process.tell(peer.process.member.peer_up, node.name)
+
+    def _lose_replies(self, node: Node) -> None:
+        for connection in self._wires.connections_to(node):
+            connection.down.silent = True
+
+    # Processes.
+
+    def _pause(self, node: Node) -> None:
+        node.paused = node.process is not None
+
+    def _kill(self, node: Node) -> None:
+        node.kill()
+
+    def _hand_over(self, node: Node) -> None:
+        if node.process:
+            for seat in node.process.member.seats.values():
+                node.process.tell(seat.replica.transfer_leadership)
+
+    def _step_clock(self, node: Node) -> None:
+        # A restart with a clock that is an hour fast ends sessions, and with them the releases
+        # that were under way. Their leases must then be short enough to wait for.
+        patient = any(each.group.is_patient for each in self._workload.history.groups)
+        node.wall_error_s = self._rng.choice([-1, 1]) * self._rng.choice(
+            [2, 60 if patient else 3600]
+        )
+
+    # Disks.
+
+    def _cut_power(self, node: Node) -> None:
+        node.cut_power()
+
+    def _cut_power_mid_write(self, node: Node) -> None:
+        node.disk.fuse = self._rng.randrange(8)
+
+    def _black_out(self, _: Node) -> None:
+        for node in self._nodes:
+            node.cut_power()
+
+    def _wipe(self, node: Node) -> None:
+        node.cut_power()
+        shutil.rmtree(node.directory)
+        node.directory.mkdir()
+
+    def _flip_bit(self, node: Node) -> None:
+        if path := self._stored_file(node):
+            used = [offset for offset, byte in enumerate(path.read_bytes()) if byte]
+            flip_bit(path, self._rng.choice(used or [0]))
+
+    def _truncate(self, node: Node) -> None:
+        if path := self._stored_file(node):
+            os.truncate(path, self._rng.randrange(path.stat().st_size))
+
+    def _stored_file(self, node: Node) -> Path | None:
+        """Stop the node, and pick a database or a segment of its journals."""
+        node.cut_power()
+        patterns = ("*/current/state.db", "*/current/journal/*.segment")
+        paths = sorted(path for pattern in patterns for path in node.directory.glob(pattern))
+        paths = [path for path in paths if path.stat().st_size]
+        return self._rng.choice(paths) if paths else None

@@ -1,0 +1,137 @@
+"""What stands in for gRPC: packets between peers, and connections that carry one call each.
+
+Packets may be lost, late, repeated or reordered. A connection keeps its order, as a gRPC stream
+does, but either direction may go silent, and it may break with anything still on its way.
+"""
+
+import asyncio
+import random
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message as Proto
+
+from tenure_proto.v1.peer_pb2 import PeerFrame
+from tests.cluster.raft.network import Network
+from tests.sim.loop import Alarm, SimulatedLoop
+
+if TYPE_CHECKING:
+    from tests.sim.node import Node
+
+_LATENCY_S = 0.001
+
+
+class Wires:
+    def __init__(self, loop: SimulatedLoop, rng: random.Random) -> None:
+        self.loop = loop
+        self.network: Network[PeerFrame] = Network(loop.time, rng)
+        self.nodes: dict[str, Node] = {}
+        self.connections: dict[Connection, None] = {}
+        self._alarm = Alarm(loop, self._deliver)
+
+    def send(self, source: str, target: str, frame: PeerFrame) -> None:
+        self.network.send(source, target, frame)
+        self._alarm.set(self.network.next_arrival)
+
+    def connections_to(self, node: "Node") -> list["Connection"]:
+        return [each for each in self.connections if each.node is node]
+
+    def heal(self) -> None:
+        self.network.heal()
+        for connection in list(self.connections):
+            if connection.up.silent or connection.down.silent:
+                connection.reset()
+
+    def _deliver(self) -> None:
+        for source, target, frame in self.network.arrivals():
+            self.nodes[target].receive(source, frame)
+        self._alarm.set(self.network.next_arrival)
+
+
+class Pipe:
+    """One direction of a connection."""
+
+    def __init__(self, wires: Wires, source: str, target: str) -> None:
+        self.silent = False
+        self._wires, self._link = wires, (source, target)
+        self._flying: deque[Callable[[], None]] = deque()
+
+    def send(self, arrive: Callable[[], None]) -> None:
+        self.silent |= self._link in self._wires.network.cuts
+        if not self.silent:
+            self._flying.append(arrive)
+            self._wires.loop.call_later(_LATENCY_S, self._arrive)
+
+    def _arrive(self) -> None:
+        arrive = self._flying.popleft()
+        if not self.silent:
+            arrive()
+
+
+class Connection:
+    """The caller uses `send` and `cancel`; the node's service uses `read`, `write` and `finish`.
+
+    `ended` gets the call's reply, its refusal, or None if the connection broke.
+    """
+
+    def __init__(
+        self,
+        wires: Wires,
+        caller: str,
+        node: str,
+        method: str,
+        request: Proto | None,
+        ended: Callable[[object], None],
+        receive: Callable[[Proto], None] | None = None,
+    ) -> None:
+        self.node = wires.nodes[node]
+        self.up, self.down = Pipe(wires, caller, node), Pipe(wires, node, caller)
+        self._wires, self._ended, self._receive = wires, ended, receive
+        self._frames: asyncio.Queue[Proto] = asyncio.Queue()
+        self._service: asyncio.Task[None] | None = None
+        wires.connections[self] = None
+        self._to_node(partial(self._accept, method, self if request is None else _copy(request)))
+
+    def send(self, frame: Proto) -> None:
+        self._to_node(partial(self._frames.put_nowait, _copy(frame)))
+
+    def cancel(self) -> None:
+        if self in self._wires.connections:
+            self._to_node(self._close)
+
+    async def read(self) -> Proto:
+        return await self._frames.get()
+
+    async def write(self, frame: Proto) -> None:
+        self.down.send(partial(self._receive, frame))
+
+    def finish(self, result: object) -> None:
+        self.down.send(partial(self._end, result))
+
+    def reset(self) -> None:
+        self.up.silent = self.down.silent = True
+        self._wires.loop.call_soon(self._end, None)
+        self._close()
+
+    def _to_node(self, arrive: Callable[[], None]) -> None:
+        self.up.send(partial(self.node.when_awake, arrive))
+
+    def _accept(self, method: str, request: object) -> None:
+        if self in self._wires.connections:
+            self._service = self.node.serve(method, request, self.finish)
+
+    def _end(self, result: object) -> None:
+        self._close()
+        self._ended(result)
+
+    def _close(self) -> None:
+        self._wires.connections.pop(self, None)
+        if self._service is not None:
+            self._service.cancel()
+
+
+def _copy(message: Proto) -> Proto:
+    """The sender keeps its writes to send again, and a leader changes those that it admits."""
+    return type(message).FromString(message.SerializeToString())
