@@ -32,6 +32,10 @@ tasks:
     desc: Run the tests; what follows `--` goes to pytest
     cmd: ./run pytest {{.CLI_ARGS}}
 
+  sim:
+    desc: Simulate faults from 300 seeds; `-- --seeds 20000` for more, `-- --replay SEED` for one
+    cmd: ./run python -m tests.sim {{.CLI_ARGS}}
+
   lint:
     desc: Check style, types and the direction of imports
     cmds:
