@@ -221,7 +221,7 @@ class AsyncClient(Facade):
         if driver is None or driver.closing is not None:
             for ended in [each for each in list(self._drivers) if each.is_closed()]:
                 self._drivers.pop(ended, None)
-            driver = self._drivers[loop] = LoopDriver(self._make_core)
+            driver = self._drivers[loop] = LoopDriver(self._make_core, self._credentials.load())
         return driver
 
     def _forget_drivers(self) -> None:

@@ -206,7 +206,7 @@ class Client(Facade):
             return driver
         with self._lock:
             if self._current is None or self._current is driver:
-                self._current = ThreadDriver(self._make_core)
+                self._current = ThreadDriver(self._make_core, self._credentials.load())
                 self._finalizer = weakref.finalize(self, self._current.close_soon, HASTY_CLOSE_S)
                 self._finalizer.atexit = False
             return self._current

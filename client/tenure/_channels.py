@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -9,6 +11,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 from google.rpc import error_details_pb2, status_pb2
 
+from tenure._credentials import Credentials
 from tenure._world import BROKEN, DENIED, INTERRUPTED, Failure, Rpc
 from tenure_proto import limits
 from tenure_proto.refusals import ERROR_DOMAIN
@@ -35,12 +38,19 @@ _DENIALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 class Channels(Generic[Channel]):
     """A channel for each address. One that is replaced is closed after its last call."""
 
-    def __init__(self, dial: Callable[..., Channel], close: Callable[[Channel], object]) -> None:
-        self._dial: Callable[..., Channel] = dial
+    def __init__(
+        self, flavour: ModuleType, credentials: Credentials, close: Callable[[Channel], object]
+    ) -> None:
+        """`flavour` is `grpc` or `grpc.aio`."""
+        self._dial: Callable[..., Channel] = flavour.insecure_channel
+        if credentials.tls:
+            trust = grpc.ssl_channel_credentials(credentials.authorities)
+            self._dial = partial(flavour.secure_channel, credentials=trust)
         self._close: Callable[[Channel], object] = close
         self._current: dict[str, Channel] = {}
         self._calls: Counter[Channel] = Counter()
-        self._metadata: tuple[tuple[str, str], ...] = ()
+        token = credentials.token
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
     def borrow(self, address: str) -> Channel:
         if address not in self._current:

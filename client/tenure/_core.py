@@ -10,7 +10,7 @@ from tenure._link import Links
 from tenure._publisher import Publisher
 from tenure._scheduler import CLOSED, Scheduler, Task
 from tenure._settlements import Settlements
-from tenure._world import Failure, World
+from tenure._world import GIVEN_UP, Failure, World
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -89,7 +89,7 @@ class Core:
             changes = [link.changed.next() for link in self.links.values()]
             await self.scheduler.wait(self.publisher.changed.next(), *changes, until=deadline)
         for link in list(self.links.values()):
-            link.abort(Failure("BUSY", CLOSED))
+            link.abort(Failure(GIVEN_UP, CLOSED))
         self.scheduler.close()
         self.publisher.close()
         self.cluster.close()

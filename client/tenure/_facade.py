@@ -12,6 +12,7 @@ from tenure import _addresses as addresses
 from tenure import _arguments as arguments
 from tenure._arguments import Duration
 from tenure._core import CLOSE_S, HASTY_CLOSE_S, Core
+from tenure._credentials import Wanted
 from tenure._world import World
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -24,13 +25,24 @@ _clients: weakref.WeakSet["Facade"] = weakref.WeakSet()
 
 class Facade(ABC):
     def __init__(
-        self, address: str | Iterable[str] | None = None, *, timeout: Duration = 30
+        self,
+        address: str | Iterable[str] | None = None,
+        *,
+        timeout: Duration = 30,
+        token: str | None = None,
+        tls: bool | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
     ) -> None:
         """Make a client. It connects on its first call.
 
         `address` is `HOST:PORT`, or several with commas between; any one node is enough. The
         default is `$TENURE_ADDRESS`, else `localhost:7400`. `timeout` is each call's default.
+
+        `token` is the bearer token for a secured cluster. `tls_ca` is a PEM file of the
+        authorities to trust, and turns TLS on; `tls=True` alone trusts the public ones. They
+        default to `$TENURE_TOKEN`, `$TENURE_TLS_CA` and `$TENURE_TLS`.
         """
+        self._credentials = Wanted(token, tls, tls_ca)
         self._addresses = None if address is None else addresses.parse(address)
         self._timeout_s = arguments.seconds("timeout", timeout)
         self._forget_drivers()

@@ -133,6 +133,7 @@ class Link:
         finally:
             self.open = False
             self._wire.cancel()
+            self._wire = None
             over.callbacks.clear()
             over.set_result(Failure(INTERRUPTED, "the link was closed"))
         return over.result()
@@ -156,7 +157,7 @@ class Link:
         self._frames += 1
         if frame.HasField("opened"):
             self._opened(frame)
-        elif frame.answers or frame.deliveries or not frame.notices:
+        else:
             self._silences = 0
         for answer in frame.answers:
             if not self.session.answer(answer):

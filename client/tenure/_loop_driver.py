@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextvars
+import gc
 import math
 import os
 import time
@@ -16,8 +17,8 @@ from google.protobuf.message import Message as Proto
 
 from tenure import _channels as channels
 from tenure._core import HASTY_CLOSE_S, Core, Plan
+from tenure._credentials import Credentials
 from tenure._errors import TenureError
-from tenure._scheduler import Task
 from tenure._world import Call, Failure, Reply, Rpc, Wire, World
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 _drivers: set["LoopDriver"] = set()
 _first_pid: int | None = None
 """The process in which grpc.aio was first used."""
+_closed_since_fork = False
 
 
 class _LoopWire:
@@ -51,14 +53,14 @@ class _LoopWire:
 
 
 class LoopDriver:
-    def __init__(self, make_core: Callable[[World], Core]) -> None:
+    def __init__(self, make_core: Callable[[World], Core], credentials: Credentials) -> None:
         _check_not_forked()
         self.loop = asyncio.get_running_loop()
         self.now = time.monotonic
-        self.closing: Task[None] | None = None
+        self.closing: asyncio.Task[None] | None = None
         self.core = make_core(self)
-        self._channels = channels.Channels(
-            grpc.aio.insecure_channel, lambda channel: self._spawn(channel.close(None))
+        self._channels = channels.Channels[grpc.aio.Channel](
+            grpc.aio, credentials, lambda channel: self._spawn(channel.close(None))
         )
         # Work done for all callers must not keep the context variables of the first.
         self._context = contextvars.Context()
@@ -89,12 +91,7 @@ class LoopDriver:
             self.loop.call_soon_threadsafe(self._begin_closing, patience_s)
 
     async def close(self, patience_s: float) -> None:
-        closed: asyncio.Future[None] = self.loop.create_future()
-        self._begin_closing(patience_s).forward(closed)
-        await closed
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-        _drivers.discard(self)
+        await asyncio.shield(self._begin_closing(patience_s))
 
     # The core calls the next four.
 
@@ -172,16 +169,26 @@ class LoopDriver:
         self._alarm, self._alarm_at = None, math.inf
         self._run_core()
 
-    def _begin_closing(self, patience_s: float) -> Task[None]:
-        if self.closing is None:
-            self.closing = self.core.start(lambda core: core.close(patience_s))
-            self.closing.then(self._hang_up)
+    def _begin_closing(self, patience_s: float) -> asyncio.Task[None]:
+        # A loop that is ending cancels every task, this one too.
+        if self.closing is None or self.closing.cancelled():
+            self.closing = self.loop.create_task(self._close(patience_s), name="tenure")
         return self.closing
 
-    def _hang_up(self) -> None:
+    async def _close(self, patience_s: float) -> None:
+        global _closed_since_fork
+        if not self.core.scheduler.closed:
+            await self.run(lambda core: core.close(patience_s))
         self._channels.close()
         if self._alarm is not None:
             self._alarm.cancel()
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await _await_last_events()
+        _drivers.discard(self)
+        _closed_since_fork = True
+        with suppress(RuntimeError):  # It is what called us.
+            await self._life.aclose()
 
     async def _live(self) -> AsyncGenerator[None, None]:
         """Close with the loop. Ending asynchronous generators is the last thing that it awaits."""
@@ -190,6 +197,18 @@ class LoopDriver:
         finally:
             if self in _drivers and not self.loop.is_closed():
                 await self.close(HASTY_CLOSE_S)
+
+
+async def _await_last_events() -> None:
+    """Let the last events of cancelled calls arrive. gRPC logs an error if the loop is gone.
+
+    All its events pass through one queue, so this waits for a later one: the closing of a
+    channel that never connects.
+    """
+    async with grpc.aio.insecure_channel("127.0.0.1:0") as channel:
+        closed = asyncio.ensure_future(channel.wait_for_state_change(channel.get_state()))
+        await asyncio.sleep(0)
+    await closed
 
 
 def _check_not_forked() -> None:
@@ -202,6 +221,18 @@ def _check_not_forked() -> None:
             "because grpc.aio does not survive a fork. Use tenure.Client before forking, or "
             "start the child with the 'spawn' method."
         )
+
+
+def _before_fork() -> None:
+    """grpc.aio's thread ends with its last channel. Collected in a child, that one crashes it."""
+    global _closed_since_fork
+    if _closed_since_fork:
+        _closed_since_fork = False
+        gc.collect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 @atexit.register

@@ -36,8 +36,8 @@ class _Parcel(Errand[Publish]):
         self.shard = shard
         self._outlet = outlet
 
-    def items(self) -> int:
-        return len(self.callers)
+    def weight(self) -> tuple[int, int]:
+        return len(self.callers), self.size
 
     def fill(self, command: Command) -> bool:
         self.callers = [caller for caller in self.callers if not caller[0].done()]

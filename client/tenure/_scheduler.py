@@ -286,12 +286,14 @@ class Tally(Promise[list[T | TenureError]]):
 class Place:
     """The waiter for one result of a tally."""
 
-    __slots__ = ("_index", "_tally", "done")
+    __slots__ = ("_index", "_tally")
 
     def __init__(self, tally: Tally[Any], index: int) -> None:
         self._tally = tally
         self._index = index
-        self.done = tally.done
+
+    def done(self) -> bool:
+        return self._tally._done
 
     def set_result(self, result: object) -> None:
         tally = self._tally

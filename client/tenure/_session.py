@@ -101,8 +101,6 @@ _GONE = _Gone()
 class Errand(Callers[Part], ABC):
     """One command. Callers may join it until it is put into a write."""
 
-    size = 0
-    """At least its encoded bytes, give or take a few."""
     urgent = False
     """Goes ahead of publishes, so that a backlog of those lets no lease lapse."""
 
@@ -111,8 +109,8 @@ class Errand(Callers[Part], ABC):
         self.session = session
 
     @abstractmethod
-    def items(self) -> int:
-        """At least the records, ranges or offsets that it counts for in a write."""
+    def weight(self) -> tuple[int, int]:
+        """No less than the items and the bytes that it counts for in a write."""
 
     @abstractmethod
     def fill(self, command: Command) -> bool:
@@ -227,9 +225,10 @@ class Session:
         commands = numbered.write.commands
         while queue := self.urgent or self._ordinary:
             errand = next(iter(queue))
-            items += errand.items()
+            count, size = errand.weight()
+            items += count
             if numbered.errands and (
-                numbered.size + errand.size > _WRITE_BYTES
+                numbered.size + size > _WRITE_BYTES
                 or items > limits.MAX_WRITE_ITEMS
                 or len(commands) == limits.MAX_WRITE_COMMANDS
             ):
@@ -238,7 +237,7 @@ class Session:
             errand.sent = True
             if errand.fill(commands.add()):
                 numbered.errands.append(errand)
-                numbered.size += errand.size
+                numbered.size += size
             else:
                 del commands[-1]
                 errand.take()

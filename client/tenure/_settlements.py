@@ -71,10 +71,9 @@ class Settlement(Errand[int]):
         self._lost: dict[int, results.State | None] = {}
         self._applied = False
 
-    def items(self) -> int:
+    def weight(self) -> tuple[int, int]:
         items = len(self.offsets) + len(self.callers)
-        self.size = _COMMAND_BYTES + 4 * len(self._action[2]) + _RANGE_BYTES * items
-        return items
+        return items, _COMMAND_BYTES + len(self._action[2].encode()) + _RANGE_BYTES * items
 
     def fill(self, command: Command) -> bool:
         self._owner.seal(self._lease, self._action, self)
@@ -82,7 +81,7 @@ class Settlement(Errand[int]):
         settle.lease = self._lease.id
         settle.verb, settle.duration_ms, settle.reason = self._action
         # A caller who was cancelled still meant it, and its record would be stranded otherwise.
-        settle.ranges.extend(_ranges(self.offsets + [caller[2] for caller in self.callers]))
+        settle.ranges.extend(_ranges({*self.offsets, *(caller[2] for caller in self.callers)}))
         return True
 
     def answered(self, outcome: Outcome) -> None:
@@ -133,9 +132,9 @@ class Settlement(Errand[int]):
         log.warning("could not %s %d message(s): %s", verb, messages, error)
 
 
-def _ranges(offsets: list[int]) -> list[int]:
-    """Spell distinct offsets as first, count, first, count..."""
-    offsets.sort()
+def _ranges(distinct: set[int]) -> list[int]:
+    """Spell offsets as first, count, first, count..."""
+    offsets = sorted(distinct)
     if offsets[-1] - offsets[0] + 1 == len(offsets):
         return [offsets[0], len(offsets)]
     ranges: list[int] = []

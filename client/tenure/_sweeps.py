@@ -14,11 +14,10 @@ class _Step(Errand[None]):
     def __init__(self, session: Session, request: Sweep) -> None:
         action = Sweep.Action.Name(request.action).lower()
         super().__init__(session, f"the {action} in group {request.group!r}")
-        self.size = request.ByteSize()
         self._request = request
 
-    def items(self) -> int:
-        return len(self._request.offsets)
+    def weight(self) -> tuple[int, int]:
+        return len(self._request.offsets), self._request.ByteSize()
 
     def fill(self, command: Command) -> bool:
         command.sweep.CopyFrom(self._request)

@@ -20,6 +20,7 @@ from google.protobuf.message import Message as Proto
 
 from tenure import _channels as channels
 from tenure._core import HASTY_CLOSE_S, Core, Plan
+from tenure._credentials import Credentials
 from tenure._scheduler import Callback, Task, log
 from tenure._world import BROKEN, Call, Failure, Reply, Rpc, Wire, World
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
@@ -32,6 +33,7 @@ _SIGNAL_CHECK_S = 0.2
 _THREAD_EXIT_S = 1.0
 
 _drivers: set["ThreadDriver"] = set()
+_exiting = threading.Event()
 
 
 class Latch(Generic[T]):
@@ -63,9 +65,12 @@ class Latch(Generic[T]):
                 pass
         finally:
             self._done = True
-        if self._error is not None:
-            raise self._error
-        return self._result
+        if self._error is None:
+            return self._result
+        if _exiting.is_set() and threading.current_thread().daemon:
+            # It is about to be stopped anyway, and any other error would print a traceback.
+            raise SystemExit
+        raise self._error
 
 
 class _Exchange:
@@ -88,11 +93,13 @@ class _Exchange:
 
 
 class ThreadDriver:
-    def __init__(self, make_core: Callable[[World], Core]) -> None:
+    def __init__(self, make_core: Callable[[World], Core], credentials: Credentials) -> None:
         self.now = time.monotonic
         self.core = make_core(self)
         self.pid = os.getpid()
-        self._channels = channels.Channels(grpc.insecure_channel, lambda channel: channel.close())
+        self._channels = channels.Channels[grpc.Channel](
+            grpc, credentials, lambda channel: channel.close()
+        )
         self._exchanges: set[_Exchange] = set()
         self._inbox: SimpleQueue[Callback] = SimpleQueue()
         self._closing: Task[None] | None = None
@@ -254,6 +261,7 @@ def _start_thread(target: Callback) -> threading.Thread:
 
 @atexit.register
 def _close_all() -> None:
+    _exiting.set()
     drivers = list(_drivers)
     for driver in drivers:
         driver.close_soon(HASTY_CLOSE_S)

@@ -18,12 +18,13 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 Reply = TypeVar("Reply", bound=Proto)
 
-# Three reasons of the client's own, beside the names of Refusal.Reason.
+# Reasons of the client's own, beside the names of Refusal.Reason.
 BROKEN = "BROKEN"
 """The connection failed or fell silent."""
 INTERRUPTED = "INTERRUPTED"
 """This process dropped the connection, which says nothing about the node."""
 DENIED = "DENIED"
+GIVEN_UP = "GIVEN_UP"
 
 _UNANSWERED = frozenset({BROKEN, INTERRUPTED, "OUTCOME_UNKNOWN"})
 _PASSING = _UNANSWERED | {"NO_LEADER", "NOT_LEADER", "BUSY"}
@@ -37,7 +38,8 @@ _ERRORS: dict[str, type[errors.TenureError]] = {
     "STREAM_FULL": errors.StreamFull,
     "DISK_FULL": errors.StreamFull,
     "NO_DURABLE_STORAGE": errors.NoDurableStorage,
-    DENIED: errors.PermissionDenied,
+    **dict.fromkeys((DENIED, "UNAUTHENTICATED", "PERMISSION_DENIED"), errors.PermissionDenied),
+    GIVEN_UP: errors.Unavailable,
     **dict.fromkeys(_PASSING, errors.Unavailable),
     **dict.fromkeys(_UNANSWERED, errors.OutcomeUnknown),
 }

@@ -5,8 +5,13 @@ import inspect
 import threading
 from contextlib import contextmanager
 
+import pytest
+
 import tenure
 from tenure._async_client import AsyncIteration
+
+one_client = pytest.mark.parametrize("connect", ["blocking"], indirect=True)
+"""For a slow test of the core, in which the drivers play no part of their own."""
 
 
 @contextmanager

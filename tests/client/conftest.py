@@ -59,4 +59,6 @@ def logged(caplog):
     """Return the client's log lines that hold some text. No test may log an error."""
     caplog.set_level(logging.INFO, "tenure")
     yield lambda text: [r for r in caplog.records if r.name == "tenure" and text in r.getMessage()]
-    assert not [r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    # Older versions of grpcio log this, harmlessly, whenever two event loops use it.
+    assert not [r for r in errors if not (r.exc_info and r.exc_info[0] is BlockingIOError)]

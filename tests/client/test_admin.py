@@ -6,6 +6,7 @@ import pytest
 
 import tenure
 from tenure import GroupInfo, Ledger
+from tests.client.awaiting import one_client
 from tests.waiting import until
 
 
@@ -36,6 +37,7 @@ def test_a_group_from_declaration_to_deletion(client):
         client.ledger("s", "g")
 
 
+@one_client
 def test_dead_letters_are_paged_redriven_and_discarded(client, server):
     client.declare_stream("s", shards=2)
     client.declare_group("s", "g", max_attempts=1)

@@ -8,6 +8,7 @@ import pytest
 
 import tenure
 from tenure import Ledger, _addresses
+from tests.client.awaiting import one_client
 from tests.waiting import until
 
 
@@ -60,6 +61,7 @@ def test_a_repeat_is_not_sent_into_a_new_session(client, server, connect, relay,
     assert [record.text for record in client.replay("s")] == ["a", "b", "c", "d"]
 
 
+@one_client
 def test_what_timed_out_unsent_is_never_sent_and_the_rest_is(server, connect, relay):
     between = relay(server.address)
     client = connect(between.address)
@@ -132,6 +134,7 @@ def test_clients_in_use_can_be_pointed_at_another_cluster(start_server, connect)
             assert client.publish("s", "x").offset == 0
 
 
+@one_client
 def test_a_node_of_another_cluster_is_passed_over(start_server, connect):
     ours, foreign = start_server(), start_server()
     foreign.__exit__()
@@ -143,6 +146,7 @@ def test_a_node_of_another_cluster_is_passed_over(start_server, connect):
         client.ledger("s", "g", timeout=1)
 
 
+@one_client
 def test_a_node_that_comes_back_empty_is_served_as_a_new_cluster(start_server, connect):
     before = start_server(memory=True)
     client = connect(before.address)

@@ -4,6 +4,7 @@ import pytest
 
 import tenure
 from tenure import Ledger, Outgoing
+from tests.client.awaiting import one_client
 from tests.waiting import until
 
 
@@ -40,6 +41,7 @@ def test_prefetch_bounds_what_is_unsettled_and_is_used_in_full(client, shards):
         assert reaches(client, inflight=7, ready=22, completed=1)
 
 
+@one_client
 def test_bytes_are_bounded_too(client):
     client.publish_many("s", [bytes(8 * 2**20)] * 10)
     with client.consume("s", "g") as messages:
@@ -49,6 +51,7 @@ def test_bytes_are_bounded_too(client):
         assert next(messages).offset == 8
 
 
+@one_client
 def test_no_shard_starves_with_a_prefetch_of_one(client):
     shards = client.declare_stream("s", shards=3).shard_ids
     client.publish_many("s", ["job"] * 300)
@@ -80,6 +83,7 @@ def test_a_consumer_that_closes_as_a_record_arrives_strands_nothing(client, mean
         message.complete()
 
 
+@one_client
 def test_delayed_records_take_no_slot(client):
     client.publish_many("s", [Outgoing("later", delay=3600)] * 100_000 + ["now"])
     with client.consume("s", "g", prefetch=1) as messages:
@@ -101,6 +105,7 @@ def test_leases_are_renewed_and_a_stuck_window_is_reported(client, logged):
     assert len(logged("unsettled")) == 1
 
 
+@one_client
 def test_after_max_hold_the_lease_lapses_and_only_what_was_seen_pays(client):
     client.declare_group("s", "g", lease=0.6)
     client.publish_many("s", ["seen", "unseen"])

@@ -9,8 +9,10 @@ import pytest
 import tenure
 from tenure import Ledger, _calls
 from tenure._core import Core
+from tenure._credentials import Wanted
 from tenure._thread_driver import ThreadDriver
 from tenure_cluster.local import LocalCluster
+from tests.client.awaiting import one_client
 from tests.waiting import until
 
 STREAMS = (f"stream-{n}" for n in itertools.count())
@@ -84,6 +86,7 @@ def test_losing_the_leader_under_load_loses_and_repeats_nothing(
     assert client.ledger(stream, "g") == Ledger(len(confirmed), completed=len(confirmed))
 
 
+@one_client
 def test_leases_held_and_leases_undelivered_survive_the_leader(cluster, connect, stream, relay):
     client = connect(cluster.address)
     client.declare_group(stream, "g", lease=3600)
@@ -109,16 +112,26 @@ def test_a_hung_node_holds_up_no_new_client(cluster, connect, stream):
     assert connect(cluster.address).publish(stream, "x").offset == 0
 
 
+@one_client
 def test_without_a_majority_a_sent_publish_has_an_unknown_outcome(cluster, connect, stream):
     client = connect(cluster.address)
-    client.publish(stream, "confirmed")
-    for name in set(cluster.names) - {leader_of(client, stream)}:
-        cluster.pause(name)
-    with pytest.raises(tenure.OutcomeUnknown, match="may have taken effect"):
-        client.publish(stream, "in doubt", timeout=0.3)
-    revive(cluster)
+
+    def publish_in_doubt():
+        # Declaring drops the route, and a publish without one would wait for it unsent.
+        leader = leader_of(client, stream)
+        client.publish(stream, "confirmed")
+        for name in set(cluster.names) - {leader}:
+            cluster.pause(name)
+        with pytest.raises((tenure.OutcomeUnknown, tenure.Unavailable)) as raised:
+            client.publish(stream, "in doubt", timeout=0.3)
+        revive(cluster)
+        # If the leader had just moved, there was no link to send it on.
+        return raised.type is tenure.OutcomeUnknown
+
+    until(publish_in_doubt)
     client.publish(stream, "later")
-    assert [record.text for record in client.replay(stream)] == ["confirmed", "in doubt", "later"]
+    texts = [record.text for record in client.replay(stream)]
+    assert texts == ["confirmed"] * (len(texts) - 2) + ["in doubt", "later"]
 
 
 def test_a_consumer_outlasts_the_restart_of_every_node(cluster, connect, stream, logged):
@@ -145,7 +158,7 @@ class SteppedDriver(ThreadDriver):
             self.now = lambda: self.time
             return Core(world, addresses, Random(1), timeout_s=3600)
 
-        super().__init__(make_core)
+        super().__init__(make_core, Wanted(None, None, None).load())
 
     def call(self, *args):
         self.calls += 1
@@ -161,10 +174,11 @@ class SteppedDriver(ThreadDriver):
 
 
 def test_two_minutes_of_outage_neither_hammer_the_nodes_nor_slow_the_return(
-    cluster, connect, stream, meanwhile
+    cluster, stream, meanwhile
 ):
     driver = SteppedDriver(list(cluster.addresses.values()))
-    leader_of(connect(cluster.address), stream)
+    with tenure.Client(cluster.address) as client:
+        leader_of(client, stream)
 
     def publish():
         publishing = meanwhile(driver.run, _calls.publish_many(stream, ["x"]))
@@ -184,8 +198,8 @@ def test_two_minutes_of_outage_neither_hammer_the_nodes_nor_slow_the_return(
             cluster.kill(name)
         until(lambda: not any(link.open for link in driver.core.links.values()))
         publishing, driver.calls = publish(), 0
-        for _ in range(480):
-            driver.step(0.25)
+        for _ in range(240):
+            driver.step(0.5)
         assert driver.calls <= 3 * 2.2 * 120
         revive(cluster)
         assert finish(publishing)[0].offset == 1

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import pytest
 
@@ -159,3 +160,46 @@ def test_ctrl_c_ends_a_wait_and_strands_no_job(client, program, source):
 def test_threads_share_one_blocking_client(client, meanwhile):
     runs = [meanwhile(lambda: [client.publish("s", "x") for _ in range(25)]) for _ in range(8)]
     assert sorted(receipt.offset for run in runs for receipt in run.result()) == list(range(200))
+
+
+def test_a_daemon_thread_in_mid_call_prints_nothing_at_exit(program):
+    source = """
+        import threading
+        client, started = tenure.Client(), threading.Event()
+        def work():
+            client.publish("s", "x")
+            started.set()
+            client.poll("idle", "g", wait=3600)
+        threading.Thread(target=work, daemon=True).start()
+        started.wait()
+        client.status()
+    """
+    assert output_of(program(source)) == ""
+
+
+def test_the_blocking_client_works_in_a_child_once_the_parents_loop_has_ended(program):
+    source = """
+        client = tenure.AsyncClient()
+        asyncio.run(client.publish("s", "parent"))
+        if not os.fork():
+            print(tenure.Client().publish("s", "child").offset)
+            sys.exit()
+        assert os.wait()[1] == 0
+    """
+    assert program(source).communicate(timeout=60)[0] == "1\n"
+
+
+@pytest.mark.skipif(not find_spec("opentelemetry"), reason="OpenTelemetry is not installed")
+def test_an_active_span_travels_in_the_headers(client, program):
+    source = """
+        from opentelemetry import trace
+        client = tenure.Client()
+        client.publish("s", "no span")
+        with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 2, False))):
+            client.publish("s", "x", headers={"a": "b"})
+            client.publish_many("s", ["x", tenure.Outgoing("x", headers={"traceparent": "mine"})])
+    """
+    output_of(program(source))
+    parent = {"traceparent": f"00-{1:032}-{2:016}-00"}
+    headers = [record.headers for record in client.replay("s")]
+    assert headers == [{}, {"a": "b", **parent}, parent, {"traceparent": "mine"}]

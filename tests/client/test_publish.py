@@ -6,6 +6,7 @@ import pytest
 import tenure
 from tenure import Outgoing, Receipt
 from tenure_proto.routing import route
+from tests.client.awaiting import one_client
 
 MIB = 2**20
 
@@ -48,6 +49,7 @@ def test_keys_and_ids_pick_the_shard_and_other_records_spread(client):
     assert {client.publish("s", "x").shard for _ in range(3)} == set(shards)
 
 
+@one_client
 def test_publish_many_takes_more_than_fits_the_window_and_keeps_the_order(client):
     payloads = [b"%d" % n for n in range(40_000)] + [bytes([n]) * 700_000 for n in range(20)]
     receipts = client.publish_many("s", iter(payloads))
@@ -56,6 +58,7 @@ def test_publish_many_takes_more_than_fits_the_window_and_keeps_the_order(client
     assert client.publish_many("s", []) == []
 
 
+@one_client
 def test_records_with_the_largest_headers_and_keys_fit_their_batches(client):
     headers = {f"{n:02}": "é" * 255 for n in range(64)}
     items = [Outgoing(b"", key="k" * 1024, id=f"{n:01024}", headers=headers) for n in range(70)]
@@ -80,6 +83,7 @@ def test_one_bad_item_fails_alone(start_server, connect):
     assert [record.text for record in client.replay("s")] == ["a", "c"]
 
 
+@one_client
 def test_a_stream_full_of_unfinished_work_refuses_more(client):
     client.declare_stream("s", max_bytes=MIB)
     client.declare_group("s", "g")
@@ -95,6 +99,7 @@ def test_a_deleted_stream_is_not_brought_back_by_a_publisher(client, server, con
         client.publish("s", "b")
 
 
+@one_client
 def test_a_stale_route_is_replaced_and_the_order_kept(client, server, connect):
     client.declare_stream("s", shards=2)
     client.publish("s", "old")
@@ -109,6 +114,7 @@ def test_a_stale_route_is_replaced_and_the_order_kept(client, server, connect):
     assert len(list(client.replay("s"))) == 20_000
 
 
+@one_client
 def test_an_ended_session_is_replaced_unseen(client, server):
     client.publish("s", "a")
     server.advance(3600)
