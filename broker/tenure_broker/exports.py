@@ -71,8 +71,9 @@ def _pack(table: Table[Any], rows: list[tuple[Key, bytes]]) -> ExportedRows:
 class Importer:
     """Builds a new database at a path, replacing what is there, from the chunks of an export."""
 
-    def __init__(self, path: Path, schema: Schema) -> None:
+    def __init__(self, path: Path, schema: Schema, source: str = "") -> None:
         self._path = path
+        self._source = source or f"the export for {path}"
         self._schema = schema
         self._tables = {table.name: table for table in schema.all_tables}
         self._faults = Faults(path)
@@ -93,7 +94,7 @@ class Importer:
         if self._whole or not encoded or chunk[:4] != self._checksum.to_bytes(4):
             raise self._damaged("a chunk fails its checksum")
         message = ExportedRows.FromString(encoded)
-        self._schema.check_version(message.version, f"the export for {self._path}")
+        self._schema.check_version(message.version, self._source)
         if not message.table:
             self._whole = True
             return
@@ -124,4 +125,4 @@ class Importer:
             self._path.with_name(self._path.name + suffix).unlink(missing_ok=True)
 
     def _damaged(self, problem: str) -> DamagedError:
-        return DamagedError(f"the export for {self._path} is damaged: {problem}")
+        return DamagedError(f"{self._source} is damaged: {problem}")

@@ -1,6 +1,6 @@
 """One shard's state machine: entries go in, and effects and answers to reads come out."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from copy import deepcopy
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from tenure_broker.exports import Importer
 from tenure_broker.groups import Group
 from tenure_broker.leases import Leases
 from tenure_broker.operations import Operations
-from tenure_broker.schema import SCHEMA, SHARD
+from tenure_broker.schema import SCHEMA, SHARD, STREAMS
 from tenure_broker.sessions import Sessions
 from tenure_broker.store import Store
 from tenure_broker.streams import Stream, Streams
@@ -28,7 +28,7 @@ from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.records_pb2 import ACKED, DELAYED, INFLIGHT, Chunk, Position
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
-from tenure_proto.v1.state_pb2 import ShardState
+from tenure_proto.v1.state_pb2 import ShardState, StreamState
 
 RULES = 1
 """The version of what applying an entry does. Bounds and budgets are part of it."""
@@ -62,8 +62,8 @@ class Shard:
         """Groups that were asked about while the shard could hold no more leases."""
 
     @staticmethod
-    def importer(path: Path) -> Importer:
-        return Importer(path, SCHEMA)
+    def importer(path: Path, source: str = "") -> Importer:
+        return Importer(path, SCHEMA, source)
 
     @staticmethod
     def reset_applied(path: Path) -> None:
@@ -195,6 +195,14 @@ class Shard:
 
     def stream(self, name: str) -> StreamInfo:
         return deepcopy(self._streams.named(name).state.info)
+
+    def declared(self) -> Iterator[StreamInfo | GroupInfo]:
+        """Every stream, followed by its groups. Nothing may be unsaved."""
+        assert not self._streams.unsaved
+        for _, row in self._store.walk(STREAMS):
+            state = StreamState.FromString(row)
+            yield state.info
+            yield from (group.info for group in state.groups)
 
     def end_offset(self, stream: str) -> int:
         return self._streams.named(stream).state.end

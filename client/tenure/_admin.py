@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from datetime import datetime
 from typing import TypeVar
 
@@ -160,9 +159,9 @@ def ledger(stream: str, group: str, *, timeout: Duration | None = None) -> Plan[
         # A stale route could leave a shard out, and no shard would say so.
         route = await core.directory.resolve(stream, group, deadline, fresh=True)
         for shard in route.shard_ids:
-            request = pb.LedgerRequest(stream=stream, group=group, shard=shard)
+            request = pb.LedgerRequest(stream=stream, group=group, shard=shard, with_oldest=True)
             parts.append(await unary.call(core.cluster, shard, rpcs.GET_LEDGER, request, deadline))
-        return Ledger(*(sum(getattr(part, f.name) for part in parts) for f in fields(Ledger)))
+        return results.ledger(parts)
 
     return plan
 

@@ -29,7 +29,7 @@ class Wanted:
 
     def __post_init__(self) -> None:
         if not isinstance(self.token, str | None):
-            raise wrong_type("token", "a str", type(self.token)())
+            raise wrong_type("token", "a str", self.token)
 
     def load(self) -> Credentials:
         token = (_variable("TOKEN") if self.token is None else self.token).strip()

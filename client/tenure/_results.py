@@ -1,7 +1,7 @@
 """What the calls return. Durations are in seconds, and times are aware datetimes in UTC."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -66,6 +66,8 @@ class Ledger:
     completed: int = 0
     dead: int = 0
     discarded: int = 0
+    oldest_ready_at: datetime | None = field(default=None, compare=False, repr=False)
+    """When the oldest Ready record was published, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +155,16 @@ def group_info(info: settings_pb2.GroupInfo) -> GroupInfo:
         settings.max_attempts,
         settings.ordered,
         _start(settings.start),
+    )
+
+
+def ledger(parts: Sequence[admin_pb2.Ledger]) -> Ledger:
+    """Add up a group's ledgers on its shards."""
+    counts = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded")
+    times = [part.oldest_ready_at_ms for part in parts if part.HasField("oldest_ready_at_ms")]
+    return Ledger(
+        **{name: sum(getattr(part, name) for part in parts) for name in counts},
+        oldest_ready_at=moment(min(times)) if times else None,
     )
 
 

@@ -93,19 +93,119 @@ def cluster(*, data_dir: Path = Path(f"{DEFAULT_DATA_DIR}-cluster")) -> None:
 
 
 @app.command
-def health(*, address: str = DEFAULT_ADDRESS) -> None:
+def health(
+    *,
+    address: str = DEFAULT_ADDRESS,
+    tls_ca: Annotated[Path | None, Parameter(env_var="TENURE_TLS_CA")] = None,
+) -> None:
     """Exit 0 if a node is ready, and 1 if not.
 
     Parameters
     ----------
     address
         The node's HOST:PORT.
+    tls_ca
+        The authorities to trust, if the node uses TLS.
     """
     from tenure_cluster.probe import is_ready
 
-    if not is_ready(address):
+    if not is_ready(address, tls_ca):
         raise StartError(f"no node is ready at {address}")
     print("ready")
+
+
+@app.command
+def init_security(directory: Path, /, *, nodes: str = "a,b,c", hosts: str = "") -> None:
+    """Make a starter CA, a certificate for each node, and a token that grants everything.
+
+    Run again, it keeps the CA and the tokens, and renews the certificates.
+
+    Parameters
+    ----------
+    directory
+        Where the files go.
+    nodes
+        The nodes' names, with commas between.
+    hosts
+        Host names and addresses that clients use, beside the nodes' names and localhost.
+    """
+    from tenure_cluster.security import starter
+
+    for line in starter.create(directory, _listed(nodes), _listed(hosts)):
+        print(line)
+
+
+@app.command
+def add_token(
+    name: str, /, *, tokens: Path, publish: str = "", consume: str = "", admin: str = ""
+) -> None:
+    """Make a bearer token, add its hash to a tokens file, and print it this once.
+
+    Each right takes stream patterns with commas between, in which * stands for anything.
+
+    Parameters
+    ----------
+    name
+        Whose it is.
+    tokens
+        The file that the nodes have as --tokens.
+    publish
+        The streams that it may publish to.
+    consume
+        The streams that it may read, and consume in any group.
+    admin
+        The streams that it may do anything with.
+    """
+    from tenure_cluster.security import keyring
+
+    rights = {"publish": _listed(publish), "consume": _listed(consume), "admin": _listed(admin)}
+    print(keyring.add_token(tokens, name, rights))
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+@app.command
+def restore(path: Path, /, *, data_dir: Annotated[Path, Parameter(metavar="DIR")]) -> None:
+    """Make a node of a new cluster, of any size, from a backup. Do it for each node.
+
+    Parameters
+    ----------
+    path
+        The file that `tenure backup` wrote.
+    data_dir
+        A directory that is empty or not there. It takes its name and peers at its first start.
+    """
+    from tenure_cluster.restore import restore
+
+    header, cluster_id = restore(path.expanduser(), data_dir.expanduser())
+    taken_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(header.taken_at_ms // 1000))
+    print(f"Restored {data_dir} from the backup of cluster {header.cluster_id} at {taken_at}.")
+    print(f"Its nodes will form cluster {cluster_id}, with --shards {header.shards}.")
+
+
+@app.command
+def accept_loss(
+    *,
+    data_dir: Annotated[Path, Parameter(metavar="DIR")],
+    shard: Annotated[str | None, Parameter(metavar="N|catalog")] = None,
+    yes: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+) -> None:
+    """Let a stopped node go on with what is left, though confirmed writes may be gone.
+
+    Parameters
+    ----------
+    data_dir
+        The node's data directory.
+    shard
+        Only this one. Default: all that the node holds.
+    yes
+        Go ahead without asking.
+    """
+    from tenure_cluster import losses
+
+    losses.accept(data_dir.expanduser(), shard, ask=not yes)
 
 
 @demo.command
@@ -132,6 +232,8 @@ def main() -> None:
         _exit(error, 2)
     except (StartError, OSError, DamagedError, UnknownFormatError) as error:
         _exit(error, 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _exit(error: Exception, status: int) -> None:

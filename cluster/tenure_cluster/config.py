@@ -1,4 +1,4 @@
-"""Reading the TOML file that `--config` names."""
+"""Reading TOML files as people save them."""
 
 import difflib
 import tomllib
@@ -13,7 +13,7 @@ _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 def read(path: Path, known: Collection[str]) -> dict[str, str]:
     """Return the file's settings as they would be typed, by option name without the dashes."""
     settings: dict[str, str] = {}
-    for key, value in _load(path).items():
+    for key, value in load(path).items():
         name = key.strip().lower().replace("_", "-")
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -27,7 +27,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, str]:
     return settings
 
 
-def _load(path: Path) -> dict[str, object]:
+def load(path: Path) -> dict[str, object]:
     try:
         data = path.expanduser().read_bytes()
         return tomllib.loads(data.decode("utf-16" if data[:2] in _UTF16_MARKS else "utf-8-sig"))

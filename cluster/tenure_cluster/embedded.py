@@ -20,14 +20,17 @@ _PAUSE = 0.001
 
 
 class EmbeddedNode:
-    """A context manager. With `frozen`, the time of leases and delays moves only by `advance`."""
+    """A context manager. With `frozen`, the time of leases and delays moves only by `advance`.
 
-    def __init__(self, settings: Settings, *, frozen: bool = False) -> None:
+    A frozen wall clock starts at the Unix time `at`, or now.
+    """
+
+    def __init__(self, settings: Settings, *, frozen: bool = False, at: int | None = None) -> None:
         self._settings = replace(settings, listen=settings.listen or "127.0.0.1:0")
         self._advanced = 0.0
         elapsed, wall = time.monotonic, time.time
         if frozen:
-            started_at = round(time.time())
+            started_at = at or round(time.time())
             elapsed, wall = (lambda: 0.0), (lambda: started_at)
         self._clocks = Clocks(
             elapsed=lambda: elapsed() + self._advanced, wall=lambda: wall() + self._advanced

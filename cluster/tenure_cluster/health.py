@@ -1,6 +1,7 @@
 """Whether a node is ready, and why not: for the health service, the log and the disk guard."""
 
 import shutil
+from typing import Any
 
 import grpc
 import structlog
@@ -22,6 +23,12 @@ _PATIENCE = 2.0
 log = structlog.get_logger()
 
 
+class _Servicer(health.aio.HealthServicer):  # type: ignore[misc]
+    async def List(self, request: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
+        """The library's own raises, which would let any stranger fill the log with tracebacks."""
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check or Watch")
+
+
 class Health:
     SERVICE: str = health.SERVICE_NAME
 
@@ -29,7 +36,7 @@ class Health:
         self.ready = False
         self._member = member
         self._settings = settings
-        self._servicer = health.aio.HealthServicer()
+        self._servicer = _Servicer()
         self._published: bool | None = None
         self._was_ready_at = member.clocks.timer()
         self._told: str | None = "starting"
@@ -58,6 +65,8 @@ class Health:
         for shard, seat in member.seats.items():
             if seat.replica.waiting_for is not None:
                 return f"{shard_label(shard)}: {seat.replica.waiting_for}"
+            if trouble := member.unrestored(shard):
+                return trouble
             if seat.replica.leader is None or (seat.leader and not seat.leader.serving):
                 down = [n for n in member.formation.members(shard) if not member.roster.is_up(n)]
                 unheard = f"; waiting to hear from {', '.join(down)}" if down else ""

@@ -11,7 +11,7 @@ from tenure_cluster.formation import Formation
 
 FORMAT_VERSION = 1
 _IDENTITY = "node.json"
-_LOCK = "lock"
+LOCK = "lock"
 
 
 class StartError(Exception):
@@ -34,7 +34,7 @@ class DataDirectory:
         self._file = path / _IDENTITY
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+            self._lock = os.open(path / LOCK, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             why = "it is not a directory" if path.is_file() else error.strerror
             raise StartError(f"cannot use {path} as the data directory: {why}") from None

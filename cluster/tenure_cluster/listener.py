@@ -1,4 +1,4 @@
-"""The node's one gRPC port."""
+"""The node's gRPC server and its port."""
 
 import errno
 import os
@@ -7,6 +7,7 @@ import socket
 import grpc
 
 from tenure_cluster.identity import StartError
+from tenure_cluster.security.tls import Tls
 from tenure_cluster.settings import split_address
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 
@@ -29,11 +30,17 @@ _OPTIONS = (
 )
 
 
-def listen(address: str) -> tuple[grpc.aio.Server, str]:
+def listen(address: str, tls: Tls | None, *, has_peers: bool) -> tuple[grpc.aio.Server, str]:
     """Bind a server, and return it with its address, in which port 0 has become a real one."""
     server = grpc.aio.server(options=_OPTIONS)
     try:
-        port = server.add_insecure_port(address)
+        if tls is None:
+            port = server.add_insecure_port(address)
+        else:
+            port = server.add_secure_port(address, tls.for_server(mutual=False))
+            if has_peers:
+                check_free(tls.peer_address(address))
+                server.add_secure_port(tls.peer_address(address), tls.for_server(mutual=True))
     except RuntimeError:
         raise StartError(f"cannot listen on {address}") from None
     return server, f"{address.rpartition(':')[0]}:{port}"

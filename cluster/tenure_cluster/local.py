@@ -36,6 +36,7 @@ class LocalCluster:
         ports: Sequence[int] | None = None,
         options: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
+        security: Path | None = None,
     ) -> None:
         self.directory = directory
         self.names = list(string.ascii_lowercase[:nodes])
@@ -45,6 +46,8 @@ class LocalCluster:
         }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._options = options
+        self._security = security
+        """What `tenure-server init-security` made."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
         self._environment = {**inherited, **(environment or {})}
 
@@ -71,11 +74,14 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start(self, name: str) -> None:
+    def start(self, name: str, *options: str) -> None:
         """Start a node, without waiting for it."""
         peers = ",".join(f"{node}={address}" for node, address in self.addresses.items())
         command = [sys.executable, "-m", "tenure_cluster", "run", "--node", name, "--peers", peers]
-        command += ["--data-dir", str(self.data_dir(name)), *self._options]
+        command += ["--data-dir", str(self.data_dir(name)), *self._options, *options]
+        if files := self._security:
+            command += [f"--tls-cert={files / name}/node.pem", f"--tls-key={files / name}/node.key"]
+            command += [f"--tls-ca={files}/common/ca.pem", f"--tokens={files}/common/tokens.toml"]
         self.directory.mkdir(parents=True, exist_ok=True)
         with self.log_file(name).open("ab") as log:
             # The node stops when its standard input closes, so it cannot outlive this process.
@@ -93,7 +99,9 @@ class LocalCluster:
         """Wait for the nodes named, or for all that were started."""
         deadline = time.monotonic() + _START_TIMEOUT
         for name in names or list(self.processes):
-            while not is_ready(self.addresses[name]):
+            while not is_ready(
+                self.addresses[name], self._security and self._security / "common/ca.pem"
+            ):
                 self.check_running()
                 if time.monotonic() > deadline:
                     raise StartError(f"node {name} is not ready; see {self.log_file(name)}")

@@ -24,6 +24,7 @@ from tenure_cluster.serving.admission import Admission
 from tenure_cluster.serving.leader import ShardLeader
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import CATALOG, CATALOG_NAME, RefusedError, invalid
+from tenure_proto.v1.log_pb2 import Takeover
 from tenure_proto.v1.peer_pb2 import Envelope, PeerFrame, Report
 from tenure_proto.v1.refusal_pb2 import Refusal
 
@@ -83,7 +84,20 @@ class Member:
         leader = self.shards[shard].leader if shard in self.shards else None
         if leader is None:
             raise self.redirect(shard)
+        if trouble := self.unrestored(shard):
+            raise RefusedError(Refusal.NO_LEADER, trouble)
         return leader
+
+    def unrestored(self, shard: int) -> str | None:
+        """Say so if this node leads a shard that is empty because it missed a restore."""
+        leader = self.shards[shard].leader if shard in self.shards else None
+        if leader is None or leader.shard.catalog_version:
+            return None
+        loads = self.catalog.replica.machine.state.shards
+        if not (loads and loads[shard].restored):
+            return None
+        nodes = ", ".join(self.formation.members(shard))
+        return f"shard {shard} was not restored; restore the backup on {nodes}"
 
     def led_shards(self) -> list[int]:
         return [shard for shard, seat in self.shards.items() if seat.leader is not None]
@@ -146,7 +160,7 @@ class Member:
 
     def flush(self) -> None:
         for seat in self.seats.values():
-            seat.replica.flush()
+            seat.flush(self.name, self.clocks.timer)
 
     def apply(self) -> None:
         for seat in self.seats.values():
@@ -268,11 +282,20 @@ class Member:
         admission = Admission(self.policy, partial(self._short_of_space, shard))
 
         def take_office() -> ShardLeader:
-            salt = self._rng.getrandbits(64)
-            clock = self._shard_clocks[shard]
-            return ShardLeader(shard, replica, self._wake, admission, self.clocks, clock, salt)
+            salt, session_salt = self._rng.getrandbits(64), self._rng.getrandbits(64)
+            return ShardLeader(
+                shard,
+                replica,
+                self._wake,
+                admission,
+                self.clocks,
+                self._shard_clocks[shard],
+                Takeover(salt=salt, session_salt=session_salt),
+                seat.meters,
+            )
 
-        return Seat(shard, replica, take_office, partial(self.redirect, shard))
+        seat = Seat(shard, replica, take_office, partial(self.redirect, shard))
+        return seat
 
     def _replica(self, shard: int, machine_type: MachineType[M]) -> Replica[M]:
         members = self.formation.members(shard)

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 import structlog
-from grpc_reflection.v1alpha import reflection
 
+from tenure_cluster import restore
 from tenure_cluster.catalog.courier import Courier
 from tenure_cluster.clocks import Clocks
 from tenure_cluster.handshake import Handshake
@@ -21,11 +21,15 @@ from tenure_cluster.listener import check_free, listen
 from tenure_cluster.member import Member
 from tenure_cluster.peers import Peers
 from tenure_cluster.raft import Replica
+from tenure_cluster.security.guard import Guard
+from tenure_cluster.security.keyring import Keyring
+from tenure_cluster.security.tls import Tls
 from tenure_cluster.services.admin import AdminService
 from tenure_cluster.services.binding import bind
 from tenure_cluster.services.broker import BrokerService
 from tenure_cluster.services.names import Names
 from tenure_cluster.services.peer import PeerService
+from tenure_cluster.services.reflection import ReflectionService
 from tenure_cluster.settings import Settings, split_address
 from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
 
@@ -49,9 +53,14 @@ class Node:
         self._jobs: set[asyncio.Future[None]] = set()
         with contextlib.ExitStack() as resources:
             self._directory = self._open_directory(settings, resources)
-            check_free(settings.listen_address)
+            self._tls = Tls(settings) if settings.tls_cert else None
+            self._keyring = Keyring(settings.tokens) if settings.tokens else None
+            for address in filter(None, (settings.listen_address, settings.metrics_listen)):
+                check_free(address)
             identity = self._claim(settings)
-            self._server, self.address = listen(settings.listen_address)
+            self._server, self.address = listen(
+                settings.listen_address, self._tls, has_peers=len(settings.peers) > 1
+            )
             addresses = dict(settings.peers) or {settings.name: _reachable(self.address)}
             self.member = Member(
                 settings.name,
@@ -67,11 +76,17 @@ class Node:
         own = self.member.roster.peers[settings.name]
         own.advertised = settings.advertise or ""
         self._handshake = Handshake(identity, own.address, own.advertised)
-        self._peers = Peers(self.member, self._handshake, self._tell)
+        self._peers = Peers(self.member, self._handshake, self._tls, self._tell)
         self._on_damage = partial(self._tell, self.member.report_damage)
         self._courier = Courier(self.member, self._peers, self._on_damage)
         self.health = Health(self.member, settings)
         self._add_services()
+        if settings.metrics_listen:
+            from tenure_cluster.metrics import serve_metrics
+
+            self._resources.enter_context(
+                serve_metrics(self.member, self.health, settings, self._on_damage)
+            )
 
     def wake(self) -> None:
         self._woken.set()
@@ -156,6 +171,9 @@ class Node:
     async def _watch(self) -> None:
         while True:
             self._remember_cluster()
+            for files in (self._tls, self._keyring):
+                if files is not None:
+                    files.refresh()
             await self.health.update()
             await asyncio.sleep(_WATCH_PERIOD if self.health.ready else _STARTING_WATCH_PERIOD)
 
@@ -178,6 +196,8 @@ class Node:
         return resources.enter_context(contextlib.closing(DataDirectory(settings.directory)))
 
     def _claim(self, settings: Settings) -> Identity:
+        if self._directory is not None:
+            restore.adopt(self._directory, settings)
         stored = self._directory.read() if self._directory else None
         wanted = Identity(settings.name, settings.formation(stored.formation if stored else None))
         return self._directory.claim(wanted) if self._directory else wanted
@@ -193,14 +213,13 @@ class Node:
                 member, peers, names, self._handshake, receive
             ),
         }
+        listed = [Health.SERVICE, *(descriptor.full_name for descriptor in services)]
+        services[ReflectionService.DESCRIPTOR] = ReflectionService(listed)
+        guard = Guard(self._keyring, member.formation.nodes if self._tls else None)
         self._server.add_generic_rpc_handlers(
-            [bind(descriptor, service, self._on_damage) for descriptor, service in services.items()]
+            [bind(each, service, guard, self._on_damage) for each, service in services.items()]
         )
         self.health.add_to(self._server)
-        listed = [descriptor.full_name for descriptor in services]
-        reflection.enable_server_reflection(
-            [*listed, Health.SERVICE, reflection.SERVICE_NAME], self._server
-        )
 
     # Stopping.
 

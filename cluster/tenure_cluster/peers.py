@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from tenure_cluster.handshake import Handshake
 from tenure_cluster.member import Member
 from tenure_cluster.raft import is_bulk
+from tenure_cluster.security.tls import Tls
 from tenure_cluster.services.statuses import refusal_of
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 from tenure_proto.refusals import RefusedError
@@ -48,12 +49,11 @@ _CHANNEL_OPTIONS = (
 log = structlog.get_logger()
 
 
-def open_channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
-
-
 class Peers:
-    def __init__(self, member: Member, handshake: Handshake, tell: Callable[..., None]) -> None:
+    def __init__(
+        self, member: Member, handshake: Handshake, tls: Tls | None, tell: Callable[..., None]
+    ) -> None:
+        self._tls = tls
         self._member = member
         self._handshake = handshake
         self._tell = tell
@@ -113,11 +113,22 @@ class Peers:
             raise
         self._complaints.pop(node, None)
 
+    def _dial(self, node: str) -> grpc.aio.Channel:
+        address = self._member.roster.peers[node].address
+        if self._tls is None:
+            return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        # A peer is known by its name, whatever address it has today.
+        options = (*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", node))
+        return grpc.aio.secure_channel(
+            self._tls.peer_address(address), self._tls.as_peer(), options
+        )
+
     async def _keep_dialling(self, node: str, stream: "_Stream") -> None:
         pause = _FIRST_PAUSE
-        while True:
+        # A cancellation is lost if the call or the wait that it interrupts has just ended.
+        while not _being_cancelled():
             stream.redial.clear()
-            async with open_channel(self._member.roster.peers[node].address) as channel:
+            async with self._dial(node) as channel:
                 try:
                     await self._talk(node, stream, channel)
                     pause = _FIRST_PAUSE

@@ -1,13 +1,20 @@
 """Asking a node whether it is ready. It imports little, as container health checks run it often."""
 
+from pathlib import Path
+
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 _OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
 
 
-def is_ready(address: str, timeout: float = 2.0) -> bool:
-    with grpc.insecure_channel(address, _OPTIONS) as channel:
+def is_ready(address: str, tls_ca: Path | None = None, timeout: float = 2.0) -> bool:
+    if tls_ca is None:
+        channel = grpc.insecure_channel(address, _OPTIONS)
+    else:
+        trust = grpc.ssl_channel_credentials(tls_ca.read_bytes())
+        channel = grpc.secure_channel(address, trust, _OPTIONS)
+    with channel:
         try:
             response = health_pb2_grpc.HealthStub(channel).Check(
                 health_pb2.HealthCheckRequest(), timeout=timeout

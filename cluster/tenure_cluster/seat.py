@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from tenure_cluster.leadership import Leadership
+from tenure_cluster.meters import ShardMeters
 from tenure_cluster.raft import Replica
 from tenure_cluster.raft.machine import M
 from tenure_proto.formats import DamagedError
@@ -24,6 +25,7 @@ class Seat(Generic[M, L]):
         self.shard = shard
         self.replica = replica
         self.leader: L | None = None
+        self.meters = ShardMeters()
         self._take_office = take_office
         self._redirect = redirect
 
@@ -36,6 +38,13 @@ class Seat(Generic[M, L]):
         self._follow_role()
         if self.leader is not None:
             self._lead(self.leader.advance)
+
+    def flush(self, name: str, clock: Callable[[], float]) -> None:
+        has_entries = self.replica.match_index(name) < self.replica.last_index
+        started_at = clock()
+        self.replica.flush()
+        if has_entries:
+            self.meters.flush_seconds.observe(clock() - started_at)
 
     def apply(self) -> None:
         for entry in self.replica.apply():
@@ -72,3 +81,4 @@ class Seat(Generic[M, L]):
             self.resign()
         if self.leader is None and self.replica.is_leader:
             self.leader = self._take_office()
+            self.meters.elections_won += 1

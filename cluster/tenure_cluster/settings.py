@@ -39,7 +39,7 @@ def _address(text: str) -> str:
     return text
 
 
-def _node_name(text: str) -> str:
+def node_name(text: str) -> str:
     if not _NODE_NAME.fullmatch(text):
         raise ValueError(f"{text!r} is not a node name: 1 to 63 letters, digits, '.', '_' or '-'")
     return text
@@ -53,7 +53,7 @@ def _peers(text: str) -> dict[str, str]:
             raise ValueError(f"{part!r} is not NAME=HOST:PORT")
         if name in peers or address in peers.values():
             raise ValueError(f"{name if name in peers else address} is listed twice")
-        peers[_node_name(name)] = _address(address)
+        peers[node_name(name)] = _address(address)
     if len(peers) > MAX_NODES:
         raise ValueError(f"{len(peers)} nodes are listed; the limit is {MAX_NODES}")
     return peers
@@ -101,7 +101,7 @@ def _option(parse: Callable[[str], object], metavar: str, **more: Any) -> Parame
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    node: Annotated[str | None, _option(_node_name, "NAME")] = None
+    node: Annotated[str | None, _option(node_name, "NAME")] = None
     """This node's name among the peers."""
     listen: Annotated[str | None, _option(_address, "HOST:PORT")] = None
     """Where to serve clients and peers. Default: this node's address among the peers, else
@@ -132,8 +132,22 @@ class Settings:
     """Let publish, poll, consume and subscribe create what they name."""
     min_free_space: Annotated[int | None, _option(parse_size, "SIZE")] = None
     """Refuse publishes with less free disk. Default: 512MiB, or a quarter of a small disk."""
+    metrics_listen: Annotated[str | None, _option(_address, "HOST:PORT")] = None
+    """Where to serve Prometheus metrics, over plain HTTP. Default: nowhere."""
+    metrics_max_groups: Annotated[int, _option(_count(limits.MAX_GROUPS), "N")] = 1000
+    """How many groups have metrics of their own. Default: 1000."""
+    tls_cert: Annotated[Path | None, _option(_path, "FILE")] = None
+    """This node's PEM certificate, for its name and its hosts. It turns TLS on."""
+    tls_key: Annotated[Path | None, _option(_path, "FILE")] = None
+    """The certificate's PEM key."""
+    tls_ca: Annotated[Path | None, _option(_path, "FILE")] = None
+    """The PEM authorities that sign the certificates of this node's peers."""
+    peer_port_offset: Annotated[int, _option(_count(60_000), "N")] = 1000
+    """With TLS, peers connect this far above a node's port. The same on all. Default: 1000."""
+    tokens: Annotated[Path | None, _option(_path, "FILE")] = None
+    """The hashed bearer tokens. With it, every call but health needs one."""
     insecure: Annotated[bool, Parameter(negative=(), show_default=False)] = False
-    """Allow listening beyond loopback, where anyone who reaches the port has full access."""
+    """Listen beyond loopback without TLS and tokens, giving full access to all who connect."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least that is logged."""
 
@@ -179,10 +193,23 @@ class Settings:
             raise StartError("--memory keeps nothing on disk; leave out --data-dir")
         if self.replicas and self.replicas > nodes:
             raise StartError(f"--replicas is {self.replicas}, but the cluster has {nodes} node(s)")
-        if not (self.insecure or _is_loopback(self.listen_address)):
+        self._check_security()
+
+    def _check_security(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise StartError("--tls-cert and --tls-key go together")
+        if self.tokens and not self.tls_cert:
+            raise StartError("--tokens needs --tls-cert, or tokens would travel in the clear")
+        if self.tls_cert and len(self.peers) > 1:
+            if not self.tls_ca:
+                raise StartError("--tls-cert needs --tls-ca, to check the peers by")
+            for address in (self.listen_address, *self.peers.values()):
+                if split_address(address)[1] + self.peer_port_offset > 65535:
+                    raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
+        if not (self.tokens or self.insecure or _is_loopback(self.listen_address)):
             raise StartError(
                 f"listening on {self.listen_address} gives anyone who reaches it full access; "
-                "pass --insecure to accept that"
+                "set --tls-cert and --tokens, or pass --insecure to accept that"
             )
 
 

@@ -38,8 +38,8 @@ class Catalog:
         self._deletions = deletions.Deletions(self._store, self.state)
 
     @staticmethod
-    def importer(path: Path) -> Importer:
-        return Importer(path, SCHEMA)
+    def importer(path: Path, source: str = "") -> Importer:
+        return Importer(path, SCHEMA, source)
 
     # Reading.
 
@@ -61,6 +61,10 @@ class Catalog:
 
     def groups(self, stream: str) -> list[GroupInfo]:
         return [GroupInfo.FromString(row) for _, row in self._store.walk(_GROUPS, (stream,))]
+
+    def group_names(self, limit: int) -> list[tuple[str, str]]:
+        """The first groups by stream and name."""
+        return [names for names, _ in self._store.scan(_GROUPS, limit=limit)]
 
     def undelivered(self, shard: int, limit: int) -> list[Configure]:
         rows = self._store.scan(_OUTBOX, (shard,), limit=limit)
@@ -230,6 +234,16 @@ class Catalog:
             self._store.delete(_OUTBOX, row[0])
             load.undelivered -= 1
         load.delivered = max(load.delivered, delivered.version)
+        load.restored = False
+
+    def refound(self, cluster_id: str, version: int) -> None:
+        """Become a restored cluster's, whose shards lack no change and are at most at `version`."""
+        self.state.cluster_id, self.state.version = cluster_id, version
+        for shard, load in enumerate(self.state.shards):
+            self._delivered(Delivered(shard=shard, version=load.posted))
+            load.restored = True
+        # Only a shard that was restored can confirm this.
+        self._post(range(len(self.state.shards)), Configure())
 
     # Rows.
 

@@ -1,15 +1,17 @@
 """Raft: a replicated, durable log for any state machine."""
 
 from tenure_cluster.raft.disk import Disk
+from tenure_cluster.raft.entries import SEED
 from tenure_cluster.raft.errors import ReplicaStoppedError
 from tenure_cluster.raft.machine import Importer, Machine, MachineType
 from tenure_cluster.raft.messages import is_bulk
 from tenure_cluster.raft.replica import Replica
 from tenure_cluster.raft.settings import Bounds, Timers
 from tenure_cluster.raft.state import Applied
-from tenure_cluster.raft.storage import accept_loss
+from tenure_cluster.raft.storage import accept_loss, database_path, seed
 
 __all__ = [
+    "SEED",
     "Applied",
     "Bounds",
     "Disk",
@@ -20,5 +22,7 @@ __all__ = [
     "ReplicaStoppedError",
     "Timers",
     "accept_loss",
+    "database_path",
     "is_bulk",
+    "seed",
 ]

@@ -13,6 +13,8 @@ class Position(NamedTuple):
 
 ORIGIN = Position(0, 0)
 """The place before the first entry."""
+SEED = Position(1, 1)
+"""Where a restored group starts. It is past the origin, so an empty member needs a snapshot."""
 
 
 class Entry(NamedTuple):

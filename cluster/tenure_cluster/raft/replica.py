@@ -9,7 +9,7 @@ where to send is to deliver `take_messages`. Any other order is slower but as sa
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Generic
@@ -18,7 +18,7 @@ import structlog
 
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.disk import Disk
-from tenure_cluster.raft.entries import Standing
+from tenure_cluster.raft.entries import SEED, Standing
 from tenure_cluster.raft.errors import DivergedError, ReplicaStoppedError
 from tenure_cluster.raft.journal import Journal
 from tenure_cluster.raft.leader import Leader
@@ -203,6 +203,11 @@ class Replica(Generic[M]):
             self._raft.state.finish_save()
             self._raft.trim()
 
+    def export(self, index: int) -> Generator[bytes, None, None] | None:
+        """Export the machine if it is saved up to `index`. If not, have the next job save it."""
+        self._check_running()
+        return self._raft.state.export_from(index)
+
     def transfer_leadership(self, to: str | None = None) -> bool:
         """Hand over to `to`, or to the peer that is furthest on. Return whether that has begun."""
         self._check_running()
@@ -307,7 +312,7 @@ class Replica(Generic[M]):
 
     def _open(self, storage: Storage[M], term: int = 0) -> Consensus[M]:
         journal, machine = storage.open(term)
-        if journal.state.standing is Standing.TORN:
+        if journal.state.standing is Standing.TORN and not journal.base == journal.last == SEED:
             self._context.log.warning("dropped a torn frame", journal=str(journal.directory))
         return Consensus(self._context, journal, machine, storage)
 

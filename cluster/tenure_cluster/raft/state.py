@@ -89,6 +89,12 @@ class State(Generic[M]):
     def export(self) -> tuple[Position, Generator[bytes, None, None]]:
         return self._saved, self.machine.export()
 
+    def export_from(self, index: int) -> Generator[bytes, None, None] | None:
+        if self._saved.index >= index:
+            return self.machine.export()
+        self.save_at = -math.inf
+        return None
+
     def begin_import(self) -> Importer:
         assert self._storage is not None
         return self._storage.begin_import()

@@ -9,6 +9,7 @@ loss-accepted         left by an operator
 """
 
 import errno
+import random
 import re
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,11 +17,11 @@ from typing import Generic
 
 from tenure_cluster.raft.chain import Chain
 from tenure_cluster.raft.disk import Disk
-from tenure_cluster.raft.entries import ORIGIN, HardState, Position, Standing
+from tenure_cluster.raft.entries import ORIGIN, SEED, HardState, Position, Standing
 from tenure_cluster.raft.errors import DivergedError, JournalDamagedError
 from tenure_cluster.raft.journal import Journal
 from tenure_cluster.raft.machine import Importer, M, Machine, MachineType
-from tenure_cluster.raft.settings import Context
+from tenure_cluster.raft.settings import Bounds, Context
 from tenure_proto.formats import DamagedError
 
 _CURRENT = "current"
@@ -48,6 +49,21 @@ def accept_loss(directory: Path, disk: Disk | None = None) -> None:
     disk.flush_directory(directory)
 
 
+def seed(directory: Path) -> None:
+    """Make a replica that lacks only its database, which must have applied `SEED`."""
+    disk, current = Disk(), directory / _CURRENT
+    current.mkdir(parents=True)
+    with closing(Chain(disk, current / _JOURNAL, Bounds.segment_bytes, random.Random())) as chain:
+        # It may be taking the place of one that made promises, so it asks its peers first.
+        chain.create(HardState(SEED.term, True, Standing.TORN), SEED)
+    disk.flush_directory(current)
+    disk.flush_directory(directory)
+
+
+def database_path(directory: Path) -> Path:
+    return directory / _CURRENT / _DATABASE
+
+
 def applied_position(machine: Machine) -> Position:
     index, term = machine.applied
     return Position(term, index)
@@ -62,7 +78,7 @@ class Storage(Generic[M]):
         self._disk = disk
         self._machine_type = machine_type
         self._current = directory / _CURRENT
-        self._database = self._current / _DATABASE
+        self._database = database_path(directory)
 
     @property
     def has_set_aside(self) -> bool:

@@ -9,7 +9,10 @@ from tenure_cluster.catalog import settings
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.member import Member
 from tenure_cluster.replies import reply_to
+from tenure_cluster.security.access import Right
+from tenure_cluster.security.guard import caller
 from tenure_cluster.services import unary
+from tenure_cluster.services.backup import Copies
 from tenure_cluster.services.names import Names, named_shard
 from tenure_cluster.serving.admission import check_cursor
 from tenure_cluster.serving.leader import ShardLeader
@@ -31,6 +34,7 @@ class AdminService:
     def __init__(self, member: Member, names: Names) -> None:
         self._member = member
         self._names = names
+        self._copies = Copies(member)
 
     # Any node.
 
@@ -72,7 +76,12 @@ class AdminService:
     async def list_streams(self, request: pb.ListStreamsRequest) -> pb.ListStreamsResponse:
         if request.after:
             self._names.check(request.after)
-        return pb.ListStreamsResponse(streams=(await self._read_catalog()).streams(request.after))
+        catalog, access, after = await self._read_catalog(), caller.get(), request.after
+        while page := catalog.streams(after):
+            if visible := [each for each in page if access.allows(Right.ANY, each.name)]:
+                return pb.ListStreamsResponse(streams=visible)
+            catalog, after = await self._read_catalog(), page[-1].name
+        return pb.ListStreamsResponse()
 
     async def declare_group(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
@@ -102,7 +111,10 @@ class AdminService:
 
     async def get_ledger(self, request: pb.LedgerRequest) -> pb.Ledger:
         return await self._read_group(
-            request, lambda leader: leader.shard.ledger(request.stream, request.group)
+            request,
+            lambda leader: leader.shard.ledger(
+                request.stream, request.group, with_oldest=request.with_oldest
+            ),
         )
 
     async def list_dead_letters(self, request: pb.DeadLettersRequest) -> pb.DeadLettersResponse:
@@ -130,6 +142,9 @@ class AdminService:
 
         sweep = request.sweep
         return await self._names.serve(step, sweep.stream, sweep.group, shard=named_shard(request))
+
+    async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
+        return await self._copies.serve(request)
 
     def _shard_status(self, shard: int) -> pb.ShardStatus:
         member = self._member

@@ -10,6 +10,7 @@ from google.protobuf.descriptor_pb2 import MethodDescriptorProto
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
+from tenure_cluster.security.guard import Guard
 from tenure_cluster.services.statuses import abort
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, invalid
@@ -38,7 +39,10 @@ class Stream:
 
 
 def bind(
-    descriptor: ServiceDescriptor, service: object, on_damage: Callable[[DamagedError], None]
+    descriptor: ServiceDescriptor,
+    service: object,
+    guard: Guard,
+    on_damage: Callable[[DamagedError], None],
 ) -> grpc.GenericRpcHandler:
     """Serve each RPC with the method of its name in snake case.
 
@@ -48,13 +52,14 @@ def bind(
     handlers = {}
     for method in descriptor.methods:
         name = re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower()
-        handlers[method.name] = _handler(method, getattr(service, name), on_damage)
+        handlers[method.name] = _handler(method, getattr(service, name), guard, on_damage)
     return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
 
 
 def _handler(
     method: MethodDescriptor,
     serve: Callable[..., Awaitable[Any]],
+    guard: Guard,
     on_damage: Callable[[DamagedError], None],
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = GetMessageClass(method.input_type)
@@ -62,7 +67,9 @@ def _handler(
 
     async def handle(request: Any, context: Context) -> bytes | None:
         try:
-            arguments: list[object] = [] if streams_in else [_decode(request_type, request)]
+            guard.identify(method, context)
+            arguments = [] if streams_in else [_decode(request_type, request)]
+            guard.authorize(method, *arguments)
             if streams_out:
                 await serve(*arguments, Stream(method, context))
                 return None

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from tenure_cluster.member import Member
+from tenure_cluster.security.guard import caller
 from tenure_cluster.services import unary
 from tenure_cluster.services.binding import Stream
 from tenure_cluster.services.names import Names, named_shard
@@ -132,6 +133,7 @@ class BrokerService:
         )
         while True:
             fetched = await _fetch(leader, fetch)
+            caller.get().require_current()
             for chunk in fetched.chunks:
                 for record in unary.records(leader.shard_id, chunk):
                     await stream.write(record)
@@ -147,7 +149,7 @@ class BrokerService:
             writable.set()
             readable.set()
 
-        link = Link(self._member.shard_leader(first.open.shard), on_news)
+        link = Link(self._member.shard_leader(first.open.shard), on_news, caller.get())
         link.open(first.open.session)
         reader = asyncio.create_task(_read_into(link, stream, readable))
         try:

@@ -6,10 +6,11 @@ from tenure_cluster.catalog import courier
 from tenure_cluster.handshake import Handshake
 from tenure_cluster.member import Member
 from tenure_cluster.peers import Peers
+from tenure_cluster.security.guard import caller
 from tenure_cluster.services.binding import Stream
 from tenure_cluster.services.names import Names
 from tenure_proto import limits
-from tenure_proto.refusals import invalid
+from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.admin_pb2 import ResolveResponse
 from tenure_proto.v1.peer_pb2 import (
     ConfigureRequest,
@@ -17,6 +18,7 @@ from tenure_proto.v1.peer_pb2 import (
     LookupRequest,
     PeerFrame,
 )
+from tenure_proto.v1.refusal_pb2 import Refusal
 
 
 class PeerService:
@@ -38,6 +40,7 @@ class PeerService:
         first: PeerFrame | None = await stream.read()
         if first is None:
             return
+        caller.get().require_node(first.hello.node)
         # Even a stranger is told who this is, so that its own log can say what is wrong.
         await stream.write(PeerFrame(hello=self._handshake.hello()))
         self._peers.greet(first.hello)
@@ -48,6 +51,9 @@ class PeerService:
         self._require_peers()
         self._handshake.check_cluster_id(request.cluster_id)
         limits.check_size("the request", len(request.changes), courier.CHANGES_PER_CALL, "changes")
+        if not self._member.catalog.replica.machine.state.cluster_id:
+            # Only the catalog can tell a new shard from one that should have been restored.
+            raise RefusedError(Refusal.NO_LEADER, "this node has yet to learn the catalog")
         await courier.configure(self._member.shard_leader(request.shard), request.changes)
         return ConfigureResponse()
 

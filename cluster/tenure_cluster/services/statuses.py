@@ -25,6 +25,8 @@ CODES = {
     Refusal.TRIMMED: grpc.StatusCode.OUT_OF_RANGE,
     Refusal.SESSION_ENDED: grpc.StatusCode.FAILED_PRECONDITION,
     Refusal.BUSY: grpc.StatusCode.UNAVAILABLE,
+    Refusal.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    Refusal.PERMISSION_DENIED: grpc.StatusCode.PERMISSION_DENIED,
 }
 
 _REASONS = {Refusal.Reason.Name(reason): reason for reason in CODES}

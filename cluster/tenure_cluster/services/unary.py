@@ -7,6 +7,7 @@ from functools import partial
 
 from tenure_cluster.leadership import busy, outcome_unknown
 from tenure_cluster.replies import reply_to
+from tenure_cluster.security.guard import caller
 from tenure_cluster.serving.leader import ShardLeader
 from tenure_cluster.serving.link import Link
 from tenure_proto import batches, tokens
@@ -28,7 +29,8 @@ async def write(leader: ShardLeader, commands: Iterable[Command]) -> Sequence[Ou
     """Commit commands, and raise the first refusal among their outcomes."""
     if not leader.has_room:
         raise busy("writes")
-    answer: Answer = await reply_to(partial(leader.write, 0, Write(commands=commands)))
+    send = partial(leader.write, 0, Write(commands=commands), access=caller.get())
+    answer: Answer = await reply_to(send)
     for outcome in answer.outcomes:
         if outcome.HasField("refused"):
             raise RefusedError.from_proto(outcome.refused)

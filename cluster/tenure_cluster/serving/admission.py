@@ -6,7 +6,9 @@ Whatever is committed is applied by every replica, so nothing that could fail th
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tenure_broker import Shard
 from tenure_cluster.policy import Policy
+from tenure_cluster.security.access import OPEN, Access, Right
 from tenure_proto import batches, limits, tokens
 from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.commands_pb2 import Append, Command, Cursor, Settle, Sweep, Verb, Write
@@ -25,6 +27,7 @@ class Cost:
 
     bytes: int = 0
     items: int = 0
+    settled: int = 0
     appended: dict[str, int] = field(default_factory=dict)
     """Records, by stream."""
 
@@ -35,7 +38,7 @@ class Admission:
     short_of_space: Callable[[], str | None]
     """Names a node of the shard whose disk is nearly full, if there is one."""
 
-    def admit(self, write: Write) -> Cost:
+    def admit(self, write: Write, access: Access, shard: Shard) -> Cost:
         """Replace each bad command by its refusal. Raise if the write as a whole is too large."""
         limits.check_size("the write", len(write.commands), limits.MAX_WRITE_COMMANDS, "commands")
         write.DiscardUnknownFields()
@@ -43,6 +46,8 @@ class Admission:
         items = sweeps = 0
         for command in write.commands:
             try:
+                if access is not OPEN:
+                    _authorize(command, access, shard)
                 items += self._admit_command(command, cost)
             except RefusedError as error:
                 command.refused.CopyFrom(error.to_proto())
@@ -74,6 +79,8 @@ class Admission:
                 self.policy.require_groups()
                 check_settle(command.settle)
                 numbers = len(command.settle.ranges)
+                if command.settle.verb != Verb.EXTEND:
+                    cost.settled += sum(command.settle.ranges[1::2])
                 cost.bytes += len(command.settle.reason.encode()) + _NUMBER_BYTES * numbers
                 return numbers // 2
             case "sweep":
@@ -97,6 +104,20 @@ class Admission:
         cost.bytes += len(encoded)
         cost.appended[stream] = cost.appended.get(stream, 0) + count
         return count
+
+
+def _authorize(command: Command, access: Access, shard: Shard) -> None:
+    match command.WhichOneof("kind"):
+        case "append":
+            access.require(Right.PUBLISH, command.append.stream)
+        case "sweep":
+            access.require(Right.ADMIN, command.sweep.stream)
+        case "settle":
+            # A lease names its group, and is the only proof of holding it. One that is of no
+            # group here settles nothing.
+            group = shard.group_by_id(tokens.parse_lease(command.settle.lease).group_id)
+            if group is not None:
+                access.require(Right.CONSUME, group.stream)
 
 
 def check_cursor(cursor: Cursor) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tenure_broker import Granted, Shard
 from tenure_cluster.leadership import busy
+from tenure_cluster.meters import ShardMeters
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, not_found
 from tenure_proto.units import MIB
@@ -57,7 +58,8 @@ class Dispatcher:
     delivery. So one that does not read is granted nothing more, and holds no memory here.
     """
 
-    def __init__(self, shard: Shard, wake: Callable[[], None]) -> None:
+    def __init__(self, shard: Shard, wake: Callable[[], None], meters: ShardMeters) -> None:
+        self._meters = meters
         self._shard = shard
         self._wake = wake
         self._count = 0
@@ -151,6 +153,7 @@ class Dispatcher:
             frame.deliveries.append(delivery)
             room -= delivery.size
             if not resent:
+                self._meters.delivered += delivery.count
                 attachment.records_sent += delivery.count
                 attachment.bytes_sent += delivery.size
                 if attachment.once:

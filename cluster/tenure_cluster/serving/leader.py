@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from tenure_broker import RULES, Effects, Granted, Shard
 from tenure_cluster.clocks import Clocks, ShardClock
 from tenure_cluster.leadership import MAX_WAITING, Leadership, Reply, busy, outcome_unknown
+from tenure_cluster.meters import ShardMeters
 from tenure_cluster.raft import Replica
+from tenure_cluster.security.access import OPEN, Access
 from tenure_cluster.serving.admission import Admission, Cost
 from tenure_cluster.serving.dispatcher import Dispatcher
 from tenure_proto.refusals import RefusedError
 from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1.commands_pb2 import Answer, Write
-from tenure_proto.v1.log_pb2 import Configure, Entry, Grant, OpenSession
+from tenure_proto.v1.log_pb2 import Configure, Entry, Grant, OpenSession, Takeover
 
 if TYPE_CHECKING:
     from tenure_cluster.serving.link import Link
@@ -52,20 +54,23 @@ class ShardLeader(Leadership[Shard]):
         admission: Admission,
         clocks: Clocks,
         clock: ShardClock,
-        salt: int,
+        takeover: Takeover,
+        meters: ShardMeters,
     ) -> None:
         super().__init__(replica, wake)
         self.shard_id = shard_id
         self.shard = replica.machine
         self.admission = admission
-        self.dispatcher = Dispatcher(self.shard, wake)
+        self.dispatcher = Dispatcher(self.shard, wake, meters)
         self.links: dict[Link, None] = {}
         self.sessions: dict[int, Link] = {}
         self._clocks = clocks
         self._clock = clock
-        self._salt = salt
+        self._takeover = takeover
+        self._meters = meters
         self._taken_over = False
         self._in_flight = False
+        self._proposed_at = 0.0
         self._queue: deque[_Waiting] = deque()
         self._queued_bytes = 0
         self._awaiting_room: dict[Link, None] = {}
@@ -85,8 +90,11 @@ class ShardLeader(Leadership[Shard]):
 
     # Requests.
 
-    def write(self, session: int, write: Write, reply: Reply[Answer]) -> None:
-        self._enqueue(_Waiting(write, self.admission.admit(write), reply, session))
+    def write(
+        self, session: int, write: Write, reply: Reply[Answer], access: Access = OPEN
+    ) -> None:
+        cost = self.admission.admit(write, access, self.shard)
+        self._enqueue(_Waiting(write, cost, reply, session))
 
     def open_session(self, reply: Reply[int]) -> None:
         self._enqueue(_Waiting(OpenSession(), Cost(bytes=256, items=8), reply))
@@ -123,14 +131,14 @@ class ShardLeader(Leadership[Shard]):
         entry = Entry(rules=RULES, wall_ms=self._clocks.wall_ms())
         if not self._taken_over:
             self._clock.resume(self.shard.time_ms, self.shard.wall_ms)
-            entry.takeover.salt = self._salt
+            entry.takeover.CopyFrom(self._takeover)
         entry.time_ms = self._clock.now_ms()
         packed, arriving = self._pack(entry)
         grants = self.dispatcher.plan(arriving)
         for grant in grants:
             entry.operations.add(grant=grant)
         if entry.operations or not self._taken_over or self._due_ms() <= entry.time_ms:
-            self._in_flight = True
+            self._in_flight, self._proposed_at = True, self._clocks.timer()
             self.propose(entry.SerializeToString(), partial(self._hand_out, packed, grants))
 
     def idle_for(self) -> float:
@@ -208,8 +216,11 @@ class ShardLeader(Leadership[Shard]):
                 waiting.reply(effects)
             return
         self._in_flight, self._taken_over = False, True
+        self._meters.commit_seconds.observe(self._clocks.timer() - self._proposed_at)
         for waiting, result in zip(packed, effects.results, strict=False):
             self._queued_bytes -= waiting.cost.bytes
+            self._meters.published += sum(waiting.cost.appended.values())
+            self._meters.settled += waiting.cost.settled
             waiting.reply(result)
         for grant, granted in zip(grants, effects.results[len(packed) :], strict=True):
             assert isinstance(granted, Granted)

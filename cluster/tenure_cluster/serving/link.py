@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tenure_cluster.leadership import busy, outcome_unknown
+from tenure_cluster.security.access import OPEN, Access, Right
 from tenure_cluster.serving.dispatcher import Attachment
 from tenure_cluster.serving.leader import ShardLeader
 from tenure_proto import limits
@@ -26,7 +27,12 @@ class Link:
     """
 
     def __init__(
-        self, leader: ShardLeader, on_news: Callable[[], None], *, strict: bool = False
+        self,
+        leader: ShardLeader,
+        on_news: Callable[[], None],
+        access: Access = OPEN,
+        *,
+        strict: bool = False,
     ) -> None:
         if leader.redirect is not None:
             raise leader.redirect
@@ -38,6 +44,7 @@ class Link:
         """Why it closed, unless the client hung up."""
         self._leader = leader
         self._on_news = on_news
+        self._access = access
         self._strict = strict
         self._session = 0
         self._frame: ServerFrame | None = None
@@ -76,6 +83,7 @@ class Link:
         if self.is_closed:
             return
         try:
+            self._access.require_current()
             self._take_writes(frame)
             limits.check_size("the frame", len(frame.demands), 2 * MAX_CONSUMERS, "demands")
             for demand in frame.demands:
@@ -87,6 +95,7 @@ class Link:
             self._outgoing()
 
     def take_frame(self) -> ServerFrame | None:
+        self._access.require_current()
         if self.is_closed or (self._frame is None and not self._with_news):
             return None
         frame, self._frame = self._frame or ServerFrame(), None
@@ -147,7 +156,7 @@ class Link:
         limits.check_size("the frame", len(frame.writes), limits.MAX_UNANSWERED_WRITES, "writes")
         for write in frame.writes:
             self._unanswered += 1
-            self._leader.write(self._session, write, self._answer)
+            self._leader.write(self._session, write, self._answer, self._access)
 
     def _answer(self, answer: Answer | RefusedError) -> None:
         if isinstance(answer, RefusedError):
@@ -176,6 +185,7 @@ class Link:
         attachment = Attachment(consumer, _copy(demand.attach), self._tell, self._strict, once)
         self._consumers[consumer] = attachment
         try:
+            self._access.require(Right.CONSUME, attachment.request.stream)
             self._leader.admission.check_attach(attachment.request)
         except RefusedError as error:
             attachment.end(error.to_proto())

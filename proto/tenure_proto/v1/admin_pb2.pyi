@@ -141,17 +141,19 @@ class ListGroupsResponse(_message.Message):
     def __init__(self, groups: _Optional[_Iterable[_Union[_settings_pb2.GroupInfo, _Mapping]]] = ...) -> None: ...
 
 class LedgerRequest(_message.Message):
-    __slots__ = ("stream", "group", "shard")
+    __slots__ = ("stream", "group", "shard", "with_oldest")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     SHARD_FIELD_NUMBER: _ClassVar[int]
+    WITH_OLDEST_FIELD_NUMBER: _ClassVar[int]
     stream: str
     group: str
     shard: int
-    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., shard: _Optional[int] = ...) -> None: ...
+    with_oldest: bool
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., shard: _Optional[int] = ..., with_oldest: bool = ...) -> None: ...
 
 class Ledger(_message.Message):
-    __slots__ = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded")
+    __slots__ = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded", "oldest_ready_at_ms")
     PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     DELAYED_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +161,7 @@ class Ledger(_message.Message):
     COMPLETED_FIELD_NUMBER: _ClassVar[int]
     DEAD_FIELD_NUMBER: _ClassVar[int]
     DISCARDED_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_READY_AT_MS_FIELD_NUMBER: _ClassVar[int]
     published: int
     ready: int
     delayed: int
@@ -166,7 +169,8 @@ class Ledger(_message.Message):
     completed: int
     dead: int
     discarded: int
-    def __init__(self, published: _Optional[int] = ..., ready: _Optional[int] = ..., delayed: _Optional[int] = ..., inflight: _Optional[int] = ..., completed: _Optional[int] = ..., dead: _Optional[int] = ..., discarded: _Optional[int] = ...) -> None: ...
+    oldest_ready_at_ms: int
+    def __init__(self, published: _Optional[int] = ..., ready: _Optional[int] = ..., delayed: _Optional[int] = ..., inflight: _Optional[int] = ..., completed: _Optional[int] = ..., dead: _Optional[int] = ..., discarded: _Optional[int] = ..., oldest_ready_at_ms: _Optional[int] = ...) -> None: ...
 
 class DeadLettersRequest(_message.Message):
     __slots__ = ("stream", "group", "shard", "cursor")
@@ -235,3 +239,19 @@ class SweepRequest(_message.Message):
     sweep: _commands_pb2.Sweep
     shard: int
     def __init__(self, sweep: _Optional[_Union[_commands_pb2.Sweep, _Mapping]] = ..., shard: _Optional[int] = ...) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ("shard", "copy_id", "sequence")
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    COPY_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    copy_id: int
+    sequence: int
+    def __init__(self, shard: _Optional[int] = ..., copy_id: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+
+class BackupResponse(_message.Message):
+    __slots__ = ("chunk",)
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    def __init__(self, chunk: _Optional[bytes] = ...) -> None: ...

@@ -86,6 +86,11 @@ class AdminStub(object):
                 request_serializer=tenure__proto_dot_v1_dot_admin__pb2.SweepRequest.SerializeToString,
                 response_deserializer=tenure__proto_dot_v1_dot_commands__pb2.Swept.FromString,
                 )
+        self.Backup = channel.unary_unary(
+                '/tenure.v1.Admin/Backup',
+                request_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+                )
 
 
 class AdminServicer(object):
@@ -193,6 +198,15 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Backup(self, request, context):
+        """The next chunk of a copy of a shard, or of the catalog. Its leader begins
+        the copy, with every write confirmed by then, and keeps it while calls come.
+        After NOT_FOUND, begin another.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -265,6 +279,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.Sweep,
                     request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.SweepRequest.FromString,
                     response_serializer=tenure__proto_dot_v1_dot_commands__pb2.Swept.SerializeToString,
+            ),
+            'Backup': grpc.unary_unary_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -511,5 +530,22 @@ class Admin(object):
         return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/Sweep',
             tenure__proto_dot_v1_dot_admin__pb2.SweepRequest.SerializeToString,
             tenure__proto_dot_v1_dot_commands__pb2.Swept.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/Backup',
+            tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

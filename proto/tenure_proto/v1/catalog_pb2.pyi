@@ -82,16 +82,18 @@ class CatalogState(_message.Message):
     def __init__(self, cluster_id: _Optional[str] = ..., version: _Optional[int] = ..., streams: _Optional[int] = ..., groups: _Optional[int] = ..., deletions: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardLoad, _Mapping]]] = ...) -> None: ...
 
 class ShardLoad(_message.Message):
-    __slots__ = ("streams", "posted", "delivered", "undelivered")
+    __slots__ = ("streams", "posted", "delivered", "undelivered", "restored")
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     POSTED_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     UNDELIVERED_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
     streams: int
     posted: int
     delivered: int
     undelivered: int
-    def __init__(self, streams: _Optional[int] = ..., posted: _Optional[int] = ..., delivered: _Optional[int] = ..., undelivered: _Optional[int] = ...) -> None: ...
+    restored: bool
+    def __init__(self, streams: _Optional[int] = ..., posted: _Optional[int] = ..., delivered: _Optional[int] = ..., undelivered: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Deletion(_message.Message):
     __slots__ = ("wall_ms", "request_id")

@@ -22,10 +22,12 @@ class Entry(_message.Message):
     def __init__(self, rules: _Optional[int] = ..., time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., takeover: _Optional[_Union[Takeover, _Mapping]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
 
 class Takeover(_message.Message):
-    __slots__ = ("salt",)
+    __slots__ = ("salt", "session_salt")
     SALT_FIELD_NUMBER: _ClassVar[int]
+    SESSION_SALT_FIELD_NUMBER: _ClassVar[int]
     salt: int
-    def __init__(self, salt: _Optional[int] = ...) -> None: ...
+    session_salt: int
+    def __init__(self, salt: _Optional[int] = ..., session_salt: _Optional[int] = ...) -> None: ...
 
 class Operation(_message.Message):
     __slots__ = ("open_session", "write", "grant", "configure")

@@ -24,6 +24,8 @@ class Refusal(_message.Message):
         TRIMMED: _ClassVar[Refusal.Reason]
         SESSION_ENDED: _ClassVar[Refusal.Reason]
         BUSY: _ClassVar[Refusal.Reason]
+        UNAUTHENTICATED: _ClassVar[Refusal.Reason]
+        PERMISSION_DENIED: _ClassVar[Refusal.Reason]
     REASON_UNSPECIFIED: Refusal.Reason
     NOT_LEADER: Refusal.Reason
     NO_LEADER: Refusal.Reason
@@ -39,6 +41,8 @@ class Refusal(_message.Message):
     TRIMMED: Refusal.Reason
     SESSION_ENDED: Refusal.Reason
     BUSY: Refusal.Reason
+    UNAUTHENTICATED: Refusal.Reason
+    PERMISSION_DENIED: Refusal.Reason
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     reason: Refusal.Reason

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ShardState(_message.Message):
-    __slots__ = ("time_ms", "wall_ms", "salt", "catalog_version", "leases_granted", "session_uses", "has_garbage")
+    __slots__ = ("time_ms", "wall_ms", "salt", "catalog_version", "leases_granted", "session_uses", "has_garbage", "session_salt")
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     WALL_MS_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class ShardState(_message.Message):
     LEASES_GRANTED_FIELD_NUMBER: _ClassVar[int]
     SESSION_USES_FIELD_NUMBER: _ClassVar[int]
     HAS_GARBAGE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_SALT_FIELD_NUMBER: _ClassVar[int]
     time_ms: int
     wall_ms: int
     salt: int
@@ -22,7 +23,8 @@ class ShardState(_message.Message):
     leases_granted: int
     session_uses: int
     has_garbage: bool
-    def __init__(self, time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., salt: _Optional[int] = ..., catalog_version: _Optional[int] = ..., leases_granted: _Optional[int] = ..., session_uses: _Optional[int] = ..., has_garbage: bool = ...) -> None: ...
+    session_salt: int
+    def __init__(self, time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., salt: _Optional[int] = ..., catalog_version: _Optional[int] = ..., leases_granted: _Optional[int] = ..., session_uses: _Optional[int] = ..., has_garbage: bool = ..., session_salt: _Optional[int] = ...) -> None: ...
 
 class StreamState(_message.Message):
     __slots__ = ("info", "first", "end", "first_bytes", "end_bytes", "oldest_end", "oldest_time_ms", "latest_wall_ms", "delaying_end", "oldest_id_ms", "due_ms", "turn", "groups")

@@ -1,0 +1,1 @@
+"""The `tenure` command. Nothing else in the package imports it."""

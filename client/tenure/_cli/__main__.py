@@ -1,0 +1,3 @@
+from tenure._cli.app import main
+
+main()

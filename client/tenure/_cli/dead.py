@@ -1,0 +1,232 @@
+"""`tenure dead`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import Annotated, NamedTuple
+
+from cyclopts import App, Group, Parameter
+
+from tenure import Client, DeadLetter, NotFound, Record, TenureError
+from tenure._cli import output, records, streams, wording
+from tenure._cli.exits import cut_short
+from tenure._cli.options import DEFAULT, Connection, Count, Json, Place, Time, Yes, parse_place
+from tenure._results import EPOCH
+
+_LETTERS_PER_CALL = 4096
+_REASON_WIDTH = 120
+
+app = App(name="dead", help="List, show, redrive and discard dead letters.")
+
+Places = Annotated[str, Parameter(help="Only the letters at these places: SHARD:OFFSET.")]
+DryRun = Annotated[bool, Parameter(help="Say how many would be taken, and change nothing.")]
+
+
+@Parameter(name="*", group=Group("Filters", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    since: Time = None
+    """Only those that died at or after this time, or within this long, such as 2h."""
+    before: Time = None
+    """Only those that died before this time, or longer ago than this."""
+    reason: Annotated[str | None, Parameter(metavar="TEXT")] = None
+    """Only those whose reason contains this text, in either case."""
+    limit: Count = None
+    """No more than this many."""
+
+    def admits(self, letter: DeadLetter) -> bool:
+        return (
+            (self.since is None or letter.died_at >= self.since)
+            and (self.before is None or letter.died_at < self.before)
+            and (self.reason is None or self.reason.casefold() in letter.reason.casefold())
+        )
+
+
+_ALL = Filter()
+
+
+@dataclass(frozen=True)
+class _Selection:
+    client: Client
+    stream: str
+    group: str
+    places: Sequence[str]
+    only: Filter
+
+    def letters(self, died_by: datetime | None = None) -> Iterator[DeadLetter]:
+        letters = self._named() if self.places else self._all()
+        letters = (each for each in letters if died_by is None or each.died_at <= died_by)
+        return islice(filter(self.only.admits, letters), self.only.limit)
+
+    def _all(self) -> Iterator[DeadLetter]:
+        return self.client.dead_letters(self.stream, self.group)
+
+    def _named(self) -> Iterator[DeadLetter]:
+        """All are found before any is used, so that a mistyped place changes nothing."""
+        missing = {
+            Place(streams.shard_of(self.client, self.stream, place), place.offset)
+            for place in map(parse_place, self.places)
+        }
+        found = []
+        for letter in takewhile(lambda _: missing, self._all()):
+            if _place(letter) in missing:
+                missing.remove(_place(letter))
+                found.append(letter)
+        if missing:
+            raise NotFound(f"group {self.group!r} has no dead letter at {min(missing)}")
+        return iter(found)
+
+
+class _Verb(NamedTuple):
+    present: str
+    past: str
+    call: Callable[[Client, str, str, list[DeadLetter]], int]
+
+
+_REDRIVE = _Verb("redrive", "Redrove", Client.redrive_dead)
+_DISCARD = _Verb("discard", "Discarded", Client.discard_dead)
+
+
+@app.command(name="list")
+def list_(
+    stream: str,
+    group: str,
+    /,
+    *places: Places,
+    only: Filter = _ALL,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """List dead letters, with the start of each reason."""
+    with connection.client() as client:
+        letters = _Selection(client, stream, group, places, only).letters()
+        if json:
+            output.show_json_list(map(asdict, letters))
+        else:
+            output.show_list(letters, _row, "Found no dead letters.")
+
+
+@app.command
+def show(
+    stream: str,
+    group: str,
+    /,
+    *places: Places,
+    only: Filter = _ALL,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Show dead letters whole, each with its record."""
+    with connection.client() as client:
+        letters = _Selection(client, stream, group, places, only).letters()
+        pairs = ((each, client.read(stream, each.shard, each.offset)) for each in letters)
+        if json:
+            output.show_json_list(asdict(each) | records.as_json(record) for each, record in pairs)
+            return
+        for letter, record in pairs:
+            output.show_fields(_fields(letter, record))
+            print()
+
+
+@app.command
+def redrive(
+    stream: str,
+    group: str,
+    /,
+    *places: Places,
+    only: Filter = _ALL,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Make dead letters Ready again, at attempt 1. It asks before it takes all of them."""
+    with connection.client() as client:
+        selection = _Selection(client, stream, group, places, only)
+        ask = not (yes or places or only != _ALL)
+        _sweep(_REDRIVE, selection, ask=ask, dry_run=dry_run, as_json=json)
+
+
+@app.command
+def discard(
+    stream: str,
+    group: str,
+    /,
+    *places: Places,
+    only: Filter = _ALL,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Drop dead letters for good."""
+    with connection.client() as client:
+        selection = _Selection(client, stream, group, places, only)
+        _sweep(_DISCARD, selection, ask=not yes, dry_run=dry_run, as_json=json)
+
+
+def _sweep(verb: _Verb, selection: _Selection, *, ask: bool, dry_run: bool, as_json: bool) -> None:
+    count, died_by = _survey(selection) if ask or dry_run else (None, None)
+    if count and not dry_run:
+        output.confirm(
+            f"{verb.present} {wording.counted(count, 'dead letter')} "
+            f"of group {selection.group!r} on stream {selection.stream!r}"
+        )
+    if count is None or not dry_run:
+        # Letters that died while the question was open were not agreed to.
+        count = _take(verb, selection, selection.letters(died_by), count)
+    did = f"Would {verb.present}" if dry_run else verb.past
+    text = f"{did} {wording.counted(count, 'dead letter')}."
+    output.report(as_json, {"count": count, "dry_run": dry_run}, text)
+
+
+def _survey(selection: _Selection) -> tuple[int, datetime]:
+    """How many letters there are, and when the last of them died."""
+    count, last = 0, EPOCH
+    with output.progress("Counting"):
+        for letter in selection.letters():
+            count, last = count + 1, max(last, letter.died_at)
+    return count, last
+
+
+def _take(
+    verb: _Verb, selection: _Selection, letters: Iterator[DeadLetter], total: int | None
+) -> int:
+    count = 0
+    try:
+        with output.progress("Starting", total) as tell:
+            for page in output.pages(letters, _LETTERS_PER_CALL):
+                count += verb.call(selection.client, selection.stream, selection.group, page)
+                tell(f"{verb.past} {count:,}", count)
+    except (TenureError, KeyboardInterrupt) as error:
+        if not count:
+            raise
+        raise cut_short(error, f"{verb.past.lower()} at least {count:,} before that") from None
+    return count
+
+
+def _place(letter: DeadLetter) -> Place:
+    return Place(letter.shard, letter.offset)
+
+
+def _row(letter: DeadLetter) -> output.Row:
+    reason = letter.reason[:_REASON_WIDTH] + ("..." if letter.reason[_REASON_WIDTH:] else "")
+    return {
+        "place": _place(letter),
+        "attempts": letter.attempts,
+        "died at": letter.died_at,
+        "reason": reason,
+    }
+
+
+def _fields(letter: DeadLetter, record: Record) -> output.Row:
+    return {
+        **_row(letter),
+        "reason": output.paragraph(letter.reason),
+        "published at": record.published_at,
+        "key": record.key,
+        "id": record.id,
+        "headers": ", ".join(f"{name}={value}" for name, value in record.headers.items()) or None,
+        "payload": record.payload,
+    }

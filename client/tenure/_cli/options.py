@@ -1,0 +1,134 @@
+"""The options that commands share, and their values as people type them."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from cyclopts import Group, Parameter, Token
+
+from tenure import Client, InvalidArgument
+from tenure._cli.exits import CommandError
+from tenure._results import Start
+from tenure_proto.units import KIB, parse_duration_ms, parse_size
+
+_PLACE = re.compile(r"(?:([0-9]{1,9}):)?([0-9]{1,18})")
+_MOST_TOKEN_BYTES = 16 * KIB
+
+
+class Place(NamedTuple):
+    """Where a record is. The shard may be left out if the stream has only one."""
+
+    shard: int | None
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.shard}:{self.offset}"
+
+
+def parse_place(text: str) -> Place:
+    match = _PLACE.fullmatch(text.strip())
+    if match is None:
+        raise InvalidArgument(f"{text!r} is not SHARD:OFFSET, such as 0:17")
+    return Place(int(match[1]) if match[1] else None, int(match[2]))
+
+
+def _seconds(text: str) -> float:
+    return parse_duration_ms(text) / 1000
+
+
+def _positive(text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,18}", text) and int(text)):
+        raise ValueError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _time(text: str) -> datetime:
+    # A bare number could as well be a year or a Unix time, so it is not taken for seconds.
+    if not text[-1:].isdigit():
+        with suppress(ValueError, OverflowError):
+            return datetime.now(UTC) - timedelta(seconds=_seconds(text.removesuffix(" ago")))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone(UTC)
+    raise ValueError(f"{text!r} is not a time, such as 2025-03-01T14:30Z, or an age, such as 2h")
+
+
+def _start(text: str) -> Start:
+    if text in ("new", "beginning"):
+        return "new" if text == "new" else "beginning"
+    with suppress(ValueError):
+        return _time(text)
+    with suppress(ValueError):
+        places = [parse_place(part) for part in text.split(",")]
+        offsets = {shard: offset for shard, offset in places if shard is not None}
+        if len(offsets) == len(places):
+            return offsets
+    raise ValueError(f"{text!r} is not new, beginning, a time, an age or SHARD:OFFSET,...")
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise ValueError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _typed(parse: Callable[[str], object], metavar: str, **more: Any) -> Parameter:
+    def convert(_: object, tokens: Sequence[Token]) -> object:
+        return parse(tokens[0].value.strip())
+
+    return Parameter(converter=convert, metavar=metavar, n_tokens=1, accepts_keys=False, **more)
+
+
+DURATION = _typed(_seconds, "DURATION", allow_leading_hyphen=True)
+FILE = _typed(_path, "FILE", allow_leading_hyphen=True)
+
+Duration = Annotated[float | None, DURATION]
+Size = Annotated[int | None, _typed(parse_size, "SIZE")]
+Count = Annotated[int | None, _typed(_positive, "N")]
+Time = Annotated[datetime | None, _typed(_time, "TIME")]
+StartAt = Annotated[Any, _typed(_start, "START")]
+Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
+Yes = Annotated[bool, Parameter(alias="-y", help="Go ahead without asking.")]
+
+
+@Parameter(name="*", group=Group("Connection", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    address: Annotated[str | None, Parameter(metavar="HOST:PORT,...")] = None
+    """Any of the nodes. Default: $TENURE_ADDRESS, else localhost:7400."""
+    tls: bool = False
+    """Use TLS, trusting the public authorities. Default: $TENURE_TLS."""
+    tls_ca: Annotated[Path | None, FILE] = None
+    """Use TLS, trusting the authority in this file. Default: $TENURE_TLS_CA."""
+    token_file: Annotated[Path | None, FILE] = None
+    """A file that holds the token. Default: the token in $TENURE_TOKEN."""
+
+    def token(self) -> str | None:
+        if self.token_file is None:
+            return None
+        with self.token_file.open("rb") as file:
+            data = file.read(_MOST_TOKEN_BYTES)
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        words = data.decode(encoding, errors="replace").split()
+        if len(words) != 1:
+            raise CommandError(f"{self.token_file} must hold one token and nothing else")
+        return words[0]
+
+
+@Parameter(name="*", group=Group("Connection", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Connection(Endpoint):
+    timeout: Annotated[float, DURATION] = 10.0
+    """How long each request may take. Default: 10s."""
+
+    def client(self) -> Client:
+        tls = True if self.tls or self.tls_ca else None
+        return Client(
+            self.address, timeout=self.timeout, token=self.token(), tls=tls, tls_ca=self.tls_ca
+        )
+
+
+DEFAULT = Connection()

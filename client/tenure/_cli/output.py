@@ -1,0 +1,140 @@
+"""Tables, JSON, progress and questions. Results go to standard output and the rest to error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from typing import TypeVar
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from tenure._cli import wording
+from tenure._cli.exits import CommandError, misuse
+
+T = TypeVar("T")
+Row = Mapping[str, object]
+"""Cells by their headings."""
+
+_ROWS_PER_TABLE = 1000
+_PIPE_WIDTH = 1_000_000
+"""Nothing is folded for a program that reads lines."""
+
+
+def console() -> Console:
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def show(renderable: RenderableType) -> None:
+    screen = console()
+    with screen.capture() as capture:
+        screen.print(renderable)
+    print("\n".join(line.rstrip(" ") for line in capture.get().split("\n")), end="")
+
+
+def encode(value: object) -> str:
+    return json.dumps(value, default=lambda moment: wording.timestamp(moment, "milliseconds"))
+
+
+def report(as_json: bool, value: object, text: str) -> None:
+    print(encode(value) if as_json else text)
+
+
+def cell(value: object) -> Text:
+    match value:
+        case Text():
+            return value
+        case None:
+            return Text("-", "dim")
+        case bool():
+            return Text("yes" if value else "no")
+        case int():
+            return Text(f"{value:,}")
+        case float():
+            return Text(f"{value:,.1f}")
+        case datetime():
+            return Text(wording.timestamp(value))
+    return Text(wording.printable(value if isinstance(value, bytes) else str(value)))
+
+
+def paragraph(text: str) -> Text:
+    """A cell that keeps its lines, as a traceback needs."""
+    return Text("\n".join(map(wording.printable, text.splitlines())))
+
+
+def table(rows: Sequence[Row]) -> Table:
+    """Where the terminal is narrow, text folds and numbers stay whole."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for heading, value in rows[0].items():
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            grid.add_column(heading.upper(), justify="right", no_wrap=True)
+        else:
+            grid.add_column(heading.upper(), overflow="fold", no_wrap=isinstance(value, datetime))
+    for row in rows:
+        grid.add_row(*map(cell, row.values()))
+    return grid
+
+
+def show_fields(row: Row) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in row.items():
+        grid.add_row(cell(name), cell(value))
+    show(grid)
+
+
+def show_list(items: Iterable[T], row: Callable[[T], Row], if_empty: str) -> None:
+    """Print any number of rows, a table at a time."""
+    shown = False
+    for page in pages(items, _ROWS_PER_TABLE):
+        show(table([row(item) for item in page]))
+        shown = True
+    if not shown:
+        print(if_empty, file=sys.stderr)
+
+
+def show_json_list(values: Iterable[object]) -> None:
+    """Print one array of any length. If its source fails, the array is left open."""
+    opening = "["
+    for value in values:
+        print(opening + encode(value), end="")
+        opening = ",\n "
+    print("[]" if opening == "[" else "]")
+
+
+def pages(items: Iterable[T], length: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(islice(rest, length)):
+        yield page
+
+
+@contextmanager
+def progress(text: str, total: int | None = None) -> Iterator[Callable[[str, int], None]]:
+    """On a terminal, show that work goes on. Yields a function that takes news and a count."""
+    columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(text, total=total)
+        yield lambda news, done: bar.update(task, description=news, completed=done)
+
+
+def confirm(action: str) -> None:
+    """Return only if the user agrees to the action."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise misuse(f"this would {action}; pass --yes to go ahead")
+    print(f"This will {wording.printable(action)}. Go ahead? [y/N] ", end="", file=sys.stderr)
+    sys.stderr.flush()
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("nothing was changed")

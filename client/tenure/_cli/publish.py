@@ -1,0 +1,152 @@
+"""`tenure publish`."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, cast
+
+from cyclopts import Parameter
+
+from tenure import Client, OutcomeUnknown, Outgoing, Receipt, TenureError
+from tenure._cli import lines, output, wording
+from tenure._cli.exits import CommandError, Exit, cut_short, misuse, status_of
+from tenure._cli.lines import Line
+from tenure._cli.options import DEFAULT, FILE, Connection, Duration, Json, Place
+
+_LINES_PER_CALL = 4096
+
+
+def publish(
+    stream: str,
+    payload: str | None = None,
+    /,
+    *,
+    file: Annotated[Path | None, FILE] = None,
+    encoding: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    key: str | None = None,
+    id: str | None = None,
+    header: Annotated[list[str] | None, Parameter(metavar="NAME=VALUE", json_list=False)] = None,
+    delay: Duration = None,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Store one record, or one for each line of a file.
+
+    Parameters
+    ----------
+    payload
+        The record's text. Put -- before one that begins with a hyphen.
+    file
+        Take a record from each line that is not blank. - is standard input.
+    encoding
+        The file's, if it is not UTF-8 and has no byte-order mark.
+    key
+        Records of one key share a shard, and an ordered group runs them in order.
+    id
+        A repeat of this id within the stream's dedupe window is not stored.
+    header
+        Give it once for each header.
+    delay
+        Groups get the record only after this long.
+    """
+    if (payload is None) == (file is None):
+        raise misuse("give either a payload or --file; --file - reads standard input")
+    if file is not None and id is not None:
+        raise misuse("--id cannot go with --file: every line but the first would be a duplicate")
+    _check_encoding(encoding)
+    headers = _headers(header) if header else None
+    with connection.client() as client:
+        if file is None:
+            body = os.fsencode(payload or "")
+            receipt = client.publish(stream, body, key=key, id=id, headers=headers, delay=delay)
+            did = "A duplicate of" if receipt.duplicate else "Stored at"
+            output.report(json, receipt._asdict(), f"{did} {Place(*receipt[:2])}.")
+            return
+        upload = _Upload(client, stream, partial(Outgoing, key=key, headers=headers, delay=delay))
+        with _opened(file) as source:
+            upload.run(lines.read(source, encoding))
+    text = f"Stored {wording.counted(upload.stored, 'line')}."
+    output.report(json, {"count": upload.stored}, text)
+
+
+@dataclass
+class _Upload:
+    """Sends a file's lines, and knows at each moment how far it has come."""
+
+    client: Client
+    stream: str
+    record: Callable[[bytes], Outgoing]
+    stored: int = 0
+    last_stored: int = 0
+    """A line's number."""
+    unknown: int = 0
+
+    def run(self, arrivals: Iterable[list[Line]]) -> None:
+        try:
+            with output.progress("Publishing") as tell:
+                for arrived in arrivals:
+                    for page in output.pages(arrived, _LINES_PER_CALL):
+                        self._send(page)
+                        tell(f"Stored {self.stored:,} lines", self.stored)
+        except (CommandError, TenureError, OSError, KeyboardInterrupt) as error:
+            failure = cut_short(error, self._account())
+            if self.stored and failure.status in (Exit.UNAVAILABLE, Exit.USAGE):
+                failure.status = Exit.FAILED  # Those two promise that nothing was changed.
+            raise failure from None
+
+    def _send(self, page: list[Line]) -> None:
+        self.unknown = len(page)
+        results: Sequence[Receipt | TenureError]
+        try:
+            results = self.client.publish_many(self.stream, [self.record(e.payload) for e in page])
+        except TenureError as error:
+            results = error.results or [error] * len(page)
+        self.unknown = sum(isinstance(result, OutcomeUnknown) for result in results)
+        failure = None
+        for line, result in zip(page, results, strict=True):
+            if isinstance(result, Receipt):
+                self.stored, self.last_stored = self.stored + 1, line.number
+            elif failure is None:
+                status = Exit.OUTCOME_UNKNOWN if self.unknown else status_of(result)
+                failure = CommandError(f"line {line.number:,}: {result}", status)
+        if failure is not None:
+            raise failure
+
+    def _account(self) -> str:
+        account = f"{wording.counted(self.stored, 'line')} stored"
+        if self.stored:
+            account += f", the last being line {self.last_stored:,}"
+        return account + (f", and perhaps {self.unknown:,} more" if self.unknown else "")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
+    if path == Path("-"):
+        yield cast(io.BufferedReader, sys.stdin.buffer)
+    else:
+        with path.open("rb") as file:
+            yield file
+
+
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        "text".encode(encoding or "utf-8")
+    except (LookupError, UnicodeError):
+        raise misuse(f"--encoding {encoding!r} is not a text encoding, such as cp1252") from None
+
+
+def _headers(pairs: list[str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise misuse(f"--header {pair!r} is not NAME=VALUE")
+        if name in headers:
+            raise misuse(f"--header {name!r} is given twice")
+        headers[name] = value
+    return headers

@@ -1,0 +1,159 @@
+"""`tenure stream`."""
+
+from dataclasses import asdict
+
+from cyclopts import App
+
+from tenure import Client, NoDurableStorage, NotFound, StreamInfo
+from tenure._cli import backlogs, output, wording
+from tenure._cli.backlogs import Backlog
+from tenure._cli.exits import misuse
+from tenure._cli.options import DEFAULT, Connection, Count, Duration, Json, Place, Size, Yes
+
+app = App(name="stream", help="List, show, declare, update and delete streams.")
+
+
+@app.command(name="list")
+def list_(*, json: Json = False, connection: Connection = DEFAULT) -> None:
+    """List the streams."""
+    with connection.client() as client:
+        streams = client.streams()
+    if json:
+        output.show_json_list(map(asdict, streams))
+    else:
+        output.show_list(streams, _row, "There are no streams.")
+
+
+@app.command
+def show(stream: str, /, *, json: Json = False, connection: Connection = DEFAULT) -> None:
+    """Show a stream's settings, and its groups with their ledgers."""
+    with connection.client() as client:
+        info, groups = find(client, stream), _groups(client, stream)
+    if json:
+        print(output.encode({**asdict(info), "groups": [group.json() for group in groups]}))
+    else:
+        output.show_fields(_row(info))
+        print(flush=True)
+        output.show_list(groups, Backlog.row, "It has no groups.")
+
+
+@app.command
+def declare(
+    stream: str,
+    /,
+    *,
+    shards: Count = None,
+    max_age: Duration = None,
+    max_bytes: Size = None,
+    dedupe_window: Duration = None,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Create a stream, or check that it has the settings given.
+
+    Parameters
+    ----------
+    shards
+        How many shards hold it, for good. Default: 1.
+    max_age
+        How long finished records are kept; 0 for ever. Default: 7d.
+    max_bytes
+        How much it may hold; 0 for no limit, the default.
+    dedupe_window
+        How long an id is remembered; 0 for not at all. Default: 10m.
+    """
+    with connection.client() as client:
+        info = client.declare_stream(
+            stream, shards=shards, max_age=max_age, max_bytes=max_bytes, dedupe_window=dedupe_window
+        )
+    _show_settings(info, json)
+
+
+@app.command
+def update(
+    stream: str,
+    /,
+    *,
+    max_age: Duration = None,
+    max_bytes: Size = None,
+    dedupe_window: Duration = None,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Change the settings given, and no others.
+
+    Parameters
+    ----------
+    max_age
+        How long finished records are kept; 0 for ever.
+    max_bytes
+        How much it may hold; 0 for no limit.
+    dedupe_window
+        How long an id is remembered; 0 for not at all.
+    """
+    with connection.client() as client:
+        info = client.update_stream(
+            stream, max_age=max_age, max_bytes=max_bytes, dedupe_window=dedupe_window
+        )
+    _show_settings(info, json)
+
+
+@app.command
+def delete(
+    stream: str, /, *, yes: Yes = False, json: Json = False, connection: Connection = DEFAULT
+) -> None:
+    """Delete a stream with its records and groups."""
+    with connection.client() as client:
+        if not yes:
+            groups = _groups(client, find(client, stream).name)
+            unfinished = sum(group.unfinished for group in groups)
+            output.confirm(
+                f"delete stream {stream!r} with its records, "
+                f"{wording.counted(len(groups), 'group')} and "
+                f"{wording.counted(unfinished, 'unfinished job')}"
+            )
+        client.delete_stream(stream)
+    output.report(json, {"stream": stream, "deleted": True}, f"Deleted stream {stream}.")
+
+
+def find(client: Client, stream: str) -> StreamInfo:
+    for info in client.streams():
+        if info.name == stream:
+            return info
+    raise NotFound(f"there is no stream {stream!r}")
+
+
+def shard_of(client: Client, stream: str, place: Place) -> int:
+    if place.shard is not None:
+        return place.shard
+    shard, *others = shard_ids = find(client, stream).shard_ids
+    if others:
+        raise misuse(
+            f"stream {stream!r} is on shards {list(shard_ids)}; "
+            f"name one, as in {shard}:{place.offset}"
+        )
+    return shard
+
+
+def _groups(client: Client, stream: str) -> list[Backlog]:
+    try:
+        return list(backlogs.of_stream(client, stream))
+    except NoDurableStorage:
+        return []
+
+
+def _show_settings(info: StreamInfo, as_json: bool) -> None:
+    if as_json:
+        print(output.encode(asdict(info)))
+    else:
+        output.show_fields(_row(info))
+
+
+def _row(info: StreamInfo) -> output.Row:
+    return {
+        "stream": info.name,
+        "shard ids": ", ".join(map(str, info.shard_ids)),
+        "max age": wording.duration(info.max_age),
+        "max bytes": wording.size(info.max_bytes) if info.max_bytes else "none",
+        "dedupe window": wording.duration(info.dedupe_window),
+    }

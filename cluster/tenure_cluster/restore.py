@@ -1,0 +1,169 @@
+"""Making a node's data directory from a backup.
+
+    restoring/   while the restore runs, or if it was cut off
+    restored/    the catalog and every shard, until a node first starts here
+
+Nothing here reads a clock or chance, so all nodes restored from one backup hold the same state.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+from tenure_broker import RULES, Shard
+from tenure_cluster.catalog.machine import Catalog
+from tenure_cluster.formation import shard_label
+from tenure_cluster.identity import LOCK, DataDirectory, Identity, StartError
+from tenure_cluster.member import replica_directory
+from tenure_cluster.raft import SEED, Disk, database_path, seed
+from tenure_cluster.settings import Settings
+from tenure_proto import backups
+from tenure_proto.formats import DamagedError, UnknownFormatError
+from tenure_proto.refusals import CATALOG
+from tenure_proto.v1.backup_pb2 import BackupHeader
+from tenure_proto.v1.log_pb2 import Configure, Entry, Operation
+from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
+
+_RESTORING = "restoring"
+_RESTORED = "restored"
+_NOT_IN_THE_WAY = {LOCK, _RESTORING, "lost+found"}
+_CLUSTER_ID_BYTES = 8
+
+_disk = Disk()
+
+
+def restore(backup: Path, data_dir: Path) -> tuple[BackupHeader, str]:
+    """Fill an empty directory. Return what the backup says of itself, and the new cluster's id."""
+    try:
+        file = backup.open("rb")
+    except OSError as error:
+        raise StartError(f"cannot read {backup}: {error.strerror}") from None
+    with file:
+        reader = backups.Reader(file, backup)
+        with closing(DataDirectory(data_dir)):
+            draft = _make_draft(data_dir)
+            try:
+                _import(reader, backup, draft)
+                cluster_id = reader.digest[:_CLUSTER_ID_BYTES].hex()
+                _refound(draft, cluster_id)
+            except BaseException:
+                _disk.remove(draft)
+                raise
+            _disk.flush_directory(draft)
+            _disk.rename(draft, data_dir / _RESTORED)
+            _disk.flush_directory(data_dir)
+    return reader.header, cluster_id
+
+
+def adopt(directory: DataDirectory, settings: Settings) -> None:
+    """If the directory was restored, make it this node's. After a crash it goes on from there."""
+    path = directory.path
+    if (path / _RESTORING).exists():
+        raise StartError(f"a restore into {path} was cut off; run tenure-server restore again")
+    restored = path / _RESTORED
+    if not restored.exists():
+        return
+    identity = directory.read() or directory.claim(_first_identity(restored, settings))
+    for shard in (CATALOG, *identity.formation.shards_of(identity.node)):
+        if replica_directory(restored, shard).exists():
+            _disk.rename(replica_directory(restored, shard), replica_directory(path, shard))
+    _disk.flush_directory(path)
+    _disk.remove(restored)
+    _disk.flush_directory(path)
+
+
+def _first_identity(restored: Path, settings: Settings) -> Identity:
+    with closing(Catalog(_database(restored, CATALOG))) as catalog:
+        shards, cluster_id = len(catalog.state.shards), catalog.state.cluster_id
+    if settings.shards not in (None, shards):
+        raise StartError(
+            f"--shards is {settings.shards}, but {restored.parent} was restored "
+            f"from a backup of {shards}; leave it out"
+        )
+    return Identity(settings.name, replace(settings.formation(None), shards=shards), cluster_id)
+
+
+def _make_draft(data_dir: Path) -> Path:
+    if in_the_way := sorted(set(_disk.names(data_dir)) - _NOT_IN_THE_WAY):
+        raise StartError(f"the data directory {data_dir} is not empty: it holds {in_the_way[0]!r}")
+    draft = data_dir / _RESTORING
+    if draft.exists():
+        _disk.remove(draft)
+    _disk.make_directory(draft)
+    return draft
+
+
+def _import(reader: backups.Reader, backup: Path, draft: Path) -> None:
+    for shard, frames in groupby(reader.chunks(), itemgetter(0)):
+        seed(replica_directory(draft, shard))
+        machine = Catalog if shard == CATALOG else Shard
+        importer = machine.importer(_database(draft, shard), f"{shard_label(shard)} in {backup}")
+        try:
+            for _, chunk in frames:
+                importer.add(chunk)
+            importer.finish()
+        except (DamagedError, UnknownFormatError, OSError):
+            importer.abort()
+            raise
+
+
+def _refound(draft: Path, cluster_id: str) -> None:
+    """Make copies that were taken at different moments agree, and start a new history."""
+    with closing(Catalog(_database(draft, CATALOG))) as catalog:
+        versions = [catalog.state.version]
+        for shard_id in range(len(catalog.state.shards)):
+            with closing(Shard(shard_id, _database(draft, shard_id))) as shard:
+                # The empty change marks even a shard without streams as restored.
+                for change in [*_differences(shard, shard_id, catalog), Configure()]:
+                    _configure(shard, change)
+                versions.append(shard.catalog_version)
+                _save_as_seed(shard)
+        catalog.refound(cluster_id, max(versions))
+        _save_as_seed(catalog)
+
+
+def _differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Configure]:
+    """The changes that give a shard the streams and groups which the catalog has for it."""
+    held = {info.id: info for info in shard.declared()}
+    for info in _declared(catalog, shard_id):
+        if held.pop(info.id, None) != info:
+            yield Configure(stream=info) if isinstance(info, StreamInfo) else Configure(group=info)
+    for info in held.values():
+        if isinstance(info, StreamInfo):
+            yield Configure(delete_stream_id=info.id)
+        else:
+            yield Configure(delete_group_id=info.id)
+
+
+def _declared(catalog: Catalog, shard_id: int) -> Iterator[StreamInfo | GroupInfo]:
+    after = ""
+    while page := catalog.streams(after):
+        for stream in page:
+            if shard_id in stream.shard_ids:
+                yield stream
+                yield from catalog.groups(stream.name)
+        after = page[-1].name
+
+
+def _configure(shard: Shard, change: Configure) -> None:
+    change.version = shard.catalog_version + 1
+    entry = Entry(
+        rules=RULES,
+        time_ms=shard.time_ms,
+        wall_ms=shard.wall_ms,
+        operations=[Operation(configure=change)],
+    )
+    shard.apply(SEED.index, SEED.term, entry.SerializeToString())
+
+
+def _save_as_seed(machine: Shard | Catalog) -> None:
+    machine.apply(SEED.index, SEED.term, b"")
+    machine.save()
+    machine.make_durable()
+
+
+def _database(parent: Path, shard: int) -> Path:
+    return database_path(replica_directory(parent, shard))

@@ -1,0 +1,1 @@
+"""TLS, bearer tokens, and which call needs which right."""

@@ -1,0 +1,65 @@
+"""What one caller may do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Flag
+from fnmatch import fnmatchcase
+
+from tenure_proto.limits import MAX_NAME_LENGTH
+from tenure_proto.refusals import RefusedError, quoted
+from tenure_proto.v1.refusal_pb2 import Refusal
+
+EVERY_STREAM = "*"
+
+
+class Right(Flag):
+    PUBLISH = 1
+    CONSUME = 2
+    ADMIN = 4
+    """It includes the other two."""
+    ANY = PUBLISH | CONSUME
+
+
+@dataclass(eq=False)
+class Access:
+    name: str
+    patterns: Mapping[Right, Sequence[str]] = field(default_factory=dict)
+    nodes: frozenset[str] | None = frozenset()
+    """The members that its certificate names. None without TLS, when anyone may be any."""
+    revoked: bool = False
+    """The token has been removed or changed since this call began."""
+
+    def allows(self, right: Right, stream: str) -> bool:
+        """Whether it has any of these rights on the stream."""
+        return any(
+            fnmatchcase(stream[: MAX_NAME_LENGTH + 1], pattern)
+            for held, patterns in self.patterns.items()
+            if held is Right.ADMIN or held in right
+            for pattern in patterns
+        )
+
+    def require(self, right: Right, stream: str) -> None:
+        if not self.allows(right, stream):
+            wanted = " or ".join(str(each.name).lower() for each in right)
+            raise denied(f"token {self.name!r} lacks {wanted} on stream {quoted(stream)}")
+
+    def require_everything(self) -> None:
+        if EVERY_STREAM not in self.patterns.get(Right.ADMIN, ()):
+            raise denied(f"token {self.name!r} lacks admin on {EVERY_STREAM!r}")
+
+    def require_node(self, node: str) -> None:
+        if self.nodes is not None and node not in self.nodes:
+            raise denied(f"the caller's certificate is not that of node {quoted(node)}")
+
+    def require_current(self) -> None:
+        """End a long call whose token has changed. The client comes back and is judged anew."""
+        if self.revoked:
+            raise RefusedError(Refusal.OUTCOME_UNKNOWN, f"token {self.name!r} has changed")
+
+
+OPEN = Access("anyone", {Right.ADMIN: (EVERY_STREAM,)}, nodes=None)
+"""Every caller's access on a node without security."""
+
+
+def denied(message: str) -> RefusedError:
+    return RefusedError(Refusal.PERMISSION_DENIED, message)

@@ -1,0 +1,99 @@
+"""Who is calling, and the right that each RPC needs."""
+
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+
+from tenure_cluster.security.access import OPEN, Access, Right, denied
+from tenure_cluster.security.keyring import Keyring
+
+caller: ContextVar[Access] = ContextVar("caller")
+"""The access of the call being served."""
+
+Rule = Callable[[Access, Any], None]
+
+
+def _on(right: Right, field: str = "stream") -> Rule:
+    return lambda access, request: access.require(right, getattr(request, field))
+
+
+def _any_token(access: Access, request: object) -> None:
+    """Either any caller may, or the call checks each thing that it touches."""
+
+
+def _resolve(access: Access, request: Any) -> None:
+    creates_group = request.create and request.group
+    access.require(Right.CONSUME if creates_group else Right.ANY, request.stream)
+
+
+# An RPC that is not listed needs admin on every stream.
+_RULES: dict[str, Rule] = {
+    "Publish": _on(Right.PUBLISH),
+    "Poll": _on(Right.CONSUME),
+    "Settle": _any_token,
+    "Read": _on(Right.CONSUME),
+    "Subscribe": _on(Right.CONSUME),
+    "Fetch": _on(Right.CONSUME),
+    "Link": _any_token,
+    "Status": _any_token,
+    "Resolve": _resolve,
+    "DeclareStream": _on(Right.PUBLISH, "name"),
+    "UpdateStream": _on(Right.ADMIN, "name"),
+    "DeleteStream": _on(Right.ADMIN, "name"),
+    "ListStreams": _any_token,
+    "DeclareGroup": _on(Right.CONSUME),
+    "UpdateGroup": _on(Right.ADMIN),
+    "DeleteGroup": _on(Right.ADMIN),
+    "ListGroups": _on(Right.ANY),
+    "GetLedger": _on(Right.ANY),
+    "ListDeadLetters": _on(Right.CONSUME),
+    "Locate": _on(Right.CONSUME),
+    "Sweep": lambda access, request: access.require(Right.ADMIN, request.sweep.stream),
+    "ServerReflectionInfo": _any_token,
+}
+
+
+class Guard:
+    def __init__(self, keyring: Keyring | None, members: Collection[str] | None) -> None:
+        """`keyring` is None without tokens, and `members` is None without TLS."""
+        self._keyring = keyring
+        self._members = members
+
+    def identify(
+        self, method: MethodDescriptor, context: "grpc.aio.ServicerContext[Any, Any]"
+    ) -> None:
+        """Set `caller`, or refuse a stranger before its request is even decoded."""
+        access = OPEN
+        if _is_for_peers(method):
+            if self._members is not None:
+                access = self._peer(context, self._members)
+        elif self._keyring is not None:
+            headers = dict(iter(context.invocation_metadata() or ()))
+            access = self._keyring.identify(str(headers.get("authorization", "")))
+        caller.set(access)
+
+    def authorize(self, method: MethodDescriptor, request: object = None) -> None:
+        access = caller.get()
+        if access is OPEN or _is_for_peers(method):
+            return
+        if method.name in _RULES:
+            _RULES[method.name](access, request)
+        else:
+            access.require_everything()
+
+    def _peer(
+        self, context: "grpc.aio.ServicerContext[Any, Any]", members: Collection[str]
+    ) -> Access:
+        # gRPC gives identities only for a certificate that it asked for and has verified.
+        names = {name.decode(errors="replace") for name in context.peer_identities() or ()}
+        nodes = frozenset(names.intersection(members))
+        if not nodes:
+            raise denied("only a member of the cluster may call Peer")
+        return Access("peer", nodes=nodes)
+
+
+def _is_for_peers(method: MethodDescriptor) -> bool:
+    return method.containing_service.name == "Peer"

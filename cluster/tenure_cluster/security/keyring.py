@@ -1,0 +1,118 @@
+"""The tokens file: for each bearer token, its hash and its rights.
+
+    format = 1
+
+    [billing]
+    sha256 = "9f86d0..."
+    publish = ["invoices.*"]
+
+A token is 256 random bits, so a plain hash keeps it as safe as a slow one would.
+"""
+
+import hashlib
+import hmac
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tenure_cluster import config
+from tenure_cluster.identity import StartError
+from tenure_cluster.security.access import Access, Right
+from tenure_cluster.security.reloading import Reloading
+from tenure_proto.refusals import RefusedError
+from tenure_proto.v1.refusal_pb2 import Refusal
+
+FORMAT_VERSION = 1
+MAX_TOKENS = 1000
+
+_RIGHTS = {"publish": Right.PUBLISH, "consume": Right.CONSUME, "admin": Right.ADMIN}
+_NAME = re.compile(r"(?!format$)[A-Za-z0-9_-]{1,63}")
+_PATTERN = re.compile(r"[A-Za-z0-9._:*-]{1,200}")
+_DIGEST = re.compile(r"[0-9a-fA-F]{64}")
+
+
+class Keyring:
+    def __init__(self, path: Path) -> None:
+        self._tokens = Reloading([path], lambda: _load(path))
+
+    def refresh(self) -> None:
+        before = self._tokens.value
+        self._tokens.refresh()
+        after = self._tokens.value
+        if after is not before:
+            for digest, access in before.items():
+                if digest in after and after[digest].patterns == access.patterns:
+                    after[digest] = access
+                else:
+                    access.revoked = True
+
+    def identify(self, authorization: str) -> Access:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise RefusedError(Refusal.UNAUTHENTICATED, "this cluster needs a bearer token")
+        given = _digest(token.strip())
+        # Every hash is compared, whole, so the time taken says nothing about any of them.
+        matches = [
+            access
+            for digest, access in self._tokens.value.items()
+            if hmac.compare_digest(digest, given)
+        ]
+        if not matches:
+            raise RefusedError(Refusal.UNAUTHENTICATED, "this cluster does not know the token")
+        return matches[0]
+
+
+def add_token(path: Path, name: str, rights: Mapping[str, Sequence[str]]) -> str:
+    """Append a new token's hash to a file, and return the token."""
+    token = f"tenure_{secrets.token_hex(32)}"
+    fields: dict[str, object] = {"sha256": _digest(token).hex()}
+    fields |= {right: list(patterns) for right, patterns in rights.items() if patterns}
+    if not _parse(path, name, fields)[1].patterns:
+        raise StartError("give the token a right: --publish, --consume or --admin")
+    if not path.exists():
+        path.write_text(f"format = {FORMAT_VERSION}\n")
+    elif name in (access.name for access in _load(path).values()):
+        raise StartError(f"{path} has a token named {name!r} already")
+    lines = [f"\n[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
+    with path.open("a") as file:
+        file.write("\n".join(lines) + "\n")
+    return token
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _load(path: Path) -> dict[bytes, Access]:
+    tables = config.load(path)
+    version = tables.pop("format", None)
+    if version != FORMAT_VERSION:
+        raise StartError(f"{path} must start with `format = {FORMAT_VERSION}`, not {version!r}")
+    if len(tables) > MAX_TOKENS:
+        raise StartError(f"{path} has {len(tables):,} tokens; the limit is {MAX_TOKENS:,}")
+    return dict(_parse(path, name, fields) for name, fields in tables.items())
+
+
+def _parse(path: Path, name: str, fields: object) -> tuple[bytes, Access]:
+    """No message quotes a value, in case someone has pasted a token into the file."""
+    where = f"{path}: token {name[:63]!r}"
+    if not (_NAME.fullmatch(name) and isinstance(fields, dict)):
+        raise StartError(f"{where} must be a [table] named with letters, digits, '_' or '-'")
+    digest = fields.get("sha256")
+    if not (isinstance(digest, str) and _DIGEST.fullmatch(digest)):
+        raise StartError(f"{where} needs `sha256`, the token's hash in 64 hexadecimal digits")
+    patterns = {}
+    for key, value in fields.items():
+        if key == "sha256":
+            continue
+        if key not in _RIGHTS:
+            raise StartError(f"{where} has {key!r}; the rights are {', '.join(_RIGHTS)}")
+        listed = value if isinstance(value, list) else [value]
+        if not all(isinstance(each, str) and _PATTERN.fullmatch(each) for each in listed):
+            raise StartError(
+                f"{where}: {key} must list stream names, in which * stands for anything"
+            )
+        patterns[_RIGHTS[key]] = tuple(listed)
+    return bytes.fromhex(digest), Access(name, patterns)

@@ -1,0 +1,134 @@
+"""A first set of certificates and a token, for a cluster with no authority of its own.
+
+common/ca.pem        the authority, for nodes and clients
+common/tokens.toml   the tokens' hashes, for every node
+NODE/node.pem, .key  one node's certificate and key
+ca.key               signs certificates; no node needs it
+admin.token          a token that grants everything
+"""
+
+import ipaddress
+import os
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from tenure_cluster.identity import StartError
+from tenure_cluster.security import keyring
+from tenure_cluster.security.access import EVERY_STREAM
+from tenure_cluster.settings import node_name
+
+_AUTHORITY_LIFE = timedelta(days=3650)
+_NODE_LIFE = timedelta(days=730)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PEM = serialization.Encoding.PEM
+
+_Key = ec.EllipticCurvePrivateKey
+
+
+def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Iterator[str]:
+    """Make what is missing, renew the nodes' certificates, and yield a line for each file."""
+    try:
+        names = {node: _names([node_name(node), *_LOOPBACK, *hosts]) for node in nodes}
+    except ValueError as error:
+        raise StartError(str(error)) from None
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in ("common", *nodes):
+        (directory / name).mkdir(exist_ok=True)
+    ca, ca_key = directory / "common/ca.pem", directory / "ca.key"
+    if not ca.exists():
+        _write(*_authority(), ca, ca_key, key_mode=0o600)
+        yield f"{ca}: the authority, for --tls-ca and TENURE_TLS_CA."
+    authority, signer = _read_authority(ca, ca_key)
+    for node in nodes:
+        certificate, key = directory / node / "node.pem", directory / node / "node.key"
+        # A container reads the key as a member of its group.
+        _write(*_issue(node, names[node], authority, signer), certificate, key, key_mode=0o640)
+        yield f"{certificate} and {key.name}: --tls-cert and --tls-key of node {node}."
+    tokens = directory / "common/tokens.toml"
+    if not tokens.exists():
+        token = keyring.add_token(tokens, "admin", {"admin": [EVERY_STREAM]})
+        _replace(directory / "admin.token", f"{token}\n".encode(), 0o600)
+        yield f"{tokens}: for --tokens."
+        yield f"{directory / 'admin.token'}: a token that grants everything, for TENURE_TOKEN."
+
+
+def _names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
+    return x509.SubjectAlternativeName(map(_name, dict.fromkeys(hosts)))
+
+
+def _name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        if ":" in host or not host.isascii():
+            raise ValueError(f"{host!r} is not a host name or an address") from None
+        return x509.DNSName(host)
+
+
+def _draft(name: str, key: _Key, life: timedelta, *, is_authority: bool) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_subject(name))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))
+        .not_valid_after(now + life)
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _authority() -> tuple[x509.Certificate, _Key]:
+    name, key = "Tenure starter CA", ec.generate_private_key(ec.SECP256R1())
+    draft = _draft(name, key, _AUTHORITY_LIFE, is_authority=True).issuer_name(_subject(name))
+    return draft.sign(key, hashes.SHA256()), key
+
+
+def _issue(
+    node: str, names: x509.SubjectAlternativeName, authority: x509.Certificate, signer: _Key
+) -> tuple[x509.Certificate, _Key]:
+    key = ec.generate_private_key(ec.SECP256R1())
+    uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    draft = _draft(node, key, _NODE_LIFE, is_authority=False).issuer_name(authority.subject)
+    for extension in (names, uses, issuer):
+        draft = draft.add_extension(extension, critical=False)
+    return draft.sign(signer, hashes.SHA256()), key
+
+
+def _read_authority(path: Path, key_path: Path) -> tuple[x509.Certificate, _Key]:
+    try:
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
+        key = serialization.load_pem_private_key(key_path.read_bytes(), None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, _Key):
+        raise StartError(f"{path} and {key_path} are not ones that this command made")
+    return certificate, key
+
+
+def _write(
+    certificate: x509.Certificate, key: _Key, path: Path, key_path: Path, *, key_mode: int
+) -> None:
+    form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    _replace(key_path, key.private_bytes(_PEM, form, plain), key_mode)
+    _replace(path, certificate.public_bytes(_PEM), 0o644)
+
+
+def _replace(path: Path, content: bytes, mode: int) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)
+    draft.replace(path)

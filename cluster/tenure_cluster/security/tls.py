@@ -1,0 +1,97 @@
+"""A node's certificate, which is reloaded when its files change.
+
+gRPC for Python can demand a client certificate on a port, but cannot merely accept one. So with
+TLS a node has two ports: clients use the usual one, and peers use one that demands it.
+"""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from tenure_cluster.identity import StartError
+from tenure_cluster.security.reloading import Reloading, read
+from tenure_cluster.settings import Settings, split_address
+
+
+@dataclass(frozen=True, repr=False)
+class _Material:
+    certificate: bytes
+    key: bytes
+    authorities: bytes | None
+
+    def for_server(self) -> grpc.ServerCertificateConfiguration:
+        pairs = [(self.key, self.certificate)]
+        return grpc.ssl_server_certificate_configuration(pairs, self.authorities)
+
+
+class Tls:
+    def __init__(self, settings: Settings) -> None:
+        certificate, key, authorities = settings.tls_cert, settings.tls_key, settings.tls_ca
+        assert certificate is not None and key is not None
+        self._offset = settings.peer_port_offset
+        node = settings.name if len(settings.peers) > 1 else None
+        self._material = Reloading(
+            [path for path in (certificate, key, authorities) if path],
+            lambda: _load(certificate, key, authorities, node),
+        )
+
+    def refresh(self) -> None:
+        self._material.refresh()
+
+    def peer_address(self, address: str) -> str:
+        return f"{address.rpartition(':')[0]}:{split_address(address)[1] + self._offset}"
+
+    def for_server(self, *, mutual: bool) -> grpc.ServerCredentials:
+        in_use = self._material.value
+
+        def before_each_handshake() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal in_use
+            if in_use is self._material.value:
+                return None
+            in_use = self._material.value
+            return in_use.for_server()
+
+        return grpc.dynamic_ssl_server_credentials(
+            in_use.for_server(),
+            before_each_handshake,  # type: ignore[arg-type]
+            require_client_authentication=mutual,
+        )
+
+    def as_peer(self) -> grpc.ChannelCredentials:
+        material = self._material.value
+        return grpc.ssl_channel_credentials(
+            material.authorities, material.key, material.certificate
+        )
+
+
+def _load(certificate: Path, key: Path, authorities: Path | None, node: str | None) -> _Material:
+    material = _Material(read(certificate), read(key), read(authorities) if authorities else None)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With a password given, an encrypted key fails instead of prompting for one.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError:
+        raise StartError(
+            f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
+        ) from None
+    try:
+        if authorities is not None:
+            context.load_verify_locations(authorities)
+    except OSError:
+        raise StartError(f"{authorities} holds no PEM certificate") from None
+    if node is not None and node not in _dns_names(material.certificate):
+        raise StartError(f"{certificate} must have the node's name, {node}, as a DNS name")
+    return material
+
+
+def _dns_names(certificate: bytes) -> list[str]:
+    from cryptography import x509
+
+    try:
+        extensions = x509.load_pem_x509_certificate(certificate).extensions
+        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, x509.ExtensionNotFound):
+        return []
+    return names.get_values_for_type(x509.DNSName)

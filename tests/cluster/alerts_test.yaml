@@ -1,0 +1,20 @@
+rule_files: [../../deploy/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'tenure_shard_leader{shard="0", instance="a"}', values: 1 1 0 0 0 0 0}
+      - {series: 'tenure_shard_leader{shard="0", instance="b"}', values: 0 0 1 1 0 0 0}
+      - series: 'tenure_group_records{stream="s", group="g", shard="0", state="dead"}'
+        values: 0 1 1 1 1 1 1
+    alert_rule_test:
+      - {eval_time: 3m, alertname: TenureShardWithoutLeader, exp_alerts: []}
+      - eval_time: 5m
+        alertname: TenureShardWithoutLeader
+        exp_alerts:
+          - exp_labels: {shard: "0", severity: critical}
+            exp_annotations: {summary: Shard 0 has no leader.}
+      - eval_time: 6m
+        alertname: TenureDeadLetters
+        exp_alerts:
+          - exp_labels: {stream: s, group: g, severity: warning}
+            exp_annotations: {summary: g has given up on jobs of s.}

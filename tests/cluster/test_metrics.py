@@ -1,0 +1,101 @@
+"""What a scrape shows, and the alert rules built on it."""
+
+import os
+import re
+import shutil
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tenure_cluster.local import LocalCluster, free_ports
+from tenure_proto.v1.records_pb2 import Outgoing
+from tests.waiting import until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def scrape_text(address):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{address}/metrics") as response:
+        return response.read().decode()
+
+
+def scrape(address):
+    families = text_string_to_metric_families(scrape_text(address))
+    return {
+        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+@pytest.fixture
+def metrics():
+    return f"127.0.0.1:{free_ports(1)[0]}"
+
+
+@pytest.fixture
+def promtool():
+    if shutil.which("promtool") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("promtool is not installed")
+    return lambda *arguments, **more: subprocess.run(["promtool", *arguments], check=True, **more)
+
+
+def test_a_scrape_shows_the_ledger_the_oldest_age_and_the_rates(start_server, connect, metrics):
+    node = start_server(frozen=True, metrics_listen=metrics)
+    wire = connect(node.address)
+    wire.publish("jobs", b"done", b"dead", b"held")
+    node.advance(5)
+    wire.publish("jobs", b"ready", Outgoing(delay_ms=60_000))
+    done, dead, _ = wire.poll("jobs", "workers", limit=3)
+    wire.settle(done.token, "COMPLETE")
+    wire.settle(dead.token, "FAIL")
+    node.advance(7)
+    seen = scrape(metrics)
+    for state in ("ready", "delayed", "inflight", "completed", "dead"):
+        assert seen["tenure_group_records", "workers", "0", state, "jobs"] == 1
+    assert seen["tenure_group_published", "workers", "0", "jobs"] == 5
+    assert seen["tenure_group_oldest_ready_age_seconds", "workers", "0", "jobs"] == 7
+    rates = ("published", "delivered", "settled")
+    assert [seen[f"tenure_{rate}_records_total", "0"] for rate in rates] == [5, 3, 2]
+    assert seen["tenure_elections_won_total", "catalog"] == 1
+    assert seen["tenure_commit_seconds_count", "0"] >= 5
+    assert seen["tenure_flush_seconds_sum", "0"] > 0
+
+
+def test_groups_beyond_the_bound_are_counted_and_not_labelled(start_server, connect, metrics):
+    wire = connect(start_server(metrics_listen=metrics, metrics_max_groups=2).address)
+    for name in "abcde":
+        wire.declare_group("jobs", name)
+    seen = scrape(metrics)
+    assert [key[1] for key in seen if key[0] == "tenure_group_published"] == ["a", "b"]
+    assert seen["tenure_groups_omitted",] == 3
+
+
+def test_a_lost_peer_shows_as_down_and_behind_and_alerts_use_real_metrics(
+    tmp_path, connect, metrics
+):
+    with LocalCluster(tmp_path) as nodes:
+        nodes.kill("a")
+        nodes.start("a", "--metrics-listen", metrics)
+        nodes.wait_until_ready()
+        nodes.kill("c")
+        wire = connect(nodes.addresses["a"])
+        until(lambda: wire.status().shards[0].leader == "a" and wire.status().catalog.leader)
+        wire.publish("jobs", b"a", shard=0)
+        wire.poll("jobs", "workers")
+        seen = scrape(metrics)
+    assert (seen["tenure_peer_up", "b"], seen["tenure_peer_up", "c"]) == (1, 0)
+    assert seen["tenure_replica_lag_entries", "c", "0"] > 0
+    used = set(re.findall(r"tenure_\w+", (DEPLOY / "alerts.yaml").read_text()))
+    assert used - {key[0] for key in seen} == set()
+
+
+def test_promtool_accepts_the_metrics_and_the_rules_fire(promtool, start_server, connect, metrics):
+    connect(start_server(metrics_listen=metrics).address).declare_group("jobs", "workers")
+    promtool("check", "metrics", input=scrape_text(metrics).encode())
+    promtool("check", "rules", DEPLOY / "alerts.yaml")
+    promtool("test", "rules", Path(__file__).with_name("alerts_test.yaml"))

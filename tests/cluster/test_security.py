@@ -1,0 +1,237 @@
+"""TLS, tokens, and keeping strangers out."""
+
+import contextlib
+import socket
+import ssl
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2
+from grpc_reflection.v1alpha import reflection_pb2
+
+import tenure
+from tenure_cluster.identity import StartError
+from tenure_cluster.local import LocalCluster
+from tenure_cluster.security import keyring, starter
+from tenure_cluster.settings import split_address
+from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
+from tenure_proto.v1.broker_pb2_grpc import BrokerStub
+from tests.cluster.wire import OPTIONS
+from tests.waiting import PATIENCE, until
+
+FILES = (broker_pb2, admin_pb2, peer_pb2, reflection_pb2, health_pb2)
+METHODS = [
+    f"/{service.full_name}/{method.name}"
+    for file in FILES
+    for service in file.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+]
+DENIALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+@dataclass
+class Secured:
+    files: Path
+    nodes: LocalCluster
+
+    @property
+    def admin_token(self):
+        return (self.files / "admin.token").read_text().strip()
+
+    def client(self, token=None):
+        ca = self.files / "common/ca.pem"
+        return tenure.Client(self.nodes.address, tls_ca=ca, token=token or self.admin_token)
+
+    def grant(self, name, **rights):
+        """Add a token, and wait until every node knows it."""
+        token = keyring.add_token(self.files / "common/tokens.toml", name, rights)
+        for node in self.nodes.names:
+            until(
+                lambda node=node: self.code(node, "/tenure.v1.Admin/Status", token) not in DENIALS
+            )
+        return token
+
+    def code(self, node, method, token=None, *, peer_port=False, identity=None, request=b""):
+        """Send one message to an RPC, of whatever kind, and return how the call ends."""
+        host, port = split_address(self.nodes.addresses[node])
+        pair = [(identity / name).read_bytes() for name in ("node.key", "node.pem") if identity]
+        trust = grpc.ssl_channel_credentials((self.files / "common/ca.pem").read_bytes(), *pair)
+        with grpc.secure_channel(f"{host}:{port + 1000 * peer_port}", trust, OPTIONS) as channel:
+            metadata = [("authorization", f"Bearer {token}")] if token else []
+            call = channel.stream_stream(method)(iter([request]), PATIENCE, metadata)
+            with contextlib.suppress(grpc.RpcError):
+                if next(call, None) is not None:
+                    return grpc.StatusCode.OK
+            return call.code()
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("secured")
+    files = directory / "files"
+    command = [sys.executable, "-m", "tenure_cluster", "init-security", files]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    with LocalCluster(directory, security=files, options=["--log-level=debug"]) as nodes:
+        yield Secured(files, nodes)
+    said = printed + "".join(nodes.log_file(name).read_text() for name in nodes.names)
+    assert [word for word in ("tenure_", "PRIVATE KEY", "Traceback") if word in said] == []
+
+
+def test_every_listed_service_is_among_those_walked(wire):
+    listing = reflection_pb2.ServerReflectionRequest(list_services="")
+    call = wire.channel.stream_stream(METHODS[[m.endswith("Info") for m in METHODS].index(True)])
+    reply = next(call(iter([listing.SerializeToString()])))
+    listed = reflection_pb2.ServerReflectionResponse.FromString(reply).list_services_response
+    assert {each.name for each in listed.service} == {method.split("/")[1] for method in METHODS}
+
+
+@pytest.mark.parametrize("token", [None, "tenure-but-not-ours"])
+def test_no_rpc_is_open_but_health(secured, token):
+    opened = [method for method in METHODS if secured.code("a", method, token) not in DENIALS]
+    assert {method.split("/")[1] for method in opened} == {"grpc.health.v1.Health"}
+
+
+def test_a_token_for_other_streams_opens_only_what_names_no_stream(secured):
+    token = secured.grant("elsewhere", admin=["elsewhere"])
+    opened = [m for m in METHODS if "tenure" in m and secured.code("a", m, token) not in DENIALS]
+    assert {m.split("/")[2] for m in opened} == {"Status", "ListStreams", "Link", "Settle"}
+
+
+def test_only_a_member_can_call_peer(secured, tmp_path):
+    list(starter.create(secured.files, ["outsider"], []))
+    list(starter.create(tmp_path, ["b"], []))
+    for method in (method for method in METHODS if ".Peer/" in method):
+        assert secured.code("a", method, secured.admin_token) in DENIALS
+        assert secured.code("a", method, identity=secured.files / "b") in DENIALS
+        outsider = secured.files / "outsider"
+        assert secured.code("a", method, peer_port=True, identity=outsider) in DENIALS
+        for forged in (None, tmp_path / "b"):
+            code = secured.code("a", method, peer_port=True, identity=forged)
+            assert code == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_member_cannot_speak_for_another(secured):
+    hello = peer_pb2.PeerFrame(hello=peer_pb2.Hello(node="c")).SerializeToString()
+    talk, b = "/tenure.v1.Peer/Talk", secured.files / "b"
+    assert secured.code("a", talk, peer_port=True, identity=b, request=hello) in DENIALS
+
+
+def test_a_token_grants_its_rights_on_its_patterns_and_no_more(secured):
+    shop = secured.client(secured.grant("shop", publish=["orders.*"]))
+    packer = secured.client(secured.grant("packer", consume=["orders.eu"]))
+    with secured.client() as admin, shop, packer:
+        admin.publish("payroll", b"private")
+        receipt = shop.publish("orders.eu", b"a")
+        [message] = packer.poll("orders.eu", "packers")
+        message.fail("torn")
+        assert packer.read("orders.eu", receipt.shard, 0).payload == b"a"
+        assert [stream.name for stream in packer.streams()] == ["orders.eu"]
+        for forbidden in (
+            lambda: shop.publish("payroll", b"a"),
+            lambda: shop.poll("orders.eu", "packers"),
+            lambda: list(shop.replay("orders.eu")),
+            lambda: shop.delete_stream("orders.eu"),
+            lambda: packer.publish("orders.eu", b"a"),
+            lambda: packer.poll("orders.us", "packers"),
+            lambda: packer.redrive_dead("orders.eu", "packers", all=True),
+            lambda: packer.update_group("orders.eu", "packers", max_attempts=1),
+        ):
+            with pytest.raises(tenure.PermissionDenied):
+                forbidden()
+        assert admin.ledger("orders.eu", "packers") == tenure.Ledger(published=1, dead=1)
+
+
+def test_a_lease_settles_only_for_a_token_that_may_consume(secured):
+    token = secured.grant("bystander", publish=["held"])
+    with secured.client() as admin:
+        shard = admin.publish("held", b"a").shard
+        leader = admin.status().shards[shard].leader
+    trust = grpc.ssl_channel_credentials((secured.files / "common/ca.pem").read_bytes())
+    with grpc.secure_channel(secured.nodes.addresses[leader], trust, OPTIONS) as channel:
+        [message] = (
+            BrokerStub(channel)
+            .Poll(
+                broker_pb2.PollRequest(stream="held", group="workers"),
+                metadata=[("authorization", f"Bearer {secured.admin_token}")],
+            )
+            .messages
+        )
+    settlement = broker_pb2.Settlement(token=message.token, verb="COMPLETE")
+    request = broker_pb2.SettleRequest(settlements=[settlement]).SerializeToString()
+    assert secured.code(leader, "/tenure.v1.Broker/Settle", token, request=request) in DENIALS
+
+
+def test_removing_a_token_ends_its_open_links(secured):
+    tokens = secured.files / "common/tokens.toml"
+    before = tokens.read_text()
+    with secured.client(secured.grant("leaver", publish=["leaving"])) as leaver:
+        leaver.publish("leaving", b"a")
+        tokens.write_text(before)
+
+        def is_denied():
+            try:
+                leaver.publish("leaving", b"b")
+            except (tenure.PermissionDenied, tenure.OutcomeUnknown):
+                return True
+
+        until(is_denied)
+        with pytest.raises(tenure.PermissionDenied):
+            leaver.publish("leaving", b"c")
+
+
+def test_certificates_are_reloaded_and_a_broken_one_is_passed_over(secured):
+    def served(port_offset=0):
+        host, port = split_address(secured.nodes.addresses["a"])
+        context = ssl.create_default_context(cafile=secured.files / "common/ca.pem")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.set_alpn_protocols(["h2"])
+        with (
+            socket.create_connection((host, port + port_offset)) as plain,
+            context.wrap_socket(plain, server_hostname=host) as connection,
+        ):
+            return connection.getpeercert()["serialNumber"]
+
+    first = served()
+    (secured.files / "a" / "node.pem").write_text("half a certificate")
+    until(lambda: "not usable" in secured.nodes.log_file("a").read_text())
+    assert served() == first
+    list(starter.create(secured.files, ["a"], []))
+    until(lambda: served() != first)
+    assert served(port_offset=1000) == served()
+
+
+async def test_a_client_takes_its_credentials_from_the_environment(secured, monkeypatch):
+    monkeypatch.setenv("TENURE_TLS_CA", str(secured.files / "common/ca.pem"))
+    async with tenure.AsyncClient(secured.nodes.address) as client:
+        with pytest.raises(tenure.PermissionDenied, match="needs a bearer token"):
+            await client.publish("jobs", b"a")
+    monkeypatch.setenv("TENURE_TOKEN", secured.admin_token)
+    async with tenure.AsyncClient(secured.nodes.address) as client:
+        assert (await client.publish("jobs", b"a")).offset == 0
+
+
+def test_the_file_holds_hashes_and_secrets_are_for_their_owner_alone(secured):
+    assert secured.admin_token not in (secured.files / "common/tokens.toml").read_text()
+    for name in (".", "admin.token", "ca.key"):
+        assert (secured.files / name).stat().st_mode & 0o077 == 0
+    assert (secured.files / "b/node.key").stat().st_mode & 0o007 == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("format = 2", "format = 1"),
+        ('format = 1\n[a]\nsha256 = "tenure_secret"', "64 hexadecimal"),
+        (f'format = 1\n[a]\nsha256 = "{"0" * 64}"\npublsh = "x"', "publish, consume, admin"),
+        (f'format = 1\n[a]\nsha256 = "{"0" * 64}"\npublish = ["a b"]', "stream names"),
+    ],
+)
+def test_a_wrong_tokens_file_is_refused_without_quoting_it(tmp_path, text, words):
+    (tmp_path / "tokens.toml").write_text(text)
+    with pytest.raises(StartError, match=words) as caught:
+        keyring.Keyring(tmp_path / "tokens.toml")
+    assert "tenure_secret" not in str(caught.value)
