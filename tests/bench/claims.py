@@ -63,7 +63,7 @@ def _at_a_million(figure: str) -> Baseline:
 
 
 AGAINST_PEERS = (
-    Claim("plain", "Plain: 256 B, a call for each", RATE, "≥", 3, _best_peer("plain")),
+    Claim("plain", "Plain 256 B, a call for each", RATE, "≥", 3, _best_peer("plain")),
     # A peer that the wide window slows keeps its figure for the narrow one.
     Claim("batch", "publish_many, wide window", RATE, "≥", 6, _best_peer("batch", "plain")),
     Claim("worker", "Worker, async handler", RATE, "≥", 1.5, _best_peer("plain")),
@@ -88,7 +88,7 @@ AGAINST_ITSELF = (
 AT_SCALE = (
     _memory("memory-1m", "1 million waiting"),
     _memory("memory-10m", "10 million waiting"),
-    Claim("memory-10m", "Its growth", "MiB", "<", 1.25, _at_a_million("memory-1m")),
+    Claim("memory-10m", "Growth of peak memory", "MiB", "<", 1.25, _at_a_million("memory-1m")),
     Claim("restart-1m", "Restart, 1 million waiting", "s"),
     # The claim is no growth. A quarter is allowed for noise, against a backlog ten times as long.
     Claim(

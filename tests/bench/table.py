@@ -1,6 +1,6 @@
 """The results as Markdown, aligned so that it reads in a terminal too."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from tests.bench.claims import AGAINST_PEERS, SECTIONS, Claim, Verdict, judge
 from tests.bench.results import Results, Series
@@ -18,7 +18,7 @@ def markdown(results: Results, wanted: Callable[[Series], bool] = lambda series:
         systems = [s for s in systems if any(shown_series(c, s, results) for c in shown)]
         header = [title, *(SYSTEMS[s].title for s in systems), "Ratio", "Target", "Verdict"]
         blocks.append(_aligned([header, *(_line(claim, systems, results) for claim in shown)]))
-        blocks.append("\n".join(note for claim in shown for note in _notes(claim, results)))
+        blocks.append(_notes(shown, results))
         runs |= {each.run for c in shown for s in systems if (each := shown_series(c, s, results))}
     blocks.append("Each figure is a median, with the lowest and highest in brackets.")
     blocks.append("\n".join(_provenance(run, results) for run in sorted(runs)))
@@ -66,12 +66,16 @@ def _word(verdict: Verdict) -> str:
     return "; ".join(filter(None, [word, *verdict.remarks]))
 
 
-def _notes(claim: Claim, results: Results) -> Iterator[str]:
-    for system, series in results.figures[claim.figure].items():
-        notes = [sample.note for sample in series.samples if sample.note]
-        notes += [f"a trial failed: {failure}" for failure in series.failures]
-        for note in dict.fromkeys(notes):
-            yield f"- {claim.title}, {SYSTEMS[system].title}: {note}"
+def _notes(claims: Sequence[Claim], results: Results) -> str:
+    """Each note once, with what it applies to."""
+    subjects: dict[str, dict[str, None]] = {}
+    for claim in claims:
+        for system, series in results.figures[claim.figure].items():
+            subject = claim.title + ("" if system == TENURE else f" ({SYSTEMS[system].title})")
+            notes = [sample.note for sample in series.samples if sample.note]
+            for note in notes + [f"failed, {failure}" for failure in series.failures]:
+                subjects.setdefault(note, {})[subject] = None
+    return "\n".join(f"- {'; '.join(titles)}: {note}" for note, titles in subjects.items())
 
 
 def _provenance(run: str, results: Results) -> str:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 GROUP = "workers"
-_CALLS_AT_ONCE = 100
+_CALLS_AT_ONCE = 50
 _BATCHES_PER_WINDOW = 8
 _STREAMS_ON_THE_CLOCK = 12
 """Reading a thousand ledgers would take longer than the last settlements do."""
