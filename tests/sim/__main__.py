@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from multiprocessing import Pool
 
+from tests.sim.counts import print_counts
 from tests.sim.simulation import Result, simulate
 
 _PROGRESS_PERIOD_S = 30.0
@@ -50,8 +51,8 @@ def _search(seeds: range, jobs: int) -> int:
         if time.monotonic() > reported + _PROGRESS_PERIOD_S:
             reported = time.monotonic()
             print(f"{done:,} seeds, {len(failed)} failed, {reported - began:.0f} s", flush=True)
-    _print_counts("Faults injected", faults)
-    _print_counts("What happened", counts)
+    print_counts("Faults injected", faults)
+    print_counts("What happened", counts)
     print(f"\n{len(seeds):,} seeds from {seeds[0]}: {len(failed)} failed", *failed)
     return bool(failed)
 
@@ -62,12 +63,6 @@ def _results(seeds: range, jobs: int) -> Iterator[Result]:
     else:
         with Pool(jobs) as pool:
             yield from pool.imap(simulate, seeds, chunksize=10)
-
-
-def _print_counts(title: str, counts: Counter[str]) -> None:
-    print(f"\n{title}")
-    for name, count in sorted(counts.items()):
-        print(f"{count:>12,}  {name.replace('_', ' ')}")
 
 
 if __name__ == "__main__":

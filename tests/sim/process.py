@@ -13,6 +13,8 @@ from tenure_cluster.clocks import Clocks
 from tenure_cluster.member import Member, replica_directory
 from tenure_cluster.policy import Policy
 from tenure_cluster.raft import Bounds, Timers
+from tenure_cluster.security.access import OPEN
+from tenure_cluster.security.guard import caller
 from tenure_cluster.services.admin import AdminService
 from tenure_cluster.services.broker import BrokerService
 from tenure_cluster.services.names import Names
@@ -147,6 +149,7 @@ class Process:
         handler = next(getattr(each, name) for each in self._services if hasattr(each, name))
 
         async def answer() -> None:
+            caller.set(OPEN)
             try:
                 finish(await handler(request))
             except RefusedError as error:

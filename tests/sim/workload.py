@@ -133,7 +133,10 @@ class Workload:
             await self._publish(client, name, repeatable, 10)
 
     async def _publish_last(self, client: AsyncClient, name: str) -> None:
-        """A write whose caller gave up may still be stored, but not after a later one."""
+        """A write whose caller gave up may still be stored, but not after a later one.
+
+        Records without a key or an id go to the shards in turn, so a batch reaches them all.
+        """
         own = [each for each in self.history.publishes if each.producer == name]
         settled = all(each.outcome is not Outcome.UNKNOWN for each in own)
         while not settled:
