@@ -1,0 +1,104 @@
+"""Faults for real processes: one or two at a time, each healed after a few seconds."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tenure import AsyncClient, Unavailable
+from tenure_cluster.local import LocalCluster
+from tests.chaos.relays import CLIENTS, Relays
+from tests.sim.workload import Workload
+
+KINDS = ("kill", "pause", "isolate", "cut_outward", "cut_inward", "reset", "kill_all")
+_RECOVERY_S = 120.0
+
+
+class Storm:
+    def __init__(
+        self,
+        cluster: LocalCluster,
+        relays: Relays,
+        client: AsyncClient,
+        workload: Workload,
+        rng: random.Random,
+    ) -> None:
+        self.injected: Counter[str] = Counter()
+        self._cluster, self._relays, self._client = cluster, relays, client
+        self._workload, self._rng = workload, rng
+
+    async def blow(self, seconds: float) -> None:
+        """Go on for that long, and until every kind of fault has had its turn."""
+        now, rng = asyncio.get_running_loop().time, self._rng
+        began, kinds = now(), self._kinds()
+        longest_s = min(seconds / 12, 6.0)
+        while now() < began + seconds or len(self.injected) < len(KINDS):
+            leader = await self._a_leader()
+            await self._next_confirmation()
+            for node in [leader, rng.choice(self._cluster.names)][: rng.choice([1, 1, 2])]:
+                kind = next(kinds)
+                self.injected[kind] += 1
+                print(f"{now() - began:7.1f} s  {kind.replace('_', ' ')}: {node}", flush=True)
+                getattr(self, f"_{kind}")(node)
+            await asyncio.sleep(rng.uniform(0.3, 1) * longest_s)
+            await self._heal()
+            await asyncio.sleep(rng.uniform(0, longest_s / 2))
+
+    def _kinds(self) -> Iterator[str]:
+        while True:
+            yield from self._rng.sample(KINDS, len(KINDS))
+
+    async def _a_leader(self) -> str:
+        leaders = []
+        with suppress(Unavailable):
+            status = await self._client.status()
+            leaders = [shard.leader for shard in status.shards if shard.leader]
+        return self._rng.choice(leaders or self._cluster.names)
+
+    async def _next_confirmation(self) -> None:
+        self._workload.confirmation.clear()
+        try:
+            await asyncio.wait_for(self._workload.confirmation.wait(), _RECOVERY_S)
+        except TimeoutError:
+            raise AssertionError(f"no progress: nothing confirmed for {_RECOVERY_S} s") from None
+
+    async def _heal(self) -> None:
+        cluster = self._cluster
+        cluster.check_running()
+        self._relays.heal()
+        for name in cluster.names:
+            if name in cluster.processes:
+                cluster.resume(name)
+            else:
+                cluster.start(name)
+        await asyncio.to_thread(cluster.wait_until_ready)
+
+    def _kill(self, node: str) -> None:
+        if node in self._cluster.processes:
+            self._cluster.kill(node)
+
+    def _kill_all(self, _: str) -> None:
+        for node in self._cluster.names:
+            self._kill(node)
+
+    def _pause(self, node: str) -> None:
+        if node in self._cluster.processes:
+            self._cluster.pause(node)
+
+    def _isolate(self, node: str) -> None:
+        """Clients still reach it, so a deposed leader gets its chance to do harm."""
+        for peer in self._cluster.names:
+            self._relays.cut(node, peer)
+            self._relays.cut(peer, node)
+
+    def _cut_outward(self, node: str) -> None:
+        for other in [*self._cluster.names, CLIENTS]:
+            self._relays.cut(node, other)
+
+    def _cut_inward(self, node: str) -> None:
+        for peer in self._cluster.names:
+            self._relays.cut(peer, node)
+
+    def _reset(self, node: str) -> None:
+        self._relays.reset(node)
