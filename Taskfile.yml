@@ -36,6 +36,10 @@ tasks:
     desc: Simulate faults from 300 seeds; `-- --seeds 20000` for more, `-- --replay SEED` for one
     cmd: ./run python -m tests.sim {{.CLI_ARGS}}
 
+  chaos:
+    desc: Kill, pause and partition real nodes for a minute; `-- --seconds 1200` for longer
+    cmd: ./run python -m tests.chaos {{.CLI_ARGS}}
+
   lint:
     desc: Check style, types and the direction of imports
     cmds:
