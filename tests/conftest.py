@@ -16,10 +16,10 @@ def start_server(tmp_path):
     numbers = itertools.count()
     with contextlib.ExitStack() as running:
 
-        def start(*, frozen=False, **settings):
+        def start(*, frozen=False, at=None, **settings):
             if not settings.get("memory"):
                 settings.setdefault("data_dir", tmp_path / f"node-{next(numbers)}")
-            return running.enter_context(EmbeddedNode(Settings(**settings), frozen=frozen))
+            return running.enter_context(EmbeddedNode(Settings(**settings), frozen=frozen, at=at))
 
         yield start
 

@@ -226,7 +226,7 @@ def failover() -> int:
 
 def main() -> None:
     try:
-        app(exit_on_error=False, print_error=False)
+        app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:
         error.verbose = False
         _exit(error, 2)
