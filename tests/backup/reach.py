@@ -1,0 +1,17 @@
+"""Raw calls at whichever node leads, in the form that `sample` takes."""
+
+from contextlib import closing
+
+from tests.cluster import wire
+
+
+def node(server):
+    def call(action):
+        with closing(wire.Wire(server.address)) as connection:
+            return action(connection)
+
+    return call
+
+
+def cluster(nodes):
+    return lambda action: wire.at_leader(nodes, action)[1]

@@ -1,0 +1,116 @@
+"""What all commands have in common: errors, exit statuses, credentials and completion."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tenure import Client
+from tenure_cluster.local import LocalCluster, free_ports
+from tests.commands import tenure, tenure_server
+from tests.waiting import PATIENCE, until
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("stauts", "status"),
+        ("group show jobs", "GROUP"),
+        ("status --adress x", "--address"),
+        ("status --address http://x", "'http://x', which is not HOST:PORT"),
+        ("status --timeout soon", "'soon' is not a duration"),
+        ("stream declare jobs --max-bytes 3parsecs", "--max-bytes"),
+        ("stream declare jobs --max-age -1d", "'-1d' is not a duration"),
+        ("stream declare jobs --shards 0", "'0' is not a whole number above 0"),
+        ("stream declare a/b", "stream name 'a/b'"),
+        ("group declare jobs workers --lease 13h", "lease is 13 h"),
+        ("group declare jobs workers --start 17", "'17' is not new, beginning"),
+        ("dead list jobs workers --since 01/02/2025", "'01/02/2025' is not a time"),
+        ("locate jobs workers first", "'first' is not SHARD:OFFSET"),
+        ("publish jobs", "either a payload or --file"),
+        ("publish jobs --file - --id one", "--id cannot go with --file"),
+        ("publish jobs --file - --encoding klingon", "'klingon' is not a text encoding"),
+        ("publish jobs x --header colour", "'colour' is not NAME=VALUE"),
+        ("tail jobs --json --raw", "not both"),
+        ("top --interval 0", "at least 100ms"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(arguments, cause, monkeypatch):
+    monkeypatch.setenv("TENURE_ADDRESS", f"127.0.0.1:{free_ports(1)[0]}")
+    assert cause in tenure(*arguments.split()).complaint(2)
+
+
+def test_with_no_node_the_status_is_3_and_the_address_is_named():
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    assert address in tenure("status", "--address", address, "--timeout", "200ms").complaint(3)
+
+
+def test_the_script_is_installed_and_importing_the_client_does_not_load_it():
+    script = Path(sys.executable).with_name("tenure")
+    assert b"publish" in subprocess.run([script, "--help"], capture_output=True, check=True).stdout
+    loaded = "import sys, tenure; print({'tenure._cli', 'cyclopts', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", loaded]) == b"set()\n"
+
+
+def test_bash_completes_commands_and_options():
+    script = tenure("completion", "bash").out
+    ask = "COMP_WORDS=(tenure dead {}); COMP_CWORD={}; _tenure; echo ${{COMPREPLY[@]}}\n"
+    script += ask.format("red", 2) + ask.format("redrive --dry", 3)
+    assert subprocess.check_output(["bash"], input=script, text=True) == "redrive\n--dry-run\n"
+
+
+def test_worker_runs_handlers_from_the_current_directory(client, spawn, tmp_path):
+    source = "import tenure\napp = tenure.Worker()\napp.handler('jobs', group='w')(lambda m: 0)\n"
+    (tmp_path / "shop.py").write_text(source)
+    client.declare_group("jobs", "w")
+    client.publish("jobs", "one")
+    worker = spawn("worker", "shop:app", cwd=tmp_path)
+    until(lambda: client.ledger("jobs", "w").completed)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(PATIENCE) == 0
+
+
+def test_a_secured_node_takes_a_token_from_a_file_and_backup_needs_admin(tmp_path):
+    files, token = tmp_path / "security", tmp_path / "token.txt"
+    assert tenure_server("init-security", files, "--nodes", "a").status == 0
+
+    def issue(name, right):
+        return tenure_server(
+            "add-token", name, "--tokens", files / "common/tokens.toml", right, "*"
+        ).out
+
+    producer, operator = issue("producer", "--publish"), issue("operator", "--admin")
+    with LocalCluster(tmp_path, nodes=1, security=files) as nodes:
+        reach = ["--address", nodes.address, "--tls-ca", files / "common/ca.pem"]
+        assert "token" in tenure("status", *reach).complaint()
+        reach += ["--token-file", token]
+        assert "token.txt: No such file" in tenure("status", *reach).complaint()
+        token.write_text(producer, encoding="utf-16", newline="\r\n")
+        assert tenure("publish", "jobs", "one", *reach).status == 0
+        assert "admin" in tenure("backup", tmp_path / "copy", *reach).complaint()
+        token.write_text(operator)
+        assert tenure("backup", tmp_path / "copy", "--json", *reach).json["shards"] == 3
+
+
+def test_status_shows_leaders_and_lag_and_fails_without_a_majority(cluster):
+    def status(*more):
+        return tenure("status", "--address", cluster.addresses["a"], *more)
+
+    cluster.kill("c")
+    with Client(cluster.address) as client:
+        client.declare_stream("jobs", shards=3)
+        client.publish_many("jobs", ["one"])
+
+    def shows_c_behind():
+        ran = status("--json")
+        return ran.status == 0 and all(shard["lag"]["c"] > 0 for shard in ran.json["shards"])
+
+    until(shows_c_behind)
+    rows = until(lambda: (ran := status()).status == 0 and ran.rows)
+    assert f"c down {cluster.addresses['c']} -" in rows
+    assert "SHARD LEADER TERM APPLIED REPLICAS (LAG)" in rows
+    cluster.kill("b")
+    until(lambda: "without a leader: 0, 1, 2, catalog" in status().err)
+    assert status().status == 3

@@ -1,0 +1,69 @@
+"""`tenure dead`."""
+
+import pytest
+
+from tenure import Ledger
+from tests.commands import tenure
+
+REASONS = ["Timeout", "bad input", "timeout again", "[red]x[/] :smile: \x1b[2J\x9b1m\nline two"]
+
+
+@pytest.fixture
+def letters(server, client):
+    """Four, which died an hour apart."""
+    client.publish_many("jobs", ["a", "b", "c", b"\x1b]0;title\x07\xff"])
+    for reason in REASONS:
+        client.poll("jobs", "w")[0].fail(reason)
+        server.advance(3600)
+    return list(client.dead_letters("jobs", "w"))
+
+
+def offsets(*options):
+    return [each["offset"] for each in tenure("dead", "list", "jobs", "w", "--json", *options).json]
+
+
+def test_letters_are_chosen_by_time_reason_place_and_number(letters):
+    second, last = (letters[index].died_at.isoformat() for index in (1, 3))
+    assert offsets() == offsets("--since", "1h") == [0, 1, 2, 3]
+    assert offsets("--before", "1h") == []
+    assert offsets("--since", second, "--before", last) == [1, 2]
+    assert offsets("--reason", "TIMEOUT") == [0, 2]
+    assert offsets("--reason", "timeout", "--limit", 1) == [0]
+    assert offsets("0:3", "1") == [1, 3]
+
+
+def test_reasons_and_payloads_are_printed_as_text(letters):
+    listed = tenure("dead", "list", "jobs", "w").out
+    assert r"[red]x[/] :smile: \x1b[2J\x9b1m\nline two" in listed
+    shown = tenure("dead", "show", "jobs", "w", 3)
+    assert {"line two", r"payload \x1b]0;title\x07\xff"} < set(shown.rows)
+    as_json = tenure("dead", "show", "jobs", "w", 3, "--json")
+    assert as_json.json[0]["reason"] == REASONS[3]
+    assert (listed + shown.out + as_json.out).replace("\n", "").isprintable()
+
+
+def test_a_dry_run_or_a_wrong_place_changes_nothing(client, letters):
+    for verb in ("redrive", "discard"):
+        ran = tenure("dead", verb, "jobs", "w", "--reason", "timeout", "--dry-run")
+        assert ran.out == f"Would {verb} 2 dead letters.\n"
+        assert "no dead letter at 0:9" in tenure("dead", verb, "jobs", "w", 0, 9, "-y").complaint()
+        assert "pass --yes" in tenure("dead", verb, "jobs", "w").complaint(2)
+    assert client.ledger("jobs", "w") == Ledger(published=4, dead=4)
+
+
+def test_only_the_chosen_letters_are_redriven_or_discarded(client, letters):
+    redriven = tenure("dead", "redrive", "jobs", "w", "--reason", "timeout", "--json")
+    assert redriven.json == {"count": 2, "dry_run": False}
+    discarded = tenure("dead", "discard", "jobs", "w", 1, typed="yes\n")
+    assert "discard 1 dead letter of group 'w'" in discarded.err
+    assert offsets() == [3]
+    assert [job.text for job in client.poll("jobs", "w", limit=9)] == ["a", "c"]
+
+
+def test_more_letters_than_fit_one_call_are_all_redriven(client):
+    client.publish_many("jobs", ["job"] * 5000)
+    while jobs := client.poll("jobs", "w", limit=4096):
+        for job in jobs:
+            job.fail(confirm=job is jobs[-1])
+    assert tenure("dead", "redrive", "jobs", "w", "--yes").out == "Redrove 5,000 dead letters.\n"
+    assert client.ledger("jobs", "w") == Ledger(published=5000, ready=5000)

@@ -1,0 +1,119 @@
+"""`tenure publish`."""
+
+import io
+import subprocess
+
+import pytest
+
+from tenure._cli import lines
+from tests.commands import tenure
+from tests.waiting import PATIENCE, until
+
+LINES = ['{"to": "Zoë"}', "  indented\tand tabbed ", "form\ffeed\u2028inside", "😀"]
+TEXT = "\n".join(LINES) + "\n"
+SAVED = {
+    "plain": TEXT.encode(),
+    "byte-order mark": TEXT.encode("utf-8-sig"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "blank lines": ("\n" + TEXT.replace("\n", "\n\n \t\r\n")).encode(),
+    "no last newline": TEXT[:-1].encode(),
+    "joined files": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
+    "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": f"\ufeff{TEXT}".encode("utf-16-be"),
+    "utf-32": TEXT.encode("utf-32"),
+}
+
+
+class Trickle(io.BytesIO):
+    def read1(self, size):
+        return self.read(1)
+
+
+def stored(client):
+    return [record.text for record in client.replay("jobs")]
+
+
+def test_one_record_takes_a_key_an_id_headers_and_a_delay(client):
+    command = [
+        "publish",
+        "jobs",
+        "[1,2]",
+        "--key",
+        "k",
+        "--id",
+        "7",
+        "--header",
+        "a=b=c",
+        "--header",
+        "n=1",
+        "--delay",
+        "5m",
+    ]
+    assert tenure(*command, "--json").json == {"shard": 0, "offset": 0, "duplicate": False}
+    assert tenure(*command).out == "A duplicate of 0:0.\n"
+    record = client.read("jobs", 0, 0)
+    assert (record.text, record.key, record.id) == ("[1,2]", "k", "7")
+    assert record.headers == {"a": "b=c", "n": "1"}
+    assert client.poll("jobs", "w") == []
+    for payload in ("", "--help"):
+        assert tenure("publish", "jobs", "--", payload).status == 0
+    assert stored(client)[1:] == ["", "--help"]
+
+
+@pytest.mark.parametrize("source", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("form", SAVED)
+def test_how_a_file_was_saved_or_arrives_changes_nothing(form, source):
+    read = [
+        line.payload.decode() for some in lines.read(source(SAVED[form]), None) for line in some
+    ]
+    assert read == LINES
+
+
+def test_lines_come_from_a_file_or_standard_input_in_order(client, tmp_path):
+    many = [f"job {number:040}" for number in range(10_000)]
+    (tmp_path / "jobs.txt").write_text("\n".join(many))
+    assert (
+        tenure("publish", "jobs", "--file", tmp_path / "jobs.txt").out == "Stored 10,000 lines.\n"
+    )
+    assert tenure("publish", "jobs", "--file", "-", "--json", stdin=SAVED["utf-16"]).json == {
+        "count": 4
+    }
+    assert tenure("publish", "jobs", "--file", "-").out == "Stored 0 lines.\n"
+    assert stored(client) == many + LINES
+    assert "Is a directory" in tenure("publish", "jobs", "--file", tmp_path).complaint()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause", "kept"),
+    [("cp1252", "line 3 is not UTF-8", ["one"]), ("utf-16-le", "line 1 has a NUL byte", [])],
+)
+def test_an_unmarked_encoding_is_refused_by_name_until_it_is_given(client, encoding, cause, kept):
+    client.declare_stream("jobs")
+    data = "one\n\nZoë\n".encode(encoding)
+    complaint = tenure("publish", "jobs", "--file", "-", stdin=data).complaint()
+    assert cause in complaint and f"--encoding {encoding}" in complaint
+    assert f"; {len(kept)} line" in complaint
+    assert tenure("publish", "jobs", "--file", "-", "--encoding", encoding, stdin=data).status == 0
+    assert stored(client) == [*kept, "one", "Zoë"]
+
+
+def test_a_refused_line_stops_the_file_and_says_how_far_it_came(client):
+    data = b"one\n\ntwo\n" + b"x" * (8 * 2**20 + 1) + b"\nthree\n"
+    complaint = tenure("publish", "jobs", "--file", "-", stdin=data).complaint()
+    assert complaint.startswith("tenure: line 4: ") and "8,388,608" in complaint
+    assert complaint.endswith("; 2 lines stored, the last being line 3\n")
+    assert stored(client) == ["one", "two"]
+
+
+def test_a_pipe_is_published_as_it_comes_and_an_interruption_is_accounted_for(client, spawn):
+    client.declare_stream("jobs")
+    process = spawn("publish", "jobs", "--file", "-", stdin=subprocess.PIPE)
+    process.stdin.write(b"a\n")
+    until(lambda: stored(client) == ["a"])
+    process.terminate()
+    assert process.wait(PATIENCE) == 130
+    assert process.stderr.read() in (
+        b"tenure: interrupted; 1 line stored, the last being line 1\n",
+        b"tenure: interrupted; 0 lines stored, and perhaps 1 more\n",
+    )
