@@ -35,11 +35,24 @@ from tests.waiting import PATIENCE, until
         ("publish jobs x --header colour", "'colour' is not NAME=VALUE"),
         ("tail jobs --json --raw", "not both"),
         ("top --interval 0", "at least 100ms"),
+        ("status --timeout 0", "--timeout must be above 0"),
+        ("publish jobs two words", "too many arguments: 'words'"),
+        ("", "give one of these commands"),
+        ("dead", "give one of these commands"),
+        ("--address x:1 status", "put --address after the command"),
+        ("stream update jobs", "give --max-age"),
+        ("group update jobs workers", "give --lease"),
+        ("dead discard jobs workers --yes --reason=", "--reason is empty"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(arguments, cause, monkeypatch):
     monkeypatch.setenv("TENURE_ADDRESS", f"127.0.0.1:{free_ports(1)[0]}")
     assert cause in tenure(*arguments.split()).complaint(2)
+
+
+@pytest.mark.parametrize("arguments", ["--help", "dead -h", "dead list --help", "--version"])
+def test_help_and_the_version_are_not_mistakes(arguments):
+    assert tenure(*arguments.split()).out
 
 
 def test_with_no_node_the_status_is_3_and_the_address_is_named():
@@ -59,6 +72,12 @@ def test_bash_completes_commands_and_options():
     ask = "COMP_WORDS=(tenure dead {}); COMP_CWORD={}; _tenure; echo ${{COMPREPLY[@]}}\n"
     script += ask.format("red", 2) + ask.format("redrive --dry", 3)
     assert subprocess.check_output(["bash"], input=script, text=True) == "redrive\n--dry-run\n"
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_other_shells_are_told_of_commands_and_options(shell):
+    script = tenure("completion", shell).out
+    assert "redrive" in script and "dry-run" in script
 
 
 def test_worker_runs_handlers_from_the_current_directory(client, spawn, tmp_path):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tenure import Ledger
+from tenure import Client, Ledger
+from tenure._cli import dead
 from tests.commands import tenure
 
 REASONS = ["Timeout", "bad input", "timeout again", "[red]x[/] :smile: \x1b[2J\x9b1m\nline two"]
@@ -67,3 +68,16 @@ def test_more_letters_than_fit_one_call_are_all_redriven(client):
             job.fail(confirm=job is jobs[-1])
     assert tenure("dead", "redrive", "jobs", "w", "--yes").out == "Redrove 5,000 dead letters.\n"
     assert client.ledger("jobs", "w") == Ledger(published=5000, ready=5000)
+
+
+def test_a_sweep_that_loses_the_cluster_says_how_far_it_came(server, letters, monkeypatch):
+    def redrive_and_stop(*arguments):
+        count = Client.redrive_dead(*arguments)
+        server.__exit__()
+        return count
+
+    monkeypatch.setattr(dead, "_LETTERS_PER_CALL", 3)
+    monkeypatch.setattr(dead, "_REDRIVE", dead._REDRIVE._replace(call=redrive_and_stop))
+    ran = tenure("dead", "redrive", "jobs", "w", "--yes", "--timeout", "1s")
+    assert ran.status in (1, 4), "3 would say that nothing was changed"
+    assert ran.err.endswith("; redrove at least 3 before that\n")

@@ -35,21 +35,8 @@ def stored(client):
 
 
 def test_one_record_takes_a_key_an_id_headers_and_a_delay(client):
-    command = [
-        "publish",
-        "jobs",
-        "[1,2]",
-        "--key",
-        "k",
-        "--id",
-        "7",
-        "--header",
-        "a=b=c",
-        "--header",
-        "n=1",
-        "--delay",
-        "5m",
-    ]
+    command = ["publish", "jobs", "[1,2]", "--key=k", "--id=7", "--delay=5m"]
+    command += ["--header", "a=b=c", "--header", "n=1"]
     assert tenure(*command, "--json").json == {"shard": 0, "offset": 0, "duplicate": False}
     assert tenure(*command).out == "A duplicate of 0:0.\n"
     record = client.read("jobs", 0, 0)
@@ -82,6 +69,17 @@ def test_lines_come_from_a_file_or_standard_input_in_order(client, tmp_path):
     assert tenure("publish", "jobs", "--file", "-").out == "Stored 0 lines.\n"
     assert stored(client) == many + LINES
     assert "Is a directory" in tenure("publish", "jobs", "--file", tmp_path).complaint()
+
+
+def test_json_that_is_spread_over_lines_gets_a_warning(client):
+    def warning(data):
+        ran = tenure("publish", "jobs", "--file", "-", stdin=data)
+        assert ran.status == 0
+        return ran.err
+
+    assert warning(b'{"n": 1}\n[\n') == ""
+    assert "jq -c" in warning(b'\n[\r\n  {"n": 2}\r\n]')
+    assert stored(client) == ['{"n": 1}', "[", "[", '  {"n": 2}', "]"]
 
 
 @pytest.mark.parametrize(

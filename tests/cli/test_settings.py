@@ -13,11 +13,11 @@ from tests.waiting import PATIENCE
 
 def test_a_stream_is_declared_shown_updated_and_deleted(client):
     declared = tenure(
-        *["stream", "declare", "jobs", "--shards", "2", "--max-age", "36h", "--max-bytes", "8MiB"]
+        "stream", "declare", "jobs", "--shards", "2", "--max-age", "36h", "--max-bytes", "8MiB"
     )
     assert "max bytes 8MiB" in declared.rows
-    assert "max_age" in tenure(*["stream", "declare", "jobs", "--max-age", "1h"]).complaint()
-    assert tenure(*["stream", "update", "jobs", "--dedupe-window", "0", "--json"]).json == {
+    assert "max_age" in tenure("stream", "declare", "jobs", "--max-age", "1h").complaint()
+    assert tenure("stream", "update", "jobs", "--dedupe-window", "0", "--json").json == {
         "name": "jobs",
         "shard_ids": [0, 1],
         "shards": 2,
@@ -40,11 +40,11 @@ def test_a_group_shows_its_settings_ledger_and_oldest_job(start_server, monkeypa
     monkeypatch.setenv("TENURE_ADDRESS", node.address)
     assert (
         tenure(
-            *["group", "declare", "jobs", "w", "--lease", "90s", "--ordered", "--start", "0:0"]
+            "group", "declare", "jobs", "w", "--lease", "90s", "--ordered", "--start", "0:0"
         ).status
         == 0
     )
-    assert "max attempts 2" in tenure(*["group", "update", "jobs", "w", "--max-attempts", "2"]).rows
+    assert "max attempts 2" in tenure("group", "update", "jobs", "w", "--max-attempts", "2").rows
     with Client() as client:
         client.publish_many("jobs", ["a", "b", "c"])
         client.poll("jobs", "w")[0].fail()
@@ -96,7 +96,7 @@ def test_purge_spares_what_came_after_the_time_given(server, client):
     client.publish_many("jobs", ["a", "b"])
     server.advance(60)
     cut = client.read("jobs", *client.publish("jobs", "c")[:2]).published_at.isoformat()
-    assert tenure(*["group", "purge", "jobs", "w", "-y", "--json", "--before"], cut).json == {
+    assert tenure("group", "purge", "jobs", "w", "-y", "--json", "--before", cut).json == {
         "count": 2
     }
     assert client.ledger("jobs", "w") == Ledger(published=3, ready=1, discarded=2)

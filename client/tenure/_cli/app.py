@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from tenure import TenureError
 from tenure._cli import backup, dead, groups, publish, reading, status, streams, top, wording
-from tenure._cli.exits import CommandError, Exit, status_of
+from tenure._cli.exits import CommandError, Exit, misuse, status_of
 from tenure._cli.options import DEFAULT, Endpoint
 from tenure_proto.formats import DamagedError
 
@@ -65,8 +65,12 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     try:
+        _require_command(arguments)
         result = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        extra = ", ".join(map(repr, error.unused_tokens or ()))
+        return _complain(f"too many arguments: {extra}; quote a text that has spaces", Exit.USAGE)
     except CycloptsError as error:
         error.verbose = False
         return _complain(" ".join(str(error).split()), Exit.USAGE)
@@ -95,6 +99,18 @@ def main() -> None:
         # Python would try again as it exits, and then complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(exit_status)
+
+
+def _require_command(arguments: Sequence[str]) -> None:
+    """A script whose command is missing must not pass for one that did its work."""
+    words, (*_, chosen), rest = app.parse_commands(arguments)
+    if chosen.default_command is not None or {*app.help_flags, *app.version_flags} & {*rest}:
+        return
+    if not rest:
+        app.help_print(words)
+        raise misuse("give one of these commands")
+    if rest[0].startswith("-"):
+        raise misuse(f"put {rest[0]} after the command")
 
 
 def _complain(message: str, exit_status: Exit) -> Exit:

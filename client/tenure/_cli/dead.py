@@ -10,7 +10,7 @@ from cyclopts import App, Group, Parameter
 
 from tenure import Client, DeadLetter, NotFound, Record, TenureError
 from tenure._cli import output, records, streams, wording
-from tenure._cli.exits import cut_short
+from tenure._cli.exits import cut_short, misuse
 from tenure._cli.options import DEFAULT, Connection, Count, Json, Place, Time, Yes, parse_place
 from tenure._results import EPOCH
 
@@ -34,6 +34,10 @@ class Filter:
     """Only those whose reason contains this text, in either case."""
     limit: Count = None
     """No more than this many."""
+
+    def __post_init__(self) -> None:
+        if self.reason == "":  # As from a shell variable that is not set.
+            raise misuse("--reason is empty, and would match every letter")
 
     def admits(self, letter: DeadLetter) -> bool:
         return (
@@ -202,7 +206,8 @@ def _take(
     except (TenureError, KeyboardInterrupt) as error:
         if not count:
             raise
-        raise cut_short(error, f"{verb.past.lower()} at least {count:,} before that") from None
+        done = f"{verb.past.lower()} at least {count:,} before that"
+        raise cut_short(error, done, changed=True) from None
     return count
 
 

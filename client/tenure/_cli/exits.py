@@ -44,8 +44,10 @@ def status_of(error: BaseException) -> Exit:
     return Exit.FAILED
 
 
-def cut_short(error: BaseException, done: str) -> CommandError:
+def cut_short(error: BaseException, done: str, *, changed: bool) -> CommandError:
     """The error for work that stopped part of the way, which says how far it came."""
     status = status_of(error)
+    if changed and status in (Exit.UNAVAILABLE, Exit.USAGE):
+        status = Exit.FAILED  # A script may take those two to mean that it can start again.
     cause = "interrupted" if status is Exit.INTERRUPTED else error
     return CommandError(f"{cause}; {done}", status)

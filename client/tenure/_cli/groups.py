@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from tenure import GroupInfo
 from tenure._cli import backlogs, output, streams, wording
 from tenure._cli.backlogs import Backlog
+from tenure._cli.exits import misuse
 from tenure._cli.options import (
     DEFAULT,
     Connection,
@@ -112,6 +113,8 @@ def update(
     max_attempts
         How often a job is tried before it is dead.
     """
+    if lease is max_attempts is None:
+        raise misuse("give --lease or --max-attempts")
     with connection.client() as client:
         info = client.update_group(stream, group, lease=lease, max_attempts=max_attempts)
     _show_settings(info, json)

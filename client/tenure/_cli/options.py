@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from cyclopts import Group, Parameter, Token
 
 from tenure import Client, InvalidArgument
-from tenure._cli.exits import CommandError
+from tenure._cli.exits import CommandError, misuse
 from tenure._results import Start
 from tenure_proto.units import KIB, parse_duration_ms, parse_size
 
@@ -125,6 +125,8 @@ class Connection(Endpoint):
     """How long each request may take. Default: 10s."""
 
     def client(self) -> Client:
+        if not self.timeout:
+            raise misuse("--timeout must be above 0")
         tls = True if self.tls or self.tls_ca else None
         return Client(
             self.address, timeout=self.timeout, token=self.token(), tls=tls, tls_ca=self.tls_ca

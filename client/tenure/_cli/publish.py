@@ -19,6 +19,10 @@ from tenure._cli.lines import Line
 from tenure._cli.options import DEFAULT, FILE, Connection, Duration, Json, Place
 
 _LINES_PER_CALL = 4096
+_SPREAD_JSON = (
+    "tenure: warning: this looks like JSON that is spread over lines, but each line is stored "
+    "as a record; jq -c puts each value on one line"
+)
 
 
 def publish(
@@ -94,12 +98,11 @@ class _Upload:
                         self._send(page)
                         tell(f"Stored {self.stored:,} lines", self.stored)
         except (CommandError, TenureError, OSError, KeyboardInterrupt) as error:
-            failure = cut_short(error, self._account())
-            if self.stored and failure.status in (Exit.UNAVAILABLE, Exit.USAGE):
-                failure.status = Exit.FAILED  # Those two promise that nothing was changed.
-            raise failure from None
+            raise cut_short(error, self._account(), changed=self.stored > 0) from None
 
     def _send(self, page: list[Line]) -> None:
+        if not self.stored and page[0].payload.strip() in (b"[", b"{"):
+            print(_SPREAD_JSON, file=sys.stderr)
         self.unknown = len(page)
         results: Sequence[Receipt | TenureError]
         try:

@@ -91,6 +91,8 @@ def update(
     dedupe_window
         How long an id is remembered; 0 for not at all.
     """
+    if max_age is max_bytes is dedupe_window is None:
+        raise misuse("give --max-age, --max-bytes or --dedupe-window")
     with connection.client() as client:
         info = client.update_stream(
             stream, max_age=max_age, max_bytes=max_bytes, dedupe_window=dedupe_window
