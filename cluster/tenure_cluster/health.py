@@ -1,5 +1,6 @@
 """Whether a node is ready, and why not: for the health service, the log and the disk guard."""
 
+import math
 import shutil
 from typing import Any
 
@@ -9,6 +10,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from tenure_cluster.formation import shard_label
 from tenure_cluster.member import Member
+from tenure_cluster.raft import Replica
 from tenure_cluster.settings import Settings
 from tenure_proto.units import MIB
 
@@ -39,6 +41,7 @@ class Health:
         self._servicer = _Servicer()
         self._published: bool | None = None
         self._was_ready_at = member.clocks.timer()
+        self._goals: dict[int, float] = {}
         self._told: str | None = "starting"
 
     def add_to(self, server: grpc.aio.Server) -> None:
@@ -71,9 +74,23 @@ class Health:
                 down = [n for n in member.formation.members(shard) if not member.roster.is_up(n)]
                 unheard = f"; waiting to hear from {', '.join(down)}" if down else ""
                 return f"{shard_label(shard)} has no leader{unheard}"
+            if not self._has_caught_up(shard, seat.replica):
+                return f"{shard_label(shard)} is catching up with {seat.replica.leader}"
         if not member.catalog.replica.machine.state.cluster_id:
             return "it has yet to learn the catalog"
         return None
+
+    def _has_caught_up(self, shard: int, replica: Replica[Any]) -> bool:
+        """A rolling restart goes on when a node is ready, and then depends on its replicas.
+
+        The goal is where the leader first said it stood, so that load cannot move it away.
+        """
+        if replica.leader is None or replica.is_leader:
+            return True
+        goal = self._goals.get(shard, math.inf)
+        if report := self._member.roster.peers[replica.leader].replicas.get(shard):
+            goal = self._goals[shard] = min(goal, report.applied)
+        return bool(replica.machine.applied[0] >= goal)
 
     def _log(self, obstacle: str | None) -> None:
         now = self._member.clocks.timer()

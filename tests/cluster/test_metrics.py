@@ -1,5 +1,6 @@
 """What a scrape shows, and the alert rules built on it."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -78,9 +79,10 @@ def test_groups_beyond_the_bound_are_counted_and_not_labelled(start_server, conn
 def test_a_lost_peer_shows_as_down_and_behind_and_alerts_use_real_metrics(
     tmp_path, connect, metrics
 ):
-    with LocalCluster(tmp_path) as nodes:
-        nodes.kill("a")
+    with contextlib.closing(LocalCluster(tmp_path)) as nodes:
         nodes.start("a", "--metrics-listen", metrics)
+        nodes.start("b")
+        nodes.start("c")
         nodes.wait_until_ready()
         nodes.kill("c")
         wire = connect(nodes.addresses["a"])
