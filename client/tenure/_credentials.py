@@ -51,7 +51,7 @@ def _variable(name: str) -> str:
 
 def _read_authorities(path: Path) -> bytes:
     try:
-        authorities = path.expanduser().read_bytes()
+        authorities = Path(os.path.expanduser(path)).read_bytes()  # noqa: PTH111 (never raises)
     except OSError as error:
         raise InvalidArgument(f"cannot read the CA file {path}: {error.strerror}") from None
     if b"-----BEGIN CERTIFICATE-----" not in authorities:

@@ -1,6 +1,5 @@
 """The `tenure-server` command. Each subcommand imports only what it needs, to start quickly."""
 
-import os
 import signal
 import sys
 import time
@@ -15,7 +14,7 @@ from tenure_cluster.identity import StartError
 from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, Settings
 from tenure_proto.formats import DamagedError, UnknownFormatError
 
-_VARIABLE_PREFIX = "TENURE_"
+_SWITCH_WORDS = {"on": "true", "off": "false"}
 _CLUSTER_PORTS = (7401, 7402, 7403)
 
 app = App(name="tenure-server", help="Run Tenure nodes.", version=lambda: version("tenure"))
@@ -28,19 +27,20 @@ def _fill_in(app: App, commands: tuple[str, ...], arguments: ArgumentCollection)
     options = {
         each.name[2:]: each for each in arguments if each.name.startswith("--") and each.show
     }
-    for name, option in options.items():
-        variable = _VARIABLE_PREFIX + name.upper().replace("-", "_")
-        value = os.environ.get(variable, "").strip()
-        # An env file keeps the quotes that a shell would have removed.
-        if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-            value = value[1:-1]
-        if value and not option.tokens:
-            option.append(Token(keyword=variable, value=value, source="the environment"))
+    switches = [name for name, option in options.items() if option.hint is bool]
+
+    def fill(name: str, keyword: str, value: str, source: str) -> None:
+        if name in switches:
+            value = _SWITCH_WORDS.get(value.strip().lower(), value)
+        if not options[name].tokens:
+            options[name].append(Token(keyword=keyword, value=value, source=source))
+
+    for name, value in config.read_variables(options).items():
+        fill(name, config.variable_of(name), value, "the environment")
     if tokens := options.pop("config").tokens:
         path = Path(tokens[0].value)
-        for name, value in config.read(path, options).items():
-            if not options[name].tokens:
-                options[name].append(Token(keyword=name, value=value, source=str(path)))
+        for name, value in config.read(path, options, switches).items():
+            fill(name, name, value, str(path))
 
 
 @app.command(config=_fill_in)
@@ -76,7 +76,7 @@ def cluster(*, data_dir: Path = Path(f"{DEFAULT_DATA_DIR}-cluster")) -> None:
     from tenure_cluster.local import LocalCluster
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with LocalCluster(data_dir, ports=_CLUSTER_PORTS) as nodes:
+    with LocalCluster(config.expanded(data_dir), ports=_CLUSTER_PORTS) as nodes:
         for name, process in nodes.processes.items():
             print(
                 f"node {name}: {nodes.addresses[name]}, pid {process.pid}, {nodes.log_file(name)}"
@@ -109,7 +109,7 @@ def health(
     """
     from tenure_cluster.probe import is_ready
 
-    if not is_ready(address, tls_ca):
+    if not is_ready(address, tls_ca and config.expanded(tls_ca)):
         raise StartError(f"no node is ready at {address}")
     print("ready")
 
@@ -131,7 +131,7 @@ def init_security(directory: Path, /, *, nodes: str = "a,b,c", hosts: str = "") 
     """
     from tenure_cluster.security import starter
 
-    for line in starter.create(directory, _listed(nodes), _listed(hosts)):
+    for line in starter.create(config.expanded(directory), _listed(nodes), _listed(hosts)):
         print(line)
 
 
@@ -159,7 +159,7 @@ def add_token(
     from tenure_cluster.security import keyring
 
     rights = {"publish": _listed(publish), "consume": _listed(consume), "admin": _listed(admin)}
-    print(keyring.add_token(tokens, name, rights))
+    print(keyring.add_token(config.expanded(tokens), name, rights))
 
 
 def _listed(text: str) -> list[str]:
@@ -179,7 +179,7 @@ def restore(path: Path, /, *, data_dir: Annotated[Path, Parameter(metavar="DIR")
     """
     from tenure_cluster.restore import restore
 
-    header, cluster_id = restore(path.expanduser(), data_dir.expanduser())
+    header, cluster_id = restore(config.expanded(path), config.expanded(data_dir))
     taken_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(header.taken_at_ms // 1000))
     print(f"Restored {data_dir} from the backup of cluster {header.cluster_id} at {taken_at}.")
     print(f"Its nodes will form cluster {cluster_id}, with --shards {header.shards}.")
@@ -205,7 +205,7 @@ def accept_loss(
     """
     from tenure_cluster import losses
 
-    losses.accept(data_dir.expanduser(), shard, ask=not yes)
+    losses.accept(config.expanded(data_dir), shard, ask=not yes)
 
 
 @demo.command

@@ -1,51 +1,104 @@
-"""Reading TOML files as people save them."""
+"""Reading TOML files and variables as people save and type them."""
 
+import codecs
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
 
 from tenure_cluster.identity import StartError
 
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_VARIABLE_PREFIX = "TENURE_"
+_CLIENT_VARIABLES = ("TENURE_ADDRESS", "TENURE_TLS", "TENURE_TOKEN")
+_MISSPELT = 0.85
+"""How like a setting a variable must be. Others are let be: Kubernetes sets TENURE_PORT."""
+_UTF16_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
-def read(path: Path, known: Collection[str]) -> dict[str, str]:
+def variable_of(name: str) -> str:
+    return _VARIABLE_PREFIX + name.upper().replace("-", "_")
+
+
+def read_variables(known: Collection[str]) -> dict[str, str]:
+    """Return the environment's settings, by option name without the dashes."""
+    settings: dict[str, str] = {}
+    for variable, value in os.environ.items():
+        if not variable.startswith(_VARIABLE_PREFIX) or variable in _CLIENT_VARIABLES:
+            continue
+        value = value.strip()
+        # An env file keeps the quotes that a shell would have removed.
+        if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+            value = value[1:-1]
+        name = _name_of(variable.removeprefix(_VARIABLE_PREFIX))
+        close = difflib.get_close_matches(name, known, n=1, cutoff=_MISSPELT)
+        if value and close:
+            if variable != (meant := variable_of(close[0])):
+                raise StartError(f"unknown variable {variable!r}; did you mean {meant}?")
+            settings[name] = value
+    return settings
+
+
+def read(path: Path, known: Collection[str], switches: Collection[str]) -> dict[str, str]:
     """Return the file's settings as they would be typed, by option name without the dashes."""
     settings: dict[str, str] = {}
     for key, value in load(path).items():
-        name = key.strip().lower().replace("_", "-")
+        name = _name_of(key)
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
+            hint = f"did you mean {close[0]!r}?" if close else "`run --help` lists them"
             if isinstance(value, dict):
-                hint = "; settings go at the top of the file, under no [table]"
-            raise StartError(f"{path}: unknown setting {key!r}{hint}")
+                hint = "settings go at the top of the file, under no [table]"
+            raise StartError(f"{path}: unknown setting {key!r}; {hint}")
         if name in settings:
             raise StartError(f"{path}: {name!r} is set twice")
+        if isinstance(value, list | dict) and name != "peers":
+            raise StartError(f"{path}: {key!r} takes one value")
+        if isinstance(value, bool) and name not in switches:
+            raise StartError(f"{path}: {key!r} takes a value, not true or false")
         settings[name] = _as_typed(value)
     return settings
 
 
 def load(path: Path) -> dict[str, object]:
     try:
-        data = path.expanduser().read_bytes()
-        return tomllib.loads(data.decode("utf-16" if data[:2] in _UTF16_MARKS else "utf-8-sig"))
+        data = expanded(path).read_bytes()
+        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
+        return tomllib.loads(text)
     except OSError as error:
         raise StartError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise StartError(f"{path} is not UTF-8 text") from None
     except tomllib.TOMLDecodeError as error:
-        raise StartError(f"{path} is not valid TOML: {error}{_line_of(error, data)}") from None
+        raise StartError(f"{path} is not valid TOML: {error}{_advice(str(error), text)}") from None
 
 
-def _line_of(error: tomllib.TOMLDecodeError, data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
+    return _UTF16_MARKS.get(data[:2], "utf-8")
+
+
+def expanded(path: Path | str) -> Path:
+    """As a shell does it: ~ before a user that does not exist stays, where pathlib raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _name_of(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
+
+
+def _advice(error: str, text: str) -> str:
     """The usual mistake is text without quotes, such as `group-lease = 30s`."""
-    _, found, rest = str(error).partition("at line ")
-    lines = data.decode(errors="replace").splitlines()
-    line = lines[int(rest.partition(",")[0]) - 1] if found else lines[-1]
-    key, equals, _ = line.partition("=")
-    return f"; check {key.strip()!r}, and put text in double quotes" if equals else ""
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    key, equals, value = line.partition("=")
+    if not equals:
+        return ""
+    if "overwrite" in error:
+        return f"; {key.strip()!r} is set twice"
+    if not line.isascii() and not value.lstrip(" \t").startswith(("'", '"')):
+        return f"; check {key.strip()!r}, and type its spaces and quotes as plain ones"
+    return f"; check {key.strip()!r}, and put text in double quotes"
 
 
 def _as_typed(value: object) -> str:

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter, Token
 
 from tenure_cluster.catalog.settings import MAX_ATTEMPTS
+from tenure_cluster.config import expanded
 from tenure_cluster.formation import Formation
 from tenure_cluster.identity import StartError
 from tenure_cluster.policy import Policy
@@ -23,6 +24,7 @@ SINGLE_NODE = "local"
 MAX_SHARDS = 256
 MAX_NODES = 64
 
+_LOG_LEVELS = ("debug", "info", "warning", "error")
 _NODE_NAME = re.compile(r"[A-Za-z0-9._-]{1,63}")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):([0-9]{1,5})")
 
@@ -85,9 +87,15 @@ def _payload_size(text: str) -> int:
 
 
 def _path(text: str) -> Path:
-    if not text:
-        raise ValueError("the path is empty")
-    return Path(text).expanduser()
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
+    return expanded(text)
+
+
+def _log_level(text: str) -> str:
+    if text.lower() not in _LOG_LEVELS:
+        raise ValueError(f"{text!r} is none of {', '.join(_LOG_LEVELS)}")
+    return text.lower()
 
 
 def _option(parse: Callable[[str], object], metavar: str, **more: Any) -> Parameter:
@@ -148,8 +156,8 @@ class Settings:
     """The hashed bearer tokens. With it, every call but health needs one."""
     insecure: Annotated[bool, Parameter(negative=(), show_default=False)] = False
     """Listen beyond loopback without TLS and tokens, giving full access to all who connect."""
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    log_level: Annotated[str, _option(_log_level, "LEVEL")] = "info"
+    """The least that is logged: debug, info, warning or error. Default: info."""
 
     @property
     def name(self) -> str:

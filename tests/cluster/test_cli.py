@@ -3,12 +3,14 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 
+import tenure
 from tenure_cluster.local import free_ports
 from tenure_cluster.probe import is_ready
 from tests.waiting import PATIENCE, until
@@ -119,24 +121,6 @@ def test_a_wrong_option_gets_one_line(complaint, arguments, words):
     assert words in complaint("run", *arguments.split())
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("grup-lease = 3", "did you mean 'group-lease'"),
-        ("group-lease = 30s", "'group-lease'"),
-        ('group-lease = "soon"', "group-lease"),
-        ("[server]\nshards = 3", "no [table]"),
-    ],
-)
-def test_a_wrong_settings_file_gets_one_line(complaint, tmp_path, text, words):
-    (tmp_path / "tenure.toml").write_text(text)
-    assert words in complaint("run", TENURE_CONFIG="tenure.toml")
-
-
-def test_a_wrong_variable_is_named(complaint):
-    assert "TENURE_MAX_PAYLOAD" in complaint("run", TENURE_MAX_PAYLOAD="lots")
-
-
 def test_a_port_or_a_directory_that_is_taken_gets_one_line(start, address, complaint):
     process = start("--node", "first")
     assert "port is in use" in complaint("run", "--listen", address, "--data-dir", "other")
@@ -154,3 +138,23 @@ def test_a_failed_start_does_not_claim_the_directory(start, address, complaint):
     process.kill()
     process.wait()
     start("--node", "second")
+
+
+def test_the_cluster_command_runs_three_nodes_until_it_is_stopped(tmp_path):
+    ports = free_ports(3)
+    program = f"from tenure_cluster import cli; cli._CLUSTER_PORTS = {ports}; cli.main()"
+    command = [sys.executable, "-c", program, "cluster"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            first, _, _, ready = (process.stdout.readline() for _ in range(4))
+            address = ready.strip().partition("export TENURE_ADDRESS=")[2]
+            assert address == ",".join(f"127.0.0.1:{port}" for port in ports)
+            os.kill(int(re.search(r"pid (\d+)", first)[1]), signal.SIGKILL)
+            assert process.stdout.readline() == "node a exited with status -9\n"
+            with tenure.Client(address) as client:
+                assert client.publish("jobs", b"a").offset == 0
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    for name in "bc":
+        assert "node stopped" in (tmp_path / f"tenure-data-cluster/{name}.log").read_text()

@@ -76,7 +76,7 @@ def add_token(path: Path, name: str, rights: Mapping[str, Sequence[str]]) -> str
     elif name in (access.name for access in _load(path).values()):
         raise StartError(f"{path} has a token named {name!r} already")
     lines = [f"\n[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
-    with path.open("a") as file:
+    with path.open("a", encoding=config.encoding_of(path.read_bytes())) as file:
         file.write("\n".join(lines) + "\n")
     return token
 
@@ -87,12 +87,17 @@ def _digest(token: str) -> bytes:
 
 def _load(path: Path) -> dict[bytes, Access]:
     tables = config.load(path)
-    version = tables.pop("format", None)
-    if version != FORMAT_VERSION:
-        raise StartError(f"{path} must start with `format = {FORMAT_VERSION}`, not {version!r}")
+    if str(tables.pop("format", None)) != str(FORMAT_VERSION):
+        raise StartError(f"{path} must start with `format = {FORMAT_VERSION}`")
     if len(tables) > MAX_TOKENS:
         raise StartError(f"{path} has {len(tables):,} tokens; the limit is {MAX_TOKENS:,}")
-    return dict(_parse(path, name, fields) for name, fields in tables.items())
+    tokens: dict[bytes, Access] = {}
+    for name, fields in tables.items():
+        digest, access = _parse(path, name, fields)
+        if digest in tokens:
+            raise StartError(f"{path}: tokens {tokens[digest].name!r} and {name!r} have one hash")
+        tokens[digest] = access
+    return tokens
 
 
 def _parse(path: Path, name: str, fields: object) -> tuple[bytes, Access]:
