@@ -66,7 +66,7 @@ class EmbeddedNode:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(_TIMEOUT)
 
     async def _until_idle(self) -> None:
-        self.node.wake()
+        self.node.member.clocks_moved()
         seats = self.node.member.shards.values()
         while not (self.node.health.ready and all(s.leader and s.leader.is_idle for s in seats)):
             await asyncio.sleep(_PAUSE)

@@ -1,7 +1,8 @@
 """A node without its sockets: all its replicas, and what it knows of the others.
 
 Messages and time go in and messages come out, so the simulator runs this same code. One
-step is `advance`, `flush` and `apply`, with `take_messages` after each of the first two.
+step is `advance`, `flush` and `apply`, with `take_messages` after each of the first two, then
+`take_jobs` and `next_step`. It visits only the seats that have had news or have fallen due.
 """
 
 import random
@@ -25,7 +26,7 @@ from tenure_cluster.serving.leader import ShardLeader
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import CATALOG, CATALOG_NAME, RefusedError, invalid
 from tenure_proto.v1.log_pb2 import Takeover
-from tenure_proto.v1.peer_pb2 import Envelope, PeerFrame, Report
+from tenure_proto.v1.peer_pb2 import PeerFrame, Report
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _SETTLED = 10.0
@@ -66,6 +67,7 @@ class Member:
         self._shard_clocks = {shard: ShardClock(clocks) for shard in formation.shards_of(name)}
         self._reported_roles: list[bool] = []
         self._next_report = 0.0
+        self._stepping: list[Seat[Any, Any]] = []
 
         self.catalog = self._seat_in_catalog()
         self.shards = {shard: self._seat_in_shard(shard) for shard in self._shard_clocks}
@@ -139,12 +141,23 @@ class Member:
     def peer_up(self, peer: str) -> None:
         self._next_report = 0.0
         for seat in self._seats_with(peer):
+            seat.stir()
             seat.replica.peer_up(peer)
 
     def peer_down(self, peer: str) -> None:
         self.roster.lose(peer)
         for seat in self._seats_with(peer):
+            seat.stir()
             seat.replica.peer_down(peer)
+
+    def job_done(self, shard: int, error: BaseException | None) -> None:
+        self.seats[shard].stir()
+        self.seats[shard].replica.job_done(error)
+
+    def clocks_moved(self) -> None:
+        """A manual clock has jumped, so anything may be due."""
+        for shard in self.seats:
+            self._stir(shard)
 
     def report_damage(self, error: DamagedError) -> None:
         """A read has met damage, in the database that the error names."""
@@ -155,21 +168,26 @@ class Member:
     # One step.
 
     def advance(self) -> None:
-        for seat in self.seats.values():
+        now = self.clocks.timer()
+        self._stepping = [seat for seat in self.seats.values() if seat.step_at <= now]
+        for seat in self._stepping:
             seat.advance()
 
     def flush(self) -> None:
-        for seat in self.seats.values():
+        for seat in self._stepping:
             seat.flush(self.name, self.clocks.timer)
 
     def apply(self) -> None:
-        for seat in self.seats.values():
+        for seat in self._stepping:
             seat.apply()
 
     def take_messages(self) -> Iterator[tuple[str, PeerFrame]]:
-        for shard, seat in self.seats.items():
+        for seat in self._stepping:
             for peer, message in seat.replica.take_messages():
-                yield peer, PeerFrame(envelopes=[Envelope(shard=shard, message=message)])
+                # A constructor would encode and decode the message, payloads and all.
+                frame = PeerFrame()
+                frame.envelopes.add(shard=seat.shard).message.CopyFrom(message)
+                yield peer, frame
         if self._report_is_due():
             report = self._report()
             self.roster.hear(self.name, report)
@@ -178,10 +196,22 @@ class Member:
                 if peer != self.name:
                     yield peer, PeerFrame(reports=[report])
 
+    def take_jobs(self) -> Iterator[tuple[int, Callable[[], None]]]:
+        """Slow work for another thread, by shard. Report the end of each to `job_done`."""
+        for seat in self._stepping:
+            if (job := seat.replica.take_job()) is not None:
+                yield seat.shard, job
+
     def next_step(self) -> float:
         """The `timer` time of the next step, unless something comes in first."""
         now = self.clocks.timer()
-        return min(self._next_report, *(seat.next_step(now) for seat in self.seats.values()))
+        for seat in self._stepping:
+            seat.end_step(now)
+        return min(self._next_report, *[seat.step_at for seat in self.seats.values()])
+
+    def _stir(self, shard: int) -> None:
+        self.seats[shard].stir()
+        self._wake()
 
     # Leaving.
 
@@ -206,7 +236,7 @@ class Member:
             successor = self._successor(seat)
             if successor is not None and seat.replica.can_propose:
                 seat.replica.transfer_leadership(successor)
-                self._wake()
+                self._stir(seat.shard)
 
     def _successor(self, seat: Seat[Any, Any]) -> str | None:
         """Who should lead a shard in this node's place, if anyone."""
@@ -272,8 +302,9 @@ class Member:
 
     def _seat_in_catalog(self) -> Seat[Catalog, CatalogLeader]:
         replica = self._replica(CATALOG, MachineType(Catalog, Catalog.importer))
+        wake = partial(self._stir, CATALOG)
         take_office = partial(
-            CatalogLeader, replica, self._wake, self.formation, self.policy, self.clocks, self._rng
+            CatalogLeader, replica, wake, self.formation, self.policy, self.clocks, self._rng
         )
         return Seat(CATALOG, replica, take_office, partial(self.redirect, CATALOG))
 
@@ -286,7 +317,7 @@ class Member:
             return ShardLeader(
                 shard,
                 replica,
-                self._wake,
+                partial(self._stir, shard),
                 admission,
                 self.clocks,
                 self._shard_clocks[shard],

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import structlog
 
@@ -20,7 +19,6 @@ from tenure_cluster.identity import DataDirectory, Identity
 from tenure_cluster.listener import check_free, listen
 from tenure_cluster.member import Member
 from tenure_cluster.peers import Peers
-from tenure_cluster.raft import Replica
 from tenure_cluster.security.guard import Guard
 from tenure_cluster.security.keyring import Keyring
 from tenure_cluster.security.tls import Tls
@@ -149,15 +147,14 @@ class Node:
         alarm.cancel()
 
     def _start_jobs(self) -> None:
-        for seat in self.member.seats.values():
-            if (job := seat.replica.take_job()) is not None:
-                future = self._loop.run_in_executor(None, job)
-                self._jobs.add(future)
-                future.add_done_callback(partial(self._on_job_done, seat.replica))
+        for shard, job in self.member.take_jobs():
+            future = self._loop.run_in_executor(None, job)
+            self._jobs.add(future)
+            future.add_done_callback(partial(self._on_job_done, shard))
 
-    def _on_job_done(self, replica: Replica[Any], future: "asyncio.Future[None]") -> None:
+    def _on_job_done(self, shard: int, future: "asyncio.Future[None]") -> None:
         self._jobs.remove(future)
-        self._tell(replica.job_done, future.exception())
+        self._tell(self.member.job_done, shard, future.exception())
 
     def _tell(self, call: Callable[..., None], *arguments: object) -> None:
         """Pass news to the member. If that breaks it, the node stops rather than limps."""

@@ -1,5 +1,6 @@
 """A node's place in one Raft group: its replica and, while it leads, its leadership."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -26,14 +27,21 @@ class Seat(Generic[M, L]):
         self.replica = replica
         self.leader: L | None = None
         self.meters = ShardMeters()
+        self.step_at = -math.inf
+        """When it next needs a step. Until then the member's steps pass it by."""
         self._take_office = take_office
         self._redirect = redirect
 
+    def stir(self) -> None:
+        self.step_at = -math.inf
+
     def receive(self, peer: str, message: RaftMessage) -> None:
+        self.stir()
         self.replica.receive(peer, message)
         self._follow_role()
 
     def advance(self) -> None:
+        self.step_at = math.inf
         self.replica.tick()
         self._follow_role()
         if self.leader is not None:
@@ -55,13 +63,13 @@ class Seat(Generic[M, L]):
             self._lead(self.leader.answer_reads)
 
     def report_damage(self, error: DamagedError) -> None:
+        self.stir()
         self.replica.report_damage(error)
         self._follow_role()
 
-    def next_step(self, now: float) -> float:
-        if self.leader is None:
-            return self.replica.next_tick()
-        return min(self.replica.next_tick(), now + self.leader.idle_for())
+    def end_step(self, now: float) -> None:
+        idle_for = math.inf if self.leader is None else self.leader.idle_for()
+        self.step_at = min(self.step_at, self.replica.next_tick(), now + idle_for)
 
     def resign(self) -> None:
         """Answer everyone who is waiting on this node's leadership."""

@@ -70,10 +70,11 @@ class Process:
             bounds=_BOUNDS,
             disk=node.disk,
         )
-        self._databases = []
+        self._databases = {}
         for shard, seat in member.seats.items():
             node.witness.watch(node.name, shard, seat.replica)
-            self._databases.append(Database(seat.replica, replica_directory(node.directory, shard)))
+            directory = replica_directory(node.directory, shard)
+            self._databases[shard] = Database(seat.replica, directory)
         names = Names(member, self)
         self._services = (AdminService(member, names), BrokerService(member, names), self)
         self._names = names
@@ -89,7 +90,7 @@ class Process:
         self._courier.stop()
         for task in self._tasks:
             task.cancel()
-        for database in self._databases:
+        for database in self._databases.values():
             database.abandon(lose_save=lose_save)
 
     # Steps.
@@ -119,26 +120,26 @@ class Process:
         member.flush()
         self._send()
         member.apply()
-        for database in self._databases:
+        for database in self._databases.values():
             database.notice_replacement()
-            if (job := database.replica.take_job()) is not None:
-                delay_s = self._node.rng.choice([0, 0, 0, 0.1])
-                self._loop.call_later(delay_s, self.tell, self._finish_save, database, job)
+        for shard, job in member.take_jobs():
+            delay_s = self._node.rng.choice([0, 0, 0, 0.1])
+            self._loop.call_later(delay_s, self.tell, self._finish_save, shard, job)
         self._courier.dispatch()
 
     def _send(self) -> None:
         for peer, frame in self.member.take_messages():
             self._node.wires.send(self._node.name, peer, frame)
 
-    def _finish_save(self, database: Database, job: Callable[[], None]) -> None:
+    def _finish_save(self, shard: int, job: Callable[[], None]) -> None:
         self._node.witness.counts["saves"] += 1
         try:
             job()
         except DamagedError as error:
-            database.replica.job_done(error)
+            self.member.job_done(shard, error)
         else:
-            database.remember()
-            database.replica.job_done(None)
+            self._databases[shard].remember()
+            self.member.job_done(shard, None)
 
     # Calls.
 

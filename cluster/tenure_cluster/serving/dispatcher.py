@@ -150,7 +150,7 @@ class Dispatcher:
                 attachment.unsent.appendleft((lease, resent))
                 return 0
             delivery.resent = resent
-            frame.deliveries.append(delivery)
+            frame.deliveries.add().CopyFrom(delivery)  # `append` would encode and decode it.
             room -= delivery.size
             if not resent:
                 self._meters.delivered += delivery.count
