@@ -15,14 +15,13 @@ from tenure._core import Core, Feed, Plan
 from tenure._directory import Route
 from tenure._errors import LeaseLost, OutcomeUnknown, TenureError, Unavailable
 from tenure._intake import MOST_MESSAGES
-from tenure._outgoing import Outgoing, Payload, prepare
+from tenure._outgoing import Outgoing, Payload, prepare_many
 from tenure._poll import Poll
 from tenure._readers import LogReader
 from tenure._records import COMPLETION, Message, Record
 from tenure._results import Receipt, Start
 from tenure._scheduler import Place, Tally
 from tenure._world import READ
-from tenure_proto.batches import Item
 from tenure_proto.v1.broker_pb2 import ReadRequest
 
 
@@ -38,16 +37,11 @@ def publish_many(
     timeout_s = arguments.timeout_s(timeout)
     if isinstance(items, Payload | Outgoing | dict):
         raise wrong_type("items", "a list or another iterable of records", items)
-    records = list(map(_prepare_item, items))
+    records = prepare_many(list(items))
 
     async def plan(core: Core) -> list[Receipt]:
-        deadline, publish = core.deadline(timeout_s), core.publisher.publish
-        tally: Tally[Receipt] = Tally(len(records))
-        for index, record in enumerate(records):
-            if isinstance(record, TenureError):
-                Place(tally, index).set_exception(record)
-            else:
-                publish(stream, record[0], record[1], Place(tally, index), deadline)
+        tally: Tally[Receipt] = Tally(len(records.items))
+        core.publisher.publish_many(stream, records, tally, core.deadline(timeout_s))
         try:
             return _receipts(await tally)
         finally:
@@ -194,15 +188,6 @@ def _log_reader(
     arguments.check_stream(stream)
     position, timeout_s = arguments.start(start), arguments.timeout_s(timeout)
     return lambda core: LogReader(core, stream, position, timeout_s, endless=endless)
-
-
-def _prepare_item(item: Payload | Outgoing) -> tuple[Item, int] | TenureError:
-    try:
-        if isinstance(item, Outgoing):
-            return prepare(item.payload, item.json, item.key, item.id, item.headers, item.delay)
-        return prepare(item)
-    except TenureError as error:
-        return error
 
 
 def _receipts(results: list[Receipt | TenureError]) -> list[Receipt]:

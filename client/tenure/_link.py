@@ -9,6 +9,7 @@ from tenure._session import Session
 from tenure._silence import PATIENCE_S, watch
 from tenure._world import INTERRUPTED, Failure, Wire
 from tenure_proto.units import MIB
+from tenure_proto.v1.commands_pb2 import Write
 from tenure_proto.v1.link_pb2 import ClientFrame, Delivery, Demand, Notice, Open, ServerFrame
 
 _SLOWEST_BYTES_PER_S = MIB
@@ -85,7 +86,7 @@ class Link:
         self.changed.fire()
 
     def _send_waiting(self) -> None:
-        frames = [ClientFrame(writes=[write]) for write in iter(self.session.next_write, None)]
+        frames = list(map(_frame_of, iter(self.session.next_write, None)))
         # Credit must not overtake the settlements that freed it.
         if self._demanding and not self.session.urgent:
             riders, self._demanding = self._demanding, {}
@@ -147,7 +148,7 @@ class Link:
         self.open = True
         self._cluster.served(self.shard, self.address)
         for write in self.session.opened(frame.opened):
-            self._send(ClientFrame(writes=[write]))
+            self._send(_frame_of(write))
         for rider in list(self.riders.values()):
             rider.link_changed()
 
@@ -170,6 +171,13 @@ class Link:
             if rider := self.riders.get(notice.consumer):
                 rider.notice(notice)
         self.flush_soon()
+
+
+def _frame_of(write: Write) -> ClientFrame:
+    # A constructor would encode and decode the write, payloads and all.
+    frame = ClientFrame()
+    frame.writes.add().CopyFrom(write)
+    return frame
 
 
 class Links(dict[int, Link]):

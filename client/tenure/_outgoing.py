@@ -7,11 +7,13 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from functools import partial
 from importlib import import_module
-from typing import Any
+from itertools import repeat
+from operator import add
+from typing import Any, NamedTuple
 
 from tenure import _arguments as arguments
 from tenure._arguments import Duration, wrong_type
-from tenure._errors import InvalidArgument
+from tenure._errors import InvalidArgument, TenureError
 from tenure_proto import batches, limits
 from tenure_proto.batches import Item
 
@@ -79,6 +81,37 @@ def prepare(
         headers = dict(headers)
         arguments.enforce(batches.check_item, Item(b"", headers=headers), 0)
     return _new_item((payload, key or "", id or "", headers, delay_ms)), size
+
+
+class Prepared(NamedTuple):
+    """What `prepare` gives, for many records."""
+
+    items: list[Item]
+    sizes: list[int]
+    errors: dict[int, TenureError]
+    """By place. The item there is a blank."""
+
+
+def prepare_many(records: list[Any]) -> Prepared:
+    if set(map(type, records)) == {bytes}:
+        # All but the payload is the same for each, so no Python need run for each.
+        (_, *rest), overhead = prepare(b"")
+        items = map(_new_item, zip(records, *map(repeat, rest), strict=False))
+        return Prepared(list(items), list(map(add, map(len, records), repeat(overhead))), {})
+    prepared = Prepared([], [], {})
+    for place, each in enumerate(records):
+        try:
+            if isinstance(each, Outgoing):
+                item, size = prepare(
+                    each.payload, each.json, each.key, each.id, each.headers, each.delay
+                )
+            else:
+                item, size = prepare(each)
+        except TenureError as error:
+            item, size, prepared.errors[place] = Item(b""), 0, error
+        prepared.items.append(item)
+        prepared.sizes.append(size)
+    return prepared
 
 
 def _check_one_body(payload: object, json: object) -> None:

@@ -4,89 +4,26 @@ A publish that waits its turn holds only a reference to its caller's payload. By
 when a write is made, and the session's window bounds those.
 """
 
-from functools import partial
-from itertools import count, repeat
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
 
 from tenure._cluster import ANY_NODE, Cluster
 from tenure._directory import STALE_PAUSE_S, Directory, Route
-from tenure._errors import TenureError, TooLarge, Unavailable
+from tenure._errors import TenureError, Unavailable
 from tenure._link import Links
+from tenure._outgoing import Prepared
+from tenure._parcels import COMMAND_BYTES, Crate, Parcel, Publish
 from tenure._results import Receipt
-from tenure._scheduler import CLOSED, Signal, Waiter
-from tenure._session import Callers, Errand, Session
+from tenure._scheduler import CLOSED, Place, Places, Signal, Tally, Waiter
+from tenure._session import Callers, Session
 from tenure._world import Failure
-from tenure_proto import batches, limits, routing
+from tenure_proto import limits, routing
 from tenure_proto.batches import Item
 from tenure_proto.refusals import CATALOG
-from tenure_proto.v1.commands_pb2 import Appended, Command, Outcome
 
-Publish = tuple[int, Item, int]
-"""Its place in the order given, the record, and at least its size in a batch."""
-
-_COMMAND_BYTES = 512
-_new_receipt = partial(tuple.__new__, Receipt)
-
-
-class _Parcel(Errand[Publish]):
-    """One Append."""
-
-    def __init__(self, outlet: "_Outlet", session: Session, shard: int) -> None:
-        super().__init__(session, outlet.held.what)
-        self.size = _COMMAND_BYTES
-        self.shard = shard
-        self._outlet = outlet
-
-    def weight(self) -> tuple[int, int]:
-        return len(self.callers), self.size
-
-    def fill(self, command: Command) -> bool:
-        self.callers = [caller for caller in self.callers if not caller[0].done()]
-        if self.size > self.session.max_payload_bytes:
-            self._refuse_oversized(self.session.max_payload_bytes)
-        if not self.callers:
-            return False
-        command.append.stream = self._outlet.stream
-        command.append.batch = batches.encode([caller[2][1] for caller in self.callers])
-        return True
-
-    def answered(self, outcome: Outcome) -> None:
-        callers = self.take()
-        receipts = _receipts(self.shard, outcome.appended, len(callers))
-        for (waiter, _, _), receipt in zip(callers, receipts, strict=True):
-            if not waiter.done():
-                waiter.set_result(receipt)
-
-    def refused(self, failure: Failure) -> None:
-        if failure.reason in ("NOT_FOUND", "WRONG_SHARD"):
-            self._outlet.take_back(self, failure)
-        else:
-            super().refused(failure)
-
-    def finished(self) -> None:
-        self._outlet.forget(self)
-
-    def _refuse_oversized(self, limit: int) -> None:
-        """The shard would refuse the whole batch for one payload."""
-        fitting = []
-        for caller in self.callers:
-            size = len(caller[2][1].payload)
-            if size <= limit:
-                fitting.append(caller)
-            else:
-                error = TooLarge(f"the payload has {size:,} bytes; the limit is {limit:,}")
-                caller[0].set_exception(error)
-        self.callers = fitting
-
-
-def _receipts(shard: int, appended: Appended, size: int) -> list[Receipt]:
-    offsets = count(appended.first_offset)
-    if not appended.duplicate_indexes:
-        return list(map(_new_receipt, zip(repeat(shard, size), offsets, repeat(False))))
-    first = dict(zip(appended.duplicate_indexes, appended.duplicate_offsets, strict=True))
-    return [
-        Receipt(shard, first[index], True) if index in first else Receipt(shard, next(offsets))
-        for index in range(size)
-    ]
+_LEAST_TO_CRATE = 64
+"""Fewer records gain more by sharing a parcel with other callers'."""
 
 
 class _Outlet:
@@ -100,8 +37,8 @@ class _Outlet:
         )
         self._publisher = publisher
         self._scheduler = publisher.cluster.scheduler
-        self._parcels: dict[_Parcel, None] = {}
-        self._filling: dict[int, _Parcel] = {}
+        self._parcels: dict[Parcel, None] = {}
+        self._filling: dict[int, Parcel] = {}
         self._stale: tuple[Route, Failure] | None = None
         self._resolving = False
         self._parcel_finished = Signal()
@@ -123,35 +60,58 @@ class _Outlet:
             or parcel.size + size > limits.MAX_BATCH_BYTES
             or len(parcel.callers) == limits.MAX_BATCH_RECORDS
         ):
-            parcel = self._new_parcel(shard)
+            parcel = self._filling[shard] = Parcel(self, self._session(shard), shard)
+            self._submit(parcel)
         parcel.size += size
         parcel.add(waiter, deadline, publish)
 
-    def take_back(self, parcel: _Parcel, failure: Failure) -> None:
+    def add_crates(
+        self,
+        tally: Tally[Receipt],
+        deadline: float,
+        serial: int,
+        items: list[Item],
+        sizes: list[int],
+    ) -> bool:
+        """Take the records in bulk, if it is known that one shard will accept them all."""
+        if self.route is None or len(self.route.shard_ids) > 1:
+            return False
+        (shard,) = self.route.shard_ids
+        session = self._session(shard)
+        if not session.id or max(sizes) > session.max_payload_bytes:
+            return False
+        self._filling.pop(shard, None)  # Or later publishes would overtake these.
+        for part in _batch_parts(sizes):
+            crate = Crate(self, session, shard)
+            crate.load(Places(tally, part), deadline, serial + part.start, items[part], sizes[part])
+            self._submit(crate)
+        return True
+
+    def take_back(self, parcel: Parcel, failure: Failure) -> None:
         """A shard says that the route is stale. Hold all that has not been stored."""
         if self.route is not None:
             self._stale, self.route = (self.route, failure), None
         unsent = [each for each in self._parcels if not each.sent]
         for each in (parcel, *unsent):
-            for caller in each.take():
+            for caller in each.unpack():
                 self.held.add(*caller)
         self._resolve_soon()
         for each in unsent:
             each.session.withdraw(each)
 
-    def forget(self, parcel: _Parcel) -> None:
+    def forget(self, parcel: Parcel) -> None:
         del self._parcels[parcel]
         if self._filling.get(parcel.shard) is parcel:
             del self._filling[parcel.shard]
         self._parcel_finished.fire()
         self._retire_if_idle()
 
-    def _new_parcel(self, shard: int) -> _Parcel:
-        session = self._publisher.links[shard].session
-        parcel = self._filling[shard] = _Parcel(self, session, shard)
+    def _session(self, shard: int) -> Session:
+        return self._publisher.links[shard].session
+
+    def _submit(self, parcel: Parcel) -> None:
         self._parcels[parcel] = None
-        session.submit(parcel)
-        return parcel
+        parcel.session.submit(parcel)
 
     def _resolve_soon(self) -> None:
         if not self._resolving:
@@ -195,6 +155,16 @@ class _Outlet:
             self._publisher.changed.fire()
 
 
+def _batch_parts(sizes: list[int]) -> Iterator[slice]:
+    totals = list(accumulate(sizes, initial=0))
+    start = 0
+    while start < len(sizes):
+        fitting = bisect_right(totals, totals[start] + limits.MAX_BATCH_BYTES - COMMAND_BYTES) - 1
+        stop = max(min(fitting, start + limits.MAX_BATCH_RECORDS), start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
 class Publisher:
     def __init__(self, cluster: Cluster, directory: Directory, links: Links) -> None:
         self.cluster = cluster
@@ -203,7 +173,7 @@ class Publisher:
         self.outlets: dict[str, _Outlet] = {}
         """Only for streams with a publish under way."""
         self.changed = Signal()
-        self._serials = count()
+        self._serial = 0
 
     def publish(
         self, stream: str, item: Item, size: int, waiter: Waiter[Receipt], deadline: float
@@ -214,7 +184,23 @@ class Publisher:
                 waiter.set_exception(Unavailable(CLOSED))
                 return
             outlet = self.outlets[stream] = _Outlet(self, stream)
-        outlet.add(waiter, deadline, (next(self._serials), item, size))
+        outlet.add(waiter, deadline, (self._serial, item, size))
+        self._serial += 1
+
+    def publish_many(
+        self, stream: str, records: Prepared, tally: Tally[Receipt], deadline: float
+    ) -> None:
+        items, sizes, errors = records
+        if len(items) >= _LEAST_TO_CRATE and not (errors or self.cluster.scheduler.closed):
+            outlet = self.outlets.setdefault(stream, _Outlet(self, stream))
+            if outlet.add_crates(tally, deadline, self._serial, items, sizes):
+                self._serial += len(items)
+                return
+        for index, (item, size) in enumerate(zip(items, sizes, strict=True)):
+            if index in errors:
+                Place(tally, index).set_exception(errors[index])
+            else:
+                self.publish(stream, item, size, Place(tally, index), deadline)
 
     def close(self) -> None:
         outlets, self.outlets = self.outlets, {}

@@ -303,3 +303,24 @@ class Place:
             tally.set_result(tally.results)
 
     set_exception = set_result
+
+
+class Places:
+    """The waiter for a run of a tally's results. An error stands for them all."""
+
+    def __init__(self, tally: Tally[Any], indexes: slice) -> None:
+        self.tally = tally
+        self.indexes = indexes
+
+    def done(self) -> bool:
+        return self.tally._done
+
+    def set_result(self, results: list[Any]) -> None:
+        tally = self.tally
+        tally.results[self.indexes] = results
+        tally.missing -= len(results)
+        if not tally.missing:
+            tally.set_result(tally.results)
+
+    def set_exception(self, error: BaseException) -> None:
+        self.set_result([error] * (self.indexes.stop - self.indexes.start))

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Protocol
 
-from tenure._cluster import Cluster, pause_after
+from tenure._cluster import ANY_NODE, Cluster, pause_after
 from tenure._scheduler import Promise
 from tenure._world import BROKEN, Failure
 
@@ -12,6 +12,8 @@ from tenure._world import BROKEN, Failure
 _TICK_S = 0.1
 _PING_TICKS = 4
 _SURVEY_TICKS = 5
+_ANY_NODE_TICKS = 15
+"""That another node answers sooner is no sign that this one has hung."""
 PATIENCE_S = 3.0
 _LIVE_NODE_FACTOR = 5
 """A node that still answers on the same connection is busy, or the transfer is slow."""
@@ -52,6 +54,7 @@ async def watch(
         if quiet < _SURVEY_TICKS:
             continue
         moved = cluster.address_of(shard) not in (None, line.address)
+        moved &= shard != ANY_NODE or quiet >= _ANY_NODE_TICKS
         if moved or max(mute, quiet / _LIVE_NODE_FACTOR) * _TICK_S > line.patience_s():
             return Failure(BROKEN, f"silent for {quiet * _TICK_S:.1f} s")
         cluster.survey(pause_after((quiet - _SURVEY_TICKS) * _TICK_S))

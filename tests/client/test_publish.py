@@ -1,3 +1,4 @@
+import asyncio
 import math
 from datetime import UTC, datetime, timedelta
 
@@ -52,9 +53,10 @@ def test_keys_and_ids_pick_the_shard_and_other_records_spread(client):
 @one_client
 def test_publish_many_takes_more_than_fits_the_window_and_keeps_the_order(client):
     payloads = [b"%d" % n for n in range(40_000)] + [bytes([n]) * 700_000 for n in range(20)]
-    receipts = client.publish_many("s", iter(payloads))
-    assert [receipt.offset for receipt in receipts] == list(range(len(payloads)))
-    assert [record.payload for record in client.replay("s")] == payloads
+    # The first call finds the shard. The second knows it, and sends the records in bulk.
+    receipts = client.publish_many("s", iter(payloads)) + client.publish_many("s", payloads)
+    assert [receipt.offset for receipt in receipts] == list(range(2 * len(payloads)))
+    assert [record.payload for record in client.replay("s")] == 2 * payloads
     assert client.publish_many("s", []) == []
 
 
@@ -81,6 +83,26 @@ def test_one_bad_item_fails_alone(start_server, connect):
     kinds = [Receipt, tenure.TooLarge, tenure.InvalidArgument, Receipt]
     assert list(map(type, raised.value.results)) == kinds
     assert [record.text for record in client.replay("s")] == ["a", "c"]
+    with pytest.raises(tenure.TooLarge, match="1 of 201"):
+        client.publish_many("s", [b"d"] * 100 + [b"x" * 101] + [b"e"] * 100)
+    assert len(list(client.replay("s"))) == 202
+
+
+def test_a_bulk_publish_tells_each_duplicate(client):
+    shard = client.publish("s", "first", id="7").shard
+    receipts = client.publish_many("s", [Outgoing("x", id=str(n)) for n in range(100)])
+    assert receipts[6:9] == [Receipt(shard, 7), Receipt(shard, 0, True), Receipt(shard, 8)]
+
+
+def test_bulk_and_single_publishes_are_stored_in_the_order_given(server):
+    async def publish():
+        async with tenure.AsyncClient(server.address) as client:
+            await client.publish("s", b"a")
+            bulk = client.publish_many("s", [b"c"] * 100)
+            await asyncio.gather(client.publish("s", b"b"), bulk, client.publish("s", b"d"))
+            return b"".join([record.payload async for record in client.replay("s")])
+
+    assert asyncio.run(publish()) == b"ab" + b"c" * 100 + b"d"
 
 
 @one_client
