@@ -66,6 +66,7 @@ def simulate(seed: int, *, verbose: bool = False) -> Result:
             error = failure
         witness = cluster.witness
         witness.counts[f"runs on {len(names)} nodes"] += 1
+        witness.counts[f"runs with {'an ordered' if group.ordered else 'a plain'} group"] += 1
         return Result(seed, error, witness.trace.hexdigest(), faults, witness.counts.copy())
 
 

@@ -24,6 +24,7 @@ def test_eventful_seeds_break_no_promise():
     assert set(sum((result.counts for result in results), Counter())) >= {
         *("runs on 3 nodes", "runs on 5 nodes", "saves", "snapshots installed", "replicas rebuilt"),
         *("publishes of unknown outcome", "repeats removed by id", "leases lost"),
+        *("runs with a plain group", "runs with an ordered group", "torn frames dropped"),
     }
 
 
@@ -48,9 +49,12 @@ def test_a_seed_replays_in_another_process_with_other_hashes(seed):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("safeguard", KNOCKOUTS)
 def test_a_missing_safeguard_is_caught(safeguard, monkeypatch):
+    knockout, check = KNOCKOUTS[safeguard]
+
     with monkeypatch.context() as patch:
-        patch.setattr(*KNOCKOUTS[safeguard])
-        caught = next((each for each in map(simulate, range(300)) if each.error), None)
+        patch.setattr(*knockout)
+        results = map(simulate, range(300))
+        caught = next((each for each in results if str(each.error).startswith(check)), None)
 
     assert caught, "no seed noticed"
     assert f"--replay {caught.seed}" in caught.describe_failure()

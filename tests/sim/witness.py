@@ -9,6 +9,7 @@ import structlog
 
 from tenure_cluster.raft import Applied, Replica
 from tenure_proto.refusals import RefusedError
+from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _COUNTED = {
     "elected leader": "elections",
@@ -44,10 +45,21 @@ class Witness:
         raise structlog.DropEvent
 
     def watch(self, node: str, shard: int, replica: Replica) -> None:
-        """From now on, compare what each entry does at this replica with what it did at others."""
-        apply = replica.apply
+        """From now on, hold a replica to its word, and compare what it applies with the others."""
+        apply, take_messages = replica.apply, replica.take_messages
+        # A rebuild starts a new run of the protocol, which has promised nothing yet.
+        acknowledged: Counter[tuple[object, int]] = Counter()
+
+        def overheard() -> list[tuple[str, RaftMessage]]:
+            messages = take_messages()
+            for _, message in messages:
+                run = replica._raft, message.term
+                acknowledged[run] = max(acknowledged[run], message.append_reply.verified_index)
+            return messages
 
         def watched() -> Iterator[Applied]:
+            promised = acknowledged[replica._raft, replica.term]
+            assert replica.last_index >= promised, f"forgot: {node} acknowledged entry {promised}"
             if replica.is_leader:
                 first = self._leaders.setdefault((shard, replica.term), node)
                 assert first == node, f"two leaders: {first} and {node} in term {replica.term}"
@@ -55,7 +67,7 @@ class Witness:
                 self._compare(node, shard, entry)
                 yield entry
 
-        replica.apply = watched
+        replica.apply, replica.take_messages = watched, overheard
 
     def _compare(self, node: str, shard: int, entry: Applied) -> None:
         index, term, result = entry
