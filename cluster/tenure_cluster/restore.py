@@ -6,26 +6,24 @@
 Nothing here reads a clock or chance, so all nodes restored from one backup hold the same state.
 """
 
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from tenure_broker import RULES, Shard
+from tenure_broker import Shard
+from tenure_cluster import agreement, losses
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.formation import shard_label
 from tenure_cluster.identity import LOCK, DataDirectory, Identity, StartError
 from tenure_cluster.member import replica_directory
-from tenure_cluster.raft import SEED, Disk, database_path, seed
+from tenure_cluster.raft import SEED, Disk, seed
 from tenure_cluster.settings import Settings
 from tenure_proto import backups
 from tenure_proto.formats import DamagedError, UnknownFormatError
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.backup_pb2 import BackupHeader
-from tenure_proto.v1.log_pb2 import Configure, Entry, Operation
-from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
 _RESTORING = "restoring"
 _RESTORED = "restored"
@@ -48,7 +46,7 @@ def restore(backup: Path, data_dir: Path) -> tuple[BackupHeader, str]:
             try:
                 _import(reader, backup, draft)
                 cluster_id = reader.digest[:_CLUSTER_ID_BYTES].hex()
-                _refound(draft, cluster_id)
+                agreement.reach(draft, cluster_id, reader.header.shards, (SEED.index, SEED.term))
             except BaseException:
                 _disk.remove(draft)
                 raise
@@ -65,6 +63,7 @@ def adopt(directory: DataDirectory, settings: Settings) -> None:
         raise StartError(f"a restore into {path} was cut off; run tenure-server restore again")
     restored = path / _RESTORED
     if not restored.exists():
+        losses.require_replicas(directory)
         return
     identity = directory.read() or directory.claim(_first_identity(restored, settings))
     for shard in (CATALOG, *identity.formation.shards_of(identity.node)):
@@ -76,7 +75,7 @@ def adopt(directory: DataDirectory, settings: Settings) -> None:
 
 
 def _first_identity(restored: Path, settings: Settings) -> Identity:
-    with closing(Catalog(_database(restored, CATALOG))) as catalog:
+    with closing(Catalog(agreement.database(restored, CATALOG))) as catalog:
         shards, cluster_id = len(catalog.state.shards), catalog.state.cluster_id
     if settings.shards not in (None, shards):
         raise StartError(
@@ -100,7 +99,9 @@ def _import(reader: backups.Reader, backup: Path, draft: Path) -> None:
     for shard, frames in groupby(reader.chunks(), itemgetter(0)):
         seed(replica_directory(draft, shard))
         machine = Catalog if shard == CATALOG else Shard
-        importer = machine.importer(_database(draft, shard), f"{shard_label(shard)} in {backup}")
+        importer = machine.importer(
+            agreement.database(draft, shard), f"{shard_label(shard)} in {backup}"
+        )
         try:
             for _, chunk in frames:
                 importer.add(chunk)
@@ -108,62 +109,3 @@ def _import(reader: backups.Reader, backup: Path, draft: Path) -> None:
         except (DamagedError, UnknownFormatError, OSError):
             importer.abort()
             raise
-
-
-def _refound(draft: Path, cluster_id: str) -> None:
-    """Make copies that were taken at different moments agree, and start a new history."""
-    with closing(Catalog(_database(draft, CATALOG))) as catalog:
-        versions = [catalog.state.version]
-        for shard_id in range(len(catalog.state.shards)):
-            with closing(Shard(shard_id, _database(draft, shard_id))) as shard:
-                # The empty change marks even a shard without streams as restored.
-                for change in [*_differences(shard, shard_id, catalog), Configure()]:
-                    _configure(shard, change)
-                versions.append(shard.catalog_version)
-                _save_as_seed(shard)
-        catalog.refound(cluster_id, max(versions))
-        _save_as_seed(catalog)
-
-
-def _differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Configure]:
-    """The changes that give a shard the streams and groups which the catalog has for it."""
-    held = {info.id: info for info in shard.declared()}
-    for info in _declared(catalog, shard_id):
-        if held.pop(info.id, None) != info:
-            yield Configure(stream=info) if isinstance(info, StreamInfo) else Configure(group=info)
-    for info in held.values():
-        if isinstance(info, StreamInfo):
-            yield Configure(delete_stream_id=info.id)
-        else:
-            yield Configure(delete_group_id=info.id)
-
-
-def _declared(catalog: Catalog, shard_id: int) -> Iterator[StreamInfo | GroupInfo]:
-    after = ""
-    while page := catalog.streams(after):
-        for stream in page:
-            if shard_id in stream.shard_ids:
-                yield stream
-                yield from catalog.groups(stream.name)
-        after = page[-1].name
-
-
-def _configure(shard: Shard, change: Configure) -> None:
-    change.version = shard.catalog_version + 1
-    entry = Entry(
-        rules=RULES,
-        time_ms=shard.time_ms,
-        wall_ms=shard.wall_ms,
-        operations=[Operation(configure=change)],
-    )
-    shard.apply(SEED.index, SEED.term, entry.SerializeToString())
-
-
-def _save_as_seed(machine: Shard | Catalog) -> None:
-    machine.apply(SEED.index, SEED.term, b"")
-    machine.save()
-    machine.make_durable()
-
-
-def _database(parent: Path, shard: int) -> Path:
-    return database_path(replica_directory(parent, shard))
