@@ -113,6 +113,13 @@ class Peers:
             raise
         self._complaints.pop(node, None)
 
+    def _complain_of_dial(self, node: str, stream: "_Stream", error: grpc.aio.AioRpcError) -> None:
+        """Say why, once: a certificate that is not trusted looks like a node that is down."""
+        why = error.details() or error.code().name
+        if stream is self._main[node] and self._complaints.get(node) != why:
+            self._complaints[node] = why
+            log.warning("cannot reach a peer", peer=node, why=why)
+
     def _dial(self, node: str) -> grpc.aio.Channel:
         address = self._member.roster.peers[node].address
         if self._tls is None:
@@ -132,12 +139,10 @@ class Peers:
                 try:
                     await self._talk(node, stream, channel)
                     pause = _FIRST_PAUSE
-                except (
-                    grpc.aio.AioRpcError,
-                    asyncio.InvalidStateError,
-                    RefusedError,
-                    TimeoutError,
-                ):
+                except grpc.aio.AioRpcError as error:
+                    self._complain_of_dial(node, stream, error)
+                    pause = min(2 * pause, _LONGEST_PAUSE)
+                except (asyncio.InvalidStateError, RefusedError, TimeoutError):
                     pause = min(2 * pause, _LONGEST_PAUSE)
                 except asyncio.CancelledError:
                     # gRPC raises this too, for a call that `greet` has cancelled.

@@ -1,6 +1,8 @@
 """TLS, tokens, and keeping strangers out."""
 
+import asyncio
 import contextlib
+import re
 import socket
 import ssl
 import subprocess
@@ -17,9 +19,10 @@ import tenure
 from tenure_cluster.identity import StartError
 from tenure_cluster.local import LocalCluster
 from tenure_cluster.security import keyring, starter
-from tenure_cluster.settings import split_address
+from tenure_cluster.settings import Settings, split_address
 from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
 from tenure_proto.v1.broker_pb2_grpc import BrokerStub
+from tests import commands
 from tests.cluster.wire import OPTIONS
 from tests.waiting import PATIENCE, until
 
@@ -49,11 +52,17 @@ class Secured:
     def grant(self, name, **rights):
         """Add a token, and wait until every node knows it."""
         token = keyring.add_token(self.files / "common/tokens.toml", name, rights)
+        self.wait_for(token)
+        return token
+
+    def wait_for(self, token):
         for node in self.nodes.names:
             until(
                 lambda node=node: self.code(node, "/tenure.v1.Admin/Status", token) not in DENIALS
             )
-        return token
+
+    def options(self):
+        return ["--address", self.nodes.address, "--tls-ca", self.files / "common/ca.pem"]
 
     def code(self, node, method, token=None, *, peer_port=False, identity=None, request=b""):
         """Send one message to an RPC, of whatever kind, and return how the call ends."""
@@ -214,6 +223,93 @@ async def test_a_client_takes_its_credentials_from_the_environment(secured, monk
         assert (await client.publish("jobs", b"a")).offset == 0
 
 
+async def test_a_worker_needs_no_more_than_consume(secured):
+    ca, token = secured.files / "common/ca.pem", secured.grant("mailer", consume=["mail"])
+    app = tenure.Worker(secured.nodes.address, tls_ca=ca, token=token)
+    handled = asyncio.Queue()
+
+    @app.handler("mail", group="senders", max_attempts=2)
+    async def send(message):
+        await message.complete()
+        handled.put_nowait(message.text)
+
+    with secured.client() as admin:
+        async with app.running():
+            admin.publish("mail", "hello")
+            assert await asyncio.wait_for(handled.get(), PATIENCE) == "hello"
+        assert admin.ledger("mail", "senders") == tenure.Ledger(published=1, completed=1)
+
+
+def test_the_worker_command_stops_with_one_line_when_access_is_refused(secured, tmp_path):
+    (tmp_path / "token").write_text(secured.grant("idler", publish=["idle"]))
+    (tmp_path / "idle.py").write_text(
+        "import tenure\napp = tenure.Worker()\napp.handler('idle', group='idlers')(print)"
+    )
+    command = ["tenure", "worker", "idle:app", *secured.options(), "--token-file=token"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert "token 'idler' lacks consume on stream 'idle'" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_the_tenure_command_takes_a_token_that_add_token_made(secured, tmp_path):
+    def run(*arguments, token=tmp_path / "token"):
+        return commands.tenure(*arguments, *secured.options(), "--token-file", token)
+
+    tokens = secured.files / "common/tokens.toml"
+    made = commands.tenure_server("add-token", "clerk", "--tokens", tokens, "--publish", "memo*")
+    (tmp_path / "token").write_text(made.out)
+    secured.wait_for(made.out.strip())
+    admin = secured.files / "admin.token"
+    assert run("publish", "memos", "hello").status == 0
+    assert run("consume", "memos", "readers", "--limit=1", token=admin).out == "hello\n"
+    assert run("backup", tmp_path / "backup", token=admin).status == 0
+    for forbidden in (("publish", "payroll", "a"), ("backup", tmp_path / "stolen")):
+        ran = run(*forbidden)
+        assert "token 'clerk' lacks" in ran.complaint(ran.status)
+    assert not (tmp_path / "stolen").exists()
+
+
+def test_a_client_that_trusts_another_authority_is_told_so(secured, tmp_path):
+    list(starter.create(tmp_path, [], []))
+    ca = tmp_path / "common/ca.pem"
+    client = tenure.Client(secured.nodes.address, tls_ca=ca, token=secured.admin_token)
+    with client, pytest.raises(tenure.Unavailable, match=r"(?i)certificate"):
+        client.status(timeout=2)
+
+
+def test_a_node_says_that_it_does_not_trust_a_peer(secured, tmp_path):
+    list(starter.create(tmp_path / "files", ["a"], []))
+    with contextlib.closing(LocalCluster(tmp_path, security=tmp_path / "files")) as other:
+        other.addresses |= {name: secured.nodes.addresses[name] for name in "bc"}
+        other.start("a")
+        log = other.log_file("a")
+        until(lambda: re.search("cannot reach a peer", log.read_text()))
+        assert re.search('(?i)"peer": "[bc]", "why": "[^"]*certificate', log.read_text())
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ((), "pass --insecure"),
+        (("tls_cert", "tls_key"), "pass --insecure"),
+        (("tokens",), "in the clear"),
+        (("tls_cert", "tokens"), "go together"),
+    ],
+)
+def test_beyond_loopback_half_of_security_is_not_enough(given, words):
+    with pytest.raises(StartError, match=words):
+        Settings(listen="0.0.0.0:7400", **dict.fromkeys(given, Path("file"))).check()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_is_added_to_a_file_that_windows_saved(tmp_path, encoding):
+    path = tmp_path / "tokens.toml"
+    path.write_bytes("format = 1\r\n# no last newline".encode(encoding))
+    token = keyring.add_token(path, "shop", {"publish": ["orders"]})
+    assert keyring.Keyring(path).identify(f"Bearer {token}").name == "shop"
+
+
 def test_the_file_holds_hashes_and_secrets_are_for_their_owner_alone(secured):
     assert secured.admin_token not in (secured.files / "common/tokens.toml").read_text()
     for name in (".", "admin.token", "ca.key"):
@@ -228,6 +324,7 @@ def test_the_file_holds_hashes_and_secrets_are_for_their_owner_alone(secured):
         ('format = 1\n[a]\nsha256 = "tenure_secret"', "64 hexadecimal"),
         (f'format = 1\n[a]\nsha256 = "{"0" * 64}"\npublsh = "x"', "publish, consume, admin"),
         (f'format = 1\n[a]\nsha256 = "{"0" * 64}"\npublish = ["a b"]', "stream names"),
+        ("format = 1" + "".join(f'\n[{n}]\nsha256 = "{"0" * 64}"' for n in "ab"), "one hash"),
     ],
 )
 def test_a_wrong_tokens_file_is_refused_without_quoting_it(tmp_path, text, words):

@@ -1,5 +1,6 @@
 """deploy/compose.yaml, up as a project of its own and on ports of its own."""
 
+import contextlib
 import os
 import secrets
 import subprocess
@@ -10,18 +11,37 @@ import pytest
 from testcontainers.compose import DockerCompose
 
 from tenure_cluster.local import free_ports
+from tests.commands import tenure_server
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 @pytest.fixture(scope="module")
 def compose() -> Iterator[DockerCompose]:
-    compose = DockerCompose(DEPLOY, "compose.yaml", build=True)
-    if lack := _what_is_lacking(compose):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"the compose cluster needs {lack}")
+    with _up("compose.yaml") as compose:
+        yield compose
 
+
+@pytest.fixture(scope="module")
+def secure_compose(tmp_path_factory) -> Iterator[DockerCompose]:
+    """With the secure override, whose files are in $TENURE_SECRETS."""
+    files = tmp_path_factory.mktemp("secure") / "secrets"
+    assert tenure_server("init-security", files).status == 0
+    variables = {"TENURE_SECRETS": str(files), "TENURE_SECRETS_GID": str(os.getgid())}
+    with _up("compose.yaml", "compose.secure.yaml", **variables) as compose:
+        yield compose
+
+
+@contextlib.contextmanager
+def _up(*files: str, **variables: str) -> Iterator[DockerCompose]:
+    compose = DockerCompose(DEPLOY, list(files), build=True)
     with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        if lack := _what_is_lacking(compose):
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"the compose cluster needs {lack}")
+
         patch.setenv("COMPOSE_PROJECT_NAME", f"tenure-test-{secrets.token_hex(4)}")
         for node, port in zip("ABC", free_ports(3), strict=True):
             patch.setenv(f"TENURE_PORT_{node}", str(port))
