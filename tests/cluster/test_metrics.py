@@ -11,11 +11,15 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import tenure
+from tenure_cluster.embedded import EmbeddedNode
 from tenure_cluster.local import LocalCluster, free_ports
+from tenure_cluster.settings import Settings
 from tenure_proto.v1.records_pb2 import Outgoing
 from tests.waiting import until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+OPERATIONS = (DEPLOY.parent / "docs/operations.md").read_text()
 
 
 def scrape_text(address):
@@ -76,7 +80,7 @@ def test_groups_beyond_the_bound_are_counted_and_not_labelled(start_server, conn
     assert seen["tenure_groups_omitted",] == 3
 
 
-def test_a_lost_peer_shows_as_down_and_behind_and_alerts_use_real_metrics(
+def test_a_lost_peer_shows_as_down_and_behind_and_alerts_and_docs_use_real_metrics(
     tmp_path, connect, metrics
 ):
     with contextlib.closing(LocalCluster(tmp_path)) as nodes:
@@ -90,10 +94,36 @@ def test_a_lost_peer_shows_as_down_and_behind_and_alerts_use_real_metrics(
         wire.publish("jobs", b"a", shard=0)
         wire.poll("jobs", "workers")
         seen = scrape(metrics)
+        families = list(text_string_to_metric_families(scrape_text(metrics)))
     assert (seen["tenure_peer_up", "b"], seen["tenure_peer_up", "c"]) == (1, 0)
     assert seen["tenure_replica_lag_entries", "c", "0"] > 0
     used = set(re.findall(r"tenure_\w+", (DEPLOY / "alerts.yaml").read_text()))
     assert used - {key[0] for key in seen} == set()
+    documented = re.findall(r"^\| `(tenure_\w+)` \|(.*?)\|", OPERATIONS, re.MULTILINE)
+    assert {name: set(re.findall(r"\w+", labels)) for name, labels in documented} == {
+        re.sub("_(bucket|count|sum)$", "", sample.name): set(sample.labels) - {"le"}
+        for family in families
+        for sample in family.samples
+        if sample.name.startswith("tenure_")
+    }
+
+
+def test_the_operations_page_says_what_to_do_about_each_alert():
+    alerts = re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yaml").read_text())
+    assert re.findall(r"^\| `(Tenure\w+)`", OPERATIONS, re.MULTILINE) == alerts
+
+
+def test_a_nearly_full_disk_shows_and_refuses_only_publishes(start_server, tmp_path, metrics):
+    with EmbeddedNode(Settings(data_dir=tmp_path)) as node, tenure.Client(node.address) as client:
+        client.publish("jobs", b"a")
+    node = start_server(data_dir=tmp_path, min_free_space=2**62, metrics_listen=metrics)
+    with tenure.Client(node.address) as client:
+        with pytest.raises(tenure.StreamFull, match="disk of node local is nearly full"):
+            client.publish("jobs", b"b")
+        [message] = client.poll("jobs", "workers")
+        message.complete()
+        client.delete_stream("jobs")
+    assert scrape(metrics)["tenure_disk_nearly_full",] == 1
 
 
 def test_promtool_accepts_the_metrics_and_the_rules_fire(promtool, start_server, connect, metrics):
