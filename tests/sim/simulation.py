@@ -129,8 +129,10 @@ class _Cluster:
         finally:
             faults.update(storm.injected)
             self.witness.counts.update(workload.history.counts())
-        self.witness.note(repr(workload.history))
-        found = violations(workload.history)
+        history, [seen] = workload.history, workload.history.groups
+        for event in (*history.publishes, *seen.holds, *seen.readings, *history.log):
+            self.witness.note(repr(event))
+        found = violations(history)
         assert not found, "\n".join(found[:5])
         await self._converge()
 
