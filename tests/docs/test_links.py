@@ -1,0 +1,51 @@
+"""Every relative link in the docs leads to a file, and to a heading if it names one."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
+RELATIVE_LINK = re.compile(r"\]\((?![a-z]+:)([^)\s]+)\)")
+HEADING = re.compile(r"^#+ (.+)", re.MULTILINE)
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    titles = HEADING.findall(prose(page))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    for link in RELATIVE_LINK.findall(prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# A record's `state`\n"
+        "[a](#a-records-state) [b](page.md#other) [c](gone.md) [d](https://example.org/gone.md)"
+    )
+
+    assert list(broken_links(page)) == ["page.md#other", "gone.md"]
+
+
+def test_the_readme_links_to_every_page():
+    linked = RELATIVE_LINK.findall(prose(ROOT / "README.md"))
+
+    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} - set(linked) == set()
