@@ -28,6 +28,7 @@ def collect(context: Context, streams: Streams) -> None:
             break
         stream_id, group_id, aside_end = row[0]
         if group_id:
+            context.lines.empty()
             _clear_group(store, streams.by_id(stream_id), group_id, aside_end, budget)
         else:
             _clear_stream(store, stream_id, budget)

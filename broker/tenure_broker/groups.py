@@ -32,7 +32,7 @@ class Group:
         self.id = state.info.id
         self.ordered = state.info.settings.ordered
         self.lanes = Lanes(context.store, state)
-        self.keys = Keys(context.store, self.id)
+        self.keys = Keys(context.store, context.lines, self.id)
 
     @property
     def holding(self) -> Holding:

@@ -7,10 +7,10 @@ Two keys with one hash would merely share their turns.
 import struct
 from bisect import insort
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from hashlib import blake2b
 
-from tenure_broker.schema import BACKLOGS, TURNS
+from tenure_broker.lines import Line, Lines
+from tenure_broker.schema import BACKLOGS
 from tenure_broker.spans import KEY_BYTES, Span
 from tenure_broker.store import Store
 
@@ -19,25 +19,6 @@ FRONT_LENGTH = 32
 """How many of a key's waiting records are kept in the row of its turn."""
 REFILL_LENGTH = 4
 """How many move up when those run out. It is small, as all keys may run out in one entry."""
-
-
-@dataclass(slots=True)
-class _Line:
-    """The unfinished records of one key. A short line is one row, which keeps turns cheap."""
-
-    turn: int
-    front: list[int]
-    """The lowest offsets that wait, ascending. It is empty only if none does."""
-    has_backlog: bool = False
-    """More may wait behind the front, in a row each."""
-
-    def encode(self) -> bytes:
-        return struct.pack(f">?{1 + len(self.front)}q", self.has_backlog, self.turn, *self.front)
-
-    @staticmethod
-    def decode(encoded: bytes) -> "_Line":
-        has_backlog, turn, *front = struct.unpack(f">?{len(encoded) // 8}q", encoded)
-        return _Line(turn, front, has_backlog)
 
 
 def hash_keys(keys: Sequence[str]) -> bytes:
@@ -57,9 +38,10 @@ def _keyed_records(spans: Iterable[Span]) -> list[tuple[int, int]]:
 
 
 class Keys:
-    __slots__ = ("_group_id", "_store")
+    __slots__ = ("_group_id", "_lines", "_store")
 
-    def __init__(self, store: Store, group_id: int) -> None:
+    def __init__(self, store: Store, lines: Lines, group_id: int) -> None:
+        self._lines = lines
         self._store = store
         self._group_id = group_id
 
@@ -71,7 +53,7 @@ class Keys:
         for offset, key in records:
             line = lines.get(key)
             if line is None:
-                lines[key] = _Line(offset, [])
+                lines[key] = Line(offset, [])
                 continue
             waiting.append(offset)
             is_behind = line.has_backlog and offset > line.front[-1]
@@ -87,16 +69,16 @@ class Keys:
         """End the turns of records. Return the offsets of those whose turn it now is."""
         records = _keyed_records(spans)
         lines = self._read(records)
-        ended = []
+        ended: dict[int, None] = {}
         for offset, key in records:
             line = lines[key]
             assert line.turn == offset
             if line.front:
                 line.turn = line.front.pop(0)
             else:
-                ended.append((self._group_id, key))
+                ended[key] = None
                 del lines[key]
-        self._store.delete_many(TURNS, ended)
+        self._lines.write(self._group_id, ended)
         self._write(lines)
         return [line.turn for line in lines.values()]
 
@@ -118,18 +100,16 @@ class Keys:
         lines = self._read(_keyed_records(spans)).values()
         return [line.turn for line in lines if line.front and line.front[0] < line.turn]
 
-    def _read(self, records: list[tuple[int, int]]) -> dict[int, _Line]:
-        rows = self._store.get_many(TURNS, (self._group_id,), list({key for _, key in records}))
-        return {key: _Line.decode(line) for (_, key), line in rows}
+    def _read(self, records: list[tuple[int, int]]) -> dict[int, Line]:
+        return self._lines.read(self._group_id, {key for _, key in records})
 
-    def _write(self, lines: dict[int, _Line]) -> None:
+    def _write(self, lines: dict[int, Line]) -> None:
         for key, line in lines.items():
             if line.has_backlog and not line.front:
                 self._move_up(key, line)
-        rows = [((self._group_id, key), line.encode()) for key, line in lines.items()]
-        self._store.put_many(TURNS, rows)
+        self._lines.write(self._group_id, lines)
 
-    def _move_up(self, key: int, line: _Line) -> None:
+    def _move_up(self, key: int, line: Line) -> None:
         rows = self._store.scan(BACKLOGS, (self._group_id, key), limit=REFILL_LENGTH)
         self._store.delete_many(BACKLOGS, [row for row, _ in rows])
         line.front = [offset for (_, _, offset), _ in rows]

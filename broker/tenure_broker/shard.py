@@ -11,6 +11,7 @@ from tenure_broker.effects import Effects
 from tenure_broker.exports import Importer
 from tenure_broker.groups import Group
 from tenure_broker.leases import Leases
+from tenure_broker.lines import Lines
 from tenure_broker.operations import Operations
 from tenure_broker.schema import SCHEMA, SHARD, STREAMS
 from tenure_broker.sessions import Sessions
@@ -50,7 +51,9 @@ class Shard:
         try:
             self._state = ShardState.FromString(store.get(SHARD, (0,)) or b"")
             self._leases = Leases(store)
-            self._context = Context(shard_id, store, self._state, self._leases, DecodedCache())
+            self._context = Context(
+                shard_id, store, self._state, self._leases, Lines(store), DecodedCache()
+            )
             self._sessions = Sessions(store, self._state)
             self._streams = Streams(self._context)
             self._upkeep = Upkeep(self._context, self._streams)
@@ -130,6 +133,7 @@ class Shard:
     def save(self) -> None:
         self._streams.save()
         self._leases.save()
+        self._context.lines.save()
         self._sessions.save()
         self._store.put(SHARD, (0,), self._state.SerializeToString())
         self._store.save(self._applied)
