@@ -1,6 +1,7 @@
 """The server's log: readable on a terminal, JSON anywhere else."""
 
 import logging
+import os
 import sys
 
 import structlog
@@ -8,6 +9,8 @@ from structlog.typing import Processor
 
 
 def configure(level: str) -> None:
+    # gRPC's core would write a line that is not JSON for each stranger that fails a handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     stamped: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import socket
 import ssl
@@ -18,6 +19,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 import tenure
 from tenure_cluster.identity import StartError
 from tenure_cluster.local import LocalCluster
+from tenure_cluster.probe import is_ready
 from tenure_cluster.security import keyring, starter
 from tenure_cluster.settings import Settings, split_address
 from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
@@ -276,6 +278,12 @@ def test_a_client_that_trusts_another_authority_is_told_so(secured, tmp_path):
     client = tenure.Client(secured.nodes.address, tls_ca=ca, token=secured.admin_token)
     with client, pytest.raises(tenure.Unavailable, match=r"(?i)certificate"):
         client.status(timeout=2)
+
+
+def test_failed_handshakes_leave_the_log_all_json(secured):
+    assert not is_ready(secured.nodes.addresses["a"])
+    lines = secured.nodes.log_file("a").read_text().split("\n")[:-1]
+    assert all("event" in json.loads(line) for line in lines)
 
 
 def test_a_node_says_that_it_does_not_trust_a_peer(secured, tmp_path):
