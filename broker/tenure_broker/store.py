@@ -40,6 +40,9 @@ class Store:
 
     Reads see every write at once. Writes reach the file together, at `save`. Any call may
     raise `DamagedError` or `OSError`, after which the store is good only for closing.
+
+    A search that a damaged key has led astray ends beside that key. So before a row is said to
+    be absent, the rows on both sides of its place are checked.
     """
 
     def __init__(self, path: Path | None, schema: Schema) -> None:
@@ -86,7 +89,10 @@ class Store:
     def get(self, table: Table[K], key: K) -> bytes | None:
         with self._faults:
             row = self._db.execute(f"{table.select_sql} {table.where_sql}", key).fetchone()
-            return None if row is None else table.unseal(row)[1]
+            if row is not None:
+                return table.unseal(row)[1]
+        self._check_absent(table, [key])
+        return None
 
     def require(self, table: Table[K], key: K) -> bytes:
         """Get a row that only damage can have removed."""
@@ -109,15 +115,40 @@ class Store:
             with self._faults:
                 rows = self._db.execute(sql, (*prefix, *some, *[None] * (count - len(some))))
                 found += map(table.unseal, rows)
+        absent = set(ends).difference(key[-1] for key, _ in found)
+        self._check_absent(table, [(*prefix, end) for end in sorted(absent)])
         return found
 
-    def rows(self, table: Table[K], prefix: Key = (), start: Key = ()) -> Iterator[tuple[K, bytes]]:
+    def _check_absent(self, table: Table[K], ascending: Iterable[Key]) -> None:
+        following: Key = ()
+        with self._faults:
+            for key in ascending:
+                if key < following:
+                    continue
+                self._check_before(table, key)
+                row = self._db.execute(f"{table.scan_sql[len(key)]} LIMIT 1", key).fetchone()
+                if row is None:
+                    return
+                following = table.unseal(row)[0]
+                if following <= key:
+                    raise self.damaged(f"the rows of {table.name} are out of order")
+
+    def _check_before(self, table: Table[K], key: Key) -> None:
+        for row in self._db.execute(table.before_sql, key + table.least_key[len(key) :]):
+            table.unseal(row)
+
+    def rows(
+        self, table: Table[K], prefix: Key = (), start: Key = (), *, gapless: bool = False
+    ) -> Iterator[tuple[K, bytes]]:
         """Yield rows whose keys begin with `prefix`, in order, from `prefix + start` on.
 
         Rows are read as they are asked for. Finish with the iterator before writing.
+        With `gapless` the caller would notice a missing row by itself, which saves a search.
         """
         least = prefix + start
         with self._faults:
+            if least and not gapless:
+                self._check_before(table, least)
             for row in self._db.execute(table.scan_sql[len(least)], least):
                 # The row that ends the scan is checked too: a damaged key must not end it early.
                 key, value = table.unseal(row)

@@ -70,6 +70,17 @@ class Table(Generic[K]):
         return [f"{self.select_sql} {where} ORDER BY {self.columns()}" for where in wheres]
 
     @cached_property
+    def before_sql(self) -> str:
+        """For the last row before a whole key. Given a part, SQLite visits all that share it."""
+        backwards = ", ".join(f"k{place} DESC" for place in range(len(self.key)))
+        where = f"WHERE ({self.columns()}) < ({marks(len(self.key))})"
+        return f"{self.select_sql} {where} ORDER BY {backwards} LIMIT 1"
+
+    @cached_property
+    def least_key(self) -> Key:
+        return tuple(-(2**63) if part is int else "" for part in self.key)
+
+    @cached_property
     def put_sql(self) -> str:
         return f'REPLACE INTO "{self.name}" VALUES ({marks(len(self.key) + 2)})'
 

@@ -1,6 +1,7 @@
 import errno
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 
 import pytest
 
@@ -199,3 +200,39 @@ def test_resetting_the_applied_position_keeps_the_rows(path, store):
     Store.reset_applied(path, SCHEMA)
     with closing(Store(path, SCHEMA)) as again:
         assert (again.applied, contents(again)) == ((0, 0), saved)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_damaged_key_hides_neither_its_own_row_nor_another(path, large):
+    table = Table[tuple[int, str]]("names", key=(int, str), large=large)
+    schema, names = Schema(1, (table,)), [f"name{number:02}" for number in range(16)]
+    with closing(Store(path, schema)) as store:
+        # Enough for several pages, so that some keys are in the page above them.
+        store.put_many(table, [((1, name), bytes(6 * KIB)) for name in names])
+        store.save((1, 1))
+    sound, noticed = path.read_bytes(), 0
+    searches = (
+        lambda store, name: store.get(table, (1, name)) is not None,
+        lambda store, name: len(store.get_many(table, (1,), [name, "absent"])) == 1,
+        lambda store, name: store.first(table, (1,), (name,)) == ((1, name), bytes(6 * KIB)),
+    )
+    for victim, letter in product(names, (b"f", b"o")):
+        path.write_bytes(sound.replace(victim.encode(), letter + victim.encode()[1:]))
+        with closing(Store(path, schema)) as store:
+            for search, name in product(searches, names):
+                try:
+                    assert search(store, name), (victim, letter, name)
+                except DamagedError:
+                    noticed += 1
+    assert noticed >= 2 * len(names) * len(searches)
+
+
+def test_a_search_takes_no_more_steps_for_the_rows_that_share_its_prefix(path):
+    table = Table[tuple[int, int, int]]("triples", key=(int, int, int))
+    with closing(Store(path, Schema(1, (table,)))) as store:
+        store.put_many(table, [((1, 1, number), b"") for number in range(2000)])
+        steps = []
+        store._db.set_progress_handler(lambda: steps.append(1), 1)
+        assert store.first(table, (1, 1)) == ((1, 1, 0), b"")
+        assert store.get(table, (1, 1, -1)) is None
+        assert 0 < len(steps) < 500
