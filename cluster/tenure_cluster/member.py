@@ -32,6 +32,8 @@ _SETTLED = 10.0
 """How long a node must have been up before it is handed back a leadership."""
 _CLOSE_BEHIND = 2000
 """How many entries it may then be behind."""
+_LAST_TIME_MS = 2**53
+"""No shard's time gets this far, and deadlines counted from it still fit their fields."""
 
 
 def replica_directory(data_dir: Path, shard: int) -> Path:
@@ -255,6 +257,7 @@ class Member:
                 seat is not None
                 and seat.leader is None
                 and replica.HasField("time_ms")
+                and 0 <= replica.time_ms <= _LAST_TIME_MS
                 and replica.term >= seat.replica.term
             ):
                 self._shard_clocks[replica.shard].set(replica.time_ms)

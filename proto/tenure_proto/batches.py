@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from tenure_proto import limits
+from tenure_proto import fields, limits
 from tenure_proto.refusals import invalid
 from tenure_proto.v1.records_pb2 import Batch, Headers
 
@@ -69,6 +69,7 @@ def check_item(item: Item, max_payload_bytes: int) -> None:
 def check(encoded: bytes, max_payload_bytes: int) -> Batch:
     """Decode a batch from the network. One that passes is safe to store and to deliver."""
     try:
+        fields.check_count("the batch", Batch, encoded)
         batch = Batch.FromString(encoded)
     except (DecodeError, UnicodeDecodeError):
         raise invalid("the batch is not a valid Batch message") from None

@@ -55,6 +55,11 @@ class Wire:
     def ledger(self, stream, group, **fields):
         return self.admin.GetLedger(admin_pb2.LedgerRequest(stream=stream, group=group, **fields))
 
+    def raw(self, method, data, **options):
+        """Send any bytes as the one request of a method, and return the encoded responses."""
+        call = self.channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
+        return list(call(iter([data]), **{"timeout": PATIENCE, **options}))
+
     def status(self):
         return self.admin.Status(admin_pb2.StatusRequest(), timeout=PATIENCE)
 
@@ -104,10 +109,19 @@ def refusal(call, *arguments, **keywords):
     return Refusal(caught.value)
 
 
+def attempt(call, *arguments):
+    """The refusal of a call, or None if it was served."""
+    try:
+        call(*arguments)
+    except grpc.RpcError as error:
+        return Refusal(error)
+    return None
+
+
 def at_leader(cluster, call):
     """Make a call at each running node in turn, until one serves it."""
 
-    def attempt():
+    def round_of_calls():
         for name in cluster.processes:
             with contextlib.closing(Wire(cluster.addresses[name])) as wire:
                 try:
@@ -117,4 +131,4 @@ def at_leader(cluster, call):
                     assert Refusal(error).reason in reasons, error
         return None
 
-    return until(attempt)
+    return until(round_of_calls)

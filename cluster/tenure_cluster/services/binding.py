@@ -12,6 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tenure_cluster.security.guard import Guard
 from tenure_cluster.services.statuses import abort
+from tenure_proto import fields
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -99,6 +100,7 @@ def _streams(method: MethodDescriptor) -> tuple[bool, bool]:
 
 def _decode(message_type: type[Message], data: bytes) -> Message:
     try:
+        fields.check_count("the request", message_type, data)
         return message_type.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise invalid(f"the request is not a valid {message_type.DESCRIPTOR.name}") from None

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from tenure_cluster.catalog import courier
+from tenure_cluster.catalog import changes, courier
 from tenure_cluster.handshake import Handshake
 from tenure_cluster.member import Member
 from tenure_cluster.peers import Peers
 from tenure_cluster.security.guard import caller
 from tenure_cluster.services.binding import Stream
 from tenure_cluster.services.names import Names
+from tenure_cluster.settings import split_address
 from tenure_proto import limits
-from tenure_proto.refusals import RefusedError, invalid
+from tenure_proto.refusals import RefusedError, invalid, quoted
 from tenure_proto.v1.admin_pb2 import ResolveResponse
 from tenure_proto.v1.peer_pb2 import (
     ConfigureRequest,
@@ -19,6 +20,8 @@ from tenure_proto.v1.peer_pb2 import (
     PeerFrame,
 )
 from tenure_proto.v1.refusal_pb2 import Refusal
+
+_MAX_ADDRESS_LENGTH = 300
 
 
 class PeerService:
@@ -43,6 +46,9 @@ class PeerService:
         caller.get().require_node(first.hello.node)
         # Even a stranger is told who this is, so that its own log can say what is wrong.
         await stream.write(PeerFrame(hello=self._handshake.hello()))
+        _check_address(first.hello.address)
+        if first.hello.advertised:
+            _check_address(first.hello.advertised)
         self._peers.greet(first.hello)
         while (frame := await stream.read()) is not None:
             self._receive(first.hello.node, frame)
@@ -54,7 +60,10 @@ class PeerService:
         if not self._member.catalog.replica.machine.state.cluster_id:
             # Only the catalog can tell a new shard from one that should have been restored.
             raise RefusedError(Refusal.NO_LEADER, "this node has yet to learn the catalog")
-        await courier.configure(self._member.shard_leader(request.shard), request.changes)
+        leader = self._member.shard_leader(request.shard)
+        for change in request.changes:
+            changes.check(change, request.shard, self._member.formation.shards)
+        await courier.configure(leader, request.changes)
         return ConfigureResponse()
 
     async def lookup(self, request: LookupRequest) -> ResolveResponse:
@@ -68,3 +77,12 @@ class PeerService:
     def _require_peers(self) -> None:
         if len(self._member.formation.nodes) == 1:
             raise invalid("this node has no peers")
+
+
+def _check_address(address: str) -> None:
+    """It takes the place of the one that this node dials, or gives out in redirects."""
+    limits.check_size("the address", len(address), _MAX_ADDRESS_LENGTH, "characters")
+    try:
+        split_address(address)
+    except ValueError:
+        raise invalid(f"the address {quoted(address)} is not HOST:PORT") from None

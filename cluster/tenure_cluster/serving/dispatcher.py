@@ -1,7 +1,7 @@
 """Decides which of the waiting consumers are granted leases, and what each is told."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tenure_broker import Granted, Shard
@@ -76,7 +76,7 @@ class Dispatcher:
     def is_granting(self, attachment: Attachment) -> bool:
         return (attachment.group_id, attachment.consumer) in self._granting
 
-    def attach(self, attachment: Attachment) -> None:
+    def attach(self, attachment: Attachment, known_leases: Iterable[str]) -> None:
         request = attachment.request
         try:
             group_id = self._find_group(request)
@@ -90,11 +90,10 @@ class Dispatcher:
         self._attached.setdefault(group_id, {})[attachment.consumer] = attachment
         self._groups_of_stream.setdefault(request.stream, {})[group_id] = None
         if request.resume:
-            known = set(request.known_leases)
+            known = set(known_leases)
             held = self._shard.leases_of(group_id, attachment.consumer)
             attachment.unsent.extend((lease, True) for lease in held if lease not in known)
             attachment.tell(attachment)
-        request.ClearField("known_leases")
         self.review(group_id)
 
     def remove(self, attachment: Attachment) -> None:

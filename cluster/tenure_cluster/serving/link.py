@@ -1,6 +1,6 @@
 """The leader's end of one client's link: frames in, frames out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from tenure_cluster.leadership import busy, outcome_unknown
@@ -185,19 +185,21 @@ class Link:
         attachment = Attachment(consumer, _copy(demand.attach), self._tell, self._strict, once)
         self._consumers[consumer] = attachment
         try:
-            self._access.require(Right.CONSUME, attachment.request.stream)
-            self._leader.admission.check_attach(attachment.request)
+            self._access.require(Right.CONSUME, demand.attach.stream)
+            self._leader.admission.check_attach(demand.attach)
         except RefusedError as error:
             attachment.end(error.to_proto())
         else:
-            self._leader.read(partial(self._join, attachment))
+            self._leader.read(partial(self._join, attachment, demand.attach.known_leases))
         return attachment
 
-    def _join(self, attachment: Attachment, refusal: RefusedError | None) -> None:
+    def _join(
+        self, attachment: Attachment, known_leases: Iterable[str], refusal: RefusedError | None
+    ) -> None:
         if refusal is not None:
             self.close(outcome_unknown() if self.has_accepted_work else refusal)
         elif not self.is_closed:
-            self._leader.dispatcher.attach(attachment)
+            self._leader.dispatcher.attach(attachment, known_leases)
 
     def _tell(self, attachment: Attachment) -> None:
         self._with_news[attachment] = None
@@ -206,4 +208,11 @@ class Link:
 
 def _copy(attach: Attach) -> Attach:
     """A part of a message keeps the whole alive, and a frame can be megabytes."""
-    return Attach.FromString(attach.SerializeToString())
+    return Attach(
+        # A longer name is refused, but its consumer is kept until the client reads that.
+        stream=attach.stream[: limits.MAX_NAME_LENGTH],
+        group=attach.group[: limits.MAX_NAME_LENGTH],
+        group_id=attach.group_id,
+        lease_ms=attach.lease_ms,
+        resume=attach.resume,
+    )

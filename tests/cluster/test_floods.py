@@ -1,0 +1,151 @@
+"""Too much, sent to a node in a process of its own, whose memory must not follow."""
+
+import itertools
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from tenure_proto.limits import MAX_MESSAGE_BYTES
+from tenure_proto.units import MIB
+from tenure_proto.v1 import broker_pb2
+from tenure_proto.v1.commands_pb2 import Append, Command, Write
+from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
+from tests.cluster.vitals import needs_proc, running, watch_memory
+from tests.cluster.wire import RawLink, append, attempt, refusal
+from tests.waiting import PATIENCE, until
+
+pytestmark = needs_proc
+
+METHODS = broker_pb2.DESCRIPTOR.services_by_name["Broker"].methods_by_name
+SMALL_WINDOW = [("grpc.http2.bdp_probe", 0)]
+"""Or the client's library would read megabytes on behalf of a program that reads nothing."""
+RECORD = bytes(MIB // 2)
+PLENTY = 2**62
+
+
+@pytest.fixture
+def alone(tmp_path):
+    with running(tmp_path, nodes=1, options=["--shards=1"]) as cluster:
+        yield cluster
+        cluster.check_running()
+
+
+@pytest.fixture
+def wire(alone, connect):
+    wire = connect(alone.address)
+    wire.declare_group("jobs", "workers", lease_ms=3_600_000)
+    return wire
+
+
+@pytest.fixture
+def growth(alone, wire):
+    return watch_memory(alone, "a")
+
+
+def test_a_compressed_message_is_refused_without_being_inflated(wire, growth):
+    request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": bytes(64 * MIB)}])
+    data = request.SerializeToString()
+    for method, kind in (("Publish", grpc.Compression.Gzip), ("Link", grpc.Compression.Deflate)):
+        refused = refusal(wire.raw, METHODS[method], data, compression=kind)
+        assert refused.code == grpc.StatusCode.UNIMPLEMENTED
+    assert growth() < 16 * MIB
+    assert wire.publish("jobs", b"a")[0].offset == 0
+
+
+def test_a_message_past_the_largest_is_refused_by_its_size(wire):
+    refused = refusal(wire.raw, METHODS["Publish"], bytes(MAX_MESSAGE_BYTES + 1))
+    assert refused.code == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert f"{MAX_MESSAGE_BYTES + 1} vs. {MAX_MESSAGE_BYTES}" in refused.message
+
+
+def test_millions_of_empty_parts_are_refused_without_being_decoded(wire, growth):
+    # Two bytes make an empty record, write or set of headers, which takes dozens once decoded.
+    for method in ("Publish", "Link"):
+        refused = refusal(wire.raw, METHODS[method], b"\x12\x00" * (8 * MIB))
+        assert (refused.reason, "the limit is" in refused.message) == ("TOO_LARGE", True)
+    command = Command(append=Append(stream="jobs", batch=b"\x32\x00" * (4 * MIB)))
+    [outcome] = RawLink(wire, 0).write(1, command).outcomes
+    assert "the limit is" in outcome.refused.message
+    assert growth() < 100 * MIB
+
+
+def test_readers_that_never_read_hold_little_and_slow_nobody(alone, wire, connect, growth):
+    consumer = RawLink(connect(alone.address, SMALL_WINDOW), 0)
+    attach = Attach(stream="jobs", group="workers")
+    consumer.send(
+        demands=[Demand(consumer="deaf", attach=attach, record_limit=PLENTY, byte_limit=PLENTY)]
+    )
+    consumer.next_of("notices")
+    request = broker_pb2.SubscribeRequest(stream="jobs")
+    deaf = connect(alone.address, SMALL_WINDOW).broker.Subscribe(request)
+    lively = wire.broker.Subscribe(request, timeout=2 * PATIENCE)
+    for offset in range(256):
+        wire.publish("jobs", RECORD)
+        assert next(lively).offset == offset
+    assert growth() < 64 * MIB
+    assert 0 < wire.ledger("jobs", "workers").inflight < 32
+    assert len(wire.poll("jobs", "workers")) == 1
+    assert [record.offset for record in itertools.islice(deaf, 256)] == list(range(256))
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [{"stream": "x" * MIB}, {"stream": "jobs", "known_leases": ["x" * MIB]}],
+    ids=["name", "leases"],
+)
+def test_a_consumer_keeps_no_more_of_its_request_than_it_needs(alone, wire, connect, padding):
+    wire.publish("jobs", RECORD)
+    wire.declare_group("sign", "workers")
+    link = RawLink(connect(alone.address, SMALL_WINDOW), 0)
+    growth = watch_memory(alone, "a")
+    # A delivery that is never read holds up the notices, so even refused consumers stay.
+    attach = Attach(stream="jobs", group="workers")
+    link.send(demands=[Demand(consumer="deaf", attach=attach, record_limit=1, byte_limit=1)])
+    until(lambda: wire.ledger("jobs", "workers").inflight)
+    for number in range(150):
+        link.send(demands=[Demand(consumer=str(number), attach=Attach(group="workers", **padding))])
+    link.send(writes=[Write(sequence=1, commands=[append("sign", b"")])])
+    until(lambda: wire.ledger("sign", "workers").published)
+    assert growth() < 75 * MIB
+
+
+def test_a_flood_on_links_waits_and_all_of_it_is_stored(alone, wire, connect, growth):
+    command = append("jobs", RECORD)
+
+    def flood(_):
+        opened = threading.Event()
+
+        def frames():
+            yield ClientFrame(open=Open(shard=0))
+            opened.wait(PATIENCE)
+            for sequence in range(1, 101):
+                yield ClientFrame(writes=[Write(sequence=sequence, commands=[command])])
+            done.wait(2 * PATIENCE)
+
+        done = threading.Event()
+        call = connect(alone.address).broker.Link(frames(), timeout=2 * PATIENCE)
+        next(call)
+        opened.set()
+        answers = list(itertools.islice((each for frame in call for each in frame.answers), 100))
+        done.set()
+        return [answer.outcomes[0].appended.first_offset for answer in answers]
+
+    with ThreadPoolExecutor(4) as pool:
+        offsets = sorted(itertools.chain(*pool.map(flood, range(4))))
+    assert offsets == list(range(400))
+    assert growth() < 128 * MIB
+
+
+def test_a_flood_of_calls_is_stored_or_told_to_try_again(wire, growth):
+    def call(_):
+        refused = attempt(wire.publish, "jobs", RECORD)
+        return refused and refused.reason
+
+    with ThreadPoolExecutor(48) as callers:
+        outcomes = Counter(callers.map(call, range(400)))
+    assert set(outcomes) <= {None, "BUSY"}
+    assert wire.publish("jobs", b"")[0].offset == outcomes[None] > 0
+    assert growth() < 128 * MIB

@@ -1,0 +1,90 @@
+"""What can be seen of a node from outside: its log, its files and its memory."""
+
+import contextlib
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tenure_cluster.local import LocalCluster
+from tenure_proto.units import KIB
+from tests.cluster.wire import Wire
+from tests.waiting import until
+
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@contextlib.contextmanager
+def running(directory, **options):
+    """A cluster of processes, none of which may leave a traceback in its log."""
+    nodes = LocalCluster(directory, **options)
+    try:
+        with nodes:
+            yield nodes
+    finally:
+        logs = {name: nodes.log_file(name).read_text() for name in nodes.names}
+        for name, log in logs.items():
+            print(f"--- node {name}\n{log}")
+    assert [name for name, log in logs.items() if "Traceback" in log] == []
+
+
+def events(cluster, name, event):
+    """The lines of a node's log that tell of an event."""
+    lines = cluster.log_file(name).read_text().split("\n")[:-1]
+    parsed = (json.loads(line) for line in lines if line.startswith("{"))
+    return [line for line in parsed if line["event"] == event]
+
+
+def last_words(cluster, name):
+    """Wait for a node to fail, and return its last line."""
+    until(lambda: cluster.processes[name].poll() is not None)
+    assert cluster.stop(name) == 1
+    return cluster.log_file(name).read_text().splitlines()[-1]
+
+
+def wait_for_first_choice(cluster):
+    """Wait until node a leads shard 0, so that the leadership is not handed to it in a test."""
+    with contextlib.closing(Wire(cluster.addresses["a"])) as wire:
+        until(lambda: wire.status().shards[0].leader == "a")
+
+
+def wait_until_applied(cluster):
+    """Wait until every running node has applied all that any of them has by now."""
+    wanted = [max(each) for each in zip(*_applied(cluster), strict=True)]
+    until(
+        lambda: all(
+            have >= want
+            for node in _applied(cluster)
+            for have, want in zip(node, wanted, strict=True)
+        )
+    )
+
+
+def _applied(cluster):
+    for name in cluster.processes:
+        with contextlib.closing(Wire(cluster.addresses[name])) as wire:
+            status = wire.status()
+        replicas = (each for shard in (status.catalog, *status.shards) for each in shard.replicas)
+        yield [each.applied for each in replicas if each.node == name]
+
+
+def size_of(directory, pattern="*"):
+    total = 0
+    for path in directory.rglob(pattern):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
+def watch_memory(cluster, name):
+    """Return a function that says how far the node's memory has been above what it is now."""
+    process = Path(f"/proc/{cluster.processes[name].pid}")
+
+    def peak_bytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * KIB
+
+    (process / "clear_refs").write_text("5")
+    before = peak_bytes()
+    return lambda: peak_bytes() - before
