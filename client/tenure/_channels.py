@@ -50,7 +50,7 @@ class Channels(Generic[Channel]):
         self._current: dict[str, Channel] = {}
         self._calls: Counter[Channel] = Counter()
         token = credentials.token
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
     def borrow(self, address: str) -> Channel:
         if address not in self._current:
@@ -82,7 +82,7 @@ class Channels(Generic[Channel]):
             response_deserializer=rpc.reply.FromString,
         )
         start = method.future if isinstance(channel, grpc.Channel) else method
-        return start(request, metadata=self._metadata)
+        return start(request, metadata=self.metadata)
 
     def link(self, channel: Channel, frames: Any = None) -> Any:
         method: Any = channel.stream_stream(
@@ -90,7 +90,7 @@ class Channels(Generic[Channel]):
             request_serializer=ClientFrame.SerializeToString,
             response_deserializer=ServerFrame.FromString,
         )
-        return method(frames, metadata=self._metadata)
+        return method(frames, metadata=self.metadata)
 
     def _close_if_spent(self, channel: Channel) -> None:
         if not self._calls[channel] and channel not in self._current.values():
@@ -107,7 +107,10 @@ def failure(error: Any) -> Failure:
         if key == "grpc-status-details-bin" and (info := _error_info(value)) is not None:
             return Failure(info.reason, message, dict(info.metadata))
     # gRPC puts the cause last, after a sentence that is the same for all of them.
-    return Failure(BROKEN, message.rpartition("last error: ")[2])
+    cause = message.rpartition("last error: ")[2]
+    if "failed to connect" in message and cause.endswith("Socket closed"):
+        cause += "; if the node uses TLS, give tls_ca or set TENURE_TLS_CA"
+    return Failure(BROKEN, cause)
 
 
 def _error_info(encoded: bytes) -> Any:

@@ -61,6 +61,17 @@ def test_a_token_added_on_the_host_works_without_a_restart(files, address):
         assert until(publish).offset == 0
 
 
+def test_a_client_without_tls_is_told_what_it_may_lack(address):
+    hinted = pytest.raises(tenure.Unavailable, match="if the node uses TLS")
+    with tenure.Client(address, tls=False) as client, hinted:
+        client.status(timeout=2)
+
+
+def test_the_failover_demo_passes(files, address, monkeypatch):
+    monkeypatch.setenv("TENURE_TOKEN", (files / "admin.token").read_text())
+    assert "on the compose cluster" in tenure_server("demo", "failover").out
+
+
 def test_a_node_sees_no_secret_but_its_own_key(secure_compose):
     listing, _, _ = secure_compose.exec_in_container(["find", "/secrets", "-type", "f"], "a")
     seen = {Path(line).name for line in listing.split()}

@@ -12,6 +12,8 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
 import tenure
+from tenure._channels import Channels
+from tenure._credentials import Wanted
 from tenure_cluster.demos import failover_checks as checks
 from tenure_cluster.demos.failover_load import Load
 from tenure_cluster.demos.failover_report import DemoError, Report
@@ -234,10 +236,12 @@ async def _refusal_to_complete(message: tenure.Message) -> tenure.LeaseLost | No
 def _bare_poll(address: str, stream: str) -> tuple[str, ErrorInfo]:
     """Poll one node with the generated stub, since the client would follow a redirect unseen."""
     info = ErrorInfo()
-    with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
+    channels = Channels[grpc.Channel](grpc, Wanted(None, None, None).load(), lambda _: None)
+    with channels.borrow(address) as channel:
         broker = BrokerStub(channel)  # type: ignore[no-untyped-call]
+        request = PollRequest(stream=stream, group=GROUP)
         try:
-            broker.Poll(PollRequest(stream=stream, group=GROUP), timeout=_PATIENCE_S)
+            broker.Poll(request, timeout=_PATIENCE_S, metadata=channels.metadata)
         except grpc.RpcError as error:
             if (status := rpc_status.from_call(error)) and status.details:
                 status.details[0].Unpack(info)
