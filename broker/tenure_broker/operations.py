@@ -8,7 +8,7 @@ from tenure_broker.groups import Group
 from tenure_broker.sessions import Sessions
 from tenure_broker.streams import Stream, Streams
 from tenure_broker.upkeep import Upkeep
-from tenure_proto.refusals import RefusedError, invalid, not_found
+from tenure_proto.refusals import RefusedError, invalid, not_found, quoted
 from tenure_proto.tokens import parse_lease
 from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Write
 from tenure_proto.v1.log_pb2 import Configure, Grant, Operation
@@ -60,6 +60,8 @@ class Operations:
         match command.WhichOneof("kind"):
             case "append":
                 stream = self._streams.touch(self._streams.named(command.append.stream))
+                if command.append.stream_id not in (0, stream.id):
+                    raise not_found(f"stream {quoted(stream.name)} was deleted and declared anew")
                 appended = appends.append(stream, command.append.batch, self._intake_budget)
                 if stream.state.end > appended.first_offset:
                     self.effects.streams.add(stream.name)

@@ -1,5 +1,6 @@
 """One consumer at one shard, and how a consumer's credit is shared among its shards."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -7,6 +8,8 @@ from tenure._link import Link
 from tenure._settlements import Lease
 from tenure._world import Failure
 from tenure_proto.v1.link_pb2 import Attach, Delivery, Demand, Notice
+
+_MOST_GIVEN_UP = 1024
 
 
 class Owner(Protocol):
@@ -22,6 +25,8 @@ class Attachment:
         self.link = link
         self.leases: dict[str, Lease] = {}
         """Those with a message unsettled or a settlement unanswered: not to be sent again."""
+        self.given_up: deque[str] = deque(maxlen=_MOST_GIVEN_UP)
+        """Those that user code has seen and the shard may still hold: not to be sent either."""
         self.leaving = False
         self.ever_attached = False
         self.ever_heard = False
@@ -76,7 +81,7 @@ class Attachment:
         if told is None:
             demand.attach.CopyFrom(self._attach)
             demand.attach.resume = self.ever_attached
-            demand.attach.known_leases.extend(self.leases)
+            demand.attach.known_leases.extend([*self.leases, *self.given_up])
         self._told, self.ever_attached = demand, True
         return demand
 

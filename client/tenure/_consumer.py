@@ -139,6 +139,7 @@ class Consumer(Intake):
         self._renew_from(lease, asked_at)
 
     def _forget(self, lease: Lease) -> None:
+        lease.in_doubt |= bool(lease.held)
         for offset in list(lease.held):
             self.let_go(lease, offset)
         self.answered(lease, ())

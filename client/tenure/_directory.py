@@ -10,12 +10,15 @@ from tenure import _unary as unary
 from tenure._cluster import ANY_NODE, Cluster
 from tenure._errors import InvalidArgument, NotFound
 from tenure._world import RESOLVE
+from tenure_proto.limits import MAX_BATCH_BYTES
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import ResolveRequest
+from tenure_proto.v1.settings_pb2 import StreamInfo
 
 T = TypeVar("T")
 
 _MOST_ROUTES = 16_384
+_BATCHES_PER_SHARE = 16
 STALE_PAUSE_S = 0.05
 """Before asking again a shard that has yet to hear of what the catalog knows."""
 
@@ -29,6 +32,7 @@ class Route:
     cluster_id: str
     next_shard: Callable[[], int]
     """Gives the shards in turn."""
+    batch_bytes: int
 
     def check_shard(self, shard: int) -> None:
         if shard not in self.shard_ids:
@@ -39,6 +43,12 @@ class Route:
     def same_as(self, other: "Route") -> bool:
         mine = (self.cluster_id, self.stream_id, self.group_id)
         return mine == (other.cluster_id, other.stream_id, other.group_id)
+
+
+def _batch_bytes(stream: StreamInfo) -> int:
+    """A shard refuses and trims whole batches, so they are kept small beside `max_bytes`."""
+    share = stream.settings.max_bytes // len(stream.shard_ids) // _BATCHES_PER_SHARE
+    return min(share, MAX_BATCH_BYTES) if stream.settings.max_bytes else MAX_BATCH_BYTES
 
 
 class Directory:
@@ -67,9 +77,8 @@ class Directory:
         shard_ids = tuple(reply.stream.shard_ids)
         # Short-lived clients would otherwise all favour the first shard.
         turns = cycle(self._random.sample(shard_ids, len(shard_ids)))
-        route = Route(
-            stream, reply.stream.id, reply.group.id, shard_ids, self._cluster.id, turns.__next__
-        )
+        ids, batch_bytes = (reply.stream.id, reply.group.id), _batch_bytes(reply.stream)
+        route = Route(stream, *ids, shard_ids, self._cluster.id, turns.__next__, batch_bytes)
         if len(self._routes) >= _MOST_ROUTES:
             del self._routes[next(iter(self._routes))]
         self._routes[stream, group] = route

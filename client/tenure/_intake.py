@@ -121,8 +121,9 @@ class Intake:
         if not lease.held and not lease.unanswered:
             lease.holder = None
             lease.timer.cancel()
-            if attachment := self.attachments.get(lease.shard):
-                attachment.leases.pop(lease.id, None)
+            attachment = self.attachments.get(lease.shard)
+            if attachment and attachment.leases.pop(lease.id, None) and lease.in_doubt:
+                attachment.given_up.append(lease.id)
             if self._making_room is not None:
                 self.reconsider()
 

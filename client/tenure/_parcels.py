@@ -4,6 +4,7 @@ from functools import partial
 from itertools import count, repeat
 from typing import Protocol
 
+from tenure._directory import Route
 from tenure._errors import TooLarge
 from tenure._results import Receipt
 from tenure._scheduler import Place, Places, Waiter
@@ -11,7 +12,7 @@ from tenure._session import Errand, Session
 from tenure._world import Failure
 from tenure_proto import batches
 from tenure_proto.batches import Item
-from tenure_proto.v1.commands_pb2 import Appended, Command, Outcome
+from tenure_proto.v1.commands_pb2 import Append, Appended, Command, Outcome
 
 Publish = tuple[int, Item, int]
 """Its place in the order given, the record, and at least its size in a batch."""
@@ -21,8 +22,6 @@ _new_receipt = partial(tuple.__new__, Receipt)
 
 
 class Sender(Protocol):
-    stream: str
-
     def take_back(self, parcel: "Parcel", failure: Failure) -> None: ...
     def forget(self, parcel: "Parcel") -> None: ...
 
@@ -30,11 +29,12 @@ class Sender(Protocol):
 class Parcel(Errand[Publish]):
     """Each record has a caller of its own."""
 
-    def __init__(self, sender: Sender, session: Session, shard: int) -> None:
-        super().__init__(session, f"the publish to {sender.stream!r}")
+    def __init__(self, sender: Sender, session: Session, route: Route, shard: int) -> None:
+        super().__init__(session, f"the publish to {route.stream!r}")
         self.size = COMMAND_BYTES
         self.shard = shard
         self._sender = sender
+        self._route = route
 
     def weight(self) -> tuple[int, int]:
         return len(self.callers), self.size
@@ -45,8 +45,7 @@ class Parcel(Errand[Publish]):
             self._refuse_oversized(self.session.max_payload_bytes)
         if not self.callers:
             return False
-        command.append.stream = self._sender.stream
-        command.append.batch = batches.encode([caller[2][1] for caller in self.callers])
+        self._write(command.append, [caller[2][1] for caller in self.callers])
         return True
 
     def answered(self, outcome: Outcome) -> None:
@@ -68,6 +67,10 @@ class Parcel(Errand[Publish]):
     def unpack(self) -> list[tuple[Waiter[Receipt], float, Publish]]:
         """Remove the publishes, to be sent some other way."""
         return self.take()
+
+    def _write(self, append: Append, items: list[Item]) -> None:
+        append.stream, append.stream_id = self._route.stream, self._route.stream_id
+        append.batch = batches.encode(items)
 
     def _refuse_oversized(self, limit: int) -> None:
         """The shard would refuse the whole batch for one payload."""
@@ -98,8 +101,7 @@ class Crate(Parcel):
     def fill(self, command: Command) -> bool:
         if not self.callers or self._places.done():
             return False
-        command.append.stream = self._sender.stream
-        command.append.batch = batches.encode(self._items)
+        self._write(command.append, self._items)
         return True
 
     def answered(self, outcome: Outcome) -> None:

@@ -57,10 +57,10 @@ class _Outlet:
         if (
             parcel is None
             or parcel.sent
-            or parcel.size + size > limits.MAX_BATCH_BYTES
+            or parcel.size + size > route.batch_bytes
             or len(parcel.callers) == limits.MAX_BATCH_RECORDS
         ):
-            parcel = self._filling[shard] = Parcel(self, self._session(shard), shard)
+            parcel = self._filling[shard] = Parcel(self, self._session(shard), route, shard)
             self._submit(parcel)
         parcel.size += size
         parcel.add(waiter, deadline, publish)
@@ -81,8 +81,8 @@ class _Outlet:
         if not session.id or max(sizes) > session.max_payload_bytes:
             return False
         self._filling.pop(shard, None)  # Or later publishes would overtake these.
-        for part in _batch_parts(sizes):
-            crate = Crate(self, session, shard)
+        for part in _batch_parts(sizes, self.route.batch_bytes):
+            crate = Crate(self, session, self.route, shard)
             crate.load(Places(tally, part), deadline, serial + part.start, items[part], sizes[part])
             self._submit(crate)
         return True
@@ -155,11 +155,11 @@ class _Outlet:
             self._publisher.changed.fire()
 
 
-def _batch_parts(sizes: list[int]) -> Iterator[slice]:
+def _batch_parts(sizes: list[int], most_bytes: int) -> Iterator[slice]:
     totals = list(accumulate(sizes, initial=0))
     start = 0
     while start < len(sizes):
-        fitting = bisect_right(totals, totals[start] + limits.MAX_BATCH_BYTES - COMMAND_BYTES) - 1
+        fitting = bisect_right(totals, totals[start] + most_bytes - COMMAND_BYTES) - 1
         stop = max(min(fitting, start + limits.MAX_BATCH_RECORDS), start + 1)
         yield slice(start, stop)
         start = stop

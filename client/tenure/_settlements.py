@@ -31,7 +31,7 @@ class Lease:
 
     __slots__ = (
         *("id", "stream", "shard", "length_ms", "alone", "holder", "held", "record_bytes"),
-        *("unanswered", "taken_at", "safe_until", "extended", "timer"),
+        *("unanswered", "taken_at", "safe_until", "extended", "timer", "in_doubt"),
     )
 
     def __init__(self, stream: str, shard: int, delivery: Delivery, now: float) -> None:
@@ -51,6 +51,8 @@ class Lease:
         self.extended: dict[int, float] = {}
         """The deadlines that user code has set, by offset."""
         self.timer = Timer()
+        self.in_doubt = False
+        """Some of it was let go unsettled, so the shard may hold it still."""
 
 
 class Settlement(Errand[int]):
@@ -112,6 +114,7 @@ class Settlement(Errand[int]):
 
     def finished(self) -> None:
         self._owner.seal(self._lease, self._action, self)
+        self._lease.in_doubt |= not self._applied
         self.over.set_result(self._applied)
         holder = self._lease.holder
         if holder is not None and holder.settlements is self._owner:

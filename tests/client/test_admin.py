@@ -81,3 +81,10 @@ def test_both_clients_have_the_same_documented_methods():
 
     assert methods(tenure.Client) == methods(tenure.AsyncClient)
     assert next(iter(inspect.signature(tenure.Client().read).parameters)) == "stream"
+
+
+def test_a_group_cannot_start_on_a_shard_that_its_stream_is_not_on(client):
+    (shard,) = client.declare_stream("s").shard_ids
+    with pytest.raises(tenure.InvalidArgument, match=f"names shard {shard + 1}"):
+        client.declare_group("s", "g", start={shard + 1: 0})
+    assert client.groups("s") == []

@@ -184,3 +184,21 @@ def test_a_bad_address_is_refused(address):
 def test_addresses_as_people_write_them():
     assert _addresses.parse("a, b:1,[::1]:2") == ["a:7400", "b:1", "[::1]:2"]
     assert _addresses.parse(["a:1", "b:2"]) == ["a:1", "b:2"]
+
+
+def test_a_job_whose_settlement_timed_out_is_not_handed_out_again(
+    connect, start_server, tmp_path, logged
+):
+    first = start_server(data_dir=tmp_path / "data", frozen=True)
+    client = connect(first.address)
+    client.publish("s", "seen")
+    with client.consume("s", "g") as messages:
+        seen = next(messages)
+        first.__exit__()
+        until(lambda: logged("lost shard"))
+        with pytest.raises(tenure.Unavailable):
+            seen.complete(timeout=0.1)
+        start_server(data_dir=tmp_path / "data", frozen=True, listen=first.address)
+        client.publish("s", "next")
+        assert next(messages).text == "next"
+        seen.complete()

@@ -114,6 +114,27 @@ def test_a_stream_full_of_unfinished_work_refuses_more(client):
             client.publish("s", bytes(MIB // 4))
 
 
+@one_client
+def test_a_stream_takes_about_max_bytes_however_the_records_are_given(client):
+    client.declare_stream("s", max_bytes=100_000)
+    client.declare_group("s", "g")
+    client.publish("s", b"x")
+    with pytest.raises(tenure.StreamFull):
+        client.publish_many("s", [bytes(1000)] * 200)
+    assert 90 <= client.ledger("s", "g").published <= 100
+
+
+@one_client
+def test_a_key_keeps_its_order_when_only_some_batches_suit_a_new_stream(client, server, connect):
+    old, other = client.publish("s", "a").shard, connect(server.address)
+    other.delete_stream("s")
+    shards = other.declare_stream("s", shards=3).shard_ids
+    stays = next(key for key in "abcdefghij" if route(key, "", shards) == old)
+    moves = next(key for key in "abcdefghij" if route(key, "", shards) != old)
+    items = [Outgoing("x", key=moves), *[Outgoing("x", key=stays)] * 5000]
+    assert [each.offset for each in client.publish_many("s", items)[1:]] == list(range(5000))
+
+
 def test_a_deleted_stream_is_not_brought_back_by_a_publisher(client, server, connect):
     client.publish("s", "a")
     connect(server.address).delete_stream("s")

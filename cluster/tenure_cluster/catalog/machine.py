@@ -129,6 +129,8 @@ class Catalog:
             settings.require_same(_describe(name), stream.settings, declare.stream_settings)
         if new_group:
             self._check_new_group(declare, wall_ms)
+            if stream is not None:
+                settings.check_start_shards(declare.group_settings, stream)
         elif group is not None:
             what = _describe(name, declare.group)
             settings.require_same(what, group.settings, declare.group_settings)

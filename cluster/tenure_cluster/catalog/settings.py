@@ -7,7 +7,7 @@ from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.units import DAY_MS, format_duration
 from tenure_proto.v1.records_pb2 import Position
 from tenure_proto.v1.refusal_pb2 import Refusal
-from tenure_proto.v1.settings_pb2 import GroupSettings, Start, StreamSettings
+from tenure_proto.v1.settings_pb2 import GroupSettings, Start, StreamInfo, StreamSettings
 
 S = TypeVar("S", StreamSettings, GroupSettings)
 
@@ -89,3 +89,13 @@ def _show(name: str, value: object) -> str:
     if isinstance(value, int) and name.endswith("_ms"):
         return format_duration(value)
     return str(value)
+
+
+def check_start_shards(group: GroupSettings, stream: StreamInfo) -> None:
+    """A shard that is left out starts at its beginning, so a wrong id would redo all history."""
+    for each in group.start.offsets:
+        if each.shard not in stream.shard_ids:
+            raise invalid(
+                f"start names shard {each.shard}, "
+                f"but stream {stream.name!r} is on shards {list(stream.shard_ids)}"
+            )

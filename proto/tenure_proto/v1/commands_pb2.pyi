@@ -48,12 +48,14 @@ class Command(_message.Message):
     def __init__(self, append: _Optional[_Union[Append, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("stream", "batch")
+    __slots__ = ("stream", "batch", "stream_id")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
+    STREAM_ID_FIELD_NUMBER: _ClassVar[int]
     stream: str
     batch: bytes
-    def __init__(self, stream: _Optional[str] = ..., batch: _Optional[bytes] = ...) -> None: ...
+    stream_id: int
+    def __init__(self, stream: _Optional[str] = ..., batch: _Optional[bytes] = ..., stream_id: _Optional[int] = ...) -> None: ...
 
 class Settle(_message.Message):
     __slots__ = ("lease", "verb", "ranges", "duration_ms", "reason")
