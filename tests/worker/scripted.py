@@ -70,6 +70,8 @@ def _without_settling(msg):
             raise ValueError(f"attempt {msg.attempts}")
         case "give up":
             raise tenure.Fail("no such customer")
+        case "give up in a group":
+            raise ExceptionGroup("tasks", [tenure.Fail("no such shop")])
         case "sys.exit":
             sys.exit(4)
         case "cancelled":
@@ -81,7 +83,9 @@ def _without_settling(msg):
             tenant.set("acme")
         case "pid":
             report(os.getpid())
-        case "start a sleeper":
+        case "start a sleeper" | "start a sleeper and crash":
             sleeper = subprocess.Popen(["sleep", "120"])
             Path(msg.headers["file"]).write_text(str(sleeper.pid))
+            if msg.text.endswith("crash"):
+                os._exit(3)
             sleeper.wait()

@@ -104,10 +104,16 @@ def test_jobs_that_never_end_are_retried_at_exit(grace, signals, project, server
         @app.handler("jobs", "loop")
         async def blocks_the_loop(msg):
             stuck(msg)
+
+        @app.handler("early", "g")
+        async def leaves_a_thread(msg):
+            await asyncio.to_thread(stuck, msg)
     """)
-    client.publish("jobs", "job")
+    client.publish("early", "job")
     worker = project.start(server.address)
-    project.await_notes(2)
+    project.await_notes(1)
+    client.publish("jobs", "job")
+    project.await_notes(3)
     for _ in range(signals):
         worker.terminate()
         project.await_log("stopping")
@@ -133,6 +139,33 @@ def test_a_job_that_kills_its_worker_is_the_only_dead_letter(project, server, cl
     project.start(server.address)
     until(lambda: client.ledger("jobs", "g") == Ledger(published=10, completed=9, dead=1))
     assert [letter.offset for letter in client.dead_letters("jobs", "g")] == [4]
+
+
+def test_a_child_that_dies_importing_is_replaced_and_a_stuck_one_does_not_stop_the_exit(
+    project, server, client
+):
+    project.write("""
+        import multiprocessing
+
+        if multiprocessing.current_process().name != "MainProcess":
+            if not is_open("died"):
+                open("died", "w").close()
+                os._exit(1)
+            note("importing")
+            wait_for("never")
+
+        app = tenure.Worker()
+
+        @app.handler("jobs", "g", processes=True)
+        def handle(msg):
+            pass
+    """)
+    client.publish("jobs", "job")
+    worker = project.start(server.address)
+    project.await_notes(1)
+    worker.terminate()
+    assert worker.wait(PATIENCE) == 0
+    assert [msg.attempts for msg in client.poll("jobs", "g")] == [1]
 
 
 def test_children_die_with_a_killed_worker(project, server, client):

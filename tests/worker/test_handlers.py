@@ -51,13 +51,15 @@ def is_running(pid):
 
 def test_returning_completes_and_raising_gives_the_reason(kind, tenure_server, client):
     client.publish_many("jobs", ["raise", "give up", "sys.exit", "cancelled", "fine"])
+    client.publish("jobs", "give up in a group")
     tenure_server.drain(worker(kind, backoff=0, max_attempts=2))
-    assert client.ledger("jobs", "g") == Ledger(published=5, completed=1, dead=4)
+    assert client.ledger("jobs", "g") == Ledger(published=6, completed=1, dead=5)
     assert [(each.attempts, each.reason) for each in client.dead_letters("jobs", "g")] == [
         (2, "ValueError: attempt 2"),
         (1, "no such customer"),
         (2, "SystemExit: 4"),
         (2, "CancelledError"),
+        (1, "no such shop"),
     ]
 
 
@@ -160,6 +162,13 @@ async def test_killing_a_process_kills_what_it_started(client, tmp_path):
         pid = await eventually(lambda: file.exists() and file.read_text())
         assert is_running(pid)
     until(lambda: not is_running(pid))
+
+
+def test_what_a_crashed_process_started_is_killed(tenure_server, client, tmp_path):
+    file = tmp_path / "pid"
+    client.publish("jobs", "start a sleeper and crash", headers={"file": str(file)})
+    tenure_server.drain(worker("processes", max_attempts=1))
+    until(lambda: not is_running(file.read_text()))
 
 
 def test_a_crashed_process_costs_only_its_own_job_an_attempt(tenure_server, client):

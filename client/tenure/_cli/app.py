@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Literal
@@ -15,6 +16,8 @@ from tenure._cli import backup, dead, groups, publish, reading, status, streams,
 from tenure._cli.exits import CommandError, Exit, misuse, status_of
 from tenure._cli.options import DEFAULT, Endpoint
 from tenure_proto.formats import DamagedError
+
+_EXIT_S = 4.0
 
 app = App(
     name="tenure",
@@ -98,6 +101,10 @@ def main() -> None:
     except OSError:
         # Python would try again as it exits, and then complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    # Python waits for executors' threads, which a worker's interrupted job may have left stuck.
+    last_resort = threading.Timer(_EXIT_S, os._exit, [exit_status])
+    last_resort.daemon = True
+    last_resort.start()
     sys.exit(exit_status)
 
 

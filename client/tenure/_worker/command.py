@@ -28,6 +28,8 @@ def run(target: str, address: str | None) -> int:
     Returns the exit status: 0 after a drain, 1 if the worker could not go on, and 2 if the
     target or the address is wrong.
     """
+    # Renewals take turns at the GIL with every busy handler. The module may set another value.
+    sys.setswitchinterval(0.001)
     try:
         if address is not None:
             # The handlers' own clients and processes must not talk to some other cluster.

@@ -43,6 +43,9 @@ class Setback:
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
+        # A TaskGroup wraps even a single error, and its own text says nothing.
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
         if isinstance(error, Fail):
             return cls(arguments.reason(error) or "Fail", final=True)
         return cls(describe(error), error=error)

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any
@@ -13,11 +14,12 @@ from typing import Any
 from tenure._errors import TenureError
 from tenure._records import Message, Settler
 from tenure._worker import child, logs
-from tenure._worker.handlers import Handler, Setback, describe
+from tenure._worker.handlers import Handler, Setback, describe, log
 from tenure._worker.slots import Job, Slots
 from tenure._worker.threads import Threads
 
 _EXIT_S = 1.0
+_START_TRIES = 3
 _LIFE_CHECK_S = 0.5
 """A child's pipe outlives it if a process that it forked has inherited the other end."""
 
@@ -40,8 +42,11 @@ class Child:
         with theirs, _reaping:
             self._process.start()
 
-    def await_ready(self) -> None:
+    def await_ready(self, unwanted: Callable[[], bool]) -> None:
         try:
+            while not self._pipe.poll(_LIFE_CHECK_S) and self._is_alive():
+                if unwanted():
+                    self.kill()
             self._receive()
         except (EOFError, OSError):
             raise TenureError(f"it {self.dismiss()} while importing the handler") from None
@@ -79,9 +84,12 @@ class Child:
     def dismiss(self) -> str:
         """Let it exit, or make it. Returns how it ended."""
         self._pipe.close()
-        exiting = wait([self._process.sentinel], _EXIT_S)
-        if not exiting:
+        if not wait([self._process.sentinel], _EXIT_S):
             self.kill()
+        elif self._process.pid and hasattr(os, "killpg"):
+            # What a crashed job had started would run on beside its retry.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._killed = True
         with _reaping:
             self._process.join(_EXIT_S)
@@ -135,8 +143,18 @@ class Processes(Threads):
             if process.is_usable():
                 return process
             process.dismiss()
+        for _ in range(_START_TRIES - 1):
+            try:
+                return self._start()
+            except TenureError as error:
+                if self._slots.stopped:
+                    raise
+                log.warning("replacing a process of %s: %s", self._slots.handler.name, error)
+        return self._start()
+
+    def _start(self) -> Child:
         process = Child(self._slots.handler)
-        process.await_ready()
+        process.await_ready(lambda: self._closed)
         return process
 
 

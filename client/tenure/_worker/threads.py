@@ -26,7 +26,7 @@ class Threads:
         self._closed = False
 
     def wake(self, messages: int) -> None:
-        self._messages.release(messages)
+        # Threads first: starting one waits for the GIL, and no lease is renewed meanwhile.
         while self._threads < self._slots.taken:
             self._threads += 1
             name = f"tenure-{self._slots.handler.name}-{self._threads}"
@@ -36,6 +36,7 @@ class Threads:
             except RuntimeError as error:
                 self._slots.break_down(TenureError(f"cannot start thread {name}: {error}"))
                 return
+        self._messages.release(messages)
 
     def close(self) -> None:
         self._closed = True
