@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 from zlib import crc32
 
 from tenure_proto.formats import DamagedError, UnknownFormatError
@@ -66,15 +66,22 @@ class Table(Generic[K]):
     def scan_sql(self) -> list[str]:
         """By how many parts of the key to start from are given."""
         counts = range(1, len(self.key) + 1)
-        wheres = ["", *(f"WHERE ({self.columns(count)}) >= ({marks(count)})" for count in counts)]
+        wheres = ["", *(self._range_sql(count, ">=", ">=") for count in counts)]
         return [f"{self.select_sql} {where} ORDER BY {self.columns()}" for where in wheres]
 
     @cached_property
     def before_sql(self) -> str:
         """For the last row before a whole key. Given a part, SQLite visits all that share it."""
         backwards = ", ".join(f"k{place} DESC" for place in range(len(self.key)))
-        where = f"WHERE ({self.columns()}) < ({marks(len(self.key))})"
+        where = self._range_sql(len(self.key), "<", "<=")
         return f"{self.select_sql} {where} ORDER BY {backwards} LIMIT 1"
+
+    def _range_sql(self, count: int, wanted: str, sound: str) -> str:
+        """SQLite tests each row that it steps on, and would pass over a damaged key in silence."""
+        key = f"({self.columns(count)})"
+        bound = f"({', '.join(f'?{place + 1}' for place in range(count))})"
+        guard = f"CASE WHEN {key} {sound} {bound} THEN 1 ELSE out_of_order() END"
+        return f"WHERE {guard} AND {key} {wanted} {bound}"
 
     @cached_property
     def least_key(self) -> Key:
@@ -161,6 +168,8 @@ class Faults:
             number = _OS_ERRORS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
             if number is not None:
                 raise OSError(number, str(error), self.name) from error
+            if "user-defined function" in str(error):
+                raise self.damaged("a key is out of order") from error
             # SQLite's message for text that does not decode quotes it, and it is a user's.
             raise self.damaged(str(error).partition(" with text ")[0]) from error
 
@@ -169,6 +178,7 @@ def connect(path: Path | None, cache_bytes: int) -> sqlite3.Connection:
     """Open a connection that starts no transaction by itself."""
     db = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
     try:
+        db.create_function("out_of_order", 0, _out_of_order)
         db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         db.execute(f"PRAGMA cache_size = {-cache_bytes // KIB}")
         db.execute("PRAGMA cell_size_check = ON")
@@ -180,6 +190,10 @@ def connect(path: Path | None, cache_bytes: int) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def _out_of_order() -> NoReturn:
+    raise ValueError
 
 
 def marks(count: int) -> str:

@@ -236,3 +236,14 @@ def test_a_search_takes_no_more_steps_for_the_rows_that_share_its_prefix(path):
         assert store.first(table, (1, 1)) == ((1, 1, 0), b"")
         assert store.get(table, (1, 1, -1)) is None
         assert 0 < len(steps) < 500
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_scan_does_not_pass_over_a_key_that_damage_has_put_below_its_start(path, large):
+    table = Table[tuple[int, str]]("names", key=(int, str), large=large)
+    with closing(Store(path, Schema(1, (table,)))) as store:
+        store.put_many(table, [((1, f"name{number:02}"), b"") for number in range(16)])
+        store.save((1, 1))
+    path.write_bytes(path.read_bytes().replace(b"name13", b"fame13"))
+    with closing(Store(path, Schema(1, (table,)))) as store, pytest.raises(DamagedError):
+        store.scan(table, (1,), ("name02",), limit=99)
