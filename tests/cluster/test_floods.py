@@ -149,3 +149,9 @@ def test_a_flood_of_calls_is_stored_or_told_to_try_again(wire, growth):
     assert set(outcomes) <= {None, "BUSY"}
     assert wire.publish("jobs", b"")[0].offset == outcomes[None] > 0
     assert growth() < 128 * MIB
+
+
+def test_a_refused_request_is_let_go_at_once(wire, growth):
+    for _ in range(40):
+        assert refusal(wire.publish, "jobs", bytes(8 * MIB + 1)).reason == "TOO_LARGE"
+    assert growth() < 160 * MIB

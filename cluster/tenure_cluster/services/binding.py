@@ -67,6 +67,14 @@ def _handler(
     streams_in, streams_out = _streams(method)
 
     async def handle(request: Any, context: Context) -> bytes | None:
+        result = await respond(request, context)
+        if not isinstance(result, RefusedError):
+            return result
+        # gRPC keeps the exception of an abort in a cycle, and with it this frame's variables.
+        del request
+        return await abort(context, result)
+
+    async def respond(request: Any, context: Context) -> bytes | RefusedError | None:
         try:
             guard.identify(method, context)
             arguments = [] if streams_in else [_decode(request_type, request)]
@@ -79,11 +87,12 @@ def _handler(
         except ConnectionResetError:
             return None
         except RefusedError as error:
-            refusal = error
+            # Its traceback holds the request, and may be part of a cycle too.
+            error.__context__ = None
+            return error.with_traceback(None)
         except DamagedError as error:
             on_damage(error)
-            refusal = RefusedError(Refusal.NO_LEADER, "this replica is damaged; try another node")
-        return await abort(context, refusal)
+            return RefusedError(Refusal.NO_LEADER, "this replica is damaged; try another node")
 
     if streams_in:
         return grpc.stream_stream_rpc_method_handler(handle)
