@@ -17,6 +17,7 @@ CHUNK_BYTES = MIB
 _ROW_BYTES = 192
 """More than a row's numbers can take, so that a chunk of small rows is quick to make."""
 _IMPORT_CACHE_BYTES = 4 * MIB
+_IMPORT_FLUSH_BYTES = 8 * MIB
 
 
 def export(db: sqlite3.Connection, schema: Schema, faults: Faults) -> Generator[bytes, None, None]:
@@ -79,6 +80,7 @@ class Importer:
         self._faults = Faults(path)
         self._checksum = 0
         self._whole = False
+        self._unflushed_bytes = 0
         self._remove_files()
         with self._faults:
             self._db = connect(path, _IMPORT_CACHE_BYTES)
@@ -104,6 +106,11 @@ class Importer:
         keys = zip(*(column.numbers or column.texts for column in message.columns), strict=True)
         with self._faults:
             self._db.executemany(table.put_sql, map(table.seal, keys, message.values))
+        self._unflushed_bytes += len(chunk)
+        if self._unflushed_bytes >= _IMPORT_FLUSH_BYTES:
+            # Or `finish` would hold up its caller for the whole file. Nobody needs its locks.
+            flush([self._path])
+            self._unflushed_bytes = 0
 
     def finish(self) -> tuple[int, int]:
         """Leave one whole, durable, closed file, and return its applied index and term."""

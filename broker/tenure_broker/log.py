@@ -77,7 +77,7 @@ class Log:
         """Yield the extents that cover a range of stored records."""
         if first >= end:
             return
-        for _, encoded in self._store.rows(EXTENTS, (self._stream_id,), (first + 1,), gapless=True):
+        for _, encoded in self._store.rows(EXTENTS, (self._stream_id,), (first + 1,)):
             extent = Extent.FromString(encoded)
             if extent.first > first:
                 break

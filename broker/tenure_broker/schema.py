@@ -23,9 +23,9 @@ STREAM_NAMES = Table[tuple[str, int]]("stream_names", key=(str, int))
 GROUP_STREAMS = Table[tuple[int, int]]("group_streams", key=(int, int))
 """group, stream"""
 
-BATCHES = Table[tuple[int, int]]("batches", key=(int, int), large=True)
+BATCHES = Table[tuple[int, int]]("batches", key=(int, int), large=True, gapless=True)
 """stream, end -> Batch"""
-EXTENTS = Table[tuple[int, int]]("extents", key=(int, int), large=True)
+EXTENTS = Table[tuple[int, int]]("extents", key=(int, int), large=True, gapless=True)
 """stream, end -> Extent"""
 DELAYING = Table[tuple[int, int]]("delaying", key=(int, int))
 """stream, end of a batch that has a delay"""

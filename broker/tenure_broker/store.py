@@ -26,6 +26,7 @@ from tenure_broker.tables import (
 from tenure_proto.units import MIB
 
 CACHE_BYTES = 12 * MIB
+MAX_WHOLLY_CHECKED_BYTES = 32 * MIB
 _SIDE_CACHE_BYTES = MIB
 _KEPT_WAL_BYTES = 64 * MIB
 _ROW_BYTES = 64
@@ -78,7 +79,17 @@ class Store:
             self.save((0, 0))
         (version,) = _VERSION.unpack(self.require(META, ("version",)))
         self._schema.check_version(version, self._path)
+        self._check_pages()
         return read_applied(self._db)
+
+    def _check_pages(self) -> None:
+        """A flipped count or pointer in a page can hide rows that are sound in themselves."""
+        pages = self._db.execute("PRAGMA page_count").fetchone()[0]
+        # A start must not take longer for a longer log.
+        scopes = [f'("{table.name}")' for table in self._schema.all_tables if not table.gapless]
+        for scope in scopes if pages * PAGE_BYTES > MAX_WHOLLY_CHECKED_BYTES else [""]:
+            if self._db.execute(f"PRAGMA quick_check{scope}").fetchall() != [("ok",)]:
+                raise self.damaged("its pages do not add up")
 
     def damaged(self, problem: str) -> Exception:
         """Make the error for rows that contradict each other."""
@@ -137,17 +148,14 @@ class Store:
         for row in self._db.execute(table.before_sql, key + table.least_key[len(key) :]):
             table.unseal(row)
 
-    def rows(
-        self, table: Table[K], prefix: Key = (), start: Key = (), *, gapless: bool = False
-    ) -> Iterator[tuple[K, bytes]]:
+    def rows(self, table: Table[K], prefix: Key = (), start: Key = ()) -> Iterator[tuple[K, bytes]]:
         """Yield rows whose keys begin with `prefix`, in order, from `prefix + start` on.
 
         Rows are read as they are asked for. Finish with the iterator before writing.
-        With `gapless` the caller would notice a missing row by itself, which saves a search.
         """
         least = prefix + start
         with self._faults:
-            if least and not gapless:
+            if least and not table.gapless:
                 self._check_before(table, least)
             for row in self._db.execute(table.scan_sql[len(least)], least):
                 # The row that ends the scan is checked too: a damaged key must not end it early.

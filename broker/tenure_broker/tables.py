@@ -37,12 +37,20 @@ class Table(Generic[K]):
 
     There are no secondary indexes, since SQLite would not check them: declare a second table.
     Say `large` if values often pass a few KiB, which keeps them apart from the keys.
+    Say `gapless` if its readers notice a missing row by themselves.
     """
 
-    def __init__(self, name: str, key: tuple[type[int | str], ...], large: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        key: tuple[type[int | str], ...],
+        large: bool = False,
+        gapless: bool = False,
+    ) -> None:
         self.name = name
         self.key = key
         self.large = large
+        self.gapless = gapless
         self._seed = crc32(name.encode())
 
     def columns(self, count: int | None = None) -> str:

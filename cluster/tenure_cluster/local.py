@@ -15,10 +15,11 @@ from typing import Self
 
 from tenure_cluster.identity import StartError
 from tenure_cluster.probe import is_ready
+from tenure_cluster.settings import Settings
 
 _START_TIMEOUT = 60.0
 _STOP_TIMEOUT = 15.0
-_PORTS = range(20_000, 32_000)
+_PORTS = range(20_000, 31_000)
 """Below those that outgoing connections take, so that a dead node's port stays free."""
 
 
@@ -146,10 +147,21 @@ class LocalCluster:
                 return process.wait()
 
 
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_ports(count: int) -> list[int]:
     ports: list[int] = []
     for port in random.SystemRandom().sample(_PORTS, 1000):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        # With TLS a node takes a second port, for its peers.
+        offset = Settings.peer_port_offset
+        clashes = port - offset in ports or port + offset in ports
+        if not clashes and _is_free(port) and _is_free(port + offset):
             ports.append(port)
         if len(ports) == count:
             return ports

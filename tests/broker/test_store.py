@@ -7,6 +7,7 @@ import pytest
 
 from tenure_broker import Importer, Schema, Store, Table
 from tenure_broker.exports import CHUNK_BYTES
+from tenure_broker.tables import PAGE_BYTES
 from tenure_proto.formats import DamagedError, UnknownFormatError
 from tenure_proto.units import KIB, MIB
 
@@ -247,3 +248,25 @@ def test_a_scan_does_not_pass_over_a_key_that_damage_has_put_below_its_start(pat
     path.write_bytes(path.read_bytes().replace(b"name13", b"fame13"))
     with closing(Store(path, Schema(1, (table,)))) as store, pytest.raises(DamagedError):
         store.scan(table, (1,), ("name02",), limit=99)
+
+
+@pytest.mark.parametrize("wholly_checked_bytes", [0, 32 * MIB])
+def test_a_flipped_bit_in_a_pages_counts_and_pointers_hides_no_row(
+    path, wholly_checked_bytes, monkeypatch
+):
+    monkeypatch.setattr("tenure_broker.store.MAX_WHOLLY_CHECKED_BYTES", wholly_checked_bytes)
+    with closing(Store(path, SCHEMA)) as store:
+        store.put_many(NAMES, [((1, f"name{number:02}"), bytes(4 * KIB)) for number in range(16)])
+        store.save((1, 1))
+        whole = contents(store)
+    sound, noticed = path.read_bytes(), 0
+    for page, place, bit in product(range(PAGE_BYTES, len(sound), PAGE_BYTES), range(16), (1, 2)):
+        flipped = bytearray(sound)
+        flipped[page + place] ^= bit
+        path.write_bytes(flipped)
+        try:
+            with closing(Store(path, SCHEMA)) as store:
+                assert contents(store) == whole, (page, place, bit)
+        except DamagedError:
+            noticed += 1
+    assert noticed > 50

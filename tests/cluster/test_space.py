@@ -156,3 +156,17 @@ def test_a_followers_full_disk_refuses_publishes_in_its_name(tmp_path, connect):
         assert wire.settle(message.token, "COMPLETE").status == broker_pb2.SettleResult.SETTLED
         cluster.kill(short)
         until(lambda: attempt(wire.publish, "jobs", b"a") is None)
+
+
+def test_free_pages_in_a_database_count_as_room(small_disk, start_server, connect, tmp_path):
+    node = start_server(frozen=True, shards=1, min_free_space=64 * MIB)
+    wire = connect(node.address)
+    wire.declare_stream("jobs", max_age_ms=HOUR * 1000)
+    for _ in range(14):
+        wire.publish("jobs", RECORD)
+    until(lambda: size_of(tmp_path, "state.db") > 14 * MIB)
+    small_disk.total = size_of(tmp_path) + 60 * MIB
+    assert until(lambda: attempt(wire.publish, "jobs", b"a")).reason == "DISK_FULL"
+    node.advance(HOUR)
+    until(lambda: attempt(wire.publish, "jobs", b"a") is None)
+    assert size_of(tmp_path, "state.db") > 14 * MIB
