@@ -111,9 +111,8 @@ class Health:
         if least is None:
             least = min(_MIN_FREE_BYTES, usage.total // 4)
         # Retention leaves free pages in a database. They count, but the journals need real room.
-        shards = self._member.shards.values()
-        reusable = sum(seat.replica.machine.free_bytes for seat in shards)
-        nearly_full = usage.free + min(reusable, least // 2) < least
+        reusable = (seat.replica.machine.free_bytes for seat in self._member.shards.values())
+        nearly_full = usage.free < least and usage.free + min(sum(reusable), least // 2) < least
         if nearly_full and not self._member.disk_nearly_full:
             log.warning("disk nearly full; refusing publishes", free=usage.free, least=least)
         elif self._member.disk_nearly_full and not nearly_full:

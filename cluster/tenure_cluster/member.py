@@ -263,7 +263,9 @@ class Member:
         now = self.clocks.timer()
         if now < self._next_report and roles == self._reported_roles:
             return False
-        self._next_report, self._reported_roles = now + REPORT_PERIOD, roles
+        # On the heartbeats' grid, so that a report travels with them.
+        self._next_report = (now // REPORT_PERIOD + 1) * REPORT_PERIOD
+        self._reported_roles = roles
         return True
 
     def _report(self) -> Report:

@@ -11,16 +11,16 @@ from tenure_proto.units import GIB, KIB, MIB
 
 @dataclass(frozen=True)
 class Timers:
-    heartbeat_s: float = 0.1
-    election_min_s: float = 0.5
-    election_max_s: float = 0.9
+    heartbeat_s: float = 0.25
+    election_min_s: float = 0.8
+    election_max_s: float = 1.1
     step_down_s: float = 1.5
     """A leader that has not heard from a majority for this long gives up."""
     stagger_s: float = 0.02
     """The gap between members that stand for election early, each in its turn."""
     poll_s: float = 0.25
     """The longest pause between two rounds of pre-vote, or two surveys."""
-    commit_notice_s: float = 0.01
+    commit_notice_s: float = 0.05
     """How long a new commit index waits for an entry to travel with."""
     transfer_s: float = 1.0
     """How long a leadership transfer may hold up proposals."""
