@@ -20,7 +20,6 @@ from tenure_broker.tables import (
     Table,
     connect,
     flush,
-    marks,
     read_applied,
 )
 from tenure_proto.units import MIB
@@ -31,7 +30,6 @@ _SIDE_CACHE_BYTES = MIB
 _KEPT_WAL_BYTES = 64 * MIB
 _ROW_BYTES = 64
 """What a row costs beside its value, roughly."""
-_MAX_KEYS_PER_QUERY = 512
 
 _VERSION = struct.Struct(">I")
 
@@ -102,8 +100,7 @@ class Store:
             row = self._db.execute(f"{table.select_sql} {table.where_sql}", key).fetchone()
             if row is not None:
                 return table.unseal(row)[1]
-        self._check_absent(table, [key])
-        return None
+        return next((value for _, value in self.get_many(table, key[:-1], key[-1:])), None)
 
     def require(self, table: Table[K], key: K) -> bytes:
         """Get a row that only damage can have removed."""
@@ -117,32 +114,18 @@ class Store:
     ) -> list[tuple[K, bytes]]:
         """Return the rows that exist among those whose keys are `prefix` and one of `ends`."""
         found: list[tuple[K, bytes]] = []
-        fixed = "".join(f"k{place} = ? AND " for place in range(len(prefix)))
-        for start in range(0, len(ends), _MAX_KEYS_PER_QUERY):
-            some = ends[start : start + _MAX_KEYS_PER_QUERY]
-            # Padding to a power of two keeps the number of prepared statements small.
-            count = 1 << (len(some) - 1).bit_length()
-            sql = f"{table.select_sql} WHERE {fixed}k{len(prefix)} IN ({marks(count)})"
-            with self._faults:
-                rows = self._db.execute(sql, (*prefix, *some, *[None] * (count - len(some))))
-                found += map(table.unseal, rows)
-        absent = set(ends).difference(key[-1] for key, _ in found)
-        self._check_absent(table, [(*prefix, end) for end in sorted(absent)])
-        return found
-
-    def _check_absent(self, table: Table[K], ascending: Iterable[Key]) -> None:
         following: Key = ()
         with self._faults:
-            for key in ascending:
+            for key in [(*prefix, end) for end in sorted(set(ends))]:
                 if key < following:
                     continue
-                self._check_before(table, key)
-                row = self._db.execute(f"{table.scan_sql[len(key)]} LIMIT 1", key).fetchone()
-                if row is None:
-                    return
-                following = table.unseal(row)[0]
-                if following <= key:
-                    raise self.damaged(f"the rows of {table.name} are out of order")
+                rows = list(map(table.unseal, self._db.execute(table.around_sql, key)))
+                if not rows or rows[-1][0] < key:
+                    break
+                following = rows[-1][0]
+                if following == key:
+                    found.append(rows[-1])
+        return found
 
     def _check_before(self, table: Table[K], key: Key) -> None:
         for row in self._db.execute(table.before_sql, key + table.least_key[len(key) :]):

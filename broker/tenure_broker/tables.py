@@ -84,6 +84,12 @@ class Table(Generic[K]):
         where = self._range_sql(len(self.key), "<", "<=")
         return f"{self.select_sql} {where} ORDER BY {backwards} LIMIT 1"
 
+    @cached_property
+    def around_sql(self) -> str:
+        """For that row, and then the first from the key on."""
+        sides = (self.before_sql, f"{self.scan_sql[-1]} LIMIT 1")
+        return " UNION ALL ".join(f"SELECT * FROM ({side})" for side in sides)
+
     def _range_sql(self, count: int, wanted: str, sound: str) -> str:
         """SQLite tests each row that it steps on, and would pass over a damaged key in silence."""
         key = f"({self.columns(count)})"

@@ -20,7 +20,7 @@ class Timers:
     """The gap between members that stand for election early, each in its turn."""
     poll_s: float = 0.25
     """The longest pause between two rounds of pre-vote, or two surveys."""
-    commit_notice_s: float = 0.05
+    commit_notice_s: float = 0.01
     """How long a new commit index waits for an entry to travel with."""
     transfer_s: float = 1.0
     """How long a leadership transfer may hold up proposals."""

@@ -49,7 +49,7 @@ def test_an_idle_group_writes_nothing_and_only_beats(form):
     sent = record(group, "append_entries")
     group.run(10)
     assert [member.disk.changes for member in group.running] == changes
-    assert len(sent) == pytest.approx(2 * 100, abs=2)
+    assert len(sent) == pytest.approx(2 * 40, abs=2)
 
 
 def test_followers_learn_of_a_commit_promptly_but_not_by_a_message_each(form):
