@@ -17,6 +17,8 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Only uncompressed messages: a small compressed one can inflate to any size.
     ("grpc.compression_enabled_algorithms_bitset", 1),
+    # Or each call that waits for its turn may have megabytes read on its behalf.
+    ("grpc.http2.bdp_probe", 0),
     # Find clients that vanished without closing, and let clients and peers check on this node.
     ("grpc.keepalive_time_ms", 15_000),
     ("grpc.keepalive_timeout_ms", 60_000),

@@ -151,6 +151,13 @@ def test_a_flood_of_calls_is_stored_or_told_to_try_again(wire, growth):
     assert growth() < 128 * MIB
 
 
+def test_calls_that_wait_their_turn_are_not_read_ahead(wire, growth):
+    request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": RECORD}])
+    calls = [wire.broker.Publish.future(request) for _ in range(1200)]
+    assert grpc.StatusCode.OK in {call.code() for call in calls}
+    assert growth() < 0.6 * len(calls) * len(RECORD)
+
+
 def test_a_refused_request_is_let_go_at_once(wire, growth):
     for _ in range(40):
         assert refusal(wire.publish, "jobs", bytes(8 * MIB + 1)).reason == "TOO_LARGE"

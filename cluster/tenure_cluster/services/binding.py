@@ -1,5 +1,6 @@
 """Binds a service's methods to gRPC. Every call passes through here, in and out."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
@@ -18,6 +19,11 @@ from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_BULKY = "tenure.v1.Broker.Publish"
+"""gRPC would read all such calls at once. Served as a stream, each is read in its turn."""
+_BULKY_READS = 32
+_BULKY_READ_S = 30
 
 
 class Stream:
@@ -65,6 +71,7 @@ def _handler(
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = GetMessageClass(method.input_type)
     streams_in, streams_out = _streams(method)
+    turns = asyncio.Semaphore(_BULKY_READS) if method.full_name == _BULKY else None
 
     async def handle(request: Any, context: Context) -> bytes | None:
         result = await respond(request, context)
@@ -77,6 +84,8 @@ def _handler(
     async def respond(request: Any, context: Context) -> bytes | RefusedError | None:
         try:
             guard.identify(method, context)
+            if turns is not None:
+                request = await _read_in_turn(turns, context)
             arguments = [] if streams_in else [_decode(request_type, request)]
             guard.authorize(method, *arguments)
             if streams_out:
@@ -96,9 +105,22 @@ def _handler(
 
     if streams_in:
         return grpc.stream_stream_rpc_method_handler(handle)
+    if turns is not None:
+        return grpc.stream_unary_rpc_method_handler(handle)
     if streams_out:
         return grpc.unary_stream_rpc_method_handler(handle)
     return grpc.unary_unary_rpc_method_handler(handle)
+
+
+async def _read_in_turn(turns: asyncio.Semaphore, context: Context) -> bytes:
+    try:
+        async with turns, asyncio.timeout(_BULKY_READ_S):
+            data = await context.read()
+    except TimeoutError:
+        raise RefusedError(Refusal.BUSY, f"the request took over {_BULKY_READ_S} s") from None
+    if not isinstance(data, bytes):
+        raise invalid("the call has no request")
+    return data
 
 
 def _streams(method: MethodDescriptor) -> tuple[bool, bool]:
