@@ -24,8 +24,12 @@ def sift(
     window_ms = stream.info.settings.dedupe_window_ms
     if not (window_ms and ids):
         return {}, {}
+    # No id from before this time is both stored and inside the window.
+    first_ms = max(stream.oldest_id_ms, context.state.time_ms - window_ms)
+    is_sieved = first_ms > context.sieve.since_ms
+    doubtful = context.sieve.doubtful(stream.info.id, ids) if is_sieved else ids
     known = {}
-    for (_, record_id), seen in context.store.get_many(IDS, (stream.info.id,), ids):
+    for (_, record_id), seen in context.store.get_many(IDS, (stream.info.id,), doubtful):
         offset, time_ms = _SEEN.unpack(seen)
         if context.state.time_ms < time_ms + window_ms:
             known[record_id] = offset
@@ -46,6 +50,7 @@ def remember(context: Context, stream: StreamState, offsets: dict[str, int]) -> 
     stream_id, time_ms = stream.info.id, context.state.time_ms
     rows = [((stream_id, each), _SEEN.pack(offset, time_ms)) for each, offset in offsets.items()]
     context.store.put_many(IDS, rows)
+    context.sieve.add(stream_id, offsets, time_ms)
     batch = IdBatch(time_ms=time_ms, ids=list(offsets))
     context.store.put(ID_BATCHES, (stream_id, stream.end), batch.SerializeToString())
     if not stream.HasField("oldest_id_ms"):

@@ -15,6 +15,7 @@ from tenure_broker.lines import Lines
 from tenure_broker.operations import Operations
 from tenure_broker.schema import SCHEMA, SHARD, STREAMS
 from tenure_broker.sessions import Sessions
+from tenure_broker.sieve import Sieve
 from tenure_broker.store import Store
 from tenure_broker.streams import Stream, Streams
 from tenure_broker.upkeep import Upkeep
@@ -51,9 +52,8 @@ class Shard:
         try:
             self._state = ShardState.FromString(store.get(SHARD, (0,)) or b"")
             self._leases = Leases(store)
-            self._context = Context(
-                shard_id, store, self._state, self._leases, Lines(store), DecodedCache()
-            )
+            caches = Lines(store), Sieve(self._state.time_ms), DecodedCache()
+            self._context = Context(shard_id, store, self._state, self._leases, *caches)
             self._sessions = Sessions(store, self._state)
             self._streams = Streams(self._context)
             self._upkeep = Upkeep(self._context, self._streams)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tenure_broker import budget, keys, lines, streams
+from tenure_broker import budget, keys, lines, sieve, streams
 from tenure_broker.driver import records
 from tenure_broker.schema import SCHEMA
 from tenure_proto.batches import Item
@@ -234,6 +234,7 @@ def test_the_shard_agrees_with_the_model(random, cramped, tmp_path_factory, monk
         monkeypatch.setattr(keys, "FRONT_LENGTH", 2)
         monkeypatch.setattr(keys, "REFILL_LENGTH", 2)
         monkeypatch.setattr(lines, "MAX_CACHED", 2)
+        monkeypatch.setattr(sieve, "GENERATION_IDS", 2)
         monkeypatch.setattr(streams, "MAX_CACHED", 0)
     with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:
         history = History(random, twins)
