@@ -32,6 +32,10 @@ _ROW_BYTES = 64
 """What a row costs beside its value, roughly."""
 
 _VERSION = struct.Struct(">I")
+_WRITE_VERSION_AT = 18
+_WAL_VERSION = b"\2"
+_FIRST_ROOT_PAGE = 3
+"""With auto-vacuum, SQLite keeps the root pages of all tables together from here on."""
 
 
 class Store:
@@ -50,6 +54,7 @@ class Store:
         self._schema = schema
         self._faults = Faults(path)
         self._exports: WeakSet[Generator[bytes, None, None]] = WeakSet()
+        self._check_header()
         with self._faults:
             self._db = connect(path, CACHE_BYTES)
             try:
@@ -77,8 +82,25 @@ class Store:
             self.save((0, 0))
         (version,) = _VERSION.unpack(self.require(META, ("version",)))
         self._schema.check_version(version, self._path)
+        self._check_definitions()
         self._check_pages()
         return read_applied(self._db)
+
+    def _check_header(self) -> None:
+        """SQLite opens such a file for reading alone, which would pass for a read-only disk."""
+        if self._path is not None and self._path.exists():
+            with self._path.open("rb") as file:
+                file.seek(_WRITE_VERSION_AT)
+                if file.read(1) > _WAL_VERSION:
+                    raise self.damaged("its header forbids writing")
+
+    def _check_definitions(self) -> None:
+        """They have no checksum, and a flipped bit can give a table another key or other pages."""
+        rows = self._db.execute("SELECT sql, rootpage FROM sqlite_master").fetchall()
+        wanted = {table.create_sql for table in self._schema.all_tables}
+        roots = set(range(_FIRST_ROOT_PAGE, _FIRST_ROOT_PAGE + len(rows)))
+        if not wanted <= {sql for sql, _ in rows} or roots != {root for _, root in rows}:
+            raise self.damaged("its tables are not as they were made")
 
     def _check_pages(self) -> None:
         """A flipped count or pointer in a page can hide rows that are sound in themselves."""

@@ -270,3 +270,28 @@ def test_a_flipped_bit_in_a_pages_counts_and_pointers_hides_no_row(
         except DamagedError:
             noticed += 1
     assert noticed > 50
+
+
+@pytest.mark.parametrize("wholly_checked_bytes", [0, 32 * MIB])
+def test_a_flipped_bit_in_a_tables_definition_is_damage(path, wholly_checked_bytes, monkeypatch):
+    monkeypatch.setattr("tenure_broker.store.MAX_WHOLLY_CHECKED_BYTES", wholly_checked_bytes)
+    Store(path, SCHEMA).close()
+    sound = path.read_bytes()
+    root_page = sound.index(b'CREATE TABLE "names"') - 1
+    # With "k0" in its place, each row that is written replaces its neighbours.
+    last_of_key = sound.index(b"k1))", root_page) + 1
+    for at, bit in product((root_page, last_of_key), range(8)):
+        flipped = bytearray(sound)
+        flipped[at] ^= 1 << bit
+        path.write_bytes(flipped)
+        with pytest.raises(DamagedError, match=r"state\.db"):
+            Store(path, SCHEMA).close()
+
+
+def test_a_header_that_forbids_writing_is_damage_and_not_a_read_only_disk(path):
+    Store(path, SCHEMA).close()
+    flipped = bytearray(path.read_bytes())
+    flipped[18] ^= 4
+    path.write_bytes(flipped)
+    with pytest.raises(DamagedError, match=r"state\.db"):
+        Store(path, SCHEMA).close()
