@@ -107,6 +107,8 @@ class Store:
         pages = self._db.execute("PRAGMA page_count").fetchone()[0]
         # A start must not take longer for a longer log.
         scopes = [f'("{table.name}")' for table in self._schema.all_tables if not table.gapless]
+        # With this one SQLite checks the list of free pages, which could name one that is in use.
+        scopes.append("(sqlite_master)")
         for scope in scopes if pages * PAGE_BYTES > MAX_WHOLLY_CHECKED_BYTES else [""]:
             if self._db.execute(f"PRAGMA quick_check{scope}").fetchall() != [("ok",)]:
                 raise self.damaged("its pages do not add up")

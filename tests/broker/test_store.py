@@ -295,3 +295,20 @@ def test_a_header_that_forbids_writing_is_damage_and_not_a_read_only_disk(path):
     path.write_bytes(flipped)
     with pytest.raises(DamagedError, match=r"state\.db"):
         Store(path, SCHEMA).close()
+
+
+def test_a_flipped_bit_in_the_list_of_free_pages_gives_away_no_page_in_use(path, monkeypatch):
+    monkeypatch.setattr("tenure_broker.store.MAX_WHOLLY_CHECKED_BYTES", 0)
+    with closing(Store(path, SCHEMA)) as store:
+        store.put_many(NAMES, [((1, f"name{number:02}"), bytes(3 * KIB)) for number in range(60)])
+        store.put(BLOBS, (1, 1), bytes(200 * KIB))
+        store.delete(BLOBS, (1, 1))
+        store.save((1, 1))
+    sound = path.read_bytes()
+    list_at = (int.from_bytes(sound[32:36]) - 1) * PAGE_BYTES
+    for bit in range(8):
+        flipped = bytearray(sound)
+        flipped[list_at + 11] ^= 1 << bit  # The number of the first page that it lists.
+        path.write_bytes(flipped)
+        with pytest.raises(DamagedError, match=r"state\.db"):
+            Store(path, SCHEMA).close()
