@@ -38,7 +38,11 @@ def backlog(cluster: TenureCluster, sizes: Sizes, *, drain: bool = True) -> Iter
             seconds = _restart(cluster, stream, count)
             yield Sample(f"restart-{label}", seconds, Conditions(seconds), sizes.shrink_note)
     if drain:
-        yield _drain(cluster, driver, count, sizes)
+        drained = _drain(cluster, driver, count, sizes)
+        yield drained
+        yield Sample(
+            "memory-drain", peak_memory_mib(cluster), drained.conditions, sizes.shrink_note
+        )
 
 
 def fill(cluster: TenureCluster, stream: str, items: Iterator[bytes | tenure.Outgoing]) -> None:

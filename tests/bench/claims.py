@@ -89,14 +89,15 @@ AT_SCALE = (
     _memory("memory-1m", "1 million waiting"),
     _memory("memory-10m", "10 million waiting"),
     Claim("memory-10m", "Growth of peak memory", "MiB", "<", 1.25, _at_a_million("memory-1m")),
+    _memory("memory-drain", "restarting on 10 million and draining"),
     Claim("restart-1m", "Restart, 1 million waiting", "s"),
     # The claim is no growth. A quarter is allowed for noise, against a backlog ten times as long.
     Claim(
         "restart-10m", "Restart, 10 million waiting", "s", "<", 1.25, _at_a_million("restart-1m")
     ),
-    _memory("memory-delayed", "1 million delayed"),
-    _memory("memory-dead", "1 million dead letters"),
-    _memory("memory-ids", "1 million ids"),
+    _memory("memory-delayed", "1 million delayed, then purged"),
+    _memory("memory-dead", "1 million dead letters, then redriven"),
+    _memory("memory-ids", "1 million ids, then deleted"),
     _memory("memory-streams", "10,000 streams"),
     _memory("memory-held", "one held, 1 million completed"),
     Claim("redrive", "Redriving 1 million", "s"),

@@ -65,7 +65,7 @@ SPEED = {
     "slow-flush": _rate(
         "slow-flush", Load(), wide=True, options={"slow_flushes": True}, missing=slow_flush.missing
     ),
-    "drain": Row(backlog, (*_BACKLOG_FIGURES, "drain"), once=True),
+    "drain": Row(backlog, (*_BACKLOG_FIGURES, "drain", "memory-drain"), once=True),
 }
 
 SCALE = {

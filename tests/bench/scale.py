@@ -19,6 +19,8 @@ _HOUR_S = 3600
 _LONGEST_STEP_S = 180
 _PREFETCH = 4000
 _QUIET_CORES = 0.1
+_QUIET_S = 0.25
+"""How long the nodes must be quiet. The figure includes it."""
 _LONGEST_CLEAN_UP_S = 30
 
 
@@ -30,12 +32,12 @@ def delayed(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     due = cluster.client.poll(stream, GROUP, wait=_LONGEST_STEP_S)
     cluster.client.complete_many(due)
     expect(cluster, stream, delayed=count, completed=1)
-    yield _memory("memory-delayed", cluster, meter, sizes)
 
-    meter = Meter(cluster)
+    bulk = Meter(cluster)
     cluster.client.purge(stream, GROUP, timeout=_LONGEST_STEP_S)
     expect(cluster, stream, discarded=count, completed=1)
-    yield _duration("purge", meter, sizes.shrink_note)
+    yield _duration("purge", bulk, sizes.shrink_note)
+    yield _memory("memory-delayed", cluster, meter, sizes)
 
 
 def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -45,12 +47,12 @@ def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
         cluster, stream, count, lambda message: message.fail("it cannot be done", confirm=False)
     )
     expect(cluster, stream, dead=count)
-    yield _memory("memory-dead", cluster, meter, sizes)
 
-    meter = Meter(cluster)
+    bulk = Meter(cluster)
     cluster.client.redrive_dead(stream, GROUP, all=True, timeout=_LONGEST_STEP_S)
     expect(cluster, stream, ready=count)
-    yield _duration("redrive", meter, sizes.shrink_note)
+    yield _duration("redrive", bulk, sizes.shrink_note)
+    yield _memory("memory-dead", cluster, meter, sizes)
 
 
 def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -60,12 +62,12 @@ def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
         raise TrialError("the first id was forgotten")
     expect(cluster, stream, ready=count)
-    yield _memory("memory-ids", cluster, meter, sizes)
 
-    meter = Meter(cluster)
+    bulk = Meter(cluster)
     cluster.client.delete_stream(stream, timeout=_LONGEST_STEP_S)
     cut = "" if _falls_quiet(cluster) else f"still busy after {_LONGEST_CLEAN_UP_S} s"
-    yield _duration("delete", meter, "; ".join(filter(None, [sizes.shrink_note, cut])))
+    yield _duration("delete", bulk, "; ".join(filter(None, [sizes.shrink_note, cut])))
+    yield _memory("memory-ids", cluster, meter, sizes)
 
 
 def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -119,8 +121,8 @@ def _falls_quiet(cluster: TenureCluster) -> bool:
     deadline = time.monotonic() + _LONGEST_CLEAN_UP_S
     while time.monotonic() < deadline:
         meter = Meter(cluster)
-        time.sleep(1)
-        if max(meter.read().cpu_s.values()) < _QUIET_CORES:
+        time.sleep(_QUIET_S)
+        if max(meter.read().cpu_s.values()) < _QUIET_CORES * _QUIET_S:
             return True
     return False
 
