@@ -37,10 +37,12 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
         names = {node: _names([node_name(node), *_LOOPBACK, *hosts]) for node in nodes}
     except ValueError as error:
         raise StartError(str(error)) from None
+    ca, ca_key = directory / "common/ca.pem", directory / "ca.key"
+    if ca_key.exists() and not ca.exists():
+        raise StartError(f"{ca} is missing; put it back, or remove {ca_key} for a new authority")
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in ("common", *nodes):
         (directory / name).mkdir(exist_ok=True)
-    ca, ca_key = directory / "common/ca.pem", directory / "ca.key"
     if not ca.exists():
         _write(*_authority(), ca, ca_key, key_mode=0o600)
         yield f"{ca}: the authority, for --tls-ca and TENURE_TLS_CA."
