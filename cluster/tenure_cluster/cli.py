@@ -128,6 +128,7 @@ def init_security(directory: Path, /, *, nodes: str = "a,b,c", hosts: str = "") 
         The nodes' names, with commas between.
     hosts
         Host names and addresses that clients use, beside the nodes' names and localhost.
+        Default: those of the certificate that is renewed.
     """
     from tenure_cluster.security import starter
 

@@ -1,5 +1,7 @@
 """The commands that make certificates and tokens."""
 
+from cryptography import x509
+
 from tests.commands import tenure_server
 
 
@@ -9,3 +11,17 @@ def test_the_key_of_an_authority_is_never_replaced(tmp_path):
     (tmp_path / "common").rename(tmp_path / "moved")
     assert "ca.pem is missing" in tenure_server("init-security", tmp_path).complaint()
     assert (tmp_path / "ca.key").read_bytes() == key
+
+
+def test_a_renewal_keeps_the_hosts_unless_it_is_given_others(tmp_path):
+    def hosts_after(*options):
+        assert tenure_server("init-security", tmp_path, *options).status == 0
+        extensions = x509.load_pem_x509_certificate(
+            (tmp_path / "b/node.pem").read_bytes()
+        ).extensions
+        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        return {str(name.value) for name in names} - {"b", "localhost", "127.0.0.1", "::1"}
+
+    assert hosts_after("--hosts", "old.example,10.0.0.1") == {"old.example", "10.0.0.1"}
+    assert hosts_after() == {"old.example", "10.0.0.1"}
+    assert hosts_after("--hosts", "new.example") == {"new.example"}

@@ -34,7 +34,10 @@ _Key = ec.EllipticCurvePrivateKey
 def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Iterator[str]:
     """Make what is missing, renew the nodes' certificates, and yield a line for each file."""
     try:
-        names = {node: _names([node_name(node), *_LOOPBACK, *hosts]) for node in nodes}
+        names = {
+            node: _names([node_name(node), *_LOOPBACK, *(hosts or _hosts_of(directory / node))])
+            for node in nodes
+        }
     except ValueError as error:
         raise StartError(str(error)) from None
     ca, ca_key = directory / "common/ca.pem", directory / "ca.key"
@@ -58,6 +61,16 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
         _replace(directory / "admin.token", f"{token}\n".encode(), 0o600)
         yield f"{tokens}: for --tokens."
         yield f"{directory / 'admin.token'}: a token that grants everything, for TENURE_TOKEN."
+
+
+def _hosts_of(node_directory: Path) -> list[str]:
+    """Nodes reload a certificate at once, so one that dropped a host would lock its clients out."""
+    try:
+        certificate = x509.load_pem_x509_certificate((node_directory / "node.pem").read_bytes())
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (FileNotFoundError, ValueError, x509.ExtensionNotFound):
+        return []
+    return [str(name.value) for name in names]
 
 
 def _names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
