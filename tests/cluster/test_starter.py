@@ -1,5 +1,6 @@
 """The commands that make certificates and tokens."""
 
+import pytest
 from cryptography import x509
 
 from tests.commands import tenure_server
@@ -25,3 +26,9 @@ def test_a_renewal_keeps_the_hosts_unless_it_is_given_others(tmp_path):
     assert hosts_after("--hosts", "old.example,10.0.0.1") == {"old.example", "10.0.0.1"}
     assert hosts_after() == {"old.example", "10.0.0.1"}
     assert hosts_after("--hosts", "new.example") == {"new.example"}
+
+
+@pytest.mark.parametrize("node", ["common", ".."])
+def test_no_key_is_written_outside_a_directory_of_its_own(tmp_path, node):
+    assert node in tenure_server("init-security", tmp_path / "files", "--nodes", node).complaint()
+    assert list(tmp_path.iterdir()) == []

@@ -26,6 +26,7 @@ from tenure_cluster.settings import node_name
 _AUTHORITY_LIFE = timedelta(days=3650)
 _NODE_LIFE = timedelta(days=730)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_TAKEN_NAMES = (".", "..", "common", "ca.key", "admin.token")
 _PEM = serialization.Encoding.PEM
 
 _Key = ec.EllipticCurvePrivateKey
@@ -33,6 +34,9 @@ _Key = ec.EllipticCurvePrivateKey
 
 def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Iterator[str]:
     """Make what is missing, renew the nodes' certificates, and yield a line for each file."""
+    for node in nodes:
+        if node in _TAKEN_NAMES:
+            raise StartError(f"a node named {node!r} can have no directory of its own here")
     try:
         names = {
             node: _names([node_name(node), *_LOOPBACK, *(hosts or _hosts_of(directory / node))])
