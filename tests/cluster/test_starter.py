@@ -3,6 +3,7 @@
 import pytest
 from cryptography import x509
 
+from tenure_cluster.security.keyring import MAX_TOKENS
 from tests.commands import tenure_server
 
 
@@ -32,3 +33,11 @@ def test_a_renewal_keeps_the_hosts_unless_it_is_given_others(tmp_path):
 def test_no_key_is_written_outside_a_directory_of_its_own(tmp_path, node):
     assert node in tenure_server("init-security", tmp_path / "files", "--nodes", node).complaint()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_tokens_file_is_left_as_it_is(tmp_path):
+    path = tmp_path / "tokens.toml"
+    text = "format = 1" + "".join(f'\n[t{n}]\nsha256 = "{n:064}"' for n in range(MAX_TOKENS))
+    path.write_text(text)
+    assert "limit" in tenure_server("add-token", "x", "--tokens", path, "--admin=*").complaint()
+    assert path.read_text() == text

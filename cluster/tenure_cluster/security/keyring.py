@@ -73,8 +73,11 @@ def add_token(path: Path, name: str, rights: Mapping[str, Sequence[str]]) -> str
         raise StartError("give the token a right: --publish, --consume or --admin")
     if not path.exists():
         path.write_text(f"format = {FORMAT_VERSION}\n")
-    elif name in (access.name for access in _load(path).values()):
+    names = [access.name for access in _load(path).values()]
+    if name in names:
         raise StartError(f"{path} has a token named {name!r} already")
+    if len(names) == MAX_TOKENS:
+        raise StartError(f"{path} has {MAX_TOKENS:,} tokens, which is the limit; delete one first")
     lines = [f"\n[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
     with path.open("a", encoding=config.encoding_of(path.read_bytes())) as file:
         file.write("\n".join(lines) + "\n")
