@@ -11,7 +11,7 @@ from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
 
 from tenure_cluster import config
 from tenure_cluster.identity import StartError
-from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, Settings
+from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, Settings, split_address
 from tenure_proto.formats import DamagedError, UnknownFormatError
 
 _SWITCH_WORDS = {"on": "true", "off": "false"}
@@ -96,7 +96,7 @@ def cluster(*, data_dir: Path = Path(f"{DEFAULT_DATA_DIR}-cluster")) -> None:
 def health(
     *,
     address: str = DEFAULT_ADDRESS,
-    tls_ca: Annotated[Path | None, Parameter(env_var="TENURE_TLS_CA")] = None,
+    tls_ca: Annotated[str | None, Parameter(env_var="TENURE_TLS_CA", metavar="FILE")] = None,
 ) -> None:
     """Exit 0 if a node is ready, and 1 if not.
 
@@ -107,10 +107,14 @@ def health(
     tls_ca
         The authorities to trust, if the node uses TLS.
     """
-    from tenure_cluster.probe import is_ready
+    from tenure_cluster.probe import why_not_ready
 
-    if not is_ready(address, tls_ca and config.expanded(tls_ca)):
-        raise StartError(f"no node is ready at {address}")
+    try:
+        split_address(address)
+    except ValueError as error:
+        raise StartError(f"--address takes one node: {error}") from None
+    if why := why_not_ready(address, config.expanded(tls_ca) if tls_ca else None):
+        raise StartError(why)
     print("ready")
 
 

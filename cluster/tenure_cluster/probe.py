@@ -5,10 +5,15 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+_TIMEOUT = 2.0
 _OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
 
 
-def is_ready(address: str, tls_ca: Path | None = None, timeout: float = 2.0) -> bool:
+def is_ready(address: str, tls_ca: Path | None = None) -> bool:
+    return why_not_ready(address, tls_ca) is None
+
+
+def why_not_ready(address: str, tls_ca: Path | None) -> str | None:
     if tls_ca is None:
         channel = grpc.insecure_channel(address, _OPTIONS)
     else:
@@ -17,8 +22,14 @@ def is_ready(address: str, tls_ca: Path | None = None, timeout: float = 2.0) -> 
     with channel:
         try:
             response = health_pb2_grpc.HealthStub(channel).Check(
-                health_pb2.HealthCheckRequest(), timeout=timeout
+                health_pb2.HealthCheckRequest(), timeout=_TIMEOUT
             )
-        except grpc.RpcError:
-            return False
-    return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
+        except grpc.RpcError as error:
+            cause = error.details() or ""
+            hint = (
+                "; if it uses TLS, give --tls-ca" if not tls_ca and "refused" not in cause else ""
+            )
+            return f"no node answers at {address} ({cause}){hint}"
+    if response.status != health_pb2.HealthCheckResponse.SERVING:
+        return f"the node at {address} is alive but not ready; its log says why"
+    return None

@@ -1,5 +1,6 @@
 """The tenure-server command, as an operator meets it."""
 
+import contextlib
 import json
 import os
 import pty
@@ -11,7 +12,7 @@ import sys
 import pytest
 
 import tenure
-from tenure_cluster.local import free_ports
+from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.probe import is_ready
 from tests.waiting import PATIENCE, until
 
@@ -130,6 +131,14 @@ def test_a_port_or_a_directory_that_is_taken_gets_one_line(start, address, compl
     assert "belongs to node first" in complaint("run", "--listen", address, "--node", "second")
     assert "another cluster" in complaint("run", "--listen", address, "--node=first", "--shards=5")
     assert address in complaint("health", "--address", address)
+
+
+def test_health_tells_a_node_that_is_down_from_one_that_waits(address, complaint, tmp_path):
+    assert "no node answers" in complaint("health", "--address", address, TENURE_TLS_CA="")
+    assert "one node" in complaint("health", "--address", f"{address},{address}")
+    with contextlib.closing(LocalCluster(tmp_path)) as nodes:
+        nodes.start("a")
+        until(lambda: "alive but not" in complaint("health", "--address", nodes.addresses["a"]))
 
 
 def test_a_failed_start_does_not_claim_the_directory(start, address, complaint):

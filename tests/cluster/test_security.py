@@ -19,7 +19,6 @@ from grpc_reflection.v1alpha import reflection_pb2
 import tenure
 from tenure_cluster.identity import StartError
 from tenure_cluster.local import LocalCluster
-from tenure_cluster.probe import is_ready
 from tenure_cluster.security import keyring, starter
 from tenure_cluster.settings import Settings, split_address
 from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
@@ -281,7 +280,8 @@ def test_a_client_that_trusts_another_authority_is_told_so(secured, tmp_path):
 
 
 def test_failed_handshakes_leave_the_log_all_json(secured):
-    assert not is_ready(secured.nodes.addresses["a"])
+    ran = commands.tenure_server("health", "--address", secured.nodes.addresses["a"])
+    assert "give --tls-ca" in ran.complaint()
     lines = secured.nodes.log_file("a").read_text().split("\n")[:-1]
     assert all("event" in json.loads(line) for line in lines)
 
