@@ -230,6 +230,11 @@ def failover() -> int:
 
 
 def main() -> None:
+    words, (*_, chosen), rest = app.parse_commands(sys.argv[1:])
+    if chosen.default_command is None and not rest:
+        # A supervisor would take status 0 for a node that ran and stopped in good order.
+        app.help_print(words)
+        _exit("give one of these commands", 2)
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:
@@ -241,6 +246,6 @@ def main() -> None:
         sys.exit(130)
 
 
-def _exit(error: Exception, status: int) -> None:
+def _exit(error: Exception | str, status: int) -> None:
     print("tenure-server:", *str(error).split(), file=sys.stderr)
     sys.exit(status)

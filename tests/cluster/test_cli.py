@@ -122,6 +122,11 @@ def test_a_wrong_option_gets_one_line(complaint, arguments, words):
     assert words in complaint("run", *arguments.split())
 
 
+@pytest.mark.parametrize("arguments", [(), ("demo",)])
+def test_a_missing_command_is_a_mistake(complaint, arguments):
+    assert "give one of these commands" in complaint(*arguments)
+
+
 def test_a_port_or_a_directory_that_is_taken_gets_one_line(start, address, complaint):
     process = start("--node", "first")
     assert "port is in use" in complaint("run", "--listen", address, "--data-dir", "other")
