@@ -55,6 +55,10 @@ def test_help_and_the_version_are_not_mistakes(arguments):
     assert tenure(*arguments.split()).out
 
 
+def test_a_tilde_before_no_user_is_part_of_the_name():
+    assert "~$jobs.txt: No such file" in tenure("status", "--token-file", "~$jobs.txt").complaint()
+
+
 def test_with_no_node_the_status_is_3_and_the_address_is_named():
     address = f"127.0.0.1:{free_ports(1)[0]}"
     assert address in tenure("status", "--address", address, "--timeout", "200ms").complaint(3)

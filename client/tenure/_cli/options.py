@@ -1,5 +1,6 @@
 """The options that commands share, and their values as people type them."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -72,7 +73,7 @@ def _start(text: str) -> Start:
 def _path(text: str) -> Path:
     if not text:
         raise ValueError("the path is empty")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
 
 
 def _typed(parse: Callable[[str], object], metavar: str, **more: Any) -> Parameter:
