@@ -24,7 +24,7 @@ from tenure_cluster.seat import Seat
 from tenure_cluster.serving.admission import Admission
 from tenure_cluster.serving.leader import ShardLeader
 from tenure_proto.formats import DamagedError
-from tenure_proto.refusals import CATALOG, CATALOG_NAME, RefusedError, invalid
+from tenure_proto.refusals import CATALOG, CATALOG_NAME, RefusedError, invalid, shard_name
 from tenure_proto.v1.log_pb2 import Takeover
 from tenure_proto.v1.peer_pb2 import PeerFrame, Report
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -124,7 +124,7 @@ class Member:
             Refusal.NOT_LEADER,
             f"node {self.name} does not lead {label}; node {leader} does, at {address}",
             {
-                "shard": CATALOG_NAME if shard == CATALOG else str(shard),
+                "shard": shard_name(shard),
                 "leader": leader,
                 "address": address,
                 "term": str(term),

@@ -20,7 +20,7 @@ from tenure_cluster.member import Member
 from tenure_cluster.meters import LATENCY_BOUNDS
 from tenure_cluster.settings import Settings, split_address
 from tenure_proto.formats import DamagedError
-from tenure_proto.refusals import CATALOG, CATALOG_NAME, RefusedError
+from tenure_proto.refusals import RefusedError, shard_name
 from tenure_proto.units import SECOND_MS
 from tenure_proto.v1.admin_pb2 import Ledger
 
@@ -102,7 +102,7 @@ class _NodeCollector(Collector):
         applied = _family("shard_applied_index", "The last entry applied here.", "shard")
         lag = _family("replica_lag_entries", "Entries that a follower lacks.", "shard", "peer")
         for shard, seat in self._member.seats.items():
-            replica, label = seat.replica, _label(shard)
+            replica, label = seat.replica, shard_name(shard)
             leading.add_metric([label], replica.is_leader)
             term.add_metric([label], replica.term)
             applied.add_metric([label], replica.machine.applied[0])
@@ -116,7 +116,7 @@ class _NodeCollector(Collector):
         for field, (name, meaning) in _COUNTERS.items():
             counter = CounterMetricFamily(f"tenure_{name}", meaning, labels=["shard"])
             for seat in seats:
-                counter.add_metric([_label(seat.shard)], getattr(seat.meters, field))
+                counter.add_metric([shard_name(seat.shard)], getattr(seat.meters, field))
             yield counter
         bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
         for field, meaning in _HISTOGRAMS.items():
@@ -124,7 +124,7 @@ class _NodeCollector(Collector):
             for seat in seats:
                 latencies = getattr(seat.meters, field)
                 buckets = list(zip(bounds, accumulate(latencies.counts), strict=True))
-                histogram.add_metric([_label(seat.shard)], buckets, latencies.total_seconds)
+                histogram.add_metric([shard_name(seat.shard)], buckets, latencies.total_seconds)
             yield histogram
 
     async def _groups(self) -> list[Metric]:
@@ -156,10 +156,6 @@ class _NodeCollector(Collector):
             if seat.leader is not None and seat.leader.serving:
                 with contextlib.suppress(RefusedError):
                     yield shard, seat.leader.shard.ledger(stream, group, with_oldest=True)
-
-
-def _label(shard: int) -> str:
-    return CATALOG_NAME if shard == CATALOG else str(shard)
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

@@ -40,6 +40,11 @@ def not_found(message: str) -> RefusedError:
     return RefusedError(Refusal.NOT_FOUND, message)
 
 
+def shard_name(shard: int) -> str:
+    """A shard as redirects, metrics and the commands spell it."""
+    return CATALOG_NAME if shard == CATALOG else str(shard)
+
+
 def quoted(text: str) -> str:
     """Show a user's text in a message: short, and with control characters escaped."""
     return repr(text[:_SHOWN_CHARACTERS]) + ("..." if len(text) > _SHOWN_CHARACTERS else "")

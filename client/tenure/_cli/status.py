@@ -8,7 +8,7 @@ from tenure import NodeStatus, ShardStatus, Status
 from tenure._cli import output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.options import DEFAULT, Connection, Json
-from tenure_proto.refusals import CATALOG, CATALOG_NAME
+from tenure_proto.refusals import shard_name
 
 
 def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
@@ -26,7 +26,7 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         output.show(output.table([_node_row(node, shards) for node in found.nodes]))
         print()
         output.show(output.table([_shard_row(shard) for shard in shards]))
-    if leaderless := [_name(shard) for shard in shards if shard.leader is None]:
+    if leaderless := [shard_name(shard.id) for shard in shards if shard.leader is None]:
         raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
 
 
@@ -34,10 +34,6 @@ def _lag(shard: ShardStatus) -> dict[str, int]:
     """How many entries each replica is behind the one that is furthest on."""
     furthest = max(shard.applied.values(), default=0)
     return {node: furthest - applied for node, applied in shard.applied.items()}
-
-
-def _name(shard: ShardStatus) -> str:
-    return CATALOG_NAME if shard.id == CATALOG else str(shard.id)
 
 
 def _json(found: Status) -> dict[str, object]:
@@ -53,13 +49,14 @@ def _node_row(node: NodeStatus, shards: tuple[ShardStatus, ...]) -> output.Row:
         "node": node.name,
         "state": Text("up", "green") if node.up else Text("down", "red"),
         "address": ", ".join(node.addresses),
-        "leads": ", ".join(_name(shard) for shard in shards if shard.leader == node.name) or None,
+        "leads": ", ".join(shard_name(shard.id) for shard in shards if shard.leader == node.name)
+        or None,
     }
 
 
 def _shard_row(shard: ShardStatus) -> output.Row:
     return {
-        "shard": _name(shard),
+        "shard": shard_name(shard.id),
         "leader": shard.leader or Text("none", "red"),
         "term": shard.term,
         "applied": max(shard.applied.values(), default=0),
