@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
 
 from tenure_cluster import config
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, Settings, split_address
 from tenure_proto.formats import DamagedError, UnknownFormatError
 

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Collection
 from pathlib import Path
 
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 
 _VARIABLE_PREFIX = "TENURE_"
 _CLIENT_VARIABLES = ("TENURE_ADDRESS", "TENURE_TLS", "TENURE_TOKEN")

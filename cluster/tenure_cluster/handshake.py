@@ -1,7 +1,8 @@
 """The first words between two nodes, which keep strangers' messages out of the Raft groups."""
 
+from tenure_cluster.errors import StartError
 from tenure_cluster.formation import Formation
-from tenure_cluster.identity import Identity, StartError
+from tenure_cluster.identity import Identity
 from tenure_proto.refusals import RefusedError, invalid, quoted
 from tenure_proto.v1.peer_pb2 import Hello
 

@@ -7,15 +7,12 @@ import zlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from tenure_cluster.errors import StartError
 from tenure_cluster.formation import Formation
 
 FORMAT_VERSION = 1
 _IDENTITY = "node.json"
 LOCK = "lock"
-
-
-class StartError(Exception):
-    """A node cannot start, or go on, until its operator acts. The message is one line."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import socket
 
 import grpc
 
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.security.tls import Tls
 from tenure_cluster.settings import split_address
 from tenure_proto.limits import MAX_MESSAGE_BYTES

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.probe import is_ready
 from tenure_cluster.settings import Settings
 

@@ -13,8 +13,9 @@ from structlog.testing import capture_logs
 from tenure_broker import Shard
 from tenure_cluster import agreement, raft
 from tenure_cluster.catalog.machine import Catalog
+from tenure_cluster.errors import StartError
 from tenure_cluster.formation import shard_label
-from tenure_cluster.identity import DataDirectory, Identity, StartError
+from tenure_cluster.identity import DataDirectory, Identity
 from tenure_cluster.member import replica_directory
 from tenure_proto.refusals import CATALOG, CATALOG_NAME
 

@@ -10,7 +10,7 @@ import sys
 import uvloop
 
 from tenure_cluster import logs
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.node import Node
 from tenure_cluster.raft import ReplicaStoppedError
 from tenure_cluster.settings import Settings

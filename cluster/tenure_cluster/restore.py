@@ -15,8 +15,9 @@ from pathlib import Path
 from tenure_broker import Shard
 from tenure_cluster import agreement, losses
 from tenure_cluster.catalog.machine import Catalog
+from tenure_cluster.errors import StartError
 from tenure_cluster.formation import shard_label
-from tenure_cluster.identity import LOCK, DataDirectory, Identity, StartError
+from tenure_cluster.identity import LOCK, DataDirectory, Identity
 from tenure_cluster.member import replica_directory
 from tenure_cluster.raft import SEED, Disk, seed
 from tenure_cluster.settings import Settings

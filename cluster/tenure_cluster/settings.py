@@ -11,8 +11,8 @@ from cyclopts import Parameter, Token
 
 from tenure_cluster.catalog.settings import MAX_ATTEMPTS
 from tenure_cluster.config import expanded
+from tenure_cluster.errors import StartError
 from tenure_cluster.formation import Formation
-from tenure_cluster.identity import StartError
 from tenure_cluster.policy import Policy
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError

@@ -7,7 +7,7 @@ import pytest
 
 from tenure import Client, Ledger, NotFound, Unavailable
 from tenure_cluster import raft
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tests.commands import tenure, tenure_server
 from tests.formats import stored
 from tests.waiting import until

@@ -11,7 +11,7 @@ from tenure import Client, Ledger, NotFound
 from tenure._cli import backup as command
 from tenure_broker import Shard
 from tenure_cluster.catalog.machine import Catalog
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.raft import Disk, database_path
 from tenure_proto import backups
 from tenure_proto.formats import DamagedError

@@ -17,7 +17,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
 import tenure
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.local import LocalCluster
 from tenure_cluster.security import keyring, starter
 from tenure_cluster.settings import Settings, split_address

@@ -12,7 +12,7 @@ from typing import TextIO
 from tenure_cluster.demos.failover_compose import ComposeCluster
 from tenure_cluster.demos.failover_report import DemoError, Report
 from tenure_cluster.demos.failover_story import Nodes, tell
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.local import LocalCluster
 
 INTERRUPTED = 130

@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tenure_cluster import config
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.security.access import Access, Right
 from tenure_cluster.security.reloading import Reloading
 from tenure_proto.refusals import RefusedError

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 
 T = TypeVar("T")
 

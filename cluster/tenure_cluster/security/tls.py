@@ -10,7 +10,7 @@ from pathlib import Path
 
 import grpc
 
-from tenure_cluster.identity import StartError
+from tenure_cluster.errors import StartError
 from tenure_cluster.security.reloading import Reloading, read
 from tenure_cluster.settings import Settings, split_address
 

@@ -1,0 +1,5 @@
+"""The error that `tenure-server` shows to its operator."""
+
+
+class StartError(Exception):
+    """A node cannot start, or go on, until its operator acts. The message is one line."""
