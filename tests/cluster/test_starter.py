@@ -4,6 +4,8 @@ import pytest
 from cryptography import x509
 
 from tenure_cluster.security.keyring import MAX_TOKENS
+from tenure_cluster.security.tls import Tls
+from tenure_cluster.settings import Settings
 from tests.commands import tenure_server
 
 
@@ -41,3 +43,10 @@ def test_a_full_tokens_file_is_left_as_it_is(tmp_path):
     path.write_text(text)
     assert "limit" in tenure_server("add-token", "x", "--tokens", path, "--admin=*").complaint()
     assert path.read_text() == text
+
+
+def test_a_node_that_is_named_by_an_address_accepts_its_certificate(tmp_path):
+    node = "127.0.0.9"
+    assert tenure_server("init-security", tmp_path, "--nodes", node).status == 0
+    files = {"tls_cert": tmp_path / node / "node.pem", "tls_key": tmp_path / node / "node.key"}
+    Tls(Settings(node=node, peers={node: "127.0.0.1:1", "b": "127.0.0.1:2"}, **files))

@@ -39,7 +39,7 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
             raise StartError(f"a node named {node!r} can have no directory of its own here")
     try:
         names = {
-            node: _names([node_name(node), *_LOOPBACK, *(hosts or _hosts_of(directory / node))])
+            node: _names(node_name(node), [*_LOOPBACK, *(hosts or _hosts_of(directory / node))])
             for node in nodes
         }
     except ValueError as error:
@@ -77,8 +77,10 @@ def _hosts_of(node_directory: Path) -> list[str]:
     return [str(name.value) for name in names]
 
 
-def _names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
-    return x509.SubjectAlternativeName(map(_name, dict.fromkeys(hosts)))
+def _names(node: str, hosts: Sequence[str]) -> x509.SubjectAlternativeName:
+    """Peers know a node by a DNS name, even one that reads as an address."""
+    names = [x509.DNSName(node), *map(_name, (node, *hosts))]
+    return x509.SubjectAlternativeName(dict.fromkeys(names))
 
 
 def _name(host: str) -> x509.GeneralName:
