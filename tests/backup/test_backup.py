@@ -40,7 +40,7 @@ def test_a_backup_is_private_and_replaces_nothing_unasked(server, folder):
     assert "pass --yes" in tenure(*command).complaint(2)
     assert tenure(*command, typed="n\n").status == 1
     assert path.read_text() == "precious"
-    assert tenure(*command, "--force", "--json").json["bytes"] == path.stat().st_size
+    assert tenure(*command, "--yes", "--json").json["bytes"] == path.stat().st_size
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert list(folder.iterdir()) == [path]
 

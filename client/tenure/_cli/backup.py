@@ -32,7 +32,7 @@ def backup(
     path: Annotated[Path, FILE],
     /,
     *,
-    yes: Annotated[bool, Parameter(alias=("-y", "--force"))] = False,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:
