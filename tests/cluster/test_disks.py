@@ -159,7 +159,7 @@ def test_one_of_three_sets_damaged_files_aside_and_is_rebuilt(three):
         wait_until_applied(three)
         told = events(three, "a", SET_ASIDE)
         assert len(told) == count
-        assert str(three.data_dir("a") / file.partition("/")[0]) in told[-1]["reason"]
+        assert str(three.data_dir("a") / file.partition("/")[0]) in told[-1]["why"]
     assert len(list(three.data_dir("a").glob("shard-0/damaged-*"))) == 2
     make_leader(three, "a")
     assert stored(three) == ("a", [*RECORDS, b"last"])
@@ -194,14 +194,14 @@ def test_a_leader_that_meets_a_damaged_record_leaves_it_to_another(three):
     assert at_leader(three, lambda wire: wire.broker.Read(read_request(1)))[0] == "a"
     three.start("c")
     assert stored(three)[1] == [*RECORDS, b"last"]
-    assert DATABASE in events(three, "a", SET_ASIDE)[0]["reason"]
+    assert DATABASE in events(three, "a", SET_ASIDE)[0]["why"]
     three.wait_until_ready()
 
 
 def test_a_replica_with_a_damaged_id_does_not_store_its_repeat(three):
     restart_with_flipped_row(three, RECORDS[2].hex().encode())
     publish(three, RECORDS[2])
-    assert DATABASE in until(lambda: events(three, "a", SET_ASIDE))[0]["reason"]
+    assert DATABASE in until(lambda: events(three, "a", SET_ASIDE))[0]["why"]
     three.wait_until_ready()
     make_leader(three, "a")
     assert stored(three) == ("a", [*RECORDS, b"last"])
@@ -215,7 +215,7 @@ def test_damage_on_two_of_three_waits_for_an_operator_and_says_so(three, connect
         three.start(name)
     for name in "ab":
         told = until(lambda name=name: events(three, name, "replica cannot join"))
-        assert "needs accept-loss: a, b lost their files" in told[0]["reason"]
+        assert "needs accept-loss: a, b lost their files" in told[0]["why"]
     for address in three.addresses.values():
         assert not is_ready(address)
         assert refusal(connect(address).publish, "jobs", b"x").code == grpc.StatusCode.UNAVAILABLE

@@ -20,7 +20,7 @@ def test_sigterm_hands_every_leadership_over_and_then_exits_0(cluster):
         leaver = load.client.status().shards[0].leader
         assert cluster.stop(leaver) == 0
     lines = map(json.loads, cluster.log_file(leaver).read_text().splitlines())
-    last_roles = {line["group"]: line["event"] for line in lines if "leader" in line["event"]}
+    last_roles = {line["shard"]: line["event"] for line in lines if "leader" in line["event"]}
     assert "shard 0" in last_roles
     assert set(last_roles.values()) == {"no longer leader"}
 

@@ -37,7 +37,7 @@ class Witness:
     def hear_log(self, _: object, level: str, event: MutableMapping[str, Any]) -> None:
         """A structlog processor. Paths differ from run to run, so no detail enters the trace."""
         what = event.pop("event")
-        self.note(f"{event.pop('node', '')} {event.pop('group', '')}: {what}")
+        self.note(f"{event.pop('node', '')} {event.pop('shard', '')}: {what}")
         if self._verbose:
             print(f"         {event}")
         if what in _COUNTED:

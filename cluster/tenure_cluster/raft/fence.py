@@ -63,7 +63,9 @@ class Fence:
                 f"needs accept-loss: {', '.join(self._lost)} lost their files, "
                 "so confirmed writes may be gone"
             )
-        return f"waiting to hear from {', '.join(self._unanswered() or self._context.peers)}"
+        return (
+            f"waiting to hear from {', '.join(sorted(self._unanswered() or self._context.peers))}"
+        )
 
     def admits(self, last: Position) -> bool:
         """Whether a log that ends at `last` may have this replica's vote."""
@@ -131,7 +133,7 @@ class Fence:
             self._position = None
             self._refusals += 1
             if self._refusals == 2:
-                self._context.log.error("replica cannot join", reason=self.waiting_for)
+                self._context.log.error("replica cannot join", why=self.waiting_for)
 
     def _may_join(self) -> bool:
         kept_its_log = self._journal.state.standing is Standing.TORN

@@ -111,7 +111,7 @@ class Follower:
             finished = download is not None and download.add(chunk, now)
         except (DamagedError, OSError) as error:
             # The replica's own files are untouched, and the leader will try again.
-            self._context.log.warning("snapshot refused", leader=leader, reason=str(error))
+            self._context.log.warning("snapshot refused", leader=leader, why=str(error))
             self.close()
             download, finished = None, False
         if download is not None and finished:

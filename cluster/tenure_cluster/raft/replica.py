@@ -65,7 +65,7 @@ class Replica(Generic[M]):
             raise ValueError(f"{name} is not a member of {label}")
         if directory is None and peers:
             raise ValueError(f"{label} has several members, so it needs a directory")
-        log = structlog.get_logger().bind(group=label, node=name)
+        log = structlog.get_logger().bind(shard=label, node=name)
         context = Context(name, ranked, peers, preferred, clock, rng, timers, bounds, log)
         self._context = context
         self._label = label
@@ -317,7 +317,7 @@ class Replica(Generic[M]):
         return Consensus(self._context, journal, machine, storage)
 
     def _log_damage(self, damage: DamagedError, place: Path) -> None:
-        self._context.log.error("damaged files set aside", reason=str(damage), moved_to=str(place))
+        self._context.log.error("damaged files set aside", why=str(damage), moved_to=str(place))
 
     def _release(self) -> None:
         with suppress(DamagedError, OSError), ExitStack() as stack:
