@@ -218,7 +218,7 @@ def queues() -> int:
     """Show leases, retries and dead letters, on the state machine with a driven clock."""
     from tenure_cluster.demos import queues
 
-    return queues.run()
+    return queues.run(sys.stdout)
 
 
 @demo.command
@@ -226,7 +226,7 @@ def failover() -> int:
     """Kill a leader under load, and check that no job is lost or repeated."""
     from tenure_cluster.demos import failover
 
-    return failover.run()
+    return failover.run(sys.stdout)
 
 
 def main() -> None:

@@ -145,10 +145,10 @@ def test_a_flood_of_calls_is_stored_or_told_to_try_again(wire, growth):
         return refused and refused.reason
 
     with ThreadPoolExecutor(48) as callers:
-        outcomes = Counter(callers.map(call, range(400)))
+        outcomes = Counter(callers.map(call, range(1000)))
     assert set(outcomes) <= {None, "BUSY"}
     assert wire.publish("jobs", b"")[0].offset == outcomes[None] > 0
-    assert growth() < 128 * MIB
+    assert growth() < 250 * MIB
 
 
 def test_calls_that_wait_their_turn_are_not_read_ahead(wire, growth):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from tenure_cluster.local import LocalCluster
 INTERRUPTED = 130
 
 
-def run(out: TextIO = sys.stdout) -> int:
+def run(out: TextIO) -> int:
     """Run the demo and return its exit status, which is 0 only if every check held."""
     report = Report(out)
     try:

@@ -1,6 +1,5 @@
 """What a queue adds to a log, shown on one real shard with no network and a driven clock."""
 
-import sys
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +18,7 @@ LEASE_MS = 30 * SECOND_MS
 MAX_ATTEMPTS = 3
 
 
-def run(out: TextIO = sys.stdout) -> int:
+def run(out: TextIO) -> int:
     """Play the demo, and return the exit status: 0 if every claim held."""
     with TemporaryDirectory(prefix="tenure-demo-") as directory:
         driver = Driver(Path(directory) / "shard.db")

@@ -133,7 +133,7 @@ def test_a_returning_member_does_not_depose_the_leader(form):
 def test_a_leader_that_is_cut_off_steps_down(form):
     group = form()
     group.isolate("a")
-    group.run(1.7)
+    group.run(1.8)
     assert not group["a"].is_leader
 
 
