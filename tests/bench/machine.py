@@ -29,6 +29,12 @@ def evict_from_page_cache(directory: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def cpu_ticks() -> tuple[int, int]:
+    """All that have passed since boot, and those in which a hypervisor ran something else."""
+    ticks = list(map(int, _field("/proc/stat", "cpu ", separator=" ").split()))[:8]
+    return sum(ticks), ticks[7]
+
+
 def describe() -> str:
     processor = _field("/proc/cpuinfo", "model name") or platform.machine()
     memory_gib = int(_field("/proc/meminfo", "MemTotal").split()[0]) / 2**20
@@ -38,6 +44,7 @@ def describe() -> str:
     )
 
 
-def _field(path: str, name: str) -> str:
+def _field(path: str, name: str, separator: str = ":") -> str:
     lines = Path(path).read_text().splitlines()
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
+    values = (line.partition(separator)[2] for line in lines if line.startswith(name))
+    return next(values, "").strip()

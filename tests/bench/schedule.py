@@ -6,6 +6,7 @@ import time
 import traceback
 from collections import deque
 from datetime import UTC, datetime
+from operator import sub
 from pathlib import Path
 
 from tests.bench import machine
@@ -27,6 +28,7 @@ class Run:
         self._sizes = sizes
         self._path = path
         self._began = time.monotonic()
+        self._ticks = machine.cpu_ticks()
         self._versions: dict[str, str] = {}
         self.results.runs[self.id] = {
             "sizes": str(sizes),
@@ -87,6 +89,8 @@ class Run:
 
     def _record(self, system: str, sample: Sample) -> None:
         self.results.extend(sample.figure, system, self.id).samples.append(sample)
+        ticks, stolen = map(sub, machine.cpu_ticks(), self._ticks)
+        self.results.runs[self.id]["stolen"] = stolen / ticks
         self.results.write(self._path)
         conditions = sample.conditions
         cpu = " ".join(f"{name} {seconds:.2f}" for name, seconds in conditions.cpu_s.items())
