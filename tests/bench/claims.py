@@ -62,6 +62,8 @@ def _at_a_million(figure: str) -> Baseline:
     return Baseline("at 1 million", (figure,), (TENURE,))
 
 
+_OUR_SIGKILL = Baseline("SIGKILL", ("kill",), (TENURE,))
+
 AGAINST_PEERS = (
     Claim("plain", "Plain 256 B, a call for each", RATE, "≥", 3, _best_peer("plain")),
     # A peer that the wide window slows keeps its figure for the narrow one.
@@ -82,6 +84,7 @@ AGAINST_ITSELF = (
     _keeps("ids", "An id on every record", 0.33),
     _keeps("retries", "10% retried", 0.33),
     _keeps("slow-flush", "Flushes of 10 ms, wide window", 0.5),
+    Claim("term", "Gap after SIGTERM of the leader", "ms", "≤", 1, _OUR_SIGKILL),
     Claim("idle", "Busiest idle node", "% of a core", "<", 3),
 )
 
@@ -107,7 +110,7 @@ AT_SCALE = (
 
 SECTIONS = {
     "Against the peers": AGAINST_PEERS,
-    "Against Tenure's plain figure": AGAINST_ITSELF,
+    "Against Tenure's own figures": AGAINST_ITSELF,
     "At scale": AT_SCALE,
 }
 

@@ -44,8 +44,8 @@ def _rate(figure: str, load: Load, *, wide: bool = False, **row: object) -> Row:
     return Row(measure, (figure,), **row)
 
 
-def _gap(figure: str, fault: signal.Signals) -> Row:
-    return Row(partial(measures.gap, figure, fault), (figure,), _FAILING_OVER, spoils=True)
+def _gap(figure: str, fault: signal.Signals, systems: tuple[str, ...] = _FAILING_OVER) -> Row:
+    return Row(partial(measures.gap, figure, fault), (figure,), systems, spoils=True)
 
 
 SPEED = {
@@ -62,6 +62,7 @@ SPEED = {
     "streams": _rate("streams", Load(streams=1000), spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
     "stop": _gap("stop", signal.SIGSTOP),
+    "term": _gap("term", signal.SIGTERM, (TENURE,)),
     "slow-flush": _rate(
         "slow-flush", Load(), wide=True, options={"slow_flushes": True}, missing=slow_flush.missing
     ),
