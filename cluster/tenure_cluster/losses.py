@@ -119,7 +119,7 @@ def _recover(data_dir: Path, identity: Identity, shard: int) -> None:
             raise StartError(str(error)) from None
     for event in events:
         if "moved_to" in event:
-            print(f"Set aside in {event['moved_to']}: {event['reason']}")
+            print(f"Set aside in {event['moved_to']}: {event['why']}")
 
 
 def _chosen(identity: Identity, shard: str | None) -> list[int]:
