@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import time
+from operator import sub
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
@@ -33,6 +34,11 @@ def cpu_ticks() -> tuple[int, int]:
     """All that have passed since boot, and those in which a hypervisor ran something else."""
     ticks = list(map(int, _field("/proc/stat", "cpu ", separator=" ").split()))[:8]
     return sum(ticks), ticks[7]
+
+
+def stolen_since(before: tuple[int, int]) -> float:
+    ticks, stolen = map(sub, cpu_ticks(), before)
+    return stolen / max(ticks, 1)
 
 
 def describe() -> str:

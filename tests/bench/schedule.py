@@ -4,9 +4,9 @@ import contextlib
 import tempfile
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
+from dataclasses import replace
 from datetime import UTC, datetime
-from operator import sub
 from pathlib import Path
 
 from tests.bench import machine
@@ -18,6 +18,9 @@ from tests.bench.systems.contract import Cluster
 from tests.bench.table import number
 
 _LOG_LINES = 5
+_MOST_STOLEN = 0.08
+"""A trial is taken again if a hypervisor took more of the CPU time, whatever its result."""
+_MOST_RETAKES = 3
 
 
 class Run:
@@ -28,7 +31,7 @@ class Run:
         self._sizes = sizes
         self._path = path
         self._began = time.monotonic()
-        self._ticks = machine.cpu_ticks()
+        self._retakes: Counter[tuple[str, str]] = Counter()
         self._versions: dict[str, str] = {}
         self.results.runs[self.id] = {
             "sizes": str(sizes),
@@ -69,16 +72,25 @@ class Run:
             self._versions[system] = cluster.version
             while True:
                 name = waiting.popleft()
-                if not self._measure(system, name, cluster):
+                if not self._measure(system, name, cluster, waiting):
                     _show_logs(directory)
                     return
                 if not waiting or ROWS[name].spoils or ROWS[name].alone or ROWS[waiting[0]].alone:
                     return
 
-    def _measure(self, system: str, name: str, cluster: Cluster) -> bool:
-        pending = set(ROWS[name].figures)
+    def _measure(self, system: str, name: str, cluster: Cluster, waiting: deque[str]) -> bool:
+        pending, ticks = set(ROWS[name].figures), machine.cpu_ticks()
         try:
             for sample in ROWS[name].measure(cluster, self._sizes):
+                stolen = machine.stolen_since(ticks)
+                if stolen > _MOST_STOLEN:
+                    untold = len(pending) == len(ROWS[name].figures)
+                    if untold and self._may_retake(system, name):
+                        self._say(system, name, f"again: the host took {stolen:.0%} of the CPU")
+                        waiting.appendleft(name)
+                        return True
+                    notes = filter(None, [sample.note, "a trial lost CPU time to the host"])
+                    sample = replace(sample, note="; ".join(notes))
                 pending.discard(sample.figure)
                 self._record(system, sample)
         except Exception as error:
@@ -87,10 +99,12 @@ class Run:
             return False
         return True
 
+    def _may_retake(self, system: str, name: str) -> bool:
+        self._retakes[system, name] += 1
+        return not ROWS[name].once and self._retakes[system, name] <= _MOST_RETAKES
+
     def _record(self, system: str, sample: Sample) -> None:
         self.results.extend(sample.figure, system, self.id).samples.append(sample)
-        ticks, stolen = map(sub, machine.cpu_ticks(), self._ticks)
-        self.results.runs[self.id]["stolen"] = stolen / ticks
         self.results.write(self._path)
         conditions = sample.conditions
         cpu = " ".join(f"{name} {seconds:.2f}" for name, seconds in conditions.cpu_s.items())

@@ -81,8 +81,7 @@ def _notes(claims: Sequence[Claim], results: Results) -> str:
 def _provenance(run: str, results: Results) -> str:
     facts = results.runs[run]
     versions = ", ".join(dict.fromkeys(facts["versions"].values()))
-    machine = f"{facts['machine']}; the host took {facts.get('stolen', 0):.0%} of the CPU time"
-    return f"- {run[:16].replace('T', ' ')} UTC, {facts['sizes']}: {versions}; {machine}"
+    return f"- {run[:16].replace('T', ' ')} UTC, {facts['sizes']}: {versions}; {facts['machine']}"
 
 
 def _aligned(lines: Sequence[Sequence[str]]) -> str:

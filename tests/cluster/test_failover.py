@@ -95,8 +95,7 @@ def test_a_write_repeated_at_the_new_leader_applies_once(cluster, connect):
 def test_a_leader_without_a_majority_confirms_nothing_and_does_not_redirect(cluster, connect):
     leader, _ = at_leader(cluster, lambda wire: wire.publish("jobs", b"a"))
     wire = connect(cluster.addresses[leader])
-    # Until its copy of the catalog has the stream, a node would have to ask a paused one.
-    until(lambda: len({each.applied for each in wire.status().catalog.replicas}) == 1)
+    wire.await_name("jobs")
     for name in set(cluster.names) - {leader}:
         cluster.pause(name)
     request = broker_pb2.PublishRequest(stream="jobs", records=[Outgoing()])

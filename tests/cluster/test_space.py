@@ -146,8 +146,10 @@ def test_publishing_resumes_when_an_operator_makes_room(small_disk, start_server
 
 def test_a_followers_full_disk_refuses_publishes_in_its_name(tmp_path, connect):
     with running(tmp_path, options=["--shards=1"]) as cluster:
+        at_leader(cluster, lambda wire: wire.declare_group(*NAMES.values()))
         leader, _ = at_leader(cluster, lambda wire: wire.publish("jobs", b"first"))
         wire, short = connect(cluster.addresses[leader]), "b" if leader == "c" else "c"
+        wire.await_name(**NAMES)
         cluster.kill(short)
         cluster.start(short, "--min-free-space=100000TiB")
         refused = until(lambda: attempt(wire.publish, "jobs", b"a"))

@@ -47,6 +47,11 @@ class Wire:
         request = admin_pb2.GroupRequest(stream=stream, name=name, settings=settings)
         return self.admin.DeclareGroup(request)
 
+    def await_name(self, stream, group=""):
+        """Wait until the node can serve a name without asking the catalog's leader."""
+        request = admin_pb2.ResolveRequest(stream=stream, group=group)
+        until(lambda: attempt(self.admin.Resolve, request) is None)
+
     def streams(self):
         return [
             each.name for each in self.admin.ListStreams(admin_pb2.ListStreamsRequest()).streams
