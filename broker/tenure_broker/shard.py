@@ -204,6 +204,12 @@ class Shard:
         group = self._streams.group(live.id.group_id) if live else None
         return grant.deliver(group.log, live) if live and group else None
 
+    def delivery_bytes(self, lease: str) -> int:
+        """The size of `delivery`, found without reading a payload."""
+        live = self._leases.get(parse_lease(lease))
+        group = self._streams.group(live.id.group_id) if live else None
+        return grant.size_bytes(group.log, live) if live and group else 0
+
     # Streams
 
     def stream(self, name: str) -> StreamInfo:
@@ -239,6 +245,14 @@ class Shard:
             chunks.append(found.log.chunk(extent, max(offset, extent.first), extent.end))
             max_bytes -= len(chunks[-1].batch)
         return chunks
+
+    def chunks_bytes(self, stream: str, offset: int, max_bytes: int) -> int:
+        """About the most that `chunks` would return, found without reading a payload."""
+        found = self._streams.named(stream)
+        first = found.log.next_extent(offset)
+        if first is None:
+            return 0
+        return max(first.size_bytes, min(max_bytes, found.state.end_bytes - first.bytes_before))
 
     def read(self, stream: str, offset: int) -> Chunk:
         """Read one record of the log, or one that is kept aside."""

@@ -145,6 +145,16 @@ def _pick(group: Group, selection: _Selection) -> list[Span]:
     return ready
 
 
+def size_bytes(log: Log, lease: Lease) -> int:
+    """The size of what `deliver` would read."""
+    held = (Span(span.first, span.end) for span in lease.spans.values())
+    return sum(
+        delivery_bytes(extent, max(span.first, extent.first), min(span.end, extent.end))
+        for span in join(sorted(held))
+        for extent in log.extents(span.first, span.end)
+    )
+
+
 def deliver(log: Log, lease: Lease) -> Delivery:
     """Read what a lease holds."""
     delivery = Delivery(
