@@ -30,6 +30,9 @@ MAX_WAIT_MS = HOUR_MS
 MAX_ATTEMPTS = 1_000_000
 MAX_OFFSET = 2**62
 """Far beyond any real log, yet low enough that offset + count fits a signed 64-bit integer."""
+MIN_TIME_MS = -62_135_596_800_000
+MAX_TIME_MS = 253_402_300_799_999
+"""The years 1 to 9999 in Unix time: the range of protobuf's Timestamp and Python's datetime."""
 
 MAX_BATCH_BYTES = MIB
 """A batch of a single record may be larger, up to the payload limit."""
@@ -88,6 +91,11 @@ def check_delay(delay_ms: int) -> None:
 def check_offset(offset: int) -> None:
     if not 0 <= offset <= MAX_OFFSET:
         raise invalid(f"offset is {offset:,}; it must be from 0 to {MAX_OFFSET:,}")
+
+
+def nearest_time_ms(time_ms: int) -> int:
+    """The nearest wall-clock time that is within the limits."""
+    return min(max(time_ms, MIN_TIME_MS), MAX_TIME_MS)
 
 
 def cut_reason(reason: str) -> str:

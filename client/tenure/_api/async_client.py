@@ -141,9 +141,9 @@ class AsyncClient(ClientBase):
         arguments.check_stream(stream)
         item, size = prepare(payload, json, key, id, headers, delay)
         driver = self._driver()
-        timeout_s = self._timeout_s if timeout is None else arguments.seconds("timeout", timeout)
+        deadline = driver.core.deadline(arguments.timeout_s(timeout))
         receipt: asyncio.Future[Receipt] = driver.loop.create_future()
-        driver.core.publisher.publish(stream, item, size, receipt, driver.now() + timeout_s)
+        driver.core.publisher.publish(stream, item, size, receipt, deadline)
         return await receipt
 
     publish_many = _awaited(calls.publish_many)

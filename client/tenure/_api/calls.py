@@ -76,7 +76,7 @@ class Leasing(Generic[Settled]):
         arguments.check_group(stream, group)
         size = arguments.integer("limit", limit, 1, MAX_SLOTS)
         options = WindowOptions(stream=stream, group=group, size=size)
-        wait_s, timeout_s = arguments.seconds("wait", wait), arguments.timeout_s(timeout)
+        wait_s, timeout_s = arguments.seconds_left("wait", wait), arguments.timeout_s(timeout)
         lease_ms = 0 if lease is None else arguments.lease_ms("lease", lease)
         shard = None if shard is None else arguments.shard_id(shard)
 
@@ -114,7 +114,7 @@ class Leasing(Generic[Settled]):
             stream=stream,
             group=group,
             size=arguments.integer("prefetch", prefetch, 1, MAX_SLOTS),
-            max_hold_s=arguments.seconds("max_hold", max_hold),
+            max_hold_s=arguments.seconds_left("max_hold", max_hold),
             warn_if_stuck=True,
         )
         timeout_s = arguments.timeout_s(timeout)

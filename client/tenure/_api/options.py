@@ -75,7 +75,7 @@ class ClientBase(ABC):
         self, timeout: Duration | None, error: BaseException | None = None
     ) -> float:
         if timeout is not None:
-            return arguments.seconds("timeout", timeout)
+            return arguments.seconds_left("timeout", timeout)
         interrupted = error is not None and not isinstance(error, Exception)
         return min(self._timeout_s, HASTY_CLOSE_S if interrupted else CLOSE_S)
 

@@ -49,17 +49,24 @@ def check_group(stream: str, group: str) -> None:
 
 def seconds(what: str, value: Duration) -> float:
     """Read a duration that may be infinite."""
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    elif isinstance(value, bool) or not isinstance(value, int | float):
-        raise wrong_type(what, "seconds or a timedelta", value)
-    if not value >= 0:
+    value = _signed_seconds(what, value)
+    if value < 0:
         raise InvalidArgument(f"{what} is {value}; it must be 0 seconds or more")
     return value
 
 
+def seconds_left(what: str, value: Duration) -> float:
+    """Read a duration that may have been computed as `deadline - now`. A negative one is 0.
+
+    The integer -1 is refused. Other libraries take it for "no limit", which is the opposite.
+    """
+    if isinstance(value, int) and value == -1:
+        raise InvalidArgument(f"{what} is -1; give 0 for no time, or math.inf for no limit")
+    return max(_signed_seconds(what, value), 0)
+
+
 def timeout_s(timeout: Duration | None) -> float | None:
-    return None if timeout is None else seconds("timeout", timeout)
+    return None if timeout is None else seconds_left("timeout", timeout)
 
 
 def milliseconds(what: str, value: Duration) -> int:
@@ -76,8 +83,15 @@ def lease_ms(what: str, value: Duration) -> int:
     return value_ms
 
 
+def extension_ms(value: Duration) -> int:
+    """A lease that is to end in a moment, or in the past, ends as soon as a lease can."""
+    shortest_s = limits.MIN_LEASE_MS / 1000
+    return lease_ms("duration", max(seconds_left("duration", value), shortest_s))
+
+
 def delay_ms(value: Duration) -> int:
-    value_ms = milliseconds("delay", value)
+    """A negative delay is none: the record is due already."""
+    value_ms = milliseconds("delay", max(_signed_seconds("delay", value), 0))
     enforce(limits.check_delay, value_ms)
     return value_ms
 
@@ -103,7 +117,8 @@ def wall_ms(what: str, value: datetime) -> int:
         raise wrong_type(what, "a datetime", value)
     if value.utcoffset() is None:
         raise InvalidArgument(f"{what} is a naive datetime; give it a time zone")
-    return (value - EPOCH) // timedelta(milliseconds=1)
+    # In UTC, a time such as `datetime.min` of an eastern zone lies outside the years 1 to 9999.
+    return limits.nearest_time_ms((value - EPOCH) // timedelta(milliseconds=1))
 
 
 def start(value: Start) -> settings_pb2.Start:
@@ -127,6 +142,16 @@ def start(value: Start) -> settings_pb2.Start:
 def reason(value: object) -> str:
     """Accept any object, such as an exception. Reporting a failure must not itself fail."""
     return "" if value is None else limits.cut_reason(str(value))
+
+
+def _signed_seconds(what: str, value: Duration) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise wrong_type(what, "seconds or a timedelta", value)
+    if isinstance(value, float) and math.isnan(value):
+        raise InvalidArgument(f"{what} is nan; it must be a number of seconds")
+    return value
 
 
 def _check_name(what: str, name: str) -> None:

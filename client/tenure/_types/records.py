@@ -230,8 +230,8 @@ class Message(Record, Generic[Settled]):
     def extend(
         self, duration: Duration, *, confirm: bool = True, timeout: Duration | None = None
     ) -> Settled:
-        """Make the lease end `duration` from now. The message stays unsettled."""
-        action = Action(EXTEND, arguments.lease_ms("duration", duration))
+        """Make the lease end `duration` from now, but no sooner than 0.1 s. It stays unsettled."""
+        action = Action(EXTEND, arguments.extension_ms(duration))
         return self._origin.settle(self, action, confirm, timeout)
 
     def _identity(self) -> tuple[object, ...]:

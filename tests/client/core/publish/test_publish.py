@@ -79,7 +79,7 @@ def test_the_largest_payload_makes_the_round_trip(client):
 def test_one_bad_item_fails_alone(start_server, connect):
     client = connect(start_server(max_payload=100).address)
     with pytest.raises(tenure.TooLarge, match="2 of 4") as raised:
-        client.publish_many("s", ["a", "x" * 101, Outgoing("b", delay=-1), "c"])
+        client.publish_many("s", ["a", "x" * 101, Outgoing("b", delay=math.nan), "c"])
     kinds = [Receipt, tenure.TooLarge, tenure.InvalidArgument, Receipt]
     assert list(map(type, raised.value.results)) == kinds
     assert [record.text for record in client.replay("s")] == ["a", "c"]
