@@ -14,6 +14,7 @@ from tenure._io.credentials import Credentials
 from tenure._types.failures import Failure, Fault, Reason
 from tenure_proto import limits
 from tenure_proto._statuses import refusal_of
+from tenure_proto.units import KIB
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 
@@ -25,6 +26,8 @@ DROPPED = Failure(Fault.INTERRUPTED, "this process dropped the connection")
 _OPTIONS = (
     ("grpc.max_send_message_length", limits.MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    # A refusal travels as metadata, and may quote settings that have a value for every shard.
+    ("grpc.max_metadata_size", 64 * KIB),
     ("grpc.enable_http_proxy", 0),
     # The core does the retrying. gRPC's own would keep a copy of every request.
     ("grpc.enable_retries", 0),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from tenure_proto import limits
 from tenure_proto.v1 import admin_pb2, records_pb2, settings_pb2
 
 Start = Literal["new", "beginning"] | datetime | Mapping[int, int]
@@ -146,7 +147,8 @@ _STATES = {
 
 
 def moment(wall_ms: int) -> datetime:
-    return EPOCH + timedelta(milliseconds=wall_ms)
+    """Version 0.1.0 stores any number as a group's start. One out of range becomes the nearest."""
+    return EPOCH + timedelta(milliseconds=limits.nearest_time_ms(wall_ms))
 
 
 def state(number: records_pb2.State) -> State | None:
@@ -221,7 +223,11 @@ def _shard(shard: admin_pb2.ShardStatus) -> ShardStatus:
 
 def _start(start: settings_pb2.Start) -> Start:
     if start.offsets:
-        return {each.shard: each.offset for each in start.offsets}
+        offsets: dict[int, int] = {}
+        for each in start.offsets:
+            # Version 0.1.0 lets a shard be named twice, and the shard goes by the first.
+            offsets.setdefault(each.shard, each.offset)
+        return offsets
     if start.position.HasField("time_ms"):
         return moment(start.position.time_ms)
     return "new" if start.position.HasField("new") else "beginning"

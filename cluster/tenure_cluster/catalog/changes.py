@@ -47,7 +47,7 @@ def _check_stream(stream: StreamInfo, shard: int, cluster_shards: int) -> None:
 def _check_group(group: GroupInfo, cluster_shards: int) -> None:
     limits.check_name("stream", group.stream)
     limits.check_name("group", group.name)
-    declarations.check_group(group.settings, cluster_shards)
+    declarations.check_stored_group(group.settings, cluster_shards)
     _check_complete(group.settings, _GROUP_SETTINGS)
 
 

@@ -1,5 +1,7 @@
 """Checking, comparing and merging the settings of streams and groups."""
 
+from copy import deepcopy
+from itertools import pairwise
 from typing import TypeVar
 
 from tenure_proto import limits
@@ -7,7 +9,7 @@ from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.units import DAY_MS, format_duration
 from tenure_proto.v1.records_pb2 import Position
 from tenure_proto.v1.refusal_pb2 import Refusal
-from tenure_proto.v1.settings_pb2 import GroupSettings, Start, StreamInfo, StreamSettings
+from tenure_proto.v1.settings_pb2 import GroupInfo, GroupSettings, Start, StreamInfo, StreamSettings
 
 S = TypeVar("S", StreamSettings, GroupSettings)
 
@@ -31,7 +33,21 @@ def check_stream(settings: StreamSettings, cluster_shards: int) -> None:
 
 
 def check_group(settings: GroupSettings, cluster_shards: int) -> None:
-    """Check a group's settings, and normalize `start` so that equal starts compare equal."""
+    """Check the settings in a request, and normalize `start` so that equal starts compare equal."""
+    check_stored_group(settings, cluster_shards)
+    time_ms = settings.start.position.time_ms
+    if time_ms != limits.nearest_time_ms(time_ms):
+        raise invalid(
+            f"start's time_ms is {time_ms:,}, which is outside the years 1 to 9999; "
+            "give milliseconds since the Unix epoch"
+        )
+    for before, each in pairwise(settings.start.offsets):
+        if each.shard == before.shard:
+            raise invalid(f"start names shard {each.shard} twice")
+
+
+def check_stored_group(settings: GroupSettings, cluster_shards: int) -> None:
+    """The checks that version 0.1.0 makes. A shard must take any group that passed them."""
     settings.DiscardUnknownFields()
     if settings.HasField("lease_ms"):
         limits.check_lease(settings.lease_ms)
@@ -42,6 +58,18 @@ def check_group(settings: GroupSettings, cluster_shards: int) -> None:
         )
     if settings.HasField("start"):
         _check_start(settings.start, cluster_shards)
+
+
+def readable(group: GroupInfo) -> GroupInfo:
+    """A copy for a reply, with a start that every client can turn into a date.
+
+    Version 0.1.0 stores any number there, and its own client then fails on the whole reply.
+    """
+    shown = deepcopy(group)
+    position = shown.settings.start.position
+    if position.HasField("time_ms"):
+        position.time_ms = limits.nearest_time_ms(position.time_ms)
+    return shown
 
 
 def merged(settings: S, given: S) -> S:
