@@ -1,0 +1,61 @@
+"""Creating a group for a worker or `tenure consume`, and saying so.
+
+A new group starts with every record that its stream has kept. So a mistyped name runs all those
+jobs again, and whoever started the consumer must hear of it.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from tenure._api import admin
+from tenure._core.core import Core, Plan
+from tenure._types.errors import NotFound, TenureError
+from tenure._types.results import GroupInfo
+
+_MAX_OTHERS_NAMED = 5
+
+
+class NewGroup(NamedTuple):
+    stream: str
+    name: str
+    records: int | None
+    """How many it starts with, or None if they could not be counted."""
+    others: list[str]
+    """The stream's other groups, one of which may have been meant."""
+
+    def __str__(self) -> str:
+        text = f"created group {self.name!r} of stream {self.stream!r}, which starts with "
+        if self.records is None:
+            text += "an unknown number of records"
+        else:
+            text += f"{self.records:,} record{'' if self.records == 1 else 's'}"
+        if self.others:
+            text += f"; the stream also has {', '.join(map(repr, self.others[:_MAX_OTHERS_NAMED]))}"
+        if unnamed := self.others[_MAX_OTHERS_NAMED:]:
+            text += f" and {len(unnamed):,} more"
+        return text
+
+
+async def ensure_group(
+    core: Core, stream: str, group: str, deadline: float, declaration: Plan[GroupInfo] | None = None
+) -> NewGroup | None:
+    """Create the group if need be, by `declaration` if there is one. Returns None if it existed.
+
+    No reply says whether its call created the group, so this looks first. Consumers that start
+    together may therefore each report the same creation.
+    """
+    existed = False
+    with suppress(NotFound):
+        await core.routes.resolve(stream, group, deadline)
+        existed = True
+    if declaration is not None:
+        await declaration(core)
+    await core.routes.resolve(stream, group, deadline, create=True)
+    if existed:
+        return None
+    records, others = None, []
+    # The creation must be reported now, with or without the rest: next time the group exists.
+    with suppress(TenureError):
+        records = (await admin.ledger(stream, group)(core)).published
+        others = [each.name for each in await admin.groups(stream)(core) if each.name != group]
+    return NewGroup(stream, group, records, others)
