@@ -21,6 +21,7 @@ def test_consume_completes_what_it_prints_and_takes_no_more(client):
 
 
 def test_a_reader_that_leaves_costs_no_job_and_no_attempt(client, spawn):
+    client.declare_group("jobs", "w")
     client.publish_many("jobs", map(str, range(100)))
     consume = spawn("consume", "jobs", "w")
     assert [consume.stdout.readline() for _ in range(3)] == [b"0\n", b"1\n", b"2\n"]
@@ -32,6 +33,7 @@ def test_a_reader_that_leaves_costs_no_job_and_no_attempt(client, spawn):
 
 
 def test_a_full_disk_costs_no_job(client, spawn):
+    client.declare_group("jobs", "w")
     client.publish("jobs", "one")
     with Path("/dev/full").open("wb") as full:
         consume = spawn("consume", "jobs", "w", stdout=full)
