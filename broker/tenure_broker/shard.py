@@ -181,17 +181,32 @@ class Shard:
     def has_session(self, session: int) -> bool:
         return session in self._sessions
 
-    def ready(self, group_id: int) -> int:
+    def ready(self, group_id: int, *, skip_suspects: bool = False) -> int:
         """How many records grants could hand out now."""
         group = self._streams.group(group_id)
-        return group.grantable if group else 0
+        if group is None:
+            return 0
+        return group.grantable_unskipped if skip_suspects else group.grantable
 
-    def can_grant(self, group_id: int, consumer: str) -> bool:
+    @property
+    def may_skip_suspects(self) -> bool:
+        """Whether the active rules let a grant skip suspected poison messages."""
+        return grant.may_skip_suspects(self._context)
+
+    def has_suspect(self, group_id: int) -> bool:
+        """Whether a suspected poison message waits for a consumer that holds nothing."""
+        group = self._streams.group(group_id)
+        return group is not None and grant.has_suspect(group)
+
+    def holds_leases(self, group_id: int, consumer: str) -> bool:
+        return consumer in self._leases.of_group(group_id).consumers
+
+    def can_grant(self, group_id: int, consumer: str, *, skip_suspects: bool = False) -> bool:
         """Whether a grant with credit would lease something to this consumer now."""
         group = self._streams.group(group_id)
         if group is not None and self._leases.shard_room() <= 0:
             self._awaiting_room.add(group_id)
-        return group is not None and grant.can_grant(group, consumer)
+        return group is not None and grant.can_grant(group, consumer, skip_suspects=skip_suspects)
 
     def leases_of(self, group_id: int, consumer: str) -> list[str]:
         """A consumer's live leases, oldest first."""
@@ -275,9 +290,12 @@ class Shard:
     def ledger(self, stream: str, group: str, *, with_oldest: bool = False) -> Ledger:
         found = self._group(stream, group)
         ledger = found.ledger()
-        if with_oldest and (offset := found.lowest_ready()) is not None:
-            ledger.oldest_ready_at_ms = found.log.extent(offset).wall_ms
+        if with_oldest and (wall_ms := found.oldest_ready_wall_ms()) is not None:
+            ledger.oldest_ready_at_ms = wall_ms
         return ledger
+
+    def oldest_blocked_wall_ms(self, stream: str, group: str) -> int | None:
+        return self._group(stream, group).oldest_blocked_wall_ms()
 
     def is_classified(self, stream: str, group: str) -> bool:
         """False while records that count as Ready may yet turn out Delayed or blocked."""

@@ -120,7 +120,9 @@ class Driver:
         append = Append(stream=stream, batch=batches.encode(list(items)))
         return self.run(Command(append=append)).appended
 
-    def poll(self, stream: str, group: str, consumer: str, limit: int = 1) -> list[Job]:
+    def poll(
+        self, stream: str, group: str, consumer: str, limit: int = 1, *, skip_suspects: bool = False
+    ) -> list[Job]:
         group_id = self.shard.group(stream, group).id
         return self.grant(
             Grant(
@@ -128,6 +130,7 @@ class Driver:
                 consumer=consumer,
                 max_records=limit,
                 max_bytes=MAX_DELIVERY_BYTES,
+                skip_suspects=skip_suspects,
             )
         )
 

@@ -24,6 +24,11 @@ class Job:
     lease: str | None = None
     holder: str = ""
     alone: bool = False
+    turn_ms: int = 0
+    """When it last got its turn after having been blocked."""
+    is_blocked: bool = False
+    is_timed: bool = False
+    """It became grantable under rules that record when."""
 
 
 @dataclass
@@ -56,7 +61,9 @@ class Group:
     def add(self, offset):
         item, time_ms = self.stream.records[offset]
         key = item.key if self.settings.ordered else ""
-        self.jobs[offset] = Job(offset, key, time_ms + item.delay_ms)
+        self.jobs[offset] = Job(
+            offset, key, time_ms + item.delay_ms, is_timed=self.stream.rules > 1
+        )
 
     def at(self, *places):
         return [job for job in self.jobs.values() if job.place in places]
@@ -77,6 +84,27 @@ class Group:
             if self.state(job) == READY:
                 job.has_turn = not job.key or job.key not in taken
                 taken.add(job.key)
+                if job.has_turn and job.is_blocked:
+                    job.turn_ms = self.stream.time_ms
+                job.is_blocked = not job.has_turn
+        for job in self.jobs.values():
+            if not (job.place == "waiting" and job.has_turn and self.state(job) == READY):
+                job.is_timed = self.stream.rules > 1
+
+    def oldest_ready_ms(self):
+        """The least and the most that the shard may say. They differ just after an activation."""
+        if self.stream.rules == 1:
+            ready = [job for job in self.at("waiting") if self.state(job) == READY]
+            return (self.published_ms(ready[0]),) * 2 if ready else None
+        jobs = self.grantable()
+        times = [
+            max(job.due_ms, job.turn_ms) if job.is_timed else self.published_ms(job) for job in jobs
+        ]
+        seen = [at for job, at in zip(jobs, times, strict=True) if job.is_timed or job is jobs[0]]
+        return (min(times), min(seen)) if jobs else None
+
+    def published_ms(self, job):
+        return self.stream.records[job.offset][1]
 
     def end_attempt(self, job):
         job.place = "dead" if job.attempts >= self.settings.max_attempts else "waiting"
@@ -87,10 +115,12 @@ class Group:
     def runs_alone(self, job):
         return job.expired and job.attempts + 1 >= self.settings.max_attempts
 
-    def pick(self, consumer, limit):
+    def pick(self, consumer, limit, *, skip_suspects=False):
         held = [job for job in self.at("inflight") if job.holder == consumer]
         if any(job.alone for job in held):
             return []
+        if skip_suspects and self.stream.rules > 1:
+            return [job for job in self.grantable() if not self.runs_alone(job)][:limit]
         picked = []
         for job in self.grantable()[:limit]:
             if self.runs_alone(job):
@@ -125,7 +155,9 @@ class Group:
         return True
 
     def redrive(self, job):
-        self.jobs[job.offset] = Job(job.offset, job.key, 0)
+        self.jobs[job.offset] = Job(
+            job.offset, job.key, self.stream.time_ms, is_timed=self.stream.rules > 1
+        )
 
     def ledger(self):
         states = Counter(map(self.state, self.jobs.values()))

@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tenure_broker import RULES, timers
-from tenure_broker.commands import retention
+from tenure_broker.commands import grant, retention
 from tenure_broker.log import dedupe
 from tenure_broker.queue import key_order, streams, transitions
-from tenure_broker.queue.span_index import WAITING
+from tenure_broker.queue.span_index import WAITING, SpanIndex
 from tenure_broker.storage import budget
 from tenure_broker.testing import records
 from tenure_proto.batches import Item
@@ -98,8 +98,9 @@ class History:
     def do_poll(self):
         name, group = self.any_group()
         consumer, limit = self.random.choice(CONSUMERS), self.random.choice([1, 2, 5, 50])
-        jobs = self.twins.poll("s", name, consumer, limit)
-        picked = group.pick(consumer, limit)
+        skip = self.random.random() < 0.4
+        jobs = self.twins.poll("s", name, consumer, limit, skip_suspects=skip)
+        picked = group.pick(consumer, limit, skip_suspects=skip)
         assert [job[:3] for job in jobs] == [
             (job.offset, self.stream.records[job.offset][0], job.attempts + 1) for job in picked
         ]
@@ -183,12 +184,27 @@ class History:
             assert self.shard.ready(group_id) == len(group.grantable())
             for consumer in CONSUMERS:
                 assert self.shard.can_grant(group_id, consumer) == bool(group.pick(consumer, 1))
+                if self.stream.rules > 1 and group.pick(consumer, 1, skip_suspects=True):
+                    assert self.shard.can_grant(group_id, consumer, skip_suspects=True)
+            if any(map(group.runs_alone, group.grantable()[:1])):
+                assert self.shard.has_suspect(group_id)
+            elif not any(map(group.runs_alone, group.grantable())):
+                assert not self.shard.has_suspect(group_id)
+            self.check_oldest_ready(name, group)
         assert (
             list(self.twins.replay("s"))
             == [(offset, item) for offset, (item, _) in enumerate(self.stream.records)][
                 self.stream.first :
             ]
         )
+
+    def check_oldest_ready(self, name, group):
+        ledger = self.shard.ledger("s", name, with_oldest=True)
+        if bounds := group.oldest_ready_ms():
+            least_ms, most_ms = bounds
+            assert least_ms <= ledger.oldest_ready_at_ms - self.twins.epoch_ms <= most_ms
+        else:
+            assert not ledger.HasField("oldest_ready_at_ms")
 
     def do_check_each_record(self):
         for name, group in self.stream.groups.items():
@@ -279,8 +295,10 @@ def finish_migrating(context, *_):
         (retention, "_reservations", lambda stream, batch: []),
         (transitions, "inherit", lambda group, spans: None),
         (timers, "migrate_streams", finish_migrating),
+        (grant, "may_skip_suspects", lambda context: False),
+        (SpanIndex, "keeps_ready_times", False),
     ],
-    ids=["keeping delays aside", "reserving", "inheriting", "migrating"],
+    ids=["keeping delays aside", "reserving", "inheriting", "migrating", "skipping", "ready times"],
 )
 def test_the_model_notices_a_missing_part_of_rules_2(knockout, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(*knockout)

@@ -23,7 +23,13 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupSettings, Start, StreamSettings
 
 SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.txt"))
-RULES_OF = {"activation": [1], "delays_aside": [2], "delays_reserved": [2]}
+RULES_OF = {
+    "activation": [1],
+    "delays_aside": [2],
+    "delays_reserved": [2],
+    "ready_age": [2],
+    "skip_suspects": [1],
+}
 
 
 def show(offset, item):
@@ -123,6 +129,11 @@ class Stage:
         self.jobs |= {(consumer, job.offset): job for job in jobs}
         return self.show_jobs(jobs)
 
+    def skip(self, stream, group, consumer, limit=1):
+        jobs = self.driver.poll(stream, group, consumer, int(limit), skip_suspects=True)
+        self.jobs |= {(consumer, job.offset): job for job in jobs}
+        return self.show_jobs(jobs)
+
     def resend(self, stream, group, consumer):
         leases = self.shard.leases_of(self.shard.group(stream, group).id, consumer)
         jobs = [job for lease in leases for job in self.driver.held(lease)]
@@ -174,6 +185,13 @@ class Stage:
     def ledger(self, stream, group):
         counts = self.shard.ledger(stream, group).ListFields()
         return " ".join(f"{field.name}={count}" for field, count in counts)
+
+    def age(self, stream, group):
+        ledger = self.shard.ledger(stream, group, with_oldest=True)
+        if not ledger.HasField("oldest_ready_at_ms"):
+            return None
+        age_ms = self.driver.epoch_ms + self.driver.time_ms - ledger.oldest_ready_at_ms
+        return f"{age_ms // 1000}s"
 
     def locate(self, stream, group, offset):
         found = self.shard.locate(stream, group, int(offset))

@@ -78,7 +78,7 @@ def test_a_missing_batch_is_not_skipped(driver):
         list(driver.replay("s"))
 
 
-def test_the_ledger_can_say_when_the_lowest_ready_record_was_published(driver):
+def test_the_ledger_can_say_when_the_oldest_record_became_ready(driver):
     def oldest_ms():
         ledger = driver.shard.ledger("s", "g", with_oldest=True)
         if not ledger.HasField("oldest_ready_at_ms"):
@@ -93,4 +93,4 @@ def test_the_ledger_can_say_when_the_lowest_ready_record_was_published(driver):
         driver.poll("s", "g", "w")
         times_ms.append(oldest_ms())
     driver.advance(30_000)
-    assert [*times_ms, oldest_ms()] == [1000, 2000, None, 1000]
+    assert [*times_ms, oldest_ms()] == [1000, 2000, None, 32_000]

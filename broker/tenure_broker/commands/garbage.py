@@ -72,6 +72,7 @@ def _clear_group(
             ranges = ranges_below([Span.decode(encoded)], aside_end)
             stream.aside.count(ranges, needed=-1, waiting=0 if state == SpanState.DEAD else -1)
     _clear(store, schema.DELAYS, group_id, budget)
+    _clear(store, schema.DELAYS, -group_id, budget)
     _clear(store, schema.KEY_QUEUES, group_id, budget)
     _clear(store, schema.KEY_OVERFLOW, group_id, budget)
 

@@ -3,6 +3,10 @@
 A grant names a consumer and an amount, not records. It takes the lowest Ready offsets that fit:
 first those that are Ready again, then fresh ones. Sizes come from the extents, so granting reads
 no payload. Only the leader calls `deliver`, which does.
+
+A suspected poison message must run alone, so it needs a consumer that holds nothing. A plain grant
+gives a busy consumer nothing while such a suspect is next, and so that consumer drains. From rules
+2 a grant may skip the suspects instead, which lets the leader have just one consumer drain.
 """
 
 from bisect import bisect_right
@@ -10,6 +14,7 @@ from dataclasses import dataclass
 
 from tenure_broker.log.log import Log, delivery_bytes
 from tenure_broker.queue import transitions
+from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.leases import Lease
 from tenure_broker.queue.span_index import SpanState
@@ -28,6 +33,8 @@ MAX_ORDERED_INFLIGHT_RECORDS = 8192
 MAX_BATCHES = 1024
 MAX_BATCHES_BYTES = 16 * MIB
 """Bounds on the batches that one lease draws from, since its delivery reads each whole."""
+MAX_SKIPPED_SPANS = 64
+"""How many suspects one grant files away. The next grant goes on from there."""
 
 
 def room(group: Group) -> int:
@@ -39,23 +46,31 @@ def room(group: Group) -> int:
     return records
 
 
-def can_grant(group: Group, consumer: str) -> bool:
-    if not group.grantable or room(group) <= 0:
+def may_skip_suspects(context: Context) -> bool:
+    return context.rules >= 2
+
+
+def has_suspect(group: Group) -> bool:
+    """Whether a suspect is next in line, or has been skipped and still waits."""
+    return any(map(group.runs_alone, group.spans.lowest_grantable()))
+
+
+def can_grant(group: Group, consumer: str, *, skip_suspects: bool = False) -> bool:
+    """When skipping, this takes a suspect for an ordinary record until a grant has met it."""
+    if not (group.grantable_unskipped if skip_suspects else group.grantable) or room(group) <= 0:
         return False
     held = group.inflight.consumers.get(consumer)
     if not held:
         return True
     if next(iter(held.values())).alone:
         return False
-    # A record that must run alone needs an idle consumer. If busy ones went on to later records,
-    # none might ever become idle.
-    lowest = group.spans.lowest_ready()
-    return lowest is None or not group.runs_alone(lowest)
+    return skip_suspects or not any(map(group.runs_alone, group.spans.lowest_grantable()[:1]))
 
 
 def grant(group: Group, command: Grant) -> Lease | None:
     """Lease what fits. A strict grant raises `RefusedError` if the first record is too large."""
-    if not (command.max_records and can_grant(group, command.consumer)):
+    skip = command.skip_suspects and may_skip_suspects(group.context)
+    if not (command.max_records and can_grant(group, command.consumer, skip_suspects=skip)):
         return None
     most_bytes = limits.MAX_ENTRY_BYTES if command.strict else limits.MAX_DELIVERY_BYTES
     selection = _Selection(
@@ -64,7 +79,10 @@ def grant(group: Group, command: Grant) -> Lease | None:
         bytes_left=min(command.max_bytes, most_bytes),
         strict=command.strict,
     )
-    ready = _pick(group, selection)
+    ready, skipped = _pick(group, selection, skip_suspects=skip)
+    transitions.file_suspects(group, skipped)
+    if not selection.end:
+        return None
     shard = group.context.state
     shard.leases_granted += 1
     lease = Lease(
@@ -73,7 +91,7 @@ def grant(group: Group, command: Grant) -> Lease | None:
         command.lease_ms or group.state.info.settings.lease_ms,
         alone=bool(ready) and group.runs_alone(ready[0]),
     )
-    transitions.grant(group, lease, ready, selection.end)
+    transitions.grant(group, lease, ready, selection.end, skip_suspects=skip)
     return lease
 
 
@@ -129,20 +147,28 @@ class _Selection:
         return end
 
 
-def _pick(group: Group, selection: _Selection) -> list[Span]:
-    """Fill the selection, and return the Ready spans that it draws from."""
+def _pick(
+    group: Group, selection: _Selection, *, skip_suspects: bool
+) -> tuple[list[Span], list[Span]]:
+    """Fill the selection. Return the Ready spans that it draws from, and those that it skipped."""
     ready: list[Span] = []
-    for span in group.spans.scan(SpanState.READY):
-        if group.runs_alone(span):
-            if not ready:
-                selection.fill(span.first, span.first + 1)
-            return ready or [span]
-        if not selection.fill(span.first, span.end):
-            return [*ready, span] if selection.end > span.first else ready
-        ready.append(span)
+    skipped: list[Span] = []
+    spans = group.spans
+    for span in spans.scan(SpanState.READY) if skip_suspects else spans.scan_grantable():
+        if not group.runs_alone(span):
+            if not selection.fill(span.first, span.end):
+                return ([*ready, span] if selection.end > span.first else ready), skipped
+            ready.append(span)
+        elif skip_suspects and len(skipped) < MAX_SKIPPED_SPANS:
+            skipped.append(span)
+        elif skip_suspects or ready:
+            return ready, skipped
+        else:
+            selection.fill(span.first, span.first + 1)
+            return [span], skipped
     if group.is_classified:
         selection.fill(group.state.cursor, group.log.state.end)
-    return ready
+    return ready, skipped
 
 
 def size_bytes(log: Log, lease: Lease) -> int:

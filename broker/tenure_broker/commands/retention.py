@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from tenure_broker.commands.classify import spans_of
 from tenure_broker.log.aside import Reservation
 from tenure_broker.log.ranges import Range
-from tenure_broker.queue.span_index import WAITING, SpanState
+from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanState
 from tenure_broker.queue.spans import clip
 from tenure_broker.queue.streams import Stream
 from tenure_broker.storage.budget import ROW_BYTES, Budget
@@ -124,7 +124,7 @@ def _pinning_states(stream: Stream) -> Sequence[SpanState]:
     max_bytes = _max_bytes(stream)
     # The last quarter stays with the log, so that subscribers always have something to read.
     has_room_aside = not max_bytes or stream.state.waiting_bytes < max_bytes * 3 // 4
-    return (SpanState.READY,) if stream.context.rules >= 2 and has_room_aside else WAITING
+    return GRANTABLE if stream.context.rules >= 2 and has_room_aside else WAITING
 
 
 def _reservations(stream: Stream, batch: Extent) -> list[Reservation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from heapq import merge
 
 from tenure_broker.log.ranges import Range
 from tenure_broker.queue.spans import Span, count_records, join, split
@@ -18,34 +19,66 @@ class SpanState(IntEnum):
     BLOCKED = 2
     """Behind another record of its key, in an ordered group. Users see it as Ready."""
     DEAD = 3
+    SUSPECT = 4
+    """Since rules 2. Ready, but filed apart by a grant that skipped it as a suspected poison
+    message, so that later grants need not read past it again."""
 
 
-WAITING = (SpanState.BLOCKED, SpanState.READY, SpanState.DELAYED)
+FIRST_STATES = 4
+"""How many states a new group has a count for. It gains the others when it needs them."""
+GRANTABLE = (SpanState.READY, SpanState.SUSPECT)
+WAITING = (SpanState.BLOCKED, *GRANTABLE, SpanState.DELAYED)
 
 
 class SpanIndex:
-    """Keeps the rows in step with the group's count for each state, and its earliest delay."""
+    """Keeps the rows in step with the group's count for each state, and with its times."""
 
-    __slots__ = ("_group", "_group_id", "_lowest_ready", "_store")
+    __slots__ = ("_group", "_group_id", "_lowest", "_store")
 
     def __init__(self, store: Store, group: GroupState) -> None:
         self._store = store
         self._group = group
         self._group_id = group.info.id
-        self._lowest_ready: Span | None = None
+        self._lowest: dict[SpanState, Span | None] = {}
+
+    @property
+    def keeps_ready_times(self) -> bool:
+        """Whether a Ready span's `due_ms` says since when it has been Ready."""
+        return self._store.version >= 2
 
     def count(self, state: SpanState) -> int:
         """How many records are in a state."""
-        return self._group.lanes[state]
+        counts = self._group.lanes
+        return counts[state] if state < len(counts) else 0
 
-    def lowest_ready(self) -> Span | None:
-        if self._lowest_ready is None:
-            self._lowest_ready = self.first(SpanState.READY)
-        return self._lowest_ready
+    def lowest_grantable(self) -> list[Span]:
+        """The lowest span in each of the grantable states that has any."""
+        for state in GRANTABLE:
+            if state not in self._lowest:
+                self._lowest[state] = self.first(state)
+        return sorted(filter(None, self._lowest.values()))
+
+    def scan_grantable(self) -> Iterator[Span]:
+        if not self.count(SpanState.SUSPECT):
+            return self.scan(SpanState.READY)
+        return merge(*map(self.scan, GRANTABLE))
+
+    def longest_ready(self) -> list[Span]:
+        """Return grantable spans, among which is the one that has been Ready for longest.
+
+        Those with no time of their own date from their publish, so the lowest is the oldest.
+        Any that became Ready under rules 1 are not indexed, and are seen only once the lowest.
+        """
+        spans = self.lowest_grantable()
+        for due_ms in (0, 1) if spans else ():
+            if row := self._store.first(DELAYS, (-self._group_id,), (due_ms,)):
+                (_, _, end), _ = row
+                spans += filter(None, (self.first(state, end - 1) for state in GRANTABLE))
+        return spans
 
     def scan(self, state: SpanState, offset: int = 0) -> Iterator[Span]:
         """Yield whole spans in order, from the one that holds or follows an offset."""
-        if self._group.lanes[state]:
+        if self.count(state):
             for _, encoded in self._store.rows(SPANS, (self._group_id, state.value), (offset + 1,)):
                 yield Span.decode(encoded)
 
@@ -84,8 +117,8 @@ class SpanIndex:
         spans = join(spans)
         rows = [((self._group_id, state.value, span.end), span.encode()) for span in spans]
         self._store.put_many(SPANS, rows)
-        if state is SpanState.DELAYED:
-            self._store.put_many(DELAYS, [(key, b"") for key in self._delay_keys(spans)])
+        if keys := self._time_keys(state, spans):
+            self._store.put_many(DELAYS, [(key, b"") for key in keys])
         self._changed(state, count_records(spans))
 
     def remove(self, state: SpanState, spans: Sequence[Span]) -> None:
@@ -93,8 +126,8 @@ class SpanIndex:
         if not spans:
             return
         self._store.delete_many(SPANS, [(self._group_id, state.value, span.end) for span in spans])
-        if state is SpanState.DELAYED:
-            self._store.delete_many(DELAYS, self._delay_keys(spans))
+        if keys := self._time_keys(state, spans):
+            self._store.delete_many(DELAYS, keys)
         self._changed(state, -count_records(spans))
 
     def take_from(
@@ -110,13 +143,19 @@ class SpanIndex:
         """Remove and return the records inside the ranges that are in a state."""
         return self.take_from(state, self.overlapping(state, ranges), ranges)
 
-    def _delay_keys(self, spans: Sequence[Span]) -> list[tuple[int, int, int]]:
-        return [(self._group_id, span.due_ms, span.end) for span in spans]
+    def _time_keys(self, state: SpanState, spans: Sequence[Span]) -> list[tuple[int, int, int]]:
+        if state is SpanState.DELAYED:
+            return [(self._group_id, span.due_ms, span.end) for span in spans]
+        if state in GRANTABLE and self.keeps_ready_times:
+            return [(-self._group_id, span.due_ms, span.end) for span in spans]
+        return []
 
     def _changed(self, state: SpanState, records: int) -> None:
-        self._group.lanes[state] += records
-        if state is SpanState.READY:
-            self._lowest_ready = None
-        elif state is SpanState.DELAYED:
+        counts = self._group.lanes
+        if state == len(counts):
+            counts.append(0)
+        counts[state] += records
+        self._lowest.pop(state, None)
+        if state is SpanState.DELAYED:
             rows = self._store.rows(DELAYS, (self._group_id,))
             self._group.wake_ms = next((due_ms for (_, due_ms, _), _ in rows), 0)

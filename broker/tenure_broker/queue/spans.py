@@ -27,7 +27,7 @@ class Span(NamedTuple):
     attempts: int = 0
     """Attempts used, including one in flight."""
     due_ms: int = 0
-    """When the lease or the delay ends."""
+    """When the lease or the delay ends. If Ready: since when, with 0 for since its publish."""
     expired: bool = False
     """The last attempt that counted ended because its lease expired."""
     serial: int = 0

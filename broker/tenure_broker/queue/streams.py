@@ -10,7 +10,7 @@ from tenure_broker.log.aside import Aside
 from tenure_broker.log.log import Log
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
-from tenure_broker.queue.span_index import SpanState
+from tenure_broker.queue.span_index import FIRST_STATES
 from tenure_broker.queue.timer_index import TimerIndex
 from tenure_broker.storage.schema import GROUP_STREAMS, STREAM_NAMES, STREAMS
 from tenure_proto.refusals import not_found, quoted
@@ -123,7 +123,7 @@ class Streams:
         self._store.delete(STREAM_NAMES, (stream.name, stream.id))
 
     def add_group(self, stream: Stream, info: GroupInfo, start: int) -> Group:
-        counts = [0] * len(SpanState)
+        counts = [0] * FIRST_STATES
         state = stream.state.groups.add(info=info, start=start, cursor=start, lanes=counts)
         group = Group(self._context, stream.log, stream.aside, state)
         stream.groups[info.name] = self._groups[info.id] = group

@@ -18,7 +18,7 @@
     Ready       purge                             Acked
     Delayed     purge                             Acked
 
-Acked is final.
+Acked is final. From rules 2, a record that becomes Ready keeps the time of that in `due_ms`.
 
 In an ordered group, only the head of each key's queue makes these moves. The key's other records
 are blocked, which users see as Ready, until the head is Acked or Dead. The head is the lowest
@@ -30,7 +30,7 @@ from collections.abc import Sequence
 from tenure_broker.log.ranges import Range, ranges_at
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.leases import Lease, Leases
-from tenure_broker.queue.span_index import WAITING, SpanState
+from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanState
 from tenure_broker.queue.spans import Span, count_records, join, ranges_below, split
 from tenure_broker.storage.budget import Budget
 from tenure_proto.tokens import LeaseId
@@ -68,9 +68,18 @@ def inherit(group: Group, spans: list[Span]) -> None:
     _enqueue(group, spans)
 
 
-def grant(group: Group, lease: Lease, ready: list[Span], end: int) -> None:
+def file_suspects(group: Group, spans: list[Span]) -> None:
+    """Move Ready spans, as just read, out of the way of the grants that skip them."""
+    group.spans.remove(SpanState.READY, spans)
+    group.spans.add(SpanState.SUSPECT, spans)
+
+
+def grant(group: Group, lease: Lease, ready: list[Span], end: int, *, skip_suspects: bool) -> None:
     """Lease all that is Ready below `end`: the `ready` spans, as just read, then fresh records."""
-    spans = group.spans.take_from(SpanState.READY, ready, [(0, end)])
+    if skip_suspects or not group.spans.count(SpanState.SUSPECT):
+        spans = group.spans.take_from(SpanState.READY, ready, [(0, end)])
+    else:
+        spans = _take_grantable(group, [(0, end)])
     if end > group.state.cursor:
         spans.append(Span(group.state.cursor, end))
         group.state.cursor = end
@@ -143,7 +152,7 @@ def postpone(leases: Leases, gap_ms: int, time_ms: int) -> None:
 def complete_late(group: Group, lease_id: LeaseId, ranges: Sequence[Range]) -> list[Span]:
     """Complete the records of an expired lease that nobody has leased since, and return them."""
     completed = []
-    for state in (SpanState.BLOCKED, SpanState.READY):
+    for state in (SpanState.BLOCKED, *GRANTABLE):
         expired = [
             span
             for span in group.spans.overlapping(state, ranges)
@@ -163,8 +172,9 @@ def promote(group: Group, budget: Budget) -> None:
 
 
 def redrive(group: Group, ranges: Sequence[Range]) -> int:
+    due_ms = group.context.state.time_ms if group.spans.keeps_ready_times else 0
     spans = [
-        span._replace(attempts=0, death=0, died_at_ms=0, reason="")
+        span._replace(attempts=0, due_ms=due_ms, death=0, died_at_ms=0, reason="")
         for span in group.spans.take(SpanState.DEAD, ranges)
     ]
     _count_aside(group, spans, waiting=1)
@@ -198,6 +208,10 @@ def purge_fresh(group: Group, end: int) -> int:
     return count
 
 
+def _take_grantable(group: Group, ranges: Sequence[Range]) -> list[Span]:
+    return sorted(span for state in GRANTABLE for span in group.spans.take(state, ranges))
+
+
 def _enqueue(group: Group, spans: list[Span]) -> None:
     """Add records that are not yet in their keys' queues."""
     if group.ordered:
@@ -209,7 +223,9 @@ def _enqueue(group: Group, spans: list[Span]) -> None:
 def _make_ready_or_delayed(group: Group, spans: list[Span]) -> None:
     time_ms = group.context.state.time_ms
     group.spans.add(SpanState.DELAYED, [span for span in spans if span.due_ms > time_ms])
-    ready = [span._replace(due_ms=0) for span in spans if span.due_ms <= time_ms]
+    ready = [span for span in spans if span.due_ms <= time_ms]
+    if not group.spans.keeps_ready_times:
+        ready = [span._replace(due_ms=0) for span in ready]
     group.spans.add(SpanState.READY, ready)
 
 
@@ -262,13 +278,18 @@ def _unblock_next(group: Group, heads: list[Span]) -> None:
     """Take records off the heads of their keys' queues, and unblock the next of each key."""
     if group.ordered:
         following = ranges_at(group.key_order.pop_heads(heads))
-        _make_ready_or_delayed(group, group.spans.take(SpanState.BLOCKED, following))
+        time_ms = group.context.state.time_ms
+        unblocked = [
+            span._replace(due_ms=max(span.due_ms, time_ms))
+            for span in group.spans.take(SpanState.BLOCKED, following)
+        ]
+        _make_ready_or_delayed(group, unblocked)
 
 
 def _restore_order(group: Group, spans: list[Span]) -> None:
     """For these records' keys, let a redriven record go before a Ready head of higher offset."""
     if group.spans.count(SpanState.BLOCKED):
         heads = ranges_at(group.key_order.heads_out_of_order(spans))
-        overtaken = group.spans.take(SpanState.READY, heads)
+        overtaken = _take_grantable(group, heads)
         _unblock_next(group, overtaken)
         _enqueue(group, overtaken)

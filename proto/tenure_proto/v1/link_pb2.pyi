@@ -2,6 +2,7 @@ from tenure_proto.v1 import commands_pb2 as _commands_pb2
 from tenure_proto.v1 import records_pb2 as _records_pb2
 from tenure_proto.v1 import refusal_pb2 as _refusal_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -49,18 +50,20 @@ class Opened(_message.Message):
     def __init__(self, session: _Optional[int] = ..., max_payload_bytes: _Optional[int] = ...) -> None: ...
 
 class Demand(_message.Message):
-    __slots__ = ("consumer", "attach", "record_limit", "byte_limit", "detach")
+    __slots__ = ("consumer", "attach", "record_limit", "byte_limit", "detach", "busy")
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     ATTACH_FIELD_NUMBER: _ClassVar[int]
     RECORD_LIMIT_FIELD_NUMBER: _ClassVar[int]
     BYTE_LIMIT_FIELD_NUMBER: _ClassVar[int]
     DETACH_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
     consumer: str
     attach: Attach
     record_limit: int
     byte_limit: int
     detach: bool
-    def __init__(self, consumer: _Optional[str] = ..., attach: _Optional[_Union[Attach, _Mapping]] = ..., record_limit: _Optional[int] = ..., byte_limit: _Optional[int] = ..., detach: bool = ...) -> None: ...
+    busy: bool
+    def __init__(self, consumer: _Optional[str] = ..., attach: _Optional[_Union[Attach, _Mapping]] = ..., record_limit: _Optional[int] = ..., byte_limit: _Optional[int] = ..., detach: bool = ..., busy: bool = ...) -> None: ...
 
 class Attach(_message.Message):
     __slots__ = ("stream", "group", "group_id", "lease_ms", "resume", "known_leases", "once")
@@ -109,13 +112,25 @@ class Leased(_message.Message):
     def __init__(self, chunk: _Optional[_Union[_records_pb2.Chunk, _Mapping]] = ..., attempts: _Optional[int] = ...) -> None: ...
 
 class Notice(_message.Message):
-    __slots__ = ("consumer", "has_work", "detached", "refused")
+    __slots__ = ("consumer", "has_work", "detached", "refused", "suspects")
+    class Suspects(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        SUSPECTS_UNSPECIFIED: _ClassVar[Notice.Suspects]
+        NONE: _ClassVar[Notice.Suspects]
+        SKIP: _ClassVar[Notice.Suspects]
+        DRAIN: _ClassVar[Notice.Suspects]
+    SUSPECTS_UNSPECIFIED: Notice.Suspects
+    NONE: Notice.Suspects
+    SKIP: Notice.Suspects
+    DRAIN: Notice.Suspects
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     HAS_WORK_FIELD_NUMBER: _ClassVar[int]
     DETACHED_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    SUSPECTS_FIELD_NUMBER: _ClassVar[int]
     consumer: str
     has_work: bool
     detached: bool
     refused: _refusal_pb2.Refusal
-    def __init__(self, consumer: _Optional[str] = ..., has_work: bool = ..., detached: bool = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ...) -> None: ...
+    suspects: Notice.Suspects
+    def __init__(self, consumer: _Optional[str] = ..., has_work: bool = ..., detached: bool = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ..., suspects: _Optional[_Union[Notice.Suspects, str]] = ...) -> None: ...

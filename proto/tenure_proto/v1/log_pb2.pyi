@@ -62,20 +62,22 @@ class SessionWrite(_message.Message):
     def __init__(self, session: _Optional[int] = ..., write: _Optional[_Union[_commands_pb2.Write, _Mapping]] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("group_id", "consumer", "max_records", "max_bytes", "lease_ms", "strict")
+    __slots__ = ("group_id", "consumer", "max_records", "max_bytes", "lease_ms", "strict", "skip_suspects")
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     LEASE_MS_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    SKIP_SUSPECTS_FIELD_NUMBER: _ClassVar[int]
     group_id: int
     consumer: str
     max_records: int
     max_bytes: int
     lease_ms: int
     strict: bool
-    def __init__(self, group_id: _Optional[int] = ..., consumer: _Optional[str] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., lease_ms: _Optional[int] = ..., strict: bool = ...) -> None: ...
+    skip_suspects: bool
+    def __init__(self, group_id: _Optional[int] = ..., consumer: _Optional[str] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., lease_ms: _Optional[int] = ..., strict: bool = ..., skip_suspects: bool = ...) -> None: ...
 
 class Configure(_message.Message):
     __slots__ = ("version", "stream", "group", "delete_stream_id", "delete_group_id")

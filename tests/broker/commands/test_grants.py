@@ -124,3 +124,18 @@ def test_leases_are_bounded_and_expire_in_steps_oldest_first(driver):
     assert driver.run(Command(settle=overdue)).settled.lost
     driver.advance()
     assert not driver.shard.has_leases
+
+
+def test_suspects_are_skipped_in_bounded_steps_and_only_once(driver):
+    group_id = driver.add_group("s", "twice", GroupSettings(lease_ms=1000, max_attempts=2))
+    suspects = 2 * grants.MAX_SKIPPED_SPANS + 1
+    driver.publish("s", [Item(b"")] * (suspects + 2))
+    driver.apply(*[Operation(grant=ask(group_id=group_id, max_records=1))] * suspects)
+    driver.advance(1000)
+
+    skip = ask(group_id=group_id, max_records=1, skip_suspects=True)
+    granted = [[job.offset for job in driver.grant(skip)] for _ in range(4)]
+
+    assert granted == [[], [], [suspects], [suspects + 1]]
+    assert not driver.shard.can_grant(group_id, "w", skip_suspects=True)
+    assert driver.shard.ready(group_id) == suspects
