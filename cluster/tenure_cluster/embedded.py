@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.server.server import Server
 from tenure_cluster.settings import Settings
+from tenure_proto import _fork_handlers
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class EmbeddedNode:
         return self.server
 
     def __enter__(self) -> Self:
+        _fork_handlers.decide(needed=True)
         self._thread.start()
         self._started.result(_TIMEOUT_S)
         self.address = self.server.address

@@ -16,6 +16,7 @@ from typing import Self
 from tenure_cluster.errors import StartError
 from tenure_cluster.server.probe import is_ready
 from tenure_cluster.settings import Settings
+from tenure_proto import _fork_handlers
 
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 15.0
@@ -98,6 +99,7 @@ class LocalCluster:
 
     def wait_until_ready(self, *names: str) -> None:
         """Wait for the nodes named, or for all that were started."""
+        _fork_handlers.decide()
         deadline = time.monotonic() + _START_TIMEOUT_S
         for name in names or list(self.processes):
             while not is_ready(

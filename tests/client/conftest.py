@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tenure
+from tenure._io.side_thread import log_writer
 from tests.client.awaiting import Awaiting, running_loop
 from tests.relay import Relay
+from tests.waiting import PATIENCE
 
 
 @pytest.fixture(params=["async", "blocking"])
@@ -59,7 +61,12 @@ def meanwhile():
 def logged(caplog):
     """Return the client's log records that contain a given text. No test may log an error."""
     caplog.set_level(logging.INFO, "tenure")
-    yield lambda text: [r for r in caplog.records if r.name == "tenure" and text in r.getMessage()]
+
+    def records_with(text):
+        log_writer.flush(PATIENCE)
+        return [r for r in caplog.records if r.name == "tenure" and text in r.getMessage()]
+
+    yield records_with
     errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
     # Older versions of grpcio log this, harmlessly, whenever two event loops use it.
     assert not [r for r in errors if not (r.exc_info and r.exc_info[0] is BlockingIOError)]

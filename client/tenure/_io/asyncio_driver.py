@@ -22,10 +22,11 @@ from google.protobuf.message import Message as Proto
 
 from tenure._core.core import HASTY_CLOSE_S, Core, Plan
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
-from tenure._io import channels
+from tenure._io import channels, forks, greenlets
 from tenure._io.credentials import Credentials
 from tenure._types.errors import TenureError
 from tenure._types.failures import Failure
+from tenure_proto import _fork_handlers
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 
 T = TypeVar("T")
@@ -60,7 +61,9 @@ class _LinkCall:
 
 class AsyncioDriver:
     def __init__(self, make_core: Callable[[Transport], Core], credentials: Credentials) -> None:
-        _check_not_forked()
+        _check_grpc_aio_can_work()
+        forks.core.prepare()
+        _fork_handlers.decide()
         self.loop = asyncio.get_running_loop()
         self.now = time.monotonic
         self.closing: asyncio.Task[None] | None = None
@@ -78,6 +81,7 @@ class AsyncioDriver:
             self._shutdown_hook.asend(None).send(None)
         _drivers.difference_update([each for each in list(_drivers) if each.loop.is_closed()])
         _drivers.add(self)
+        forks.pinned_by.add(self)
 
     async def run(self, plan: Plan[T]) -> T:
         task = self.core.start(plan)
@@ -192,6 +196,7 @@ class AsyncioDriver:
             await asyncio.wait(self._tasks)
         await _await_last_events()
         _drivers.discard(self)
+        forks.pinned_by.discard(self)
         _closed_since_fork = True
         with suppress(RuntimeError):  # The generator is running: it called this.
             await self._shutdown_hook.aclose()
@@ -201,7 +206,8 @@ class AsyncioDriver:
         try:
             yield
         finally:
-            if self in _drivers and not self.loop.is_closed():
+            # In a forked child the connections are the parent's.
+            if self in _drivers and not self.loop.is_closed() and _first_pid == os.getpid():
                 await self.close(HASTY_CLOSE_S)
 
 
@@ -217,8 +223,13 @@ async def _await_last_events() -> None:
     await closed
 
 
-def _check_not_forked() -> None:
+def _check_grpc_aio_can_work() -> None:
     global _first_pid
+    if greenlets.are_threads_patched():
+        raise TenureError(
+            "AsyncClient cannot work once gevent has patched threads, because grpc.aio needs a "
+            "real one. Use tenure.Client."
+        )
     if _first_pid is None:
         _first_pid = os.getpid()
     elif _first_pid != os.getpid():

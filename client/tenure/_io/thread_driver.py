@@ -3,32 +3,43 @@
 Callers post work to that thread and never enter the core themselves. So it needs no locks,
 and a KeyboardInterrupt cannot leave it half changed. A caller who wants a result waits on a
 `Latch`. gRPC's threads, and a reader thread for each link, post what they receive in the same way.
+
+Every call waits for these threads, so they run none of the program's code. Their log records are
+written by a side thread. But the garbage collector runs finalizers on whichever thread it likes,
+and there are two guards for that: a call from one of these threads does not wait, and no call
+waits for ever on a thread that is held up.
 """
 
 import asyncio
 import atexit
 import math
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache, partial
-from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message as Proto
 
+from tenure._core import logs
 from tenure._core.core import HASTY_CLOSE_S, Core, Plan
 from tenure._core.promises import Callback, Waiter
 from tenure._core.scheduler import Task, log
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
-from tenure._io import channels
+from tenure._io import channels, forks, greenlets
 from tenure._io.credentials import Credentials
+from tenure._io.latch import TICK_S, exiting
+from tenure._io.latch import Latch as Latch
+from tenure._io.side_thread import log_writer
 from tenure._types import arguments
 from tenure._types.arguments import Duration
+from tenure._types.errors import OutcomeUnknown
 from tenure._types.failures import Failure, Fault
 from tenure._types.records import Action, Message
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
@@ -36,49 +47,16 @@ from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 T = TypeVar("T")
 
 _MAX_POSTS_PER_TURN = 4096
-_SIGNAL_CHECK_S = 0.2
-"""A signal that lands on another thread does not wake the main one."""
+_MAX_SLEEP_S = 3600.0
 _THREAD_EXIT_S = 1.0
+_HELD_UP_S = 2.0
+"""A call that is past its deadline gives up when the thread has spent this long on one turn."""
+_HELD_UP_WITHOUT_DEADLINE_S = 30.0
+"""The same for a call whose deadline only the core knows, or which has none."""
 
 _drivers: set["ThreadDriver"] = set()
-_exiting = threading.Event()
-
-
-class Latch(Generic[T]):
-    """A future for one waiting thread. It is much cheaper than `concurrent.futures.Future`."""
-
-    __slots__ = ("_done", "_error", "_lock", "_result")
-    _result: T
-
-    def __init__(self) -> None:
-        self._done = False
-        self._error: BaseException | None = None
-        self._lock = threading.Lock()
-        self._lock.acquire()
-
-    def done(self) -> bool:
-        return self._done
-
-    def set_result(self, result: T) -> None:
-        self._result, self._done = result, True
-        self._lock.release()
-
-    def set_exception(self, error: BaseException) -> None:
-        self._error, self._done = error, True
-        self._lock.release()
-
-    def wait(self) -> T:
-        try:
-            while not self._lock.acquire(timeout=_SIGNAL_CHECK_S):
-                pass
-        finally:
-            self._done = True
-        if self._error is None:
-            return self._result
-        if _exiting.is_set() and threading.current_thread().daemon:
-            # It is about to be stopped anyway, and any other error would print a traceback.
-            raise SystemExit
-        raise self._error
+_served: ContextVar["ThreadDriver | None"] = ContextVar("served", default=None)
+"""The driver that the current thread works for. gRPC's threads inherit it."""
 
 
 class _Exchange:
@@ -87,7 +65,7 @@ class _Exchange:
     def __init__(self, channel: grpc.Channel, report: Callable[[Any], None]) -> None:
         self.channel = channel
         self.report = report
-        self.frames: SimpleQueue[ClientFrame | None] = SimpleQueue()
+        self.frames: queue.SimpleQueue[ClientFrame | None] = queue.SimpleQueue()
         self.rpc: Any = None
         self.reader: threading.Thread | None = None
 
@@ -102,7 +80,13 @@ class _Exchange:
 
 class ThreadDriver:
     def __init__(self, make_core: Callable[[Transport], Core], credentials: Credentials) -> None:
-        _keep_grpc_initialized()
+        forks.core.prepare()
+        self._is_greenlet = greenlets.are_threads_patched()
+        if self._is_greenlet:
+            # A driver from before the patch cannot share gRPC with greenlets.
+            _close([each for each in _drivers.copy() if not each._is_greenlet])
+            greenlets.adapt_grpc()
+        self.offline = False
         self.now = time.monotonic
         self.core = make_core(self)
         self.pid = os.getpid()
@@ -110,12 +94,25 @@ class ThreadDriver:
             grpc, credentials, lambda channel: channel.close()
         )
         self._exchanges: set[_Exchange] = set()
-        self._inbox: SimpleQueue[Callback] = SimpleQueue()
+        # The class is looked up now, as gevent may have replaced it since this module was loaded.
+        self._inbox: queue.SimpleQueue[Callback] = queue.SimpleQueue()
+        self._current_turn: object | None = None
         self._closing: Task[None] | None = None
         self._stopped = False
         self._after_stop = threading.RLock()
-        self._thread = _start_thread(self._serve)
+        self._thread = self._make_thread(self._serve)
+        forks.drivers.add(self)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            forks.drivers.discard(self)
+            raise
         _drivers.add(self)
+
+    def is_usable(self) -> bool:
+        if self.core.scheduler.closed:
+            return False
+        return self._is_greenlet or not greenlets.are_threads_patched()
 
     def post(self, work: Callback) -> None:
         self._inbox.put(work)
@@ -130,21 +127,52 @@ class ThreadDriver:
             tasks.append(self.core.start(plan))
             tasks[0].forward(latch)
 
+        def cancel() -> None:
+            if tasks:
+                tasks[0].cancel()
+
         try:
             self.post(start)
-            return latch.wait()
+            return self.wait(latch)
         except BaseException:
-            self.post(lambda: tasks[0].cancel() if tasks else None)
+            if self._waits_for_caller():
+                # Let it finish. Cancelling then only gives back what it got: a poll's leases.
+                self.post(lambda: tasks[0].then(cancel))
+            else:
+                self.post(cancel)
             raise
+
+    def wait(self, latch: Latch[T], deadline: float | None = None) -> T:
+        """Wait for the result of posted work, unless this driver's thread cannot produce it."""
+        if self._waits_for_caller() and not latch.done():
+            raise OutcomeUnknown(
+                "the call was queued but not awaited, because it interrupted the client itself, "
+                "as a finalizer, a signal handler or a fork hook can"
+            )
+        turn, ticks = None, 0
+
+        def check_progress() -> None:
+            nonlocal turn, ticks
+            ticks = ticks + 1 if turn is self._current_turn is not None else 0
+            turn = self._current_turn
+            limit_s = _HELD_UP_WITHOUT_DEADLINE_S if deadline is None else _HELD_UP_S
+            if ticks * TICK_S >= limit_s and self.now() >= (deadline or 0):
+                raise OutcomeUnknown("the client's thread is held up, perhaps by a finalizer")
+
+        return latch.wait(check_progress)
 
     def settle(
         self, message: Message, action: Action, confirm: bool, timeout: Duration | None
     ) -> None:
         """Settle a message for a thread, which blocks until that is confirmed."""
+        if self.pid != os.getpid():
+            # A handler has forked. Its client makes a new driver for the child.
+            self.core.settler()(message, action, confirm, timeout)
+            return
         confirmed: Latch[None] | None = Latch() if confirm else None
-        self._post_settlement(message, action, confirmed, timeout)
+        deadline = self._post_settlement(message, action, confirmed, timeout)
         if confirmed is not None:
-            confirmed.wait()
+            self.wait(confirmed, deadline)
 
     def settle_from_loop(
         self, message: Message, action: Action, confirm: bool, timeout: Duration | None
@@ -166,20 +194,13 @@ class ThreadDriver:
         self.post(begin)
 
     def join(self, timeout_s: float) -> None:
-        self._thread.join(min(timeout_s + _THREAD_EXIT_S, threading.TIMEOUT_MAX))
+        """After `close_soon`, wait for the thread to end and for its log to be written."""
+        if not self._waits_for_caller():
+            self._thread.join(min(timeout_s + _THREAD_EXIT_S, threading.TIMEOUT_MAX))
+            log_writer.flush(_THREAD_EXIT_S)
 
-    def pause(self, resume: threading.Event) -> threading.Event:
-        """Drop every connection and wait for `resume`. Returns an event that is set on pausing."""
-        paused = threading.Event()
-
-        def wait_for_resume() -> None:
-            self._disconnect()
-            paused.set()
-            if not self._stopped:
-                resume.wait()
-
-        self.post(wait_for_resume)
-        return paused
+    def pause(self) -> None:
+        self._inbox.put(self._sit_out_forks)
 
     # The next four, with `now`, are the core's `Transport`.
 
@@ -201,7 +222,7 @@ class ThreadDriver:
             exchange.rpc = self._channels.call(exchange.channel, rpc, request)
             exchange.rpc.add_done_callback(finished)
 
-        exchange = _Exchange(self._channels.borrow(address), done)
+        exchange = self._exchange(address, done)
         return self._begin(exchange, start)
 
     def link(
@@ -220,9 +241,11 @@ class ThreadDriver:
 
         def start() -> None:
             exchange.rpc = self._channels.link(exchange.channel, iter(exchange.frames.get, None))
-            exchange.reader = _start_thread(read)
+            reader = self._make_thread(read)
+            reader.start()
+            exchange.reader = reader
 
-        exchange = _Exchange(self._channels.borrow(address), ended)
+        exchange = self._exchange(address, ended)
         return self._begin(exchange, start)
 
     def redial(self, address: str) -> None:
@@ -234,9 +257,27 @@ class ThreadDriver:
         action: Action,
         waiter: Waiter[None] | None,
         timeout: Duration | None,
-    ) -> None:
+    ) -> float:
+        """Returns the settlement's deadline."""
         deadline = self.core.deadline(arguments.timeout_s(timeout)) if waiter else math.inf
         self.post(partial(self.core.settlements.settle, message, action, waiter, deadline))
+        return deadline
+
+    def _waits_for_caller(self) -> bool:
+        """This driver cannot go on until the current thread does."""
+        return _served.get() is self or forks.own_fork.get() is not None
+
+    def _make_thread(self, target: Callback) -> threading.Thread:
+        def work() -> None:
+            _served.set(self)
+            logs.deferral.set(log_writer.submit)
+            target()
+
+        return threading.Thread(target=work, name="tenure", daemon=True)
+
+    def _exchange(self, address: str, report: Callable[[Any], None]) -> _Exchange:
+        forks.core.keep_running()
+        return _Exchange(self._channels.borrow(address), report)
 
     def _begin(self, exchange: _Exchange, start: Callback) -> _Exchange:
         self._exchanges.add(exchange)
@@ -265,7 +306,18 @@ class ThreadDriver:
             if exchange.reader is not None:
                 exchange.reader.join(_THREAD_EXIT_S)
 
+    def _sit_out_forks(self) -> None:
+        # A fork announces itself and then reads `offline`. This clears `offline` and then looks
+        # for forks, so one of the two always sees the other.
+        while forks.under_way and not self._stopped:
+            self._disconnect()
+            self.offline = True
+            for over in forks.under_way.copy():
+                over.wait()
+            self.offline = False
+
     def _serve(self) -> None:
+        self._sit_out_forks()
         due = math.inf
         while self._closing is None or not self._closing.done():
             try:
@@ -277,18 +329,23 @@ class ThreadDriver:
         self._disconnect()
         self._stopped = True
         _drivers.discard(self)
+        forks.drivers.discard(self)
         self._refuse_late_work()
 
     def _turn(self, due: float) -> float:
-        with suppress(Empty):
-            self._inbox.get(timeout=min(max(due - self.now(), 0), threading.TIMEOUT_MAX / 2))()
+        self._current_turn = first = None
+        with suppress(queue.Empty):
+            first = self._inbox.get(timeout=min(max(due - self.now(), 0), _MAX_SLEEP_S))
+        self._current_turn = object()
+        if first is not None:
+            first()
             for _ in range(min(self._inbox.qsize(), _MAX_POSTS_PER_TURN)):
                 self._inbox.get_nowait()()
         return self.core.scheduler.run()
 
     def _refuse_late_work(self) -> None:
         """Run what was posted after the thread ended. The closed core fails it all at once."""
-        with self._after_stop, suppress(Empty):
+        with self._after_stop, suppress(queue.Empty):
             while True:
                 self._inbox.get_nowait()()
 
@@ -305,52 +362,19 @@ async def _await(future: Future[None] | None) -> None:
         await asyncio.wrap_future(future)
 
 
-@cache
-def _keep_grpc_initialized() -> grpc.Channel:
-    """Hold a channel that never connects, for the life of the process.
-
-    When its last channel closes, gRPC shuts down on a thread of its own, under a lock. A child
-    that is forked meanwhile inherits the lock without the thread, and hangs on its first call.
-    """
-    return grpc.insecure_channel("127.0.0.1:0")
-
-
-def _start_thread(target: Callback) -> threading.Thread:
-    thread = threading.Thread(target=target, name="tenure", daemon=True)
-    thread.start()
-    return thread
-
-
-@atexit.register
-def _close_all() -> None:
-    _exiting.set()
-    drivers = list(_drivers)
+def _close(drivers: list[ThreadDriver]) -> None:
     for driver in drivers:
         driver.close_soon(HASTY_CLOSE_S)
     for driver in drivers:
         driver.join(HASTY_CLOSE_S)
 
 
-class _Fork:
-    """gRPC cannot fork with a call open. Links are dropped first, and resume afterwards."""
-
-    def __init__(self) -> None:
-        self._local = threading.local()
-
-    def before(self) -> None:
-        self._local.resume = resume = threading.Event()
-        for paused in [driver.pause(resume) for driver in list(_drivers)]:
-            paused.wait(2 * _THREAD_EXIT_S)
-
-    def in_parent(self) -> None:
-        self._local.resume.set()
-
-    def in_child(self) -> None:
-        _drivers.clear()
+@atexit.register
+def _close_all() -> None:
+    exiting.set()
+    _close(list(_drivers))
+    log_writer.flush(_THREAD_EXIT_S)
 
 
 if hasattr(os, "register_at_fork"):
-    _fork = _Fork()
-    os.register_at_fork(
-        before=_fork.before, after_in_parent=_fork.in_parent, after_in_child=_fork.in_child
-    )
+    os.register_at_fork(after_in_child=_drivers.clear)

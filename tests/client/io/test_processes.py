@@ -1,50 +1,13 @@
 """Exit, fork and Ctrl-C, in real programs."""
 
-import os
 import signal
-import subprocess
-import sys
 import textwrap
-from importlib.util import find_spec
 
 import pytest
 
-import tenure
 from tenure import Ledger
+from tests.client.io.conftest import output_of
 from tests.waiting import until
-
-
-@pytest.fixture
-def client(server):
-    with tenure.Client(server.address) as client:
-        yield client
-
-
-@pytest.fixture
-def program(server):
-    started = []
-
-    def start(source):
-        process = subprocess.Popen(
-            [sys.executable, "-c", "import asyncio, os, sys, tenure\n" + textwrap.dedent(source)],
-            env={**os.environ, "TENURE_ADDRESS": server.address},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        started.append(process)
-        return process
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-def output_of(process):
-    out, errors = process.communicate(timeout=60)
-    assert (process.returncode, errors) == (0, "")
-    return out
 
 
 def test_importing_loads_no_server_code_and_starts_nothing(program):
@@ -87,8 +50,6 @@ def test_a_program_that_closes_nothing_flushes_and_exits_silently(client, progra
 
 def test_parent_and_children_all_publish_after_a_fork(client, program):
     source = """
-        import warnings
-        warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, for any thread.
         client = tenure.Client()
         client.publish("s", "parent")
         with client.consume("s", "g", prefetch=1) as messages:
@@ -189,7 +150,6 @@ def test_the_blocking_client_works_in_a_child_once_the_parents_loop_has_ended(pr
     assert program(source).communicate(timeout=60)[0] == "1\n"
 
 
-@pytest.mark.skipif(not find_spec("opentelemetry"), reason="OpenTelemetry is not installed")
 def test_an_active_span_travels_in_the_headers(client, program):
     source = """
         from opentelemetry import trace

@@ -1,0 +1,39 @@
+"""Loggers that can leave the writing of a record to another thread.
+
+Logging runs the program's own code: its handlers, filters and formatters. That code may block, or
+call the client. So a thread that calls wait for sets `deferral`, and then only queues its records.
+"""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+deferral: ContextVar[Callable[[Callable[[], None]], object] | None] = ContextVar(
+    "deferral", default=None
+)
+"""Where the current thread hands in the work of logging, if it must not do that itself."""
+
+
+class Logger(logging.LoggerAdapter[logging.Logger]):
+    def __init__(self, name: str) -> None:
+        super().__init__(logging.getLogger(name))
+
+    def log(self, level: int, msg: object, *args: object, exc_info: Any = None, **_: Any) -> None:
+        logger = self.logger
+        file, line, function, _stack = logger.findCaller(stacklevel=2)
+        error = sys.exception() if exc_info is True else exc_info
+        details = None if error is None else (type(error), error, error.__traceback__)
+
+        def write() -> None:
+            # Even this check can wait: for a lock that `dictConfig` holds while it makes handlers.
+            if logger.isEnabledFor(level):
+                logger.handle(
+                    logger.makeRecord(logger.name, level, file, line, msg, args, details, function)
+                )
+
+        if (defer := deferral.get()) is None:
+            write()
+        else:
+            defer(write)

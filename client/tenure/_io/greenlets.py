@@ -1,0 +1,32 @@
+"""Letting gRPC work in a program that gevent has patched.
+
+There every thread is a greenlet, the driver's and gRPC's own included. gRPC waits for events in C,
+which would stop them all, unless it is told to do that waiting in gevent's pool of real threads.
+"""
+
+import sys
+from functools import cache
+from importlib import import_module
+
+_MAX_WAITING_THREADS = 4096
+"""Each channel with a call open takes one. They are started only when needed."""
+
+
+def are_threads_patched() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+@cache
+def adapt_grpc() -> None:
+    """gRPC keeps the pool that the hub has at this moment, so it is shown one of its own.
+
+    The hub's has ten threads, and resolves the program's host names. Ten channels would fill it.
+    """
+    hub = import_module("gevent").get_hub()
+    programs_pool = hub.threadpool
+    hub.threadpool = import_module("gevent.threadpool").ThreadPool(_MAX_WAITING_THREADS, hub)
+    try:
+        import_module("grpc.experimental.gevent").init_gevent()
+    finally:
+        hub.threadpool = programs_pool
