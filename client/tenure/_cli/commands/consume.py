@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Annotated
 
 from tenure import Client, Message, Record
+from tenure._api.new_groups import ensure_group
 from tenure._cli import formatting, pipes, records
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Duration, Json, Raw
+from tenure._types import arguments
 
 _JOBS_PER_POLL = 32
 _RENEWALS_PER_LEASE = 3
@@ -38,9 +40,12 @@ def consume(
     lease
         How long jobs stay leased if this command is killed. Default: 30s.
     """
+    arguments.check_group(stream, group)
+    arguments.lease_ms("lease", lease)
     line = records.as_line(json=json, raw=raw)
     left, wait_s = limit or sys.maxsize, math.inf if wait is None else wait
     with connection.client() as client:
+        _ensure_group(client, stream, group, wait_s)
         while left and (
             jobs := client.poll(
                 stream, group, limit=min(left, _JOBS_PER_POLL), wait=wait_s, lease=lease
@@ -48,6 +53,14 @@ def consume(
         ):
             _deliver(client, jobs, line, lease)
             left -= len(jobs)
+
+
+def _ensure_group(client: Client, stream: str, group: str, wait_s: float) -> None:
+    """Create the group if need be, and say so. It waits for the cluster as long as a poll would."""
+    if created := client._driver().run(
+        lambda core: ensure_group(core, stream, group, core.deadline(None) + wait_s)
+    ):
+        print(f"tenure: {created}", file=sys.stderr)
 
 
 def _deliver(
