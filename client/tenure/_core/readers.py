@@ -3,21 +3,28 @@
 A page is asked for only when the last one is used up. So a slow reader holds little memory, and
 one that is dropped half-way leaves nothing running. A subscription long-polls all its shards at
 once. The others read one shard after another.
+
+Offsets mean nothing across a restore: the log is shorter, and new records take the offsets of those
+that were lost. A reader that went on would skip them, so it raises `NotFound` instead. A restored
+cluster usually has a new id, but not if the same backup was restored before. So whenever a node may
+have been replaced, the reader also checks that the log still holds what it has read.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tenure._core.core import Core
 from tenure._core.net import unary
+from tenure._core.net.leaders import IDLE_S
 from tenure._core.net.routes import Route
-from tenure._core.promises import Promise
+from tenure._core.promises import Callback, Promise
 from tenure._core.scheduler import Task
 from tenure._core.transport import FETCH, LIST_DEAD_LETTERS
 from tenure._types import results
-from tenure._types.errors import NotFound
+from tenure._types.errors import InvalidArgument, NotFound
 from tenure._types.failures import CLOSED
 from tenure._types.records import Record
 from tenure._types.results import DeadLetter
@@ -36,6 +43,7 @@ _LONG_POLL_MS = 30_000
 
 class _Reader(ABC, Generic[T]):
     endless = False
+    _route: Route
 
     def __init__(self, core: Core, timeout_s: float | None) -> None:
         self._core = core
@@ -49,6 +57,10 @@ class _Reader(ABC, Generic[T]):
     @abstractmethod
     async def _page(self, shard: int) -> None:
         """Put the shard's next page in the buffer."""
+
+    def _check_cluster(self) -> None:
+        if self._core.cluster.id != self._route.cluster_id:
+            raise NotFound(f"stream {self._route.stream!r} is gone with the cluster that held it")
 
     def take(self) -> T | None:
         try:
@@ -83,10 +95,23 @@ class _Reader(ABC, Generic[T]):
         return
 
 
+@dataclass(slots=True)
+class _Progress:
+    """How far a reader has come on one shard."""
+
+    start: Position
+    """Of the next page."""
+    stop: float
+    """The offset at which to stop."""
+    log_end: int
+    """Where the log ended at the last reply."""
+    replied_at: float
+    last_published_at_ms: int | None = None
+    """Of the record before `start`, if it was read."""
+
+
 class LogReader(_Reader[Record]):
     """A subscription if it is endless, else a replay."""
-
-    _route: Route
 
     def __init__(
         self, core: Core, stream: str, start: Start, timeout_s: float | None, *, endless: bool
@@ -95,8 +120,7 @@ class LogReader(_Reader[Record]):
         self.endless = endless
         self._stream = stream
         self._start = start
-        self._next: dict[int, Position] = {}
-        self._ends: dict[int, float] = {}
+        self._progress: dict[int, _Progress] = {}
 
     async def open(self) -> None:
         deadline = self._core.deadline(self._timeout_s)
@@ -117,34 +141,73 @@ class LogReader(_Reader[Record]):
         for shard in route.shard_ids:
             start = offsets.get(shard, self._start.position)
             pinned = await self._fetch(shard, FetchRequest(start=start), deadline)
-            self._next[shard] = Position(offset=pinned.next_offset)
-            if start.HasField("beginning") and not self.endless:
-                # Retention may move the beginning before this shard's turn comes.
-                self._next[shard] = start
-            self._ends[shard] = math.inf if self.endless else pinned.end_offset
-            if pinned.next_offset < self._ends[shard]:
+            # Retention may move the beginning before this shard's turn in a replay comes.
+            if self.endless or not start.HasField("beginning"):
+                start = Position(offset=pinned.next_offset)
+            stop = math.inf if self.endless else pinned.end_offset
+            now = self._core.scheduler.now()
+            self._progress[shard] = _Progress(start, stop, pinned.end_offset, now)
+            if pinned.next_offset < stop:
                 self._unfinished.append(shard)
 
     async def _page(self, shard: int) -> None:
-        request = FetchRequest(start=self._next[shard], max_bytes=_PAGE_BYTES)
-        if self.endless:
-            request.wait_ms = _LONG_POLL_MS
+        progress, now = self._progress[shard], self._core.scheduler.now
         deadline = math.inf if self.endless else self._core.deadline(self._timeout_s)
-        page = await self._fetch(shard, request, deadline)
-        end = self._ends[shard]
+        request = FetchRequest(start=progress.start, max_bytes=_PAGE_BYTES)
+        interrupted = now() > progress.replied_at + IDLE_S
+        request.wait_ms = _LONG_POLL_MS if self.endless and not interrupted else 0
+
+        def before_retry() -> None:
+            nonlocal interrupted
+            interrupted, request.wait_ms = True, 0
+
+        page = await self._fetch(shard, request, deadline, before_retry)
+        if page.end_offset < progress.log_end or (
+            interrupted and not await self._still_has_last_read(shard, deadline)
+        ):
+            raise NotFound(
+                f"stream {self._stream!r} has lost records on shard {shard}, as in a restore, "
+                "so its offsets no longer mean what they did"
+            )
         for chunk in page.chunks:
             records = Record._unpack(self._stream, shard, chunk)
-            self._buffer.extend(record for record in records if record.offset < end)
-        self._next[shard] = Position(offset=page.next_offset)
-        if page.next_offset >= end:
+            self._buffer.extend(record for record in records if record.offset < progress.stop)
+            progress.last_published_at_ms = chunk.published_at_ms
+        progress.start = Position(offset=page.next_offset)
+        progress.log_end, progress.replied_at = page.end_offset, now()
+        if page.next_offset >= progress.stop:
             self._unfinished.remove(shard)
 
-    async def _fetch(self, shard: int, request: FetchRequest, deadline: float) -> FetchResponse:
+    async def _still_has_last_read(self, shard: int, deadline: float) -> bool:
+        """A record that has taken the offset of the last one read was published at a later time."""
+        progress = self._progress[shard]
+        if (published_at_ms := progress.last_published_at_ms) is None:
+            return True
+        later = FetchRequest(start=Position(time_ms=published_at_ms + 1))
+        if (await self._fetch(shard, later, deadline)).next_offset >= progress.start.offset:
+            return True
+        # The leader's clock may have stepped back. Only the record itself tells, at its full size.
+        last = FetchRequest(start=Position(offset=progress.start.offset - 1), max_bytes=1)
+        chunks = (await self._fetch(shard, last, deadline)).chunks
+        return bool(chunks) and chunks[0].published_at_ms == published_at_ms
+
+    async def _fetch(
+        self,
+        shard: int,
+        request: FetchRequest,
+        deadline: float,
+        before_retry: Callback = lambda: None,
+    ) -> FetchResponse:
         route, cluster = self._route, self._core.cluster
         request.stream, request.stream_id, request.shard = route.stream, route.stream_id, shard
-        page = await unary.call(cluster, shard, FETCH, request, deadline)
-        if cluster.id != route.cluster_id:
-            raise NotFound(f"stream {route.stream!r} is gone with the cluster that held it")
+        try:
+            page = await unary.call(
+                cluster, shard, FETCH, request, deadline, before_retry=before_retry
+            )
+        except (NotFound, InvalidArgument):
+            self._check_cluster()
+            raise
+        self._check_cluster()
         return page
 
 
@@ -158,7 +221,7 @@ class DeadLetterReader(_Reader[DeadLetter]):
     async def open(self) -> None:
         deadline = self._core.deadline(self._timeout_s)
         route = await self._core.routes.resolve(self._stream, self._group, deadline, fresh=True)
-        self._unfinished = list(route.shard_ids)
+        self._route, self._unfinished = route, list(route.shard_ids)
         # A shard's first page fixes which of its letters are listed.
         for shard in route.shard_ids:
             await self._page(shard)
@@ -169,6 +232,7 @@ class DeadLetterReader(_Reader[DeadLetter]):
         )
         deadline = self._core.deadline(self._timeout_s)
         page = await unary.call(self._core.cluster, shard, LIST_DEAD_LETTERS, request, deadline)
+        self._check_cluster()
         self._buffer.extend(map(results.dead_letter, page.letters))
         if page.HasField("cursor"):
             self._cursors[shard] = page.cursor

@@ -16,6 +16,14 @@ from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 
 Reply = TypeVar("Reply", bound=Proto)
 
+SPARE_MARK = "#"
+"""`HOST:PORT#2` names a second connection to HOST:PORT, and so on. See `net.endpoints`."""
+
+
+def dialled(address: str) -> str:
+    """The HOST:PORT of a connection."""
+    return address.partition(SPARE_MARK)[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Rpc(Generic[Reply]):
@@ -26,6 +34,8 @@ class Rpc(Generic[Reply]):
     reply: type[Reply]
     changes: bool = False
     """It changes something, so an attempt that gets no answer leaves the outcome unknown."""
+    long_polls: bool = False
+    """The node may hold its answer back until there is something to say."""
 
 
 STATUS = Rpc("Admin", "Status", admin_pb2.StatusResponse)
@@ -42,7 +52,7 @@ GET_LEDGER = Rpc("Admin", "GetLedger", admin_pb2.Ledger)
 LIST_DEAD_LETTERS = Rpc("Admin", "ListDeadLetters", admin_pb2.DeadLettersResponse)
 LOCATE = Rpc("Admin", "Locate", admin_pb2.Location)
 READ = Rpc("Broker", "Read", records_pb2.Record)
-FETCH = Rpc("Broker", "Fetch", broker_pb2.FetchResponse)
+FETCH = Rpc("Broker", "Fetch", broker_pb2.FetchResponse, long_polls=True)
 
 
 class Call(Protocol):

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message as Proto
 
-from tenure._core.transport import Rpc
+from tenure._core.transport import Rpc, dialled
 from tenure._io.credentials import Credentials
 from tenure._types.failures import Failure, Fault, Reason
 from tenure_proto import limits
@@ -41,10 +41,19 @@ _BARE_STATUSES: dict[grpc.StatusCode, Reason] = {
     grpc.StatusCode.UNIMPLEMENTED: Fault.UNIMPLEMENTED,
 }
 """Those that mean something without a node's refusal in them, as from a proxy."""
+_TLS_SYMPTOMS = {
+    "WRONG_VERSION_NUMBER": "this client uses TLS, and the node does not",
+    "CERTIFICATE_VERIFY_FAILED": "the node's certificate is not valid under this client's tls_ca",
+    "Hostname Verification": "the node's TLS certificate does not name this host",
+}
+_HUNG_UP = (
+    "if the node uses TLS, give tls_ca or set TENURE_TLS_CA; "
+    "if a proxy is in between, it may reach no node"
+)
 
 
 class Channels(Generic[Channel]):
-    """A channel for each address. One that is replaced is closed after its last call."""
+    """A channel for each connection's name. One that is replaced is closed after its last call."""
 
     def __init__(
         self, flavour: ModuleType, credentials: Credentials, close: Callable[[Channel], object]
@@ -62,7 +71,7 @@ class Channels(Generic[Channel]):
 
     def borrow(self, address: str) -> Channel:
         if address not in self._current:
-            self._current[address] = self._dial(f"dns:///{address}", options=_OPTIONS)
+            self._current[address] = self._dial(f"dns:///{dialled(address)}", options=_OPTIONS)
         channel = self._current[address]
         self._calls[channel] += 1
         return channel
@@ -115,6 +124,9 @@ def failure(error: Any) -> Failure:
         return Failure(_BARE_STATUSES[code], message)
     # gRPC puts the cause last, after a sentence that is the same for all of them.
     cause = message.rpartition("last error: ")[2]
-    if "failed to connect" in message and cause.endswith("Socket closed"):
-        cause += "; if the node uses TLS, give tls_ca or set TENURE_TLS_CA"
-    return Failure(Fault.BROKEN, cause)
+    for symptom, meaning in _TLS_SYMPTOMS.items():
+        if symptom in cause:
+            return Failure(Fault.BROKEN, f"{cause}; {meaning}")
+    hung_up = "failed to connect" in message and cause.endswith("Socket closed")
+    without_tls = "handshake" not in cause.lower()
+    return Failure(Fault.BROKEN, cause, guess=_HUNG_UP if hung_up and without_tls else "")

@@ -56,6 +56,8 @@ class Failure:
     reason: Reason
     message: str
     metadata: Mapping[str, str] = field(default_factory=dict)
+    guess: str = ""
+    """A possible cause, worth giving only if no node can be reached."""
 
     @classmethod
     def of(cls, refusal: Refusal | RefusedError) -> Self:
@@ -77,3 +79,6 @@ class Failure:
 
 
 CLOSED = Failure(Fault.CLOSED, "the client was closed")
+REPLACED = Failure(
+    Refusal.NOT_FOUND, "another cluster has replaced the one that this was meant for"
+)

@@ -150,7 +150,8 @@ class Receiver:
         return self._links.cluster.diagnose(slowest)
 
     def _attach(self, route: Route) -> None:
-        self._route = route
+        # On an earlier route, a shard may have granted something that never arrived.
+        self._request.resume, self._route = self._route is not None, route
         if self.stopped.done():
             return
         if self._only_shard is None:
@@ -227,19 +228,27 @@ class Receiver:
             attachment.ended.set_result(None)
 
     async def _reroute(self) -> None:
-        """After a shard's refusal, ask the catalog if the route is stale or the group gone."""
+        """After a shard's refusal, ask the catalog if the route is stale or the group gone.
+
+        In a cluster that has replaced the route's own, the group of the same name takes its place.
+        """
         assert self._route is not None
         self._group_existed |= any(each.ever_confirmed for each in self.attachments.values())
-        deleted = NotFound(f"group {self.group!r} of stream {self.stream!r} was deleted")
+        cluster_id = self._route.cluster_id
         try:
             route = await self._routes.resolve(
                 self.stream, self.group, math.inf, create=not self._group_existed, fresh=True
             )
             if route.same_as(self._route):
                 await self.scheduler.wait(until=self.scheduler.now() + STALE_PAUSE_S)
-            elif self._group_existed:
-                raise deleted
+            elif self._group_existed and route.cluster_id == cluster_id:
+                raise NotFound
             self._attach(route)
+        except NotFound as error:
+            replaced = self._links.cluster.id != cluster_id
+            fate = "is gone with the cluster that held it" if replaced else "was deleted"
+            gone = NotFound(f"group {self.group!r} of stream {self.stream!r} {fate}")
+            self.stop(gone if self._group_existed else error)
         except TenureError as error:
-            self.stop(deleted if self._group_existed and isinstance(error, NotFound) else error)
+            self.stop(error)
         self._rerouting = None

@@ -82,7 +82,7 @@ class Attachment:
         )
         if last is None:
             demand.attach.CopyFrom(self.request)
-            demand.attach.resume = self.ever_sent
+            demand.attach.resume |= self.ever_sent
             demand.attach.known_leases.extend(self._known_leases())
         self._last_demand, self.ever_sent = demand, True
         return demand

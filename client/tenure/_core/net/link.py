@@ -14,7 +14,7 @@ from tenure._core.net.session import Session
 from tenure._core.promises import Promise, Signal
 from tenure._core.scheduler import Task
 from tenure._core.transport import LinkCall
-from tenure._types.failures import Failure, Fault
+from tenure._types.failures import REPLACED, Failure, Fault
 from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import Write
 from tenure_proto.v1.link_pb2 import ClientFrame, Open, ServerFrame
@@ -62,8 +62,13 @@ class Link:
     def abort(self, failure: Failure) -> None:
         """Fail every command and end every attachment."""
         self.session.abort(failure.error())
-        for attachment in list(self._attachments.values()):
-            attachment.ended.set_result(failure)
+        self._end_attachments(failure)
+
+    def start_over(self) -> None:
+        """Carry nothing over to a new cluster that depends on the ids or offsets of the old."""
+        self.ended.set_result(Failure(Fault.INTERRUPTED, REPLACED.message))
+        self.session.start_over()
+        self._end_attachments(REPLACED)
 
     # The next four, with `address` and `ended`, are what the stall detector watches.
 
@@ -80,6 +85,10 @@ class Link:
     def stall_timeout_s(self) -> float:
         transfer_s = self.session.unanswered_bytes() / _SLOWEST_BYTES_PER_S if self.open else 0
         return (stall_detector.TIMEOUT_S + transfer_s) * (1 << min(self._stalls, _MAX_DOUBLINGS))
+
+    def _end_attachments(self, failure: Failure) -> None:
+        for attachment in list(self._attachments.values()):
+            attachment.ended.set_result(failure)
 
     def _detach(self, attachment: Attachment) -> None:
         del self._attachments[attachment.consumer]
@@ -112,7 +121,8 @@ class Link:
         cluster, shard = self._cluster, self.shard
         suspects: set[str] = set()
         while self.awaited():
-            address = await cluster.find(shard, self._scheduler.now() + _SEARCH_S)
+            endless = bool(self._attachments)
+            address = await cluster.find(shard, self._scheduler.now() + _SEARCH_S, endless=endless)
             if address is None:
                 continue
             failure = address if isinstance(address, Failure) else await self._run_stream(address)
@@ -124,7 +134,8 @@ class Link:
             if not failure.retryable:
                 self.abort(failure)
             elif self.awaited():
-                await self._scheduler.wait(until=cluster.failed(shard, self.address, failure))
+                retry_at = cluster.failed(shard, self.address, failure, endless=endless)
+                await self._scheduler.wait(until=retry_at)
             else:
                 cluster.invalidate(shard, self.address, failure)
 
@@ -193,6 +204,11 @@ class Links(dict[int, Link]):
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        cluster.on_replaced.append(self._start_over)
+
+    def _start_over(self) -> None:
+        for link in list(self.values()):
+            link.start_over()
 
     def __missing__(self, shard: int) -> Link:
         link = self[shard] = Link(self.cluster, shard)

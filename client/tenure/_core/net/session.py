@@ -12,6 +12,9 @@ where later callers can still join them. So batches grow with load, and need no 
 A shard forgets a session that stays idle for long, and then cannot recognise a repeat. A write that
 may have been applied in the old session is therefore never sent in the new one: it fails with
 `OutcomeUnknown`. A write that certainly was not applied gets a new number.
+
+A shard that was restored from a backup may still know the session, but from an earlier write. It
+refuses the next as out of turn, and that ends the session in the same way.
 """
 
 from abc import ABC, abstractmethod
@@ -22,9 +25,9 @@ from typing import Any, NamedTuple
 
 from tenure._core.net.callers import C, Callers
 from tenure._core.promises import Callback
-from tenure._core.scheduler import Scheduler
+from tenure._core.scheduler import Scheduler, log
 from tenure._types.errors import OutcomeUnknown, TenureError
-from tenure._types.failures import Failure
+from tenure._types.failures import REPLACED, Failure
 from tenure_proto import limits
 from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Write
@@ -130,7 +133,7 @@ class Session:
         """Take up the session that a new link has opened. Returns the writes to send again."""
         self.max_payload_bytes = opened.max_payload_bytes
         if opened.session != self.id:
-            self._start_over(opened.session)
+            self._renumber(opened.session)
         for pending in self._unanswered:
             pending.attempts += 1
         return [pending.write for pending in self._unanswered]
@@ -163,14 +166,30 @@ class Session:
 
     def abort(self, error: TenureError) -> None:
         """Fail every command. Those that were sent have an unknown outcome."""
+        self._drop_unanswered(error)
+        for command in [*self.urgent, *self._ordinary]:
+            command.fail(error)
+            self.withdraw(command)
+
+    def start_over(self) -> None:
+        """End the session, because another cluster has taken the place of its own.
+
+        Settlements stay queued: a restored lease can still be settled, and no other has its id.
+        The other commands are refused, after which publishes are routed afresh.
+        """
+        self._drop_unanswered(REPLACED.error())
+        while self._ordinary:
+            command = next(iter(self._ordinary))
+            command.refused(REPLACED)
+            if command in self._ordinary:
+                self.withdraw(command)
+
+    def _drop_unanswered(self, error: TenureError) -> None:
         self.id = 0
         unknown = OutcomeUnknown(f"the request was sent and never answered: {error}")
         while self._unanswered:
             pending = self._unanswered.popleft()
             pending.fail(unknown if pending.attempts else error)
-        for command in [*self.urgent, *self._ordinary]:
-            command.fail(error)
-            self.withdraw(command)
 
     def _pack(self) -> _PendingWrite:
         """Move commands from the queues into a write, as many as fit and at least one."""
@@ -208,10 +227,17 @@ class Session:
         # It applies writes in order, so on this link it applied none of the later ones either.
         for pending in self._unanswered:
             pending.attempts -= 1
-        if failure.reason != Refusal.SESSION_ENDED and not self._unanswered[0].attempts:
+        if failure.reason == Refusal.INVALID_ARGUMENT:
+            # For a whole write, that means out of turn, and this client skips no number.
+            log.warning(
+                "a shard lacks writes that it had confirmed, as after a restore (%s); "
+                "opening a new session",
+                failure.message,
+            )
+        elif failure.reason != Refusal.SESSION_ENDED and not self._unanswered[0].attempts:
             self._unanswered.popleft().fail(failure.error())
 
-    def _start_over(self, session_id: int) -> None:
+    def _renumber(self, session_id: int) -> None:
         self.id, self._sequence = session_id, 0
         left, self._unanswered = self._unanswered, deque()
         unknown = OutcomeUnknown("the session ended before the shard's answer arrived")

@@ -13,7 +13,8 @@ blocked, so an answer that lies unread is not taken for a missing one.
 import math
 from typing import Any, Protocol
 
-from tenure._core.net.leaders import ANY_NODE, Cluster, retry_pause_s
+from tenure._core.net.leaders import ANY_NODE, Cluster
+from tenure._core.net.outages import retry_pause_s
 from tenure._core.promises import Promise
 from tenure._types.failures import Failure, Fault
 

@@ -1,12 +1,13 @@
 """A unary call to a shard's leader, retried through redirects and elections."""
 
+import math
 from typing import Generic
 
 from google.protobuf.message import Message as Proto
 
 from tenure._core.net import stall_detector
 from tenure._core.net.leaders import ANY_NODE, Cluster, name_of
-from tenure._core.promises import Promise
+from tenure._core.promises import Callback, Promise
 from tenure._core.transport import Reply, Rpc
 from tenure._types.errors import OutcomeUnknown, Unavailable
 from tenure._types.failures import Failure, Fault
@@ -19,13 +20,16 @@ _PING_GAP_S = 0.2
 class _Attempt(Generic[Reply]):
     """One attempt, as the stall detector sees it. A status probe of its node serves as a ping."""
 
-    def __init__(self, cluster: Cluster, address: str, stall_timeout_s: float) -> None:
+    def __init__(
+        self, cluster: Cluster, address: str, stall_timeout_s: float, on_silence: Callback
+    ) -> None:
         self.address = address
         self.ended: Promise[Reply | Failure] = Promise()
         self._cluster = cluster
         self._endpoint = cluster.endpoints[address]
         self._connection = self._endpoint.connection
         self._stall_timeout_s = stall_timeout_s
+        self._on_silence = on_silence
 
     def signs_of_life(self) -> int:
         return self._endpoint.replies if self._endpoint.connection == self._connection else -1
@@ -35,24 +39,37 @@ class _Attempt(Generic[Reply]):
 
     def ping(self) -> None:
         self._cluster.probe(self.address, _PING_GAP_S)
+        self._on_silence()
 
     def stall_timeout_s(self) -> float:
         return self._stall_timeout_s
 
 
 async def call(
-    cluster: Cluster, shard: int, rpc: Rpc[Reply], request: Proto, deadline: float
+    cluster: Cluster,
+    shard: int,
+    rpc: Rpc[Reply],
+    request: Proto,
+    deadline: float,
+    *,
+    before_retry: Callback = lambda: None,
 ) -> Reply:
     """Ask a shard's leader, and repeat until it answers or the deadline passes."""
-    unanswered = 0
+    unanswered, endless = 0, deadline == math.inf
     suspects: set[str] = set()
+
+    def on_silence() -> None:
+        if endless and not rpc.long_polls:
+            cluster.still_waiting(shard, endless=True)
+
     while cluster.scheduler.now() < deadline:
-        address = await cluster.find(shard, deadline)
+        address = await cluster.find(shard, deadline, endless=endless)
         if address is None:
             break
         if isinstance(address, Failure):
             raise address.error()
-        attempt = _Attempt[Reply](cluster, address, stall_detector.TIMEOUT_S * (1 + unanswered))
+        stall_timeout_s = stall_detector.TIMEOUT_S * (1 + unanswered)
+        attempt = _Attempt[Reply](cluster, address, stall_timeout_s, on_silence)
         pending = cluster.transport.call(address, rpc, request, attempt.ended.set_result)
         try:
             stall = await stall_detector.watch(cluster, shard, attempt, deadline)
@@ -73,8 +90,11 @@ async def call(
             raise reply.error()
         unanswered += reply.unanswered
         if shard == ANY_NODE and reply.reason in (Refusal.NOT_LEADER, Refusal.NO_LEADER):
+            cluster.served(shard, address)
             shard = CATALOG
-        await cluster.scheduler.wait(until=min(cluster.failed(shard, address, reply), deadline))
+        retry_at = cluster.failed(shard, address, reply, endless=endless)
+        await cluster.scheduler.wait(until=min(retry_at, deadline))
+        before_retry()
     message = f"{rpc.method} at {name_of(shard)} timed out"
     if unanswered and rpc.changes:
         raise OutcomeUnknown(f"{message} and may have taken effect ({cluster.diagnose(shard)})")

@@ -148,8 +148,10 @@ class _StreamPublisher:
 
     async def _look_up(self, deadline: float) -> Route:
         # A batch in flight may be refused too, and its records come before the held ones.
-        while self._batches:
-            await self._batch_finished.next()
+        # One whose callers have all timed out may never be sent again, so it is not waited for.
+        while any(batch.awaited() for batch in self._batches):
+            recheck_at = self._scheduler.now() + STALE_PAUSE_S
+            await self._scheduler.wait(self._batch_finished.next(), until=recheck_at)
         refused = self._refused
         route = await self._routes.resolve(
             self._stream, "", deadline, create=True, fresh=refused is not None

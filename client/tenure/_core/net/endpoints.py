@@ -1,0 +1,173 @@
+"""The client's connections: which node is at the end of each, and which to probe in a search.
+
+An endpoint is one connection, and its name is what the transport is given as an address. An address
+usually has one, named as the address is. But a TCP load balancer gives each new connection to a
+node of its own choosing. So while some node is out of reach at the addresses that it advertises,
+the client dials a spare connection, named `HOST:PORT#2` and so on, to any address that may be a
+balancer's. It keeps the spare if that meets a new node, and otherwise dials it again. So:
+
+    no two endpoints of one address have the same node
+    an address has at most one endpoint more than the cluster has nodes
+
+Spare dials back off, unless the address has led to two nodes and the missing node is said to be up.
+A port mapping, which always leads to the same node, therefore sees few of them.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tenure._core.transport import SPARE_MARK, Call, dialled
+from tenure._types.failures import Failure
+from tenure_proto.v1.admin_pb2 import NodeStatus
+
+HEAD_START_S = 0.25
+"""How long a probe has to be answered before the next best way is tried as well."""
+
+_FIRST_BACKOFF_S = 0.015
+_MAX_BACKOFF_S = 2.0
+
+
+@dataclass(slots=True)
+class Address:
+    """What is known of one HOST:PORT."""
+
+    given: bool = False
+    """The user gave it. Otherwise a node advertises it."""
+    was_ours: bool = False
+    """It has answered as a node of this client's cluster before."""
+    is_balancer: bool = False
+    """It has led to more than one node."""
+    last_node: str = ""
+    backoff_s: float = _FIRST_BACKOFF_S
+    endpoints: dict[str, "Endpoint"] = field(default_factory=dict)
+
+    def connected(self) -> list[str]:
+        return [name for name, endpoint in self.endpoints.items() if endpoint.node]
+
+
+@dataclass(slots=True)
+class Endpoint:
+    """What is known of one connection."""
+
+    node: str = ""
+    """The node that answers there. Empty until it has said, and again after a failure."""
+    failure: Failure | None = None
+    connection: int = 0
+    """How many times it was dialled anew."""
+    replies: int = 0
+    asked_at: float = -math.inf
+    heard_at: float = -math.inf
+    probe: Call | None = None
+
+    @property
+    def tried(self) -> bool:
+        return bool(self.replies or self.failure)
+
+
+class Endpoints(dict[str, Endpoint]):
+    """The endpoints by name, each made when first asked for. Those given come first."""
+
+    def __init__(self, given: Sequence[str], now: Callable[[], float]) -> None:
+        self._addresses = {address: Address(given=True) for address in given}
+        self._given = {address: self[address] for address in given}
+        self._nodes: Sequence[NodeStatus] = ()
+        self._now = now
+        self._head_start_ends = now() + HEAD_START_S
+
+    def __missing__(self, name: str) -> Endpoint:
+        endpoint = self[name] = self.address(name).endpoints[name] = Endpoint()
+        return endpoint
+
+    def address(self, name: str) -> Address:
+        return self._addresses.setdefault(dialled(name), Address())
+
+    def of_node(self, node: str) -> str | None:
+        return next((name for name, each in self.items() if each.node == node), None)
+
+    def last_heard(self) -> str | None:
+        known = [name for name, each in self.items() if each.node]
+        return max(known, key=lambda name: self[name].heard_at, default=None)
+
+    def all_given_tried(self) -> bool:
+        return all(endpoint.tried for endpoint in self._given.values())
+
+    def identify(self, name: str, node: str) -> bool:
+        """Note who answers. Returns False if the address has a connection to that node already."""
+        address = self.address(name)
+        self[name].failure = None
+        if any(each.node == node for other, each in address.endpoints.items() if other != name):
+            return False
+        if address.last_node not in ("", node) and self[name].node != node:
+            address.is_balancer, address.backoff_s = True, _FIRST_BACKOFF_S
+        self[name].node = address.last_node = node
+        return True
+
+    def advertise(self, nodes: Sequence[NodeStatus]) -> None:
+        """Take the cluster's list of nodes, and forget the addresses that have gone out of use."""
+        self._nodes = nodes
+        advertised = {address for node in nodes for address in node.addresses}
+        for text, address in list(self._addresses.items()):
+            in_use = any(each.node or each.probe for each in address.endpoints.values())
+            if not (address.given or text in advertised or in_use):
+                for name in self._addresses.pop(text).endpoints:
+                    del self[name]
+
+    def to_probe(self, gap_s: float) -> Iterator[str]:
+        """The endpoints to probe in one round of a search. Probe each before taking the next."""
+        texts = dict.fromkeys(self._given)
+        if self.all_given_tried() or self._now() >= self._head_start_ends:
+            for node in self._nodes:
+                known = self.of_node(node.name)
+                texts |= dict.fromkeys([dialled(known)] if known else node.addresses)
+        for text in texts:
+            yield from self.address(text).connected() or [text]
+        if missing := [node for node in self._nodes if self._is_out_of_reach(node)]:
+            for text in filter(self._may_be_balancer, texts):
+                if spare := self._spare(text, gap_s, eager=any(node.up for node in missing)):
+                    yield spare
+
+    def problems(self) -> list[str]:
+        """Say what is wrong at each address where no node answers."""
+        # A guess at the client's own settings is wrong if they work for some node.
+        guessing = self.last_heard() is None
+        problems = []
+        for text, address in self._addresses.items():
+            if not address.connected():
+                failure = self[text].failure
+                problem = f"{text}: {failure.message if failure else 'no answer'}"
+                if failure and failure.guess and guessing and address.given:
+                    problem += f"; {failure.guess}"
+                problems.append(problem)
+        return problems
+
+    def _is_out_of_reach(self, node: NodeStatus) -> bool:
+        return self.of_node(node.name) is None and all(
+            (endpoint := self.get(text)) is not None
+            and (endpoint.tried or not self._just_asked(endpoint))
+            for text in node.addresses
+        )
+
+    def _may_be_balancer(self, text: str) -> bool:
+        address = self.address(text)
+        is_one_nodes_own = sum(text in node.addresses for node in self._nodes) == 1
+        return address.is_balancer or (bool(address.connected()) and not is_one_nodes_own)
+
+    def _spare(self, text: str, gap_s: float, *, eager: bool) -> str | None:
+        """The endpoint on which to look for another node at this address, if it is time to."""
+        address = self.address(text)
+        spares = {name: each for name, each in address.endpoints.items() if not each.node}
+        if not (eager and address.is_balancer):
+            gap_s = max(gap_s, address.backoff_s)
+        now = self._now()
+        if any(self._just_asked(each) or now < each.asked_at + gap_s for each in spares.values()):
+            return None
+        address.backoff_s = min(2 * address.backoff_s, _MAX_BACKOFF_S)
+        # A spare whose probe is still unanswered may have met a hung node, so it is passed over.
+        unused = [name for name, each in spares.items() if each.probe is None]
+        if len(address.endpoints) <= len(self._nodes):
+            unused.append(f"{text}{SPARE_MARK}{len(address.endpoints) + 1}")
+        return next(iter(unused), None)
+
+    def _just_asked(self, endpoint: Endpoint) -> bool:
+        return endpoint.probe is not None and self._now() < endpoint.asked_at + HEAD_START_S
