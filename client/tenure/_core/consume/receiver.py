@@ -6,8 +6,9 @@ receiver puts what is delivered into the window. Whenever slots are freed or a s
 it shares the credit out again.
 
 A record on its last attempt after an expiry may be a poison message, so it must be held alone. One
-that arrives beside others is released, and all credit is withheld until the window has drained.
-The credit then goes to that record's shard.
+that arrives beside others is released. Its shard then tells one consumer to drain: that one
+withholds all credit until its window is empty, and then gives it to that shard. A shard under rules
+1 tells nobody, so there the consumer that released the record drains.
 
 Stopping takes a round trip. A grant may be under way, so the receiver asks each shard to detach it
 and releases whatever arrives before the shard confirms.
@@ -30,7 +31,7 @@ from tenure._types.errors import NotFound, TenureError
 from tenure._types.failures import Failure
 from tenure._types.records import LeaseKey, Message, Settle
 from tenure_proto.refusals import CATALOG
-from tenure_proto.v1.link_pb2 import Attach, Delivery
+from tenure_proto.v1.link_pb2 import Attach, Delivery, Notice
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _LINGER_S = 60.0
@@ -187,6 +188,8 @@ class Receiver:
         if delivery.alone and self.window.held:
             # If it waited in the buffer, a crash in another job would cost it its last attempt.
             self._awaited_alone, room = key, 0
+            attachment.set_busy(True, refused_suspect=True)
+            self._links[shard].demand_soon(attachment)
         elif self._awaited_alone is not None and self._awaited_alone.shard == shard:
             self._awaited_alone = None
         self.window.admit(key, delivery, messages, room)
@@ -197,18 +200,26 @@ class Receiver:
             shard: each for shard, each in self.attachments.items() if self._links[shard].open
         }
         free, takers = self.room(), list(reachable.values())
-        if (alone := self._awaited_alone) is not None:
-            # The shard cannot report the record as work before it has applied the release.
-            source = reachable.get(alone.shard)
-            if source is not None and (source.has_work or alone in self.window):
-                free, takers = (0 if self.window.held else free), [source]
-            else:
-                self._awaited_alone = None
+        if source := self._draining_for(reachable):
+            free, takers = (0 if self.window.held else free), [source]
         credits = dict(zip(takers, share(free, takers), strict=True))
         size = self.window.free_bytes()
         for shard, attachment in reachable.items():
             if attachment.allow(credits.get(attachment, 0), math.ceil(size / len(reachable))):
                 self._links[shard].demand_soon(attachment)
+            if attachment.set_busy(self.window.held > 0):
+                self._links[shard].demand_soon(attachment)
+
+    def _draining_for(self, reachable: dict[int, Attachment]) -> Attachment | None:
+        """The shard with a suspect for which this consumer must empty its window, if any."""
+        if (alone := self._awaited_alone) is not None:
+            source = reachable.get(alone.shard)
+            # The shard cannot report the record as work before it has applied the release.
+            is_awaited = source is not None and (source.has_work or alone in self.window)
+            if source and is_awaited and source.suspects == Notice.SUSPECTS_UNSPECIFIED:
+                return source
+            self._awaited_alone = None
+        return next((each for each in reachable.values() if each.suspects == Notice.DRAIN), None)
 
     def _detached(self, shard: int) -> None:
         attachment = self.attachments.pop(shard)

@@ -42,6 +42,9 @@ class Attachment:
         self.confirmed = False
         """The shard's first notice has come, so `has_work` can be believed."""
         self.has_work = False
+        self.suspects = Notice.SUSPECTS_UNSPECIFIED
+        """This consumer's part in running the shard's suspected poison messages."""
+        self._says_busy = False
         self._records = self._record_limit = 0
         self._bytes = self._byte_limit = 0
         self._last_demand: Demand | None = None
@@ -59,6 +62,16 @@ class Attachment:
         self._record_limit = self._records + records
         self._byte_limit = self._bytes + size
         return True
+
+    def set_busy(self, busy: bool, *, refused_suspect: bool = False) -> bool:
+        """Note whether the consumer holds anything. Returns whether to send a demand.
+
+        A shard is told only once it has had a suspect, or each job would cost two more demands.
+        """
+        said = self._says_busy
+        matters = said or refused_suspect or self.suspects in (Notice.SKIP, Notice.DRAIN)
+        self._says_busy = busy and matters
+        return self._says_busy != said
 
     def charge(self, records: int, size: int) -> None:
         """Count a delivery against the credit."""
@@ -79,6 +92,7 @@ class Attachment:
             record_limit=self._record_limit,
             byte_limit=self._byte_limit,
             detach=self._leaving,
+            busy=self._says_busy,
         )
         if last is None:
             demand.attach.CopyFrom(self.request)
@@ -92,7 +106,7 @@ class Attachment:
             self.ended.set_result(Failure.of(notice.refused))
             return
         self.confirmed = self.ever_confirmed = True
-        self.has_work = notice.has_work
+        self.has_work, self.suspects = notice.has_work, notice.suspects
         if notice.detached:
             self.ended.set_result(None)
         else:
