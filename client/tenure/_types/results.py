@@ -70,7 +70,7 @@ class Ledger:
     dead: int = 0
     discarded: int = 0
     oldest_ready_at: datetime | None = field(default=None, compare=False, repr=False)
-    """When the oldest Ready record was published, if there is one."""
+    """When the record that has been Ready for longest became so, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
