@@ -135,8 +135,8 @@ class AsyncClient(ClientBase):
         the shard, a repeated `id` is stored once, and groups see the record after `delay`.
 
         After `timeout` it raises `Unavailable` if the record is certainly not stored, else
-        `OutcomeUnknown`. It also raises `TooLarge`, `InvalidArgument`, `StreamFull`, and
-        `NotFound` if the stream was deleted.
+        `OutcomeUnknown`. It also raises `TooLarge`, `InvalidArgument`, `StreamFull`, `NotFound`
+        if the stream was deleted, and `Unavailable` at once past the client's `max_unsent_bytes`.
         """
         arguments.check_stream(stream)
         item, size = prepare(payload, json, key, id, headers, delay)

@@ -9,6 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from tenure._core.core import CLOSE_S, HASTY_CLOSE_S, Core
+from tenure._core.publish.backlog import MAX_UNSENT_BYTES
 from tenure._core.transport import Transport
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses, arguments
@@ -32,6 +33,7 @@ class ClientBase(ABC):
         token: str | None = None,
         tls: bool | None = None,
         tls_ca: str | os.PathLike[str] | None = None,
+        max_unsent_bytes: int = MAX_UNSENT_BYTES,
     ) -> None:
         """Make a client. It connects on its first call.
 
@@ -41,10 +43,15 @@ class ClientBase(ABC):
         `token` is the bearer token for a secured cluster. `tls_ca` is a PEM file of the
         authorities to trust, and turns TLS on; `tls=True` alone trusts the public ones. They
         default to `$TENURE_TOKEN`, `$TENURE_TLS_CA` and `$TENURE_TLS`.
+
+        While publishes of `max_unsent_bytes` wait to be sent, further ones raise `Unavailable`.
         """
         self._credentials = CredentialOptions(token, tls, tls_ca)
         self._addresses = None if address is None else addresses.parse(address)
         self._timeout_s = arguments.seconds("timeout", timeout)
+        self._max_unsent_bytes = arguments.integer(
+            "max_unsent_bytes", max_unsent_bytes, 1, arguments.MAX_INT64
+        )
         self._forget_drivers()
         _clients.add(self)
         if address is None:
@@ -69,7 +76,8 @@ class ClientBase(ABC):
     def _make_core(self, transport: Transport) -> Core:
         given = self._addresses or addresses.default()
         # The reference is weak so that a client which nobody closes can still be collected.
-        return Core(transport, given, Random(), self._timeout_s, weakref.WeakMethod(self._settle))
+        settler = weakref.WeakMethod(self._settle)
+        return Core(transport, given, Random(), self._timeout_s, settler, self._max_unsent_bytes)
 
     def _close_timeout_s(
         self, timeout: Duration | None, error: BaseException | None = None

@@ -11,6 +11,7 @@ from tenure._core.net.leaders import Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
 from tenure._core.promises import Callback, Promise
+from tenure._core.publish.backlog import MAX_UNSENT_BYTES
 from tenure._core.publish.publisher import Publisher
 from tenure._core.scheduler import Scheduler, Task
 from tenure._core.transport import Transport
@@ -55,6 +56,7 @@ class Core:
         random: Random,
         timeout_s: float,
         settler: Callable[[], Any],
+        max_unsent_bytes: int = MAX_UNSENT_BYTES,
     ) -> None:
         """`settler` returns the client's `Settle`. A weak reference lets the client be freed."""
         self.settler = settler
@@ -63,7 +65,7 @@ class Core:
         self.cluster = Cluster(transport, self.scheduler, addresses)
         self.routes = Routes(self.cluster, random)
         self.links = Links(self.cluster)
-        self.publisher = Publisher(self.routes, self.links)
+        self.publisher = Publisher(self.routes, self.links, max_unsent_bytes)
         self.settlements = Settlements(self.links, timeout_s)
         self._timeout_s = timeout_s
         self._on_close: dict[Callback, None] = {}

@@ -13,7 +13,7 @@ class TenureError(Exception):
 
 
 class Unavailable(TenureError):
-    """The timeout passed and the call certainly changed nothing."""
+    """The timeout passed, or the client could queue no more. The call certainly changed nothing."""
 
 
 class OutcomeUnknown(TenureError):

@@ -82,6 +82,17 @@ class Batch(PendingCommand[Publish]):
         """Take the publishes out, one for each record, to be routed again."""
         return self.take()
 
+    def drop_abandoned(self) -> None:
+        """Before it is sent, let go of the records whose callers have left."""
+        self.callers = [publish for publish in self.callers if not publish.waiter.done()]
+        self.size = COMMAND_BYTES + self._records_bytes()
+        if not self.callers:
+            self.take()
+            self.abandoned()
+
+    def _records_bytes(self) -> int:
+        return sum(publish.size for publish in self.callers)
+
     def _encode_items(self, append: Append, items: list[Item]) -> None:
         append.stream, append.stream_id = self._route.stream, self._route.stream_id
         append.batch = batches.encode(items)
@@ -132,6 +143,9 @@ class BulkBatch(Batch):
             if not first.waiter.done()
             for n, (item, size) in enumerate(zip(self._items, self._sizes, strict=True))
         ]
+
+    def _records_bytes(self) -> int:
+        return sum(self._sizes)
 
 
 def _receipts(shard: int, appended: Appended, size: int) -> list[Receipt]:

@@ -2,7 +2,7 @@
 
 A publish joins the open batch of its stream and shard, which stays open until the session sends
 it. While it waits it holds only a reference to its caller's payload. Bytes are copied when a write
-is made, and the session bounds the writes in flight.
+is made, and the session bounds the writes in flight. `backlog` bounds what waits.
 
 Publishes to one shard are stored in the order made, even across a stale route. When a shard refuses
 a batch for that reason, it and all unsent batches are taken apart and held back. Once the batches
@@ -21,6 +21,7 @@ from tenure._core.net.leaders import ANY_NODE
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Route, Routes
 from tenure._core.promises import Callback, Gather, GatherItem, GatherSlice, Signal, Waiter
+from tenure._core.publish.backlog import CALLER_BYTES, SHARE_BYTES, Backlog
 from tenure._core.publish.batching import COMMAND_BYTES, Batch, BulkBatch, Publish, new_publish
 from tenure._types.errors import TenureError, Unavailable
 from tenure._types.failures import CLOSED, Failure
@@ -61,11 +62,25 @@ class _StreamPublisher:
             self._scheduler, f"the publish to {stream!r}", self._diagnose
         )
         """The publishes that wait for a route."""
+        self._held_bytes = 0
+        self.allowance_bytes = SHARE_BYTES
+        """How much more may be added before the backlog is counted again."""
+
+    def unsent_bytes(self) -> int:
+        unsent = [batch for batch in self._batches if not batch.sent]
+        callers = len(self.held.callers) + sum(len(batch.callers) for batch in unsent)
+        return self._held_bytes + sum(batch.size for batch in unsent) + CALLER_BYTES * callers
+
+    def drop_abandoned(self) -> None:
+        self.held.callers = [each for each in self.held.callers if not each.waiter.done()]
+        self._held_bytes = sum(publish.size for publish in self.held.callers)
+        for batch in [batch for batch in self._batches if not batch.sent]:
+            batch.drop_abandoned()
 
     def add(self, publish: Publish) -> None:
         route = self._route
         if route is None:
-            self.held.add(publish)
+            self._hold(publish)
             self._resolve_soon()
             return
         item = publish.item
@@ -104,6 +119,10 @@ class _StreamPublisher:
             self._submit(batch)
         return True
 
+    def _hold(self, publish: Publish) -> None:
+        self.held.add(publish)
+        self._held_bytes += publish.size
+
     def _submit(self, batch: Batch) -> None:
         self._batches[batch] = None
         batch.on_finish.append(partial(self._remove, batch))
@@ -122,7 +141,7 @@ class _StreamPublisher:
         unsent = [batch for batch in self._batches if not batch.sent]
         for batch in (refused, *unsent):
             for publish in batch.split():
-                self.held.add(publish)
+                self._hold(publish)
         self._resolve_soon()
         for batch in unsent:
             batch.session.withdraw(batch)
@@ -141,7 +160,7 @@ class _StreamPublisher:
                 await self._scheduler.wait(until=self._scheduler.now() + STALE_PAUSE_S)
             except TenureError as error:
                 self.held.fail(error)
-        self._resolving = False
+        self._resolving, self._held_bytes = False, 0
         for publish in sorted(self.held.take(), key=attrgetter("serial")):
             self.add(publish)
         self._report_if_idle()
@@ -183,47 +202,72 @@ def _batch_slices(sizes: list[int], max_bytes: int) -> Iterator[slice]:
 
 
 class Publisher:
-    def __init__(self, routes: Routes, links: Links) -> None:
+    def __init__(self, routes: Routes, links: Links, max_unsent_bytes: int) -> None:
         self.streams: dict[str, _StreamPublisher] = {}
         """Only those with a publish under way."""
         self.changed = Signal()
         self._routes = routes
         self._links = links
         self._scheduler = links.cluster.scheduler
+        self._backlog = Backlog(self.streams, max_unsent_bytes, self._scheduler.now)
         self._serial = 0
 
     def publish(
         self, stream: str, item: Item, size: int, waiter: Waiter[Receipt], deadline: float
     ) -> None:
-        if self._scheduler.closed:
-            waiter.set_exception(CLOSED.error())
-            return
-        publisher = self.streams.get(stream) or self._add_stream(stream)
-        publisher.add(new_publish((waiter, deadline, self._serial, item, size)))
-        self._serial += 1
+        try:
+            publisher = self._admit(stream, size + CALLER_BYTES)
+        except TenureError as error:
+            waiter.set_exception(error)
+        else:
+            publisher.add(new_publish((waiter, deadline, self._serial, item, size)))
+            self._serial += 1
 
     def publish_many(
         self, stream: str, records: Prepared, gather: Gather[Receipt], deadline: float
     ) -> None:
-        items, errors = records.items, records.errors
-        if len(items) >= _MIN_BULK_RECORDS and not (errors or self._scheduler.closed):
-            publisher = self.streams.get(stream) or self._add_stream(stream)
-            if publisher.add_bulk(records, gather, deadline, self._serial):
-                self._serial += len(items)
-                return
-        for index, (item, size) in enumerate(zip(items, records.sizes, strict=True)):
+        items, sizes, errors = records
+        if len(errors) < len(items):
+            try:
+                publisher = self._admit(stream, sum(sizes) + CALLER_BYTES * len(items))
+            except TenureError as error:
+                errors = dict.fromkeys(range(len(items)), error) | errors
+        first, self._serial = self._serial, self._serial + len(items)
+        in_bulk = len(items) >= _MIN_BULK_RECORDS and not errors
+        if in_bulk and publisher.add_bulk(records, gather, deadline, first):
+            return
+        for index, (item, size) in enumerate(zip(items, sizes, strict=True)):
+            waiter = GatherItem(gather, index)
             if index in errors:
-                GatherItem(gather, index).set_exception(errors[index])
+                waiter.set_exception(errors[index])
             else:
-                self.publish(stream, item, size, GatherItem(gather, index), deadline)
+                publisher.add(new_publish((waiter, deadline, first + index, item, size)))
 
     def awaits_route(self) -> bool:
         return any(publisher.held.awaited() for publisher in self.streams.values())
 
     def close(self) -> None:
-        streams, self.streams = self.streams, {}
-        for publisher in streams.values():
+        for publisher in self.streams.values():
             publisher.held.fail(CLOSED.error())
+        self.streams.clear()
+
+    def _admit(self, stream: str, size: int) -> _StreamPublisher:
+        """Return the stream's publisher, or raise if the client can take no more for it."""
+        if self._scheduler.closed:
+            raise CLOSED.error()
+        publisher = self.streams.get(stream) or self._add_stream(stream)
+        if publisher.allowance_bytes <= 0:
+            allowance_bytes = self._backlog.allowance_bytes(stream)
+            if not allowance_bytes:
+                raise Unavailable(
+                    f"the publish to {stream!r} was not sent: this client's max_unsent_bytes, "
+                    f"{self._backlog.max_bytes:,}, are taken up by publishes that wait"
+                )
+            # Dropping abandoned publishes may have left the publisher idle, and so removed it.
+            publisher = self.streams.get(stream) or self._add_stream(stream)
+            publisher.allowance_bytes = allowance_bytes
+        publisher.allowance_bytes -= size
+        return publisher
 
     def _add_stream(self, stream: str) -> _StreamPublisher:
         def remove() -> None:
