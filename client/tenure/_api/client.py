@@ -12,10 +12,11 @@ from tenure._api import admin, calls
 from tenure._api.async_client import AsyncClient
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, named_after
 from tenure._core.core import HASTY_CLOSE_S, Core, Feed, FeedPlan, Plan
-from tenure._io.thread_driver import Latch, ThreadDriver
+from tenure._io.latch import Latch
+from tenure._io.thread_driver import ThreadDriver
 from tenure._types import arguments
 from tenure._types.arguments import Duration
-from tenure._types.errors import Unavailable
+from tenure._types.errors import OutcomeUnknown, Unavailable
 from tenure._types.outgoing import UNSET, Payload, prepare
 from tenure._types.records import Action, Message
 from tenure._types.results import Receipt
@@ -86,7 +87,8 @@ class Iteration(Generic[T]):
     def _close(self, timeout_s: float) -> None:
         if (feed := self._feed) is not None and self._driver.pid == os.getpid():
             self._driver.post(feed.close)
-            with suppress(Unavailable):  # The client was closed first.
+            # The client was closed first, or this is a finalizer on the client's own thread.
+            with suppress(Unavailable, OutcomeUnknown):
                 self._driver.run(lambda core: feed.flushed(core.deadline(timeout_s)))
 
 
@@ -137,7 +139,7 @@ class Client(ClientBase):
         deadline = driver.core.deadline(arguments.timeout_s(timeout))
         receipt: Latch[Receipt] = Latch()
         driver.post(partial(driver.core.publisher.publish, stream, item, size, receipt, deadline))
-        return receipt.wait()
+        return driver.wait(receipt, deadline)
 
     publish.__doc__ = AsyncClient.publish.__doc__
     publish_many = _blocking(calls.publish_many)
@@ -193,14 +195,22 @@ class Client(ClientBase):
 
     def _driver(self) -> ThreadDriver:
         driver = self._current
-        if driver is not None and not driver.core.scheduler.closed:
+        if driver is not None and driver.is_usable():
             return driver
         with self._lock:
             if self._current is None or self._current is driver:
-                self._current = ThreadDriver(self._make_core, self._credentials.load())
-                self._finalizer = weakref.finalize(self, self._current.close_soon, HASTY_CLOSE_S)
-                self._finalizer.atexit = False
+                self._adopt(ThreadDriver(self._make_core, self._credentials.load()))
+            assert self._current is not None
             return self._current
+
+    def _adopt(self, driver: ThreadDriver) -> None:
+        # The lock does not keep out a signal handler, or another greenlet of this thread.
+        if self._current is not None and self._current.is_usable():
+            driver.close_soon(0)
+            return
+        self._current = driver
+        self._finalizer = weakref.finalize(self, driver.close_soon, HASTY_CLOSE_S)
+        self._finalizer.atexit = False
 
     def _forget_drivers(self) -> None:
         self._lock = threading.RLock()

@@ -15,17 +15,17 @@ the same on every run and the simulator must be able to repeat one.
 """
 
 import heapq
-import logging
 import math
 from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from tenure._core.logs import Logger
 from tenure._core.promises import Callback, Promise
 from tenure._types.errors import TenureError, Unavailable
 from tenure._types.failures import CLOSED
 
-log = logging.getLogger("tenure")
+log = Logger("tenure")
 
 T = TypeVar("T")
 
