@@ -53,6 +53,7 @@ _CHECKS: dict[str, _Check] = {
     "DeleteGroup": _on(Right.ADMIN),
     "ListGroups": _on(Right.ANY),
     "GetLedger": _on(Right.ANY),
+    "GetLedgers": _any_token,
     "ListDeadLetters": _on(Right.CONSUME),
     "Locate": _on(Right.CONSUME),
     "Sweep": lambda access, request: access.require(Right.ADMIN, request.sweep.stream),

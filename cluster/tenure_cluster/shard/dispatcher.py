@@ -12,6 +12,9 @@ granted nothing more, and no payloads are held in memory for it.
 
 A consumer without credit is sent a notice whenever its group gains or runs out of work. A client
 uses that to give its credit to the shards that have some.
+
+While a suspected poison message waits, one consumer drains for it and the others skip it: see
+`drains`. Notices tell each its part, since a consumer may also hold records of other shards.
 """
 
 from collections import deque
@@ -21,6 +24,7 @@ from typing import NamedTuple
 
 from tenure_broker import Granted, Shard
 from tenure_cluster.leadership.replies import busy
+from tenure_cluster.shard.drains import Drains
 from tenure_cluster.shard.meters import ShardMeters
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, not_found
@@ -63,6 +67,10 @@ class Attachment:
     unsent: deque[_Unsent] = field(default_factory=deque)
     has_work: bool | None = None
     """Whether the group has work, as the consumer was last told. None before the first notice."""
+    suspects: Notice.Suspects = Notice.SUSPECTS_UNSPECIFIED
+    """Its part in running the group's suspects, as it was last told."""
+    says_busy: bool = False
+    """It has said that it holds records, which may be those of other shards."""
     notice: Notice | None = None
 
     @property
@@ -88,6 +96,7 @@ class Dispatcher:
         self._attached: dict[int, dict[str, Attachment]] = {}
         self._groups_of_stream: dict[str, dict[int, None]] = {}
         self._to_review: dict[int, None] = {}
+        self.drains = Drains()
         # The grants of the entry in flight, by group id and consumer.
         self._granting: dict[tuple[int, str], Attachment] = {}
 
@@ -129,6 +138,7 @@ class Dispatcher:
         withdrawn = demand.detach and not demand.HasField("attach")
         attachment.record_limit = 0 if withdrawn else demand.record_limit
         attachment.byte_limit = demand.byte_limit
+        attachment.says_busy = demand.busy
         self.review(attachment.group_id)
 
     def remove(self, attachment: Attachment) -> None:
@@ -138,6 +148,8 @@ class Dispatcher:
             return
         self._count -= 1
         del self._attached[group_id][attachment.consumer]
+        if self.drains.consumer(group_id) == attachment.consumer:
+            self.review(group_id)
         if not self._attached[group_id]:
             del self._attached[group_id]
             groups = self._groups_of_stream[attachment.request.stream]
@@ -151,8 +163,9 @@ class Dispatcher:
             self._to_review[group_id] = None
             self._wake()
 
-    def plan(self, arriving: Mapping[str, int]) -> list[Grant]:
+    def plan(self, arriving: Mapping[str, int], time_ms: int) -> list[Grant]:
         """The grants for the next entry, which also appends `arriving` records to each stream."""
+        self._to_review.update(dict.fromkeys(self.drains.advance(time_ms)))
         for stream in arriving:
             self._to_review.update(self._groups_of_stream.get(stream, ()))
         chosen: list[Attachment] = []
@@ -211,6 +224,8 @@ class Dispatcher:
         attached = self._attached.get(group_id, {})
         exists = self._shard.group_by_id(group_id) is not None
         unclaimed = self._shard.ready(group_id)
+        skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True)
+        self._choose_who_drains(group_id, attached.values())
         for attachment in list(attached.values()):
             coming = 0 if attachment.leaving else arriving.get(attachment.request.stream, 0)
             if not exists:
@@ -218,10 +233,10 @@ class Dispatcher:
             elif self.has_open_grant(attachment):
                 continue
             elif (
-                unclaimed + coming > 0
+                unclaimed + coming > (skipped if self._is_too_busy_for_suspect(attachment) else 0)
                 and attachment.has_credit
                 and len(chosen) < _GRANTS_PER_ENTRY
-                and (coming or self._shard.can_grant(group_id, attachment.consumer))
+                and self._can_grant(attachment, coming=coming)
             ):
                 chosen.append(attachment)
                 unclaimed -= attachment.record_limit - attachment.records_sent
@@ -229,7 +244,36 @@ class Dispatcher:
             else:
                 self._update_notice(attachment)
 
+    def _choose_who_drains(self, group_id: int, attached: Iterable[Attachment]) -> None:
+        candidates = []
+        if self._shard.may_skip_suspects and self._shard.has_suspect(group_id):
+            candidates = [each.consumer for each in attached if not (each.once or each.leaving)]
+        self.drains.choose(group_id, candidates)
+
+    def _part_of(self, attachment: Attachment) -> Notice.Suspects:
+        draining = self.drains.consumer(attachment.group_id)
+        if draining is None:
+            return Notice.NONE if self._shard.may_skip_suspects else Notice.SUSPECTS_UNSPECIFIED
+        return Notice.DRAIN if draining == attachment.consumer else Notice.SKIP
+
+    def _is_too_busy_for_suspect(self, attachment: Attachment) -> bool:
+        """Whether a suspect waits, and this consumer holds something."""
+        group_id = attachment.group_id
+        return self.drains.consumer(group_id) is not None and (
+            attachment.says_busy or self._shard.holds_leases(group_id, attachment.consumer)
+        )
+
+    def _can_grant(self, attachment: Attachment, *, coming: int = 0) -> bool:
+        """Whether there is work for a consumer, given how many records the next entry appends."""
+        group_id, consumer = attachment.group_id, attachment.consumer
+        is_busy = self._is_too_busy_for_suspect(attachment)
+        if is_busy and self._part_of(attachment) == Notice.DRAIN:
+            return False
+        return coming > 0 or self._shard.can_grant(group_id, consumer, skip_suspects=is_busy)
+
     def _grant(self, attachment: Attachment, share_bytes: int) -> Grant:
+        if self._part_of(attachment) == Notice.DRAIN:
+            self.drains.drained(attachment.group_id)
         self._granting[attachment.group_id, attachment.consumer] = attachment
         max_bytes = attachment.byte_limit - attachment.bytes_sent
         records = attachment.record_limit - attachment.records_sent
@@ -240,16 +284,19 @@ class Dispatcher:
             max_bytes=max_bytes if attachment.strict else min(max_bytes, share_bytes),
             lease_ms=attachment.request.lease_ms,
             strict=attachment.strict,
+            skip_suspects=self._is_too_busy_for_suspect(attachment),
         )
 
     def _update_notice(self, attachment: Attachment) -> None:
         """Tell a consumer without an open grant whether there is work, or let it leave."""
-        has_work = self._shard.can_grant(attachment.group_id, attachment.consumer)
+        has_work, suspects = self._can_grant(attachment), self._part_of(attachment)
         if attachment.leaving and not (has_work and attachment.has_credit):
             self._end(attachment)
-        elif has_work != attachment.has_work:
-            attachment.has_work = has_work
-            attachment.notice = Notice(consumer=attachment.consumer, has_work=has_work)
+        elif (has_work, suspects) != (attachment.has_work, attachment.suspects):
+            attachment.has_work, attachment.suspects = has_work, suspects
+            attachment.notice = Notice(
+                consumer=attachment.consumer, has_work=has_work, suspects=suspects
+            )
             attachment.wake(attachment)
 
     def _end(self, attachment: Attachment, refusal: Refusal | None = None) -> None:

@@ -95,7 +95,7 @@ class ShardLeader(Leadership[Shard]):
             entry.takeover.CopyFrom(self._takeover)
         entry.time_ms = self._shard_clock.now_ms()
         packed = self.requests.pack(entry)
-        grants = self._dispatcher.plan(packed.appended)
+        grants = self._dispatcher.plan(packed.appended, entry.time_ms)
         for grant in grants:
             entry.operations.add(grant=grant)
         if entry.operations or not self._taken_over or self._due_ms() <= entry.time_ms:
@@ -109,7 +109,8 @@ class ShardLeader(Leadership[Shard]):
         has_work = not self.requests.is_empty or self._dispatcher.has_groups_to_review
         if has_work or not self._taken_over or self._must_activate():
             return 0.0
-        wait_s = (self._due_ms() - self._shard_clock.now_ms()) / SECOND_MS
+        due_ms = min(self._due_ms(), self._dispatcher.drains.due_ms)
+        wait_s = (due_ms - self._shard_clock.now_ms()) / SECOND_MS
         return 0.0 if wait_s <= 0 else max(wait_s, _SHORTEST_WAIT_S)
 
     def end(self, redirect: RefusedError) -> None:
