@@ -1,10 +1,12 @@
 """The `tenure_server` fixture.
 
 pytest loads this module in every run wherever Tenure is installed, so the server and the client
-are imported only once a test asks for the fixture.
+are imported only once a test asks for the fixture. For the same reason it uses nothing that
+pytest 6.2 lacks, which is the oldest to run on Python 3.11.
 """
 
 from collections.abc import Generator, Iterator
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import pytest
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
     from tenure_cluster.testing import TenureServer
 
-_SERVER = pytest.StashKey["TenureServer"]()
+_servers: dict[pytest.Item, "TenureServer"] = {}
 
 
 @pytest.fixture
@@ -22,12 +24,18 @@ def tenure_server(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator["TenureServer"]:
     """A real, empty Tenure node on a manual clock. Clients with no address connect to it."""
+    if find_spec("fcntl") is None:
+        pytest.fail(
+            "the tenure_server fixture runs a node, which needs Linux or macOS. On Windows, run "
+            "the tests under WSL, or start a node in Docker and set TENURE_ADDRESS.",
+            pytrace=False,
+        )
     from tenure_cluster.testing import serving
 
     with serving(tmp_path_factory.mktemp("tenure")) as server:
-        request.node.stash[_SERVER] = server
+        _servers[request.node] = server
         yield server
-        del request.node.stash[_SERVER]
+        del _servers[request.node]
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -35,5 +43,5 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, "pluggy.Result[pytest.TestReport]", None]:
     report = (yield).get_result()
-    if report.failed and _SERVER in item.stash:
-        report.sections.append(("Tenure server log", item.stash[_SERVER]._log()))
+    if report.failed and item in _servers:
+        report.sections.append(("Tenure server log", _servers[item]._log()))

@@ -139,3 +139,14 @@ def test_a_users_run_shows_the_servers_log_only_for_a_failure(tmp_path):
     assert "a line of the user's" in before
     assert "node st" not in before
     assert run.stderr == ""
+
+
+def test_without_posix_the_fixture_says_what_it_needs_and_other_tests_run(tmp_path):
+    (tmp_path / "test_theirs.py").write_text(USERS_TESTS)
+    like_windows = "import sys; sys.modules['fcntl'] = None; import pytest; pytest.main()"
+    run = subprocess.run(
+        [sys.executable, "-c", like_windows], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "1 passed, 2 errors" in run.stdout
+    assert "needs Linux or macOS" in run.stdout
+    assert "ModuleNotFoundError" not in run.stdout
