@@ -1,6 +1,5 @@
 """What becomes of a message, for each kind of handler."""
 
-import asyncio
 import functools
 import math
 import os
@@ -8,7 +7,11 @@ import signal
 import subprocess
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.semconv._incubating.attributes import messaging_attributes as messaging
 
 import tenure
 from tenure import Ledger
@@ -91,6 +94,37 @@ def test_a_trace_runs_from_publish_to_handler(kind, tenure_server, client):
     assert first not in others
 
 
+@pytest.mark.parametrize("kind", ["async", "threads"])
+def test_a_span_has_the_attributes_of_the_messaging_conventions(
+    kind, tenure_server, client, monkeypatch
+):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer", provider.get_tracer)
+    with TracerProvider().get_tracer("shop").start_as_current_span("checkout"):
+        shard = client.publish("jobs", "fine", id="order-1").shard
+        client.publish("jobs", "raise")
+    tenure_server.drain(worker(kind))
+    common = {
+        messaging.MESSAGING_SYSTEM: "tenure",
+        messaging.MESSAGING_OPERATION_NAME: "process",
+        messaging.MESSAGING_OPERATION_TYPE: messaging.MessagingOperationTypeValues.PROCESS.value,
+        messaging.MESSAGING_DESTINATION_NAME: "jobs",
+        messaging.MESSAGING_DESTINATION_PARTITION_ID: str(shard),
+        messaging.MESSAGING_CONSUMER_GROUP_NAME: "g",
+    }
+    assert [(span.name, span.attributes) for span in exporter.get_finished_spans()] == [
+        ("process jobs", {**common, messaging.MESSAGING_MESSAGE_ID: "order-1"}),
+        ("process jobs", {**common, "error.type": "ValueError"}),
+    ]
+
+
+def test_a_backoff_that_has_just_passed_is_none(tenure_server, client):
+    client.publish("jobs", "raise")
+    tenure_server.drain(worker("async", backoff=lambda attempts: -0.001, max_attempts=2))
+    assert reasons(client) == ["ValueError: attempt 2"]
+
+
 def test_backoff_follows_the_attempts(tenure_server, client):
     app = worker("async", backoff=lambda attempts: 100 * attempts)
     client.publish("jobs", "raise")
@@ -130,27 +164,13 @@ def test_the_default_backoff_grows_with_jitter_up_to_an_hour(attempts, least, mo
 async def test_a_job_past_its_time_limit_is_retried_and_work_goes_on(kind, client, caplog):
     scripted.unstick.clear()
     client.publish("jobs", "hang")
-    slots = 2 if kind == "threads" else 1
-    async with worker(kind, timeout=1, backoff=60, concurrency=slots).running():
+    async with worker(kind, timeout=1, backoff=60).running():
         await eventually(lambda: client.ledger("jobs", "g").delayed)
         client.publish("jobs", "fine")
         await eventually(lambda: client.ledger("jobs", "g").completed)
     scripted.unstick.set()
     assert client.locate("jobs", "g", *place(client)).reason == "timed out after 1 s"
     assert ("cannot be stopped" in caplog.text) == (kind == "threads")
-
-
-async def test_a_stuck_thread_keeps_its_slot_until_it_returns(client):
-    scripted.unstick.clear()
-    client.publish("jobs", "hang")
-    async with worker("threads", timeout=1, backoff=60).running():
-        await eventually(lambda: client.ledger("jobs", "g").delayed)
-        client.publish("jobs", "fine")
-        [passed_over] = client.poll("jobs", "g")
-        passed_over.release()
-        scripted.unstick.set()
-        await eventually(lambda: client.ledger("jobs", "g").completed)
-    assert client.ledger("jobs", "g") == Ledger(published=2, delayed=1, completed=1)
 
 
 async def test_killing_a_process_kills_what_it_started(client, tmp_path):
@@ -200,14 +220,6 @@ def test_a_function_that_cannot_reach_a_process_stops_the_worker(tenure_server, 
     with pytest.raises(tenure.TenureError, match="cannot start a process"):
         tenure_server.drain(app)
     assert [msg.attempts for msg in client.poll("jobs", "g")] == [1]
-
-
-def test_an_async_def_hidden_by_a_decorator_is_not_taken_for_done(tenure_server, client):
-    app = tenure.Worker()
-    app.handler("jobs", "g", max_attempts=1)(lambda msg: asyncio.sleep(0))
-    client.publish("jobs", "fine")
-    tenure_server.drain(app)
-    assert "returned a coroutine" in reasons(client)[0]
 
 
 def test_a_failing_key_holds_up_no_other(tenure_server, client):

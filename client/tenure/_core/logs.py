@@ -17,6 +17,9 @@ deferral: ContextVar[Callable[[Callable[[], None]], object] | None] = ContextVar
 
 
 class Logger(logging.LoggerAdapter[logging.Logger]):
+    overrule_disabled = False
+    """Log even if `disabled` is set. `dictConfig` and `fileConfig` set it by default."""
+
     def __init__(self, name: str) -> None:
         super().__init__(logging.getLogger(name))
 
@@ -27,6 +30,8 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
         details = None if error is None else (type(error), error, error.__traceback__)
 
         def write() -> None:
+            if Logger.overrule_disabled:
+                logger.disabled = False
             # Even this check can wait: for a lock that `dictConfig` holds while it makes handlers.
             if logger.isEnabledFor(level):
                 logger.handle(

@@ -1,7 +1,6 @@
 """A handler with its settings, and what becomes of a message when it fails."""
 
 import inspect
-import logging
 import random
 import traceback
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any, Self
 
 from tenure._core.consume.lease_window import MAX_SLOTS
 from tenure._core.core import Plan
+from tenure._core.logs import Logger
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument
@@ -17,7 +17,7 @@ from tenure._types.records import Message
 from tenure._types.results import GroupInfo
 from tenure_proto import limits
 
-log = logging.getLogger("tenure.worker")
+log = Logger("tenure.worker")
 
 HandlerFunction = Callable[[Message], Any]
 Backoff = Duration | Callable[[int], Duration]
@@ -30,6 +30,10 @@ _JITTER = 0.25
 
 class Fail(Exception):
     """Raise it in a handler to make the message a dead letter at once, with this reason."""
+
+
+class WorkNotRun(Exception):
+    """A handler has returned work that the worker cannot carry out. Its text is the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +53,9 @@ class FailedAttempt:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         if isinstance(error, Fail):
-            return cls(arguments.reason(error) or "Fail", final=True)
+            return cls(limits.cut_reason(_text_of(error)) or "Fail", final=True)
+        if isinstance(error, WorkNotRun):
+            return cls(str(error))
         return cls(describe(error), error=error)
 
 
@@ -84,9 +90,9 @@ class Handler:
         if self.backoff is not None:
             try:
                 return _delay_ms(self.backoff(attempts) if callable(self.backoff) else self.backoff)
-            except Exception:
+            except BaseException:
                 log.exception("the backoff of %s failed, so the default applies", self.name)
-        return _delay_ms(default_backoff(attempts))
+        return default_backoff_ms(attempts)
 
     def _check_function(self) -> None:
         function = self.function
@@ -113,11 +119,12 @@ def default_backoff(attempts: int) -> float:
     return random.uniform(plain_s * (1 - _JITTER), min(plain_s * (1 + _JITTER), _MAX_BACKOFF_S))
 
 
+def default_backoff_ms(attempts: int) -> int:
+    return _delay_ms(default_backoff(attempts))
+
+
 def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
+    text = _text_of(error)
     return limits.cut_reason(type(error).__name__ + (f": {text}" if text else ""))
 
 
@@ -125,5 +132,12 @@ def trace_of(error: BaseException | None) -> str:
     return "".join(traceback.format_exception(error)).rstrip() if error else ""
 
 
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
 def _delay_ms(backoff: Duration) -> int:
-    return arguments.delay_ms(arguments.seconds("backoff", backoff))
+    return arguments.delay_ms(arguments.seconds_left("backoff", backoff))

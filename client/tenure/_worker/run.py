@@ -7,6 +7,7 @@ interrupts the rest, and flushes their settlements.
 
 import asyncio
 import contextvars
+import logging
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -14,8 +15,11 @@ from functools import partial
 
 from tenure._api import admin
 from tenure._api.client import Client
+from tenure._api.new_groups import ensure_group
 from tenure._core.core import CLOSE_S, Core
+from tenure._core.logs import Logger
 from tenure._core.promises import Promise
+from tenure._io.side_thread import log_writer
 from tenure._io.thread_driver import uncancellable_future
 from tenure._types.errors import InvalidArgument, Unavailable
 from tenure._worker.handlers import Handler, log
@@ -29,6 +33,7 @@ _REMINDER_S = 10.0
 _FIRST_REMINDER_S = 2.0
 _UNWIND_S = 1.0
 """How long interrupted jobs get to run their `finally` blocks."""
+_LOG_FLUSH_S = 1.0
 
 
 class WorkerRun:
@@ -46,6 +51,8 @@ class WorkerRun:
         """The run owns the client, and closes it at the end."""
         if not handlers:
             raise InvalidArgument("the worker has no handlers; add one with @app.handler(...)")
+        # A worker has no caller to raise to, so its log is the only account of a failed job.
+        Logger.overrule_disabled = True
         self.started: Future[None] = uncancellable_future()
         """Done once every handler is consuming, or else just after `ended`."""
         self.ended: Future[None] = uncancellable_future()
@@ -93,6 +100,7 @@ class WorkerRun:
             opening.cancel()
             if not self._scheduler.closed:
                 await self._drain()
+                await self._flush_log()
         for slots in self._slots:
             if slots.receiver.error is not None:
                 raise slots.receiver.error
@@ -114,13 +122,13 @@ class WorkerRun:
 
     async def _open(self, core: Core) -> None:
         # All are declared first, so that a conflict stops the worker before any job has begun.
-        for handler in self._handlers:
-            if handler.declaration is not None:
-                await handler.declaration(core)
+        for handler in sorted(self._handlers, key=lambda each: each.declaration is None):
+            stream, declaration = handler.stream, handler.declaration
+            if created := await ensure_group(core, stream, handler.group, math.inf, declaration):
+                log.log(logging.INFO if created.records == 0 else logging.WARNING, "%s", created)
         for handler in self._handlers:
             slots = Slots(self._driver, handler, self._runner_for(handler))
             self._slots.append(slots)
-            await core.routes.resolve(handler.stream, handler.group, math.inf, create=True)
             for group in await admin.groups(handler.stream, timeout=math.inf)(core):
                 if group.name == handler.group:
                     slots.max_attempts = group.max_attempts
@@ -148,6 +156,11 @@ class WorkerRun:
         deadline = now() + CLOSE_S
         for slots in self._slots:
             await slots.receiver.flushed(deadline)
+
+    async def _flush_log(self) -> None:
+        written: Promise[None] = Promise()
+        log_writer.submit(lambda: self._driver.post(lambda: written.set_result(None)))
+        await self._scheduler.wait(written, until=self._scheduler.now() + _LOG_FLUSH_S)
 
     async def _until(self, condition: Callable[[], bool], deadline: float) -> None:
         while not condition() and self._scheduler.now() < deadline:

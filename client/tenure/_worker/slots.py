@@ -2,7 +2,11 @@
 
 There are `concurrency` slots. A message takes one on arrival, waits until the runner begins an
 invocation of the handler on it, and keeps it until that returns. This holds even if the message
-was settled sooner, or the invocation has passed its time limit and cannot be stopped.
+was settled sooner.
+
+An invocation that passes its time limit is interrupted. If it goes on all the same, as a thread
+must, it is stuck: it gives up its slot, so that the next job runs. Only the end of the process
+frees what it holds, so too many stuck invocations stop the worker.
 
 The slots live on the client's thread. Every settlement is posted there, whether it comes from the
 handler, from its return or from its time limit, so which came first is never in doubt.
@@ -17,16 +21,22 @@ from functools import partial
 from typing import Protocol
 
 from tenure._core.consume.lease_window import WindowOptions, pop_all
-from tenure._core.promises import Promise
+from tenure._core.promises import Callback, Promise
 from tenure._core.scheduler import Timer
+from tenure._io.side_thread import SideThread
 from tenure._io.thread_driver import ThreadDriver
 from tenure._types.errors import TenureError
 from tenure._types.records import COMPLETION, Action, Message
-from tenure._worker.handlers import FailedAttempt, Handler, log
+from tenure._worker.handlers import FailedAttempt, Handler, default_backoff_ms, log
 from tenure_proto.v1.commands_pb2 import FAIL, RETRY, RETRY_AFTER
 
 _TIME_LIMIT_GRAIN_S = 0.02
 """Time limits this close together are enforced in one pass over the invocations."""
+_STUCK_AFTER_S = 5.0
+"""How long an interrupted invocation keeps its slot, to clean up, if its runner can stop it."""
+_SPARE_STUCK = 8
+"""A handler may have this many more stuck invocations than it has slots."""
+_BACKOFF_PATIENCE_S = 5.0
 _CUT_SHORT = Action(RETRY, reason="the worker stopped before the handler had finished")
 
 
@@ -39,11 +49,14 @@ class Invocation:
     interrupt: Callable[["Invocation"], object]
     """The runner's way of stopping it."""
     interrupted: bool = False
+    stuck: bool = False
     ended: bool = False
 
 
 class Runner(Protocol):
     """Where a handler runs. It takes each message with `Slots.begin`, and reports to `end`."""
+
+    can_interrupt: bool
 
     def wake(self, messages: int) -> None:
         """This many more messages are waiting."""
@@ -62,6 +75,8 @@ class Slots:
         """The messages that have a slot, and whose invocation has not begun."""
         self.taken = 0
         """How many slots are in use."""
+        self.stuck = 0
+        """How many invocations have given up their slots and have yet to return."""
         options = WindowOptions(
             stream=handler.stream,
             group=handler.group,
@@ -78,7 +93,10 @@ class Slots:
         self._closed: Promise[None] = Promise()
         self._invocations: set[Invocation] = set()
         self._interrupted = 0
-        """How many invocations were interrupted and have yet to return."""
+        """How many invocations were interrupted and still have their slots."""
+        self._timed_out: set[Invocation] = set()
+        """Those whose settlement waits for the handler's backoff function."""
+        self._backoffs = SideThread(f"tenure-{handler.name}-backoff")
         self._time_limit = Timer()
         self._runner = make_runner(self)
 
@@ -95,11 +113,13 @@ class Slots:
         return invocation
 
     def end(self, invocation: Invocation, failure: FailedAttempt | None) -> None:
-        invocation.ended = True
-        action = COMPLETION
-        # An interrupted invocation's message was settled then, so its action does not matter.
+        action, message = COMPLETION, invocation.message
+        # An interrupted invocation's message is settled without it, so its action does not matter.
         if failure is not None and not invocation.interrupted:
-            action = self._action_after(invocation.message, failure)
+            delay_ms = 0 if failure.final else self.handler.backoff_ms(message.attempts)
+            action = self._action_after(message, failure, delay_ms)
+        # Only now, so that the time limit covers the backoff function and the log's handlers.
+        invocation.ended = True
         self._post(partial(self._vacate, invocation, action))
 
     def abort(self, error: TenureError) -> None:
@@ -116,6 +136,10 @@ class Slots:
         """How many jobs are worth waiting for."""
         return self.taken - self._interrupted
 
+    def after(self, delay_s: float, callback: Callback) -> Timer:
+        scheduler = self._core.scheduler
+        return scheduler.at(scheduler.now() + delay_s, callback)
+
     async def open(self) -> None:
         self._enforce_time_limit()
         self._core.on_close(self.close, unless=self._closed)
@@ -130,7 +154,10 @@ class Slots:
         self._time_limit.cancel()
         for invocation in self._running():
             log.warning("%s was cut short: the worker is stopping", self._name(invocation.message))
-            self._interrupt(invocation, _CUT_SHORT)
+            self._interrupt(invocation)
+            self._settle(invocation.message, _CUT_SHORT)
+        for invocation in list(self._timed_out):
+            self._retry_timed_out(invocation, None)
         self._runner.close()
         self.receiver.close()
 
@@ -148,14 +175,21 @@ class Slots:
     def _vacate(self, invocation: Invocation, action: Action) -> None:
         message = invocation.message
         self._invocations.remove(invocation)
-        self.taken -= 1
-        self._interrupted -= invocation.interrupted
-        if message._settled or self._closed.done():
+        if invocation.stuck:
+            self.stuck -= 1
+        else:
+            self.taken -= 1
+            self._interrupted -= invocation.interrupted
+        if not (invocation.interrupted or self._closed.done()):
+            self._settle(message, action)
+        self.receiver.wake()
+
+    def _settle(self, message: Message, action: Action) -> None:
+        if message._settled:
             # The handler may have settled it through a client of its own, unknown to the window.
             self.receiver.window.forget([message])
         else:
             self._core.settlements.settle(message, action)
-        self.receiver.wake()
 
     def _running(self) -> list[Invocation]:
         return [each for each in self._invocations.copy() if not (each.ended or each.interrupted)]
@@ -168,22 +202,62 @@ class Slots:
             if invocation.deadline > now:
                 due = min(due, invocation.deadline)
             else:
-                failure = FailedAttempt(f"timed out after {limit_s:g} s")
-                self._interrupt(invocation, self._action_after(invocation.message, failure))
+                self._time_out(invocation)
         due = max(due, now + _TIME_LIMIT_GRAIN_S)
         self._time_limit = self._core.scheduler.at(due, self._enforce_time_limit)
 
-    def _interrupt(self, invocation: Invocation, action: Action) -> None:
+    def _time_out(self, invocation: Invocation) -> None:
+        handler, attempts = self.handler, invocation.message.attempts
+        self._timed_out.add(invocation)
+        retry = partial(self._retry_timed_out, invocation)
+        if callable(handler.backoff):
+            # It is the program's code, which may block or call a client.
+            self._backoffs.submit(lambda: self._post(partial(retry, handler.backoff_ms(attempts))))
+            self.after(_BACKOFF_PATIENCE_S, partial(retry, None))
+        else:
+            retry(handler.backoff_ms(attempts))
+        self._interrupt(invocation)
+        patience_s = _STUCK_AFTER_S if self._runner.can_interrupt else 0
+        self.after(patience_s, partial(self._give_up_on, invocation))
+
+    def _retry_timed_out(self, invocation: Invocation, delay_ms: int | None) -> None:
+        """The first call counts. None means that the backoff function has not answered."""
+        if invocation in self._timed_out:
+            self._timed_out.remove(invocation)
+            message = invocation.message
+            if delay_ms is None:
+                name = self.handler.name
+                log.warning("the backoff of %s has not returned, so the default applies", name)
+                delay_ms = default_backoff_ms(message.attempts)
+            failure = FailedAttempt(f"timed out after {self.handler.timeout_s:g} s")
+            self._settle(message, self._action_after(message, failure, delay_ms))
+
+    def _interrupt(self, invocation: Invocation) -> None:
         invocation.interrupted = True
         self._interrupted += 1
         invocation.interrupt(invocation)
-        if not invocation.message._settled:
-            self._core.settlements.settle(invocation.message, action)
         self.receiver.wake()
 
-    def _action_after(self, message: Message, failure: FailedAttempt) -> Action:
+    def _give_up_on(self, invocation: Invocation) -> None:
+        if invocation.ended or self._closed.done():
+            return
+        invocation.stuck = True
+        self.stuck += 1
+        self.taken -= 1
+        self._interrupted -= 1
+        name, allowed = self.handler.name, self.handler.concurrency + _SPARE_STUCK
+        if self.stuck > allowed:
+            why = "are stuck past their time limit, and only a restart can end them"
+            self.receiver.stop(TenureError(f"{self.stuck} jobs of {name} {why}"))
+        else:
+            log.warning(
+                "%s is stuck, and its slot goes to the next job; the worker stops after %d more",
+                *(self._name(invocation.message), allowed + 1 - self.stuck),
+            )
+        self.receiver.wake()
+
+    def _action_after(self, message: Message, failure: FailedAttempt, delay_ms: int) -> Action:
         """Choose the settlement for a failed attempt, and log it."""
-        delay_ms = 0 if failure.final else self.handler.backoff_ms(message.attempts)
         if message._settled:
             fate = "it had settled the message already"
         elif failure.final or message.attempts == self.max_attempts:

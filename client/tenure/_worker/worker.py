@@ -65,6 +65,8 @@ class Worker:
         Returning completes the message, and raising `Fail` makes it a dead letter. Any other
         exception, or running for longer than `timeout`, retries it after `backoff`: a duration
         or a function of `attempts`. The default is about 10 s, times 4 each attempt, up to 1 h.
+        A future that the function returns is waited for. Returning work that cannot be run,
+        such as a generator, counts as an exception.
 
         If any of `lease`, `max_attempts`, `ordered` and `start` is given, the worker declares
         the group with them as it starts.

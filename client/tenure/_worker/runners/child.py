@@ -11,11 +11,12 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from tenure._core.logs import Logger
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import LeaseLost
 from tenure._types.records import Action, Message, Origin
-from tenure._worker import logs
+from tenure._worker import forked, logs
 from tenure._worker.handlers import HandlerFunction, trace_of
 from tenure._worker.runners.invoke import call_plain
 
@@ -50,11 +51,11 @@ class _Parent:
         self._pipe_lock = threading.Lock()
         self._message: Message | None = None
 
-    def serve(self, function: HandlerFunction) -> None:
+    def serve(self, function: HandlerFunction, group: str) -> None:
         self._pipe.send(None)
         while True:
             self._message = message = self._unpack(self._pipe.recv())
-            failure = contextvars.copy_context().run(call_plain, function, message)
+            failure = contextvars.copy_context().run(call_plain, function, group, message)
             # What the handler printed would be lost if a later job got this process killed.
             with suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
@@ -80,17 +81,25 @@ class _Parent:
                 raise error
 
 
-def serve(function: HandlerFunction, pipe: "Connection[Any, Any]", readable_logs: bool) -> None:
+def serve(
+    function: HandlerFunction, group: str, pipe: "Connection[Any, Any]", readable_logs: bool
+) -> None:
     # A service manager may signal every process, but only the parent may cut a job short.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: None)
+    forked.keep_from_children(_ignore)
+    for number in forked.STOP_SIGNALS:
+        signal.signal(number, _ignore)
     if hasattr(os, "setsid"):
         os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    Logger.overrule_disabled = True
     if readable_logs:
         logs.configure()
     with suppress(EOFError, ConnectionError):
-        _Parent(pipe).serve(function)
+        _Parent(pipe).serve(function, group)
+
+
+def _ignore(number: int, frame: object) -> None:
+    """Unlike SIG_IGN, a handler does not pass to the programs that a job runs."""
 
 
 def _die_with_parent() -> None:

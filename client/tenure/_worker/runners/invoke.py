@@ -1,38 +1,47 @@
 """Calling a handler's function, inside the trace that its message was published in."""
 
-import inspect
 import sys
-from collections.abc import Awaitable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from tenure._types.records import Message
+from tenure._worker import forked
 from tenure._worker.handlers import FailedAttempt, HandlerFunction
+from tenure._worker.runners.results import finish_async, finish_plain
 
 
-def call_plain(function: HandlerFunction, message: Message) -> FailedAttempt | None:
+def call_plain(function: HandlerFunction, group: str, message: Message) -> FailedAttempt | None:
+    forks = forked.depth
     try:
         if _is_traced(message):
-            with _span(message):
-                result = function(message)
-        else:
-            result = function(message)
+            with _span(group, message):
+                finish_plain(function(message))
+        elif (result := function(message)) is not None:
+            finish_plain(result)
     except BaseException as error:
+        if forked.depth != forks:
+            forked.exit_with(error)
         return FailedAttempt.of(error)
-    if inspect.iscoroutine(result):
-        # A plain decorator has hidden an async def. Completing would drop the work unseen.
-        result.close()
-        return FailedAttempt("the handler is a plain def that returned a coroutine; make it async")
+    if forked.depth != forks:
+        forked.exit_with(None)
     return None
 
 
-def call_async(function: HandlerFunction, message: Message) -> Awaitable[object]:
-    return _call_in_span(function, message) if _is_traced(message) else function(message)
-
-
-async def _call_in_span(function: HandlerFunction, message: Message) -> None:
-    with _span(message):
-        await function(message)
+async def call_async(function: HandlerFunction, group: str, message: Message) -> None:
+    forks = forked.depth
+    try:
+        if _is_traced(message):
+            with _span(group, message):
+                await finish_async(function(message))
+        elif (result := await function(message)) is not None:
+            await finish_async(result)
+    except BaseException as error:
+        if forked.depth != forks:
+            forked.exit_with(error)
+        raise
+    if forked.depth != forks:
+        forked.exit_with(None)
 
 
 def _is_traced(message: Message) -> bool:
@@ -44,13 +53,31 @@ def _is_traced(message: Message) -> bool:
     )
 
 
-def _span(message: Message) -> AbstractContextManager[object]:
+@contextmanager
+def _span(group: str, message: Message) -> Iterator[None]:
+    """Its name, kind and attributes follow OpenTelemetry's conventions for messaging."""
     trace = import_module("opentelemetry.trace")
     w3c = import_module("opentelemetry.trace.propagation.tracecontext")
-    span: AbstractContextManager[object] = trace.get_tracer("tenure").start_as_current_span(
+    attributes = {
+        "messaging.system": "tenure",
+        "messaging.operation.name": "process",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": message.stream,
+        "messaging.destination.partition.id": str(message.shard),
+        "messaging.consumer.group.name": group,
+    }
+    if message.id is not None:
+        attributes["messaging.message.id"] = message.id
+    with trace.get_tracer("tenure").start_as_current_span(
         f"process {message.stream}",
         context=w3c.TraceContextTextMapPropagator().extract(message.headers),
         kind=trace.SpanKind.CONSUMER,
-        attributes={"messaging.system": "tenure", "messaging.destination.name": message.stream},
-    )
-    return span
+        attributes=attributes,
+    ) as span:
+        try:
+            yield
+        except BaseException as error:
+            kind = type(error)
+            name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+            span.set_attribute("error.type", name)
+            raise

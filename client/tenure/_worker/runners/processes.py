@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
@@ -26,6 +27,8 @@ from tenure._worker.slots import Invocation, Slots
 
 _EXIT_S = 1.0
 _START_TRIES = 3
+_MIN_IMPORT_S, _MAX_IMPORT_S = 60.0, 600.0
+"""Within these bounds, a child may take as long to import the handler as a job may take."""
 _LIVENESS_CHECK_S = 0.5
 """A child's pipe outlives it if a process that it forked has inherited the other end."""
 
@@ -40,7 +43,7 @@ class Child:
         self._pipe, theirs = spawning.Pipe()
         self._process = spawning.Process(
             target=child.serve,
-            args=(handler.function, theirs, logs.are_configured()),
+            args=(handler.function, handler.group, theirs, logs.are_configured()),
             name=f"tenure-{handler.name}",
         )
         self._killed = False
@@ -48,11 +51,16 @@ class Child:
         with theirs, _reaping:
             self._process.start()
 
-    def await_ready(self, unwanted: Callable[[], bool]) -> None:
+    def await_ready(self, limit_s: float, unwanted: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + limit_s
         try:
             while not self._pipe.poll(_LIVENESS_CHECK_S) and self._is_alive():
                 if unwanted():
                     self.kill()
+                elif time.monotonic() > deadline:
+                    self.kill()
+                    self.stop()
+                    raise TenureError(f"it had not imported the handler after {limit_s:g} s")
             self._receive()
         except (EOFError, OSError):
             raise TenureError(f"it {self.stop()} while importing the handler") from None
@@ -119,6 +127,8 @@ class Child:
 
 
 class Processes(Threads):
+    can_interrupt = True
+
     def __init__(self, context: contextvars.Context, slots: Slots) -> None:
         super().__init__(context, slots)
         # A program that exits without stopping its worker would wait for the children for ever.
@@ -159,8 +169,10 @@ class Processes(Threads):
         return self._start()
 
     def _start(self) -> Child:
-        process = Child(self._slots.handler)
-        process.await_ready(lambda: self._closed)
+        handler = self._slots.handler
+        limit_s = min(max(handler.timeout_s, _MIN_IMPORT_S), _MAX_IMPORT_S)
+        process = Child(handler)
+        process.await_ready(limit_s, lambda: self._closed)
         return process
 
 

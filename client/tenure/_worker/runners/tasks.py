@@ -2,21 +2,27 @@
 
 import asyncio
 import contextvars
+import threading
 import time
 from contextlib import suppress
 from functools import partial
 
 from tenure._types.errors import TenureError
-from tenure._worker.handlers import FailedAttempt
+from tenure._worker.handlers import FailedAttempt, log
 from tenure._worker.runners.invoke import call_async
+from tenure._worker.runners.stacks import Stack
 from tenure._worker.slots import Invocation, Slots
 
 _YIELD_EVERY_S = 0.005
 """Handlers that never wait must still let the rest of the loop run."""
+_BLOCKED_S = 60.0
+"""How long the loop may take to deliver a cancellation before the worker gives it up."""
 
 
 class Tasks:
     """A task costs more than a small job does, so each task runs jobs until none is waiting."""
+
+    can_interrupt = True
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, context: contextvars.Context, slots: Slots
@@ -26,6 +32,7 @@ class Tasks:
         self._slots = slots
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawning = False
+        self._thread_id: int | None = None
 
     def wake(self, messages: int) -> None:
         try:
@@ -54,11 +61,13 @@ class Tasks:
     async def _work(self) -> None:
         slots, task = self._slots, asyncio.current_task()
         assert task is not None
-        function, interrupt = slots.handler.function, partial(self._interrupt, task)
+        self._thread_id = threading.get_ident()
+        function, group = slots.handler.function, slots.handler.group
+        interrupt = partial(self._interrupt, task)
         yield_at = time.monotonic() + _YIELD_EVERY_S
         while invocation := slots.begin(interrupt):
             try:
-                await call_async(function, invocation.message)
+                await call_async(function, group, invocation.message)
             except BaseException as error:
                 slots.end(invocation, FailedAttempt.of(error))
                 if isinstance(error, KeyboardInterrupt | GeneratorExit):
@@ -72,5 +81,21 @@ class Tasks:
                 return
 
     def _interrupt(self, task: asyncio.Task[None], invocation: Invocation) -> None:
+        delivered = threading.Event()
+
+        def cancel() -> None:
+            delivered.set()
+            if not invocation.ended:
+                task.cancel()
+
+        def check() -> None:
+            if not delivered.is_set():
+                log.error("the event loop is blocked. It is at:\n%s", Stack(self._thread_id))
+                why = f"is still blocked {_BLOCKED_S:g} s after a job's time limit"
+                self._slots.abort(
+                    TenureError(f"the event loop of {self._slots.handler.name} {why}")
+                )
+
         with suppress(RuntimeError):  # The loop is closed.
-            self._loop.call_soon_threadsafe(lambda: invocation.ended or task.cancel())
+            self._loop.call_soon_threadsafe(cancel)
+            self._slots.after(_BLOCKED_S, check)

@@ -1,19 +1,20 @@
 """Running a plain handler in threads."""
 
 import contextvars
-import sys
 import threading
-import traceback
 from functools import partial
 
 from tenure._types.errors import TenureError
 from tenure._worker.handlers import log
 from tenure._worker.runners.invoke import call_plain
+from tenure._worker.runners.stacks import Stack
 from tenure._worker.slots import Invocation, Slots
 
 
 class Threads:
-    """A thread for each slot, started when the slot is first needed."""
+    """A thread for each slot, started when the slot is first needed, and one for each stuck job."""
+
+    can_interrupt = False
 
     def __init__(self, context: contextvars.Context, slots: Slots) -> None:
         self._context = context
@@ -25,7 +26,7 @@ class Threads:
     def wake(self, messages: int) -> None:
         # Start the threads before any handler is busy. Starting one waits for the GIL, and no
         # lease is renewed meanwhile.
-        while self._threads < self._slots.taken:
+        while self._threads < self._slots.taken + self._slots.stuck:
             self._threads += 1
             name = f"tenure-{self._slots.handler.name}-{self._threads}"
             try:
@@ -46,16 +47,11 @@ class Threads:
 
     def _work(self) -> None:
         slots, report = self._slots, partial(_report_stuck, threading.current_thread())
+        call = partial(call_plain, slots.handler.function, slots.handler.group)
         while self._await_message():
             if invocation := slots.begin(report):
-                call = partial(call_plain, slots.handler.function, invocation.message)
-                slots.end(invocation, self._context.copy().run(call))
+                slots.end(invocation, self._context.copy().run(call, invocation.message))
 
 
 def _report_stuck(thread: threading.Thread, invocation: Invocation) -> None:
-    frame = sys._current_frames().get(thread.ident or 0)
-    log.warning(
-        "thread %s cannot be stopped, and keeps its slot until the handler returns. It is at:\n%s",
-        thread.name,
-        "".join(traceback.format_stack(frame, limit=8)).rstrip(),
-    )
+    log.warning("thread %s cannot be stopped. It is at:\n%s", thread.name, Stack(thread.ident))
