@@ -36,7 +36,7 @@ class Latch(Generic[T]):
         self._error, self._done = error, True
         self._lock.release()
 
-    def wait(self, on_tick: Callable[[], None] = lambda: None) -> T:
+    def wait(self, on_tick: Callable[[], None]) -> T:
         """`on_tick` may raise, to end the wait."""
         try:
             while not self._lock.acquire(timeout=TICK_S):

@@ -34,8 +34,7 @@ from tenure._core.scheduler import Task, log
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
 from tenure._io import channels, forks, greenlets
 from tenure._io.credentials import Credentials
-from tenure._io.latch import TICK_S, exiting
-from tenure._io.latch import Latch as Latch
+from tenure._io.latch import TICK_S, Latch, exiting
 from tenure._io.side_thread import log_writer
 from tenure._types import arguments
 from tenure._types.arguments import Duration

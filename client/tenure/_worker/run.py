@@ -29,8 +29,6 @@ from tenure._worker.runners.threads import Threads
 from tenure._worker.slots import Runner, Slots
 from tenure_proto.refusals import CATALOG
 
-_REMINDER_S = 10.0
-_FIRST_REMINDER_S = 2.0
 _UNWIND_S = 1.0
 """How long interrupted jobs get to run their `finally` blocks."""
 _LOG_FLUSH_S = 1.0
@@ -106,19 +104,13 @@ class WorkerRun:
                 raise slots.receiver.error
 
     async def _await_opening(self, opening: Promise[None]) -> None:
-        now = self._scheduler.now
-        deadline, reminder = now() + self._start_timeout_s, now() + _FIRST_REMINDER_S
-        while True:
-            await self._scheduler.wait(opening, self._stop, until=min(deadline, reminder))
-            if opening.done():
-                return opening.result()
-            if self._stop.done():
-                return None
+        deadline = self._scheduler.now() + self._start_timeout_s
+        await self._scheduler.wait(opening, self._stop, until=deadline)
+        if opening.done():
+            opening.result()
+        elif not self._stop.done():
             cause = self._driver.core.cluster.diagnose(CATALOG)
-            if now() >= deadline:
-                raise Unavailable(f"the worker could not start in time ({cause})")
-            log.warning("waiting for the cluster (%s)", cause)
-            reminder = now() + _REMINDER_S
+            raise Unavailable(f"the worker could not start in time ({cause})")
 
     async def _open(self, core: Core) -> None:
         # All are declared first, so that a conflict stops the worker before any job has begun.
