@@ -1,0 +1,147 @@
+"""Programs that start processes while they use a client."""
+
+import pytest
+
+from tenure import Ledger
+from tests.client.io.conftest import output_of
+from tests.waiting import until
+
+RUN_CHILDREN = """
+    import subprocess
+
+    def run_children():
+        # With `user` Linux takes a real fork, as macOS nearly always does.
+        runs = [subprocess.run(["env"], user=os.getuid(), capture_output=True) for _ in range(60)]
+        print({(run.returncode, run.stderr, b"GRPC_ENABLE" in run.stdout) for run in runs})
+"""
+
+
+@pytest.mark.parametrize("polling", ["epoll1", "poll"], ids=["as on Linux", "as on macOS"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+    with tenure.Client().consume("s", "g"):
+        run_children()
+        """,
+        """
+    async def main():
+        async with tenure.AsyncClient().consume("s", "g"):
+            await asyncio.to_thread(run_children)
+    asyncio.run(main())
+        """,
+    ],
+    ids=["blocking", "async"],
+)
+def test_a_subprocess_is_neither_aborted_nor_written_to(client, program, source, polling):
+    client.declare_group("s", "g")
+    process = program(RUN_CHILDREN + source, GRPC_POLL_STRATEGY=polling)
+    assert output_of(process) == "{(0, b'', False)}\n"
+
+
+@pytest.mark.parametrize("variables", [{}, {"GRPC_ENABLE_FORK_SUPPORT": "0"}], ids=["unset", "0"])
+def test_threads_fork_at_once_while_others_publish_and_connect(client, program, variables):
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+        client = tenure.Client()
+
+        def work(number):
+            if number % 2:
+                with tenure.Client() as new:
+                    new.publish("s", "parent")
+                return 0
+            client.publish("s", "parent")
+            if not (pid := os.fork()):
+                client.publish("s", "child")
+                os._exit(0)
+            return os.waitpid(pid, 0)[1]
+
+        print(set(ThreadPoolExecutor(4).map(work, range(40))))
+    """
+    assert output_of(program(source, **variables)) == "{0}\n"
+    assert sorted(record.text for record in client.replay("s")) == ["child"] * 20 + ["parent"] * 40
+
+
+def test_a_program_that_never_stops_forking_still_reaches_a_distant_node(
+    client, server, relay, program
+):
+    source = """
+        import threading
+        client = tenure.Client()
+        publishing = threading.Thread(target=client.publish, args=("s", "x"))
+        publishing.start()
+        while publishing.is_alive():
+            if not (pid := os.fork()):
+                os._exit(0)
+            os.waitpid(pid, 0)
+    """
+    distant = relay(server.address)
+    distant.delay_s = 0.02
+    assert output_of(program(source, TENURE_ADDRESS=distant.address)) == ""
+    assert len(list(client.replay("s"))) == 1
+
+
+def test_a_program_that_uses_grpc_itself_keeps_that_working_in_its_children(client, program):
+    source = """
+        import grpc
+        from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+        def ask(address):
+            channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+            health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=30)
+
+        client = tenure.Client()
+        client.publish("s", "parent")
+        theirs = grpc.insecure_channel("127.0.0.1:0")
+        if not os.fork():
+            ask(os.environ["TENURE_ADDRESS"])
+            client.publish("s", "child")
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert program(source).communicate(timeout=60)[0] == "0\n"
+    assert len(list(client.replay("s"))) == 2
+
+
+def test_children_forked_beside_an_open_async_client_live_and_are_told_why_not_to_connect(
+    client, program
+):
+    source = """
+        import multiprocessing
+
+        def publish(text):
+            try:
+                tenure.Client().publish("s", text)
+            except tenure.TenureError as error:
+                return str(error)
+
+        async def main():
+            async with tenure.AsyncClient() as client:
+                for _ in range(10):
+                    await client.publish("s", "parent")
+                    with multiprocessing.get_context("fork").Pool(2) as pool:
+                        refusal = pool.apply(publish, ["child"])
+                print(refusal)
+
+        asyncio.run(main())
+    """
+    assert "through an AsyncClient" in output_of(program(source))
+    assert [record.text for record in client.replay("s")] == ["parent"] * 10
+
+
+def test_a_fork_hook_that_calls_the_client_does_not_hang(client, program):
+    hook = "import os; os.register_at_fork(before=lambda: announce())"
+    source = """
+        def announce():
+            try:
+                client.publish("s", "forking")
+            except tenure.OutcomeUnknown as error:
+                print(error, flush=True)
+
+        client = tenure.Client()
+        client.declare_group("s", "g")
+        if not os.fork():
+            os._exit(0)
+    """
+    assert "queued but not awaited" in output_of(program(source, first=hook))
+    until(lambda: client.ledger("s", "g") == Ledger(published=1, ready=1))
