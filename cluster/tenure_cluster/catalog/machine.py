@@ -76,9 +76,11 @@ class Catalog:
     def groups(self, stream: str) -> list[GroupInfo]:
         return [GroupInfo.FromString(row) for _, row in self._store.walk(_GROUPS, (stream,))]
 
-    def group_names(self, limit: int) -> list[tuple[str, str]]:
-        """The first (stream, group) pairs, in sorted order."""
-        return [names for names, _ in self._store.scan(_GROUPS, limit=limit)]
+    def group_names(self, limit: int, after: tuple[str, str] = ("", "")) -> list[tuple[str, str]]:
+        """The next (stream, group) pairs, in sorted order."""
+        stream, group = after
+        rows = self._store.scan(_GROUPS, start=(stream, group + " "), limit=limit)
+        return [names for names, _ in rows]
 
     def undelivered(self, shard: int, limit: int) -> list[Configure]:
         rows = self._store.scan(_OUTBOX, (shard,), limit=limit)
