@@ -78,13 +78,17 @@ def size_of(directory, pattern="*"):
     return total
 
 
+def count_elections(cluster):
+    return sum(len(events(cluster, name, "elected leader")) for name in cluster.names)
+
+
+def peak_memory(cluster, name):
+    status = Path(f"/proc/{cluster.processes[name].pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB
+
+
 def watch_memory(cluster, name):
     """Return a function that says how far the node's memory has been above what it is now."""
-    process = Path(f"/proc/{cluster.processes[name].pid}")
-
-    def peak_bytes():
-        return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * KIB
-
-    (process / "clear_refs").write_text("5")
-    before = peak_bytes()
-    return lambda: peak_bytes() - before
+    Path(f"/proc/{cluster.processes[name].pid}/clear_refs").write_text("5")
+    before = peak_memory(cluster, name)
+    return lambda: peak_memory(cluster, name) - before

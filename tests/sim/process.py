@@ -9,7 +9,9 @@ from functools import partial
 from google.protobuf.message import Message as Proto
 
 from tenure_cluster.api.admin import AdminService
+from tenure_cluster.api.allowance import Allowance, allowance
 from tenure_cluster.api.broker import BrokerService
+from tenure_cluster.api.budget import Budget
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import replica_directory
@@ -41,6 +43,8 @@ _BOUNDS = Bounds(
     catch_up_hold_bytes=8192,
 )
 """A dozen entries are enough to roll a segment, save, trim and need a snapshot."""
+_BUDGET_BYTES = 65_536
+"""So little that deliveries often wait for one another."""
 _WALL_START = 1.8e9
 _PEER_TIMEOUT_S = 2.0
 _NEWER_REPORT_FIELDS = ("max_rules", "holds_rules", "version")
@@ -79,6 +83,7 @@ class Process:
             self._databases[shard] = Database(host.replica, directory)
         self.stepper = node.stepper
         self._resolver = Resolver(node.router, self, node.policy)
+        self._budget = Budget(node.policy.max_payload_bytes, total_bytes=_BUDGET_BYTES, clock=now)
         self._services = (
             AdminService(node.router, self._resolver, node.policy, partial(cluster_status, node)),
             BrokerService(node.router, self._resolver, node.policy, node.gate),
@@ -161,6 +166,7 @@ class Process:
 
         async def answer() -> None:
             caller.set(OPEN)
+            allowance.set(call := Allowance(self._budget, "clients", method))
             try:
                 finish(await handler(request))
             except RefusedError as error:
@@ -168,6 +174,8 @@ class Process:
             except DamagedError as error:
                 self.pass_event(self.stepper.report_damage, error)
                 finish(None)
+            finally:
+                call.close()
 
         task = self._loop.spawn(answer())
         self._tasks[task] = None

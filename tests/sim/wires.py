@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message as Proto
 
+from tenure_cluster.api.allowance import allowance
 from tenure_proto.v1.peer_pb2 import PeerFrame
 from tests.cluster.raft.network import Network
 from tests.sim.loop import Alarm, SimulatedLoop
@@ -110,6 +111,7 @@ class Connection:
 
     async def write(self, frame: Proto) -> None:
         self.down.send(partial(self._receive, frame))
+        allowance.get().sent()
 
     def finish(self, result: object) -> None:
         self.down.send(partial(self._end, result))

@@ -1,13 +1,18 @@
 """Binds a service's methods to gRPC.
 
 Every call passes through here. It is authenticated, decoded and authorized on the way in, and a
-refusal becomes a gRPC status on the way out.
+refusal becomes a gRPC status on the way out. A client's call is counted against the node's budget,
+and its messages are read and sent through its `allowance`.
+
+gRPC reads the request of a unary call before it calls the handler. So every RPC is served as if its
+client streamed, which is the same on the wire, and the node decides when to read.
 """
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -15,24 +20,28 @@ from google.protobuf.descriptor_pb2 import MethodDescriptorProto
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
-from tenure_cluster.security.guard import Guard
+from tenure_cluster.api.allowance import Allowance, allowance
+from tenure_cluster.api.budget import Budget
+from tenure_cluster.security.guard import Guard, is_for_peers
 from tenure_proto import fields
 from tenure_proto._statuses import status_of
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, invalid
+from tenure_proto.units import KIB, MIB
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
-_PUBLISH = "tenure.v1.Broker.Publish"
-"""gRPC reads every waiting unary request into memory at once, and these are large. So this RPC
-is served as a client stream of one message, and a semaphore bounds how many are read at a time."""
-_MAX_PUBLISH_READS = 32
-_PUBLISH_READ_TIMEOUT_S = 30
+_CHANGING = ("Publish", "Settle", "Sweep", "Declare", "Update", "Delete")
+"""How the names of the RPCs begin whose reply says what they did. It is sent whatever the token
+has become meanwhile, because a refusal would say that nothing was done."""
+_PAGE_BYTES = {"ListDeadLetters": MIB, "ListStreams": MIB, "ListGroups": MIB, "Backup": MIB}
+"""The room that these RPCs wait for, since their replies can be large but cannot be sized first."""
+_MAX_KEPT_REQUEST_BYTES = 4 * KIB
 
 
 class StreamingCall:
-    """The server's end of a streaming call."""
+    """The server's end of a peer's call, which never waits for the budget."""
 
     def __init__(self, method: MethodDescriptor, context: Context) -> None:
         self._type = GetMessageClass(method.input_type)
@@ -40,20 +49,84 @@ class StreamingCall:
 
     async def read(self) -> Any:
         """Return the next request, or None at the end."""
-        data = await self._context.read()
-        return _decode(self._type, data) if isinstance(data, bytes) else None
+        data = await self._receive()
+        return None if data is None else _decode(self._type, data)
 
     async def write(self, response: Message) -> None:
+        await self._send(response.SerializeToString())
+
+    def encode_reply(self, response: Message) -> bytes:
+        """Encode the only response of a unary call."""
+        return response.SerializeToString()
+
+    async def _receive(self) -> bytes | None:
+        data = await self._context.read()
+        return data if isinstance(data, bytes) else None
+
+    async def _send(self, data: bytes) -> None:
         try:
-            await self._context.write(response.SerializeToString())
+            await self._context.write(data)
         except (grpc.aio.BaseError, RuntimeError):
             raise ConnectionResetError from None
+
+
+class _ClientCall(StreamingCall):
+    def __init__(
+        self, method: MethodDescriptor, context: Context, guard: Guard, budget: Budget
+    ) -> None:
+        super().__init__(method, context)
+        self._method = method
+        self._guard = guard
+        self._max_payload_bytes = budget.max_payload_bytes
+        self._allowance = Allowance(budget, _address(context), method.name)
+        allowance.set(self._allowance)
+        _when_call_ends(self._allowance.close)
+        self._request: Message | None = None
+        """Kept for an RPC that reads, whose right is checked again."""
+        first_bytes = {"Publish": budget.max_payload_bytes, "Settle": KIB, "Link": KIB}
+        self._expected_bytes = first_bytes.get(method.name)
+        """The likely size of the next request, or None for an RPC that carries no writes."""
+        self._has_read = False
+
+    async def read(self) -> Any:
+        data = await self._allowance.read(self._receive, self._expected_bytes)
+        if data is None:
+            return None
+        request = _decode(self._type, data)
+        if self._expected_bytes is not None:
+            # A link's first frame only opens it, and says nothing of the size of the second.
+            self._expected_bytes = len(data) if self._has_read else self._max_payload_bytes
+        else:
+            if len(data) > _MAX_KEPT_REQUEST_BYTES:
+                # The call may wait for an hour. Only a copy frees what it has no use for.
+                request.DiscardUnknownFields()
+                request = self._type.FromString(request.SerializeToString())
+                self._allowance.hold_request()()
+            self._request = request
+        self._has_read = True
+        return request
+
+    async def write(self, response: Message) -> None:
+        data = self.encode_reply(response)
+        del response  # It can be megabytes, and the client may be slow to take them.
+        try:
+            await self._send(data)
+        finally:
+            self._allowance.sent()
+
+    def encode_reply(self, response: Message) -> bytes:
+        if self._request is not None and not self._method.name.startswith(_CHANGING):
+            self._guard.authorize(self._method, self._request)
+        data = response.SerializeToString()
+        self._allowance.sending(len(data))
+        return data
 
 
 def bind(
     descriptor: ServiceDescriptor,
     service: object,
     guard: Guard,
+    budget: Budget,
     on_damage: Callable[[DamagedError], None],
 ) -> grpc.GenericRpcHandler:
     """Serve each RPC with the method of its name in snake case.
@@ -63,8 +136,8 @@ def bind(
     """
     handlers = {}
     for method in descriptor.methods:
-        name = re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower()
-        handlers[method.name] = _handler(method, getattr(service, name), guard, on_damage)
+        serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower())
+        handlers[method.name] = _handler(method, serve, guard, budget, on_damage)
     return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
 
 
@@ -72,36 +145,33 @@ def _handler(
     method: MethodDescriptor,
     serve: Callable[..., Awaitable[Any]],
     guard: Guard,
+    budget: Budget,
     on_damage: Callable[[DamagedError], None],
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    request_type = GetMessageClass(method.input_type)
     shape = MethodDescriptorProto()
     method.CopyToProto(shape)
     streams_in, streams_out = shape.client_streaming, shape.server_streaming
-    read_slots = asyncio.Semaphore(_MAX_PUBLISH_READS) if method.full_name == _PUBLISH else None
 
-    async def handle(request: Any, context: Context) -> bytes | None:
-        result = await respond(request, context)
+    async def handle(_: object, context: Context) -> bytes | None:
+        result = await respond(context)
         if not isinstance(result, RefusedError):
             return result
-        # An abort leaves this frame in a reference cycle. Free the request now, rather than at
-        # the next garbage collection.
-        del request
+        # An abort leaves this frame in a reference cycle, so the request must not be in it.
         status = status_of(result)
         return await context.abort(status.code, status.details, status.trailing_metadata)
 
-    async def respond(request: Any, context: Context) -> bytes | RefusedError | None:
+    async def respond(context: Context) -> bytes | RefusedError | None:
         try:
             guard.identify(method, context)
-            if read_slots is not None:
-                request = await _read_in_slot(read_slots, context)
-            arguments = [] if streams_in else [_decode(request_type, request)]
+            call = _begin(method, context, guard, budget)
+            arguments = [] if streams_in else [await _read_only_request(call)]
             guard.authorize(method, *arguments)
+            if method.name in _PAGE_BYTES:
+                await allowance.get().reserve(_PAGE_BYTES[method.name])
             if streams_out:
-                await serve(*arguments, StreamingCall(method, context))
+                await serve(*arguments, call)
                 return None
-            response: Message = await serve(*arguments)
-            return response.SerializeToString()
+            return call.encode_reply(await serve(*arguments))
         except ConnectionResetError:
             return None
         except RefusedError as error:
@@ -112,25 +182,42 @@ def _handler(
             on_damage(error)
             return RefusedError(Refusal.NO_LEADER, "this replica is damaged; try another node")
 
-    if streams_in:
-        return grpc.stream_stream_rpc_method_handler(handle)
-    if read_slots is not None:
-        return grpc.stream_unary_rpc_method_handler(handle)
     if streams_out:
-        return grpc.unary_stream_rpc_method_handler(handle)
-    return grpc.unary_unary_rpc_method_handler(handle)
+        return grpc.stream_stream_rpc_method_handler(handle)
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
-async def _read_in_slot(read_slots: asyncio.Semaphore, context: Context) -> bytes:
-    try:
-        async with read_slots, asyncio.timeout(_PUBLISH_READ_TIMEOUT_S):
-            data = await context.read()
-    except TimeoutError:
-        why = f"the request took over {_PUBLISH_READ_TIMEOUT_S} s"
-        raise RefusedError(Refusal.BUSY, why) from None
-    if not isinstance(data, bytes):
+def _begin(
+    method: MethodDescriptor, context: Context, guard: Guard, budget: Budget
+) -> StreamingCall:
+    if not is_for_peers(method):
+        return _ClientCall(method, context, guard, budget)
+    count_call(budget, context, method.name, is_peer=True)
+    return StreamingCall(method, context)
+
+
+def count_call(budget: Budget, context: Context, rpc: str, *, is_peer: bool = False) -> None:
+    """Count a call that has no allowance. A client's may be refused as BUSY."""
+    connection = budget.begin_call(_address(context), rpc, is_peer=is_peer)
+    _when_call_ends(lambda: budget.end_call(connection, rpc))
+
+
+async def _read_only_request(call: StreamingCall) -> Any:
+    if (request := await call.read()) is None:
         raise invalid("the call has no request")
-    return data
+    return request
+
+
+def _when_call_ends(callback: Callable[[], None]) -> None:
+    """gRPC sends a unary reply after the handler returns, but before the handler's task ends."""
+    task = asyncio.current_task()
+    assert task is not None
+    task.add_done_callback(lambda _: callback())
+
+
+def _address(context: Context) -> str:
+    """The caller's HOST:PORT, from a URI such as `ipv6:%5B::1%5D:40000`."""
+    return re.sub(r"^\w+:|\[|(%\w+)?\]", "", unquote(context.peer()))
 
 
 def _decode(message_type: type[Message], data: bytes) -> Message:

@@ -12,29 +12,36 @@ ReadIndex round, so they see every write that was confirmed before the call.
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable
 
 from tenure_cluster.api import unary
+from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.binding import StreamingCall
+from tenure_cluster.api.link_frames import next_frame, read_into
 from tenure_cluster.api.resolver import Resolver, named_shard
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.routing import Router
 from tenure_cluster.node.rules_gate import RulesGate
+from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.admission import check_settle
-from tenure_cluster.shard.client_link import ClientLink
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import batches, limits, routing, tokens
-from tenure_proto.refusals import RefusedError, invalid, not_found
+from tenure_proto.refusals import invalid, not_found
 from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1 import broker_pb2 as pb
-from tenure_proto.v1.commands_pb2 import Append, Appended, Command, Settle, Settled
-from tenure_proto.v1.link_pb2 import Attach, ClientFrame
-from tenure_proto.v1.records_pb2 import Batch, Position, Record
+from tenure_proto.v1.commands_pb2 import Appended, Command, Settle, Settled, Write
+from tenure_proto.v1.link_pb2 import Attach, ClientFrame, ServerFrame
+from tenure_proto.v1.records_pb2 import Batch, Outgoing, Position, Record
 from tenure_proto.v1.settings_pb2 import StreamInfo
 
 _DEFAULT_POLL_BYTES = 3 * MIB
 _SUBSCRIBE_BYTES = MIB // 4
+_PAGE_LIFE_S = 1.0
+"""The records that a subscriber has not taken by then are dropped, and read again later."""
+_RECORD_BYTES = 256
+"""What an unpacked record takes in memory beside its contents."""
 
 
 class BrokerService:
@@ -48,26 +55,21 @@ class BrokerService:
         if not request.records:
             raise invalid("give at least one record")
         limits.check_size("the request", len(request.records), limits.MAX_BATCH_RECORDS, "records")
-        items = [
-            batches.Item(each.payload, each.key, each.id, each.headers, each.delay_ms)
-            for each in request.records
-        ]
-        for item in items:
-            batches.check_item(item, self._policy.max_payload_bytes)
-        append = Append(stream=request.stream, batch=batches.encode(items))
-        batches.check(append.batch, self._policy.max_payload_bytes)
+        write = Write()  # Built in place: a constructor would copy the batch once more.
+        append = write.commands.add().append
+        append.stream, append.batch = request.stream, self._encode(request.records)
 
         async def store(leader: ShardLeader) -> pb.PublishResponse:
-            [outcome] = await unary.write(leader, [Command(append=append)])
+            [outcome] = await unary.commit(leader, write)
             return pb.PublishResponse(
-                receipts=_receipts(leader.shard_id, len(items), outcome.appended)
+                receipts=_receipts(leader.shard_id, len(request.records), outcome.appended)
             )
 
         return await self._resolver.serve(
             store,
             request.stream,
             shard=named_shard(request),
-            choose=lambda stream: self._shard_for(items, stream),
+            choose=lambda stream: self._shard_for(request.records, stream),
             create=True,
         )
 
@@ -116,8 +118,9 @@ class BrokerService:
 
         async def read(leader: ShardLeader) -> Record:
             await unary.catch_up(leader)
+            await _reserve(leader, request.stream, request.offset, 0)
             chunk = leader.shard.read(request.stream, request.offset)
-            return unary.records(leader.shard_id, chunk)[0]
+            return next(unary.unpack(chunk)).record(leader.shard_id)
 
         return await self._resolver.serve(read, request.stream, shard=named_shard(request))
 
@@ -145,12 +148,7 @@ class BrokerService:
             first_fetch, request.stream, shard=named_shard(request), create=True
         )
         while True:
-            fetched = await _fetch(leader, fetch)
-            caller.get().require_current()
-            for chunk in fetched.chunks:
-                for record in unary.records(leader.shard_id, chunk):
-                    await stream.write(record)
-            fetch.start.offset = fetched.next_offset
+            fetch.start.offset = await _send_page(leader, fetch, stream)
 
     async def link(self, stream: StreamingCall) -> None:
         first: ClientFrame | None = await stream.read()
@@ -164,24 +162,35 @@ class BrokerService:
 
         link = self._router.shard_leader(first.open.shard).links.open(wake, caller.get())
         link.open_session(first.open.session)
-        reader = asyncio.create_task(_read_into(link, stream, readable))
+        reader = asyncio.create_task(read_into(link, stream, readable))
+
+        async def take() -> ServerFrame:
+            if (frame := await next_frame(link, writable)) is None:
+                raise link.refusal or ConnectionResetError
+            readable.set()
+            return frame
+
         try:
-            while not link.is_closed:
-                writable.clear()
-                if (frame := link.take_frame()) is None:
-                    await writable.wait()
-                else:
-                    readable.set()
-                    await stream.write(frame)
+            while True:
+                await stream.write(await take())  # No variable keeps the frame while it is sent.
         finally:
             reader.cancel()
             link.close()
-        if link.refusal is not None:
-            raise link.refusal
 
-    def _shard_for(self, items: Sequence[batches.Item], stream: StreamInfo) -> int:
+    def _encode(self, records: Iterable[Outgoing]) -> bytes:
+        items = [
+            batches.Item(each.payload, each.key, each.id, each.headers, each.delay_ms)
+            for each in records
+        ]
+        for item in items:
+            batches.check_item(item, self._policy.max_payload_bytes)
+        encoded = batches.encode(items)
+        batches.check(encoded, self._policy.max_payload_bytes)
+        return encoded
+
+    def _shard_for(self, records: Iterable[Outgoing], stream: StreamInfo) -> int:
         """The shard that the keys and ids route to. If there are none, prefer a local leader."""
-        routes = {routing.route(item.key, item.id, stream.shard_ids) for item in items}
+        routes = {routing.route(each.key, each.id, stream.shard_ids) for each in records}
         routed = sorted(shard for shard in routes if shard is not None)
         if len(routed) > 1:
             raise invalid(f"the records belong on shards {routed}; one call serves one shard")
@@ -189,18 +198,31 @@ class BrokerService:
         return (routed or led or stream.shard_ids)[0]
 
 
-async def _read_into(link: ClientLink, stream: StreamingCall, readable: asyncio.Event) -> None:
+async def _send_page(leader: ShardLeader, fetch: pb.FetchRequest, stream: StreamingCall) -> int:
+    """Send a subscriber its next records, and return the offset after the last that was sent."""
+    call, offset = allowance.get(), fetch.start.offset
+    fetched = await _fetch(leader, fetch)
+    page = deque(itertools.chain.from_iterable(map(unary.unpack, fetched.chunks)))
+    # Each record is counted while it is written, so a page of one large record needs no more.
+    page_bytes = fetched.ByteSize() + _RECORD_BYTES * len(page) if len(page) > 1 else 0
+    release = call.hold_replies(page_bytes)
+    del fetched
+
+    def drop_page() -> None:
+        page.clear()
+        release()
+
+    # A slow subscriber may take minutes over a page, and must not hold the budget for that long.
+    expiry = asyncio.get_running_loop().call_later(_PAGE_LIFE_S, drop_page)
     try:
-        while (frame := await stream.read()) is not None:
-            link.receive(frame)
-            del frame  # Free it before waiting: it can be megabytes.
-            while not link.wants_input():
-                readable.clear()
-                await readable.wait()
-    except RefusedError as error:
-        link.close(error)
+        while page:
+            offset = page[0].offset + 1
+            await stream.write(page.popleft().record(leader.shard_id))
+            await call.turn()
     finally:
-        link.close()
+        expiry.cancel()
+        drop_page()
+    return offset
 
 
 async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchResponse:
@@ -223,19 +245,39 @@ async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchRespo
         if leader.redirect is not None:
             raise leader.redirect
         check_same_stream()
+    has_records = request.max_bytes and offset < shard.end_offset(name)
+    max_bytes = min(request.max_bytes, limits.MAX_DELIVERY_BYTES)
+    if has_records:
+        await _reserve(leader, name, offset, max_bytes)
+        check_same_stream()
+        if request.start.HasField("beginning"):
+            offset = shard.offset_at(name, request.start)  # Retention may have moved it meanwhile.
     fetched = pb.FetchResponse(next_offset=offset, end_offset=shard.end_offset(name))
-    if request.max_bytes and offset < fetched.end_offset:
-        max_bytes = min(request.max_bytes, limits.MAX_DELIVERY_BYTES)
-        fetched.chunks.extend(shard.chunks(name, offset, max_bytes))
+    if has_records and offset < fetched.end_offset:
+        for chunk in shard.chunks(name, offset, max_bytes):
+            fetched.chunks.add().CopyFrom(chunk)  # `extend` would encode and decode it.
         last = fetched.chunks[-1]
         fetched.next_offset = last.first_offset + len(Batch.FromString(last.batch).payload_sizes)
     return fetched
 
 
+async def _reserve(leader: ShardLeader, stream: str, offset: int, max_bytes: int) -> None:
+    """Wait until there is room to send the records from an offset on."""
+    await allowance.get().reserve(leader.shard.chunks_bytes(stream, offset, max_bytes))
+    if leader.redirect is not None:
+        raise leader.redirect
+
+
 async def _wait_for_growth(leader: ShardLeader, stream: str) -> None:
-    grown = asyncio.Event()
-    with leader.watchers.watching(stream, grown.set):
-        await grown.wait()
+    access, woken = caller.get(), asyncio.Event()
+    access.require(Right.CONSUME, stream)
+    stop_watching = access.watch(woken.set)
+    try:
+        with leader.watchers.watching(stream, woken.set):
+            await woken.wait()
+    finally:
+        stop_watching()
+    await allowance.get().turn()
     if leader.redirect is not None:
         raise leader.redirect
 

@@ -7,10 +7,14 @@ one kind of consumer to serve.
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, repeat
+from typing import NamedTuple
 
-from tenure_cluster.leadership.replies import busy, outcome_unknown, reply_to
+from tenure_cluster.api.allowance import allowance
+from tenure_cluster.api.link_frames import next_frame
+from tenure_cluster.leadership.replies import Reply, outcome_unknown, reply_to
+from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.request_queue import NO_SESSION
 from tenure_cluster.shard.shard_leader import ShardLeader
@@ -21,19 +25,37 @@ from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Settle, Verb,
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Delivery, Demand
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Record
 
+_WRITE_BYTES = 2048
+"""What even the smallest unary write takes while it waits."""
+
 
 async def catch_up(leader: ShardLeader) -> None:
     """Wait for a ReadIndex round, after which the shard has every write confirmed before now."""
     await reply_to(leader.read)
+    await allowance.get().turn()  # One round answers all who wait.
     if leader.redirect is not None:
         raise leader.redirect
 
 
 async def write(leader: ShardLeader, commands: Iterable[Command]) -> Sequence[Outcome]:
-    """Commit commands, and raise the first refusal among their outcomes."""
-    if not leader.requests.has_room:
-        raise busy("writes")
-    send = partial(leader.requests.write, NO_SESSION, Write(commands=commands), access=caller.get())
+    return await commit(leader, Write(commands=commands))
+
+
+async def commit(leader: ShardLeader, write: Write) -> Sequence[Outcome]:
+    """Commit a write, and raise the first refusal among its outcomes."""
+
+    def send(reply: Reply[Answer]) -> None:
+        def answered(answer: Answer | RefusedError) -> None:
+            release()
+            reply(answer)
+
+        # The write stays in the queue if its caller gives up, so it counts until it is answered.
+        release = allowance.get().hold_request(_WRITE_BYTES)
+        try:
+            leader.requests.write(NO_SESSION, write, answered, caller.get())
+        except RefusedError as error:
+            answered(error)
+
     answer: Answer = await reply_to(send)
     for outcome in answer.outcomes:
         if outcome.HasField("refused"):
@@ -41,21 +63,28 @@ async def write(leader: ShardLeader, commands: Iterable[Command]) -> Sequence[Ou
     return answer.outcomes
 
 
-def records(shard: int, chunk: Chunk) -> list[Record]:
-    return [
-        Record(
+class Unpacked(NamedTuple):
+    """A record that has been taken out of its batch. It is quicker to make than a `Record`."""
+
+    offset: int
+    item: batches.Item
+    published_at_ms: int
+
+    def record(self, shard: int) -> Record:
+        return Record(
             shard=shard,
-            offset=offset,
-            payload=item.payload,
-            key=item.key,
-            id=item.id,
-            headers=item.headers,
-            published_at_ms=chunk.published_at_ms,
+            offset=self.offset,
+            payload=self.item.payload,
+            key=self.item.key,
+            id=self.item.id,
+            headers=self.item.headers,
+            published_at_ms=self.published_at_ms,
         )
-        for offset, item in enumerate(
-            batches.items(Batch.FromString(chunk.batch)), chunk.first_offset
-        )
-    ]
+
+
+def unpack(chunk: Chunk) -> Iterator[Unpacked]:
+    items = batches.items(Batch.FromString(chunk.batch))
+    return map(Unpacked, count(chunk.first_offset), items, repeat(chunk.published_at_ms))
 
 
 class Poll:
@@ -63,6 +92,7 @@ class Poll:
 
     def __init__(self, leader: ShardLeader, attach: Attach, limit: int, max_bytes: int) -> None:
         self._leader = leader
+        self._access = caller.get()
         self._woken = asyncio.Event()
         self._link = leader.links.open(self._woken.set, strict=True)
         self._demand = Demand(
@@ -75,15 +105,23 @@ class Poll:
         self._link.receive(ClientFrame(demands=[self._demand]))
         # The task outlives a caller who gives up, to release a lease that is granted meanwhile.
         finished = asyncio.create_task(self._finish())
+        stop_watching = self._access.watch(self._detach_if_denied)
         try:
             await asyncio.wait([finished], timeout=wait_s or None)
             self._detach()
             await asyncio.shield(finished)
-        except asyncio.CancelledError:
+            self._access.require(Right.CONSUME, self._demand.attach.stream)
+        except (asyncio.CancelledError, RefusedError):
             self._detach()
             finished.add_done_callback(self._release)
             raise
+        finally:
+            stop_watching()
         return self._messages()
+
+    def _detach_if_denied(self) -> None:
+        if not self._access.allows(Right.CONSUME, self._demand.attach.stream):
+            self._detach()
 
     def _detach(self) -> None:
         demand = Demand(consumer=self._demand.consumer, detach=True)
@@ -91,12 +129,7 @@ class Poll:
 
     async def _finish(self) -> None:
         try:
-            while not self._link.is_closed:
-                frame = self._link.take_frame()
-                if frame is None:
-                    self._woken.clear()
-                    await self._woken.wait()
-                    continue
+            while frame := await next_frame(self._link, self._woken):
                 if frame.deliveries:
                     self._delivery = frame.deliveries[0]
                 for notice in frame.notices:
@@ -111,12 +144,12 @@ class Poll:
     def _messages(self) -> list[Message]:
         return [
             Message(
-                record=record,
-                token=tokens.format_token(self._delivery.lease, record.offset),
+                record=each.record(self._leader.shard_id),
+                token=tokens.format_token(self._delivery.lease, each.offset),
                 attempts=leased.attempts,
             )
             for leased in self._delivery.leased
-            for record in records(self._leader.shard_id, leased.chunk)
+            for each in unpack(leased.chunk)
         ]
 
     def _release(self, finished: "asyncio.Task[None]") -> None:

@@ -1,6 +1,6 @@
 """The rights of one caller, and the checks against them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag
 from fnmatch import fnmatchcase
@@ -31,7 +31,20 @@ class Access:
     nodes: frozenset[str] | None = frozenset()
     """The nodes that the caller's certificate names. None without TLS, when none is checked."""
     revoked: bool = False
-    """The token has been removed or changed since this call began."""
+    """The token has been removed since this call began."""
+    _watchers: dict[Callable[[], None], None] = field(default_factory=dict, init=False)
+
+    def change(self, patterns: Mapping[Right, Sequence[str]] | None) -> None:
+        """Give the token other rights, or revoke it with None. Its open calls are told at once."""
+        self.patterns, self.revoked = patterns or {}, patterns is None
+        for on_change in list(self._watchers):
+            on_change()
+
+    def watch(self, on_change: Callable[[], None]) -> Callable[[], object]:
+        """Have `change` call `on_change`, until the result is called."""
+        if self is not OPEN:
+            self._watchers[on_change] = None
+        return lambda: self._watchers.pop(on_change, None)
 
     def allows(self, right: Right, stream: str) -> bool:
         """Whether the caller has any of these rights on the stream."""
@@ -43,6 +56,7 @@ class Access:
         )
 
     def require(self, right: Right, stream: str) -> None:
+        self.require_current()
         if not self.allows(right, stream):
             wanted = " or ".join(str(each.name).lower() for each in right)
             raise denied(f"token {self.name!r} lacks {wanted} on stream {quoted(stream)}")
@@ -56,9 +70,8 @@ class Access:
             raise denied(f"the caller's certificate is not that of node {quoted(node)}")
 
     def require_current(self) -> None:
-        """End a long call if its token was revoked. The client retries, and is checked again."""
         if self.revoked:
-            raise RefusedError(Refusal.OUTCOME_UNKNOWN, f"token {self.name!r} has changed")
+            raise denied(f"token {self.name!r} has been revoked")
 
 
 OPEN = Access("anyone", {Right.ADMIN: (EVERY_STREAM,)}, nodes=None)

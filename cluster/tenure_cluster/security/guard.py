@@ -1,7 +1,8 @@
 """Authenticating each call, and checking the right that its RPC needs.
 
 `identify` runs before the request is decoded and `authorize` after, when its stream is known. A
-client is identified by its bearer token, and a peer by its TLS certificate.
+call may outlast its token's rights, so `authorize` runs again before anything that it has read is
+sent. A client is identified by its bearer token, and a peer by its TLS certificate.
 """
 
 from collections.abc import Callable, Collection
@@ -72,7 +73,7 @@ class Guard:
     ) -> None:
         """Set `caller`, or refuse a call without valid credentials."""
         access = OPEN
-        if _is_for_peers(method):
+        if is_for_peers(method):
             if self._members is not None:
                 access = self._peer(context, self._members)
         elif self._keyring is not None:
@@ -83,8 +84,9 @@ class Guard:
     def authorize(self, method: MethodDescriptor, request: object = None) -> None:
         """Refuse the request unless `caller` has the right that it needs."""
         access = caller.get()
-        if access is OPEN or _is_for_peers(method):
+        if access is OPEN or is_for_peers(method):
             return
+        access.require_current()
         if method.name in _CHECKS:
             _CHECKS[method.name](access, request)
         else:
@@ -101,5 +103,5 @@ class Guard:
         return Access("peer", nodes=nodes)
 
 
-def _is_for_peers(method: MethodDescriptor) -> bool:
+def is_for_peers(method: MethodDescriptor) -> bool:
     return method.containing_service.name == "Peer"

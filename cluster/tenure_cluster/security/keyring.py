@@ -39,17 +39,18 @@ class Keyring:
         self._tokens = Reloading([path], lambda: _load(path))
 
     def refresh(self) -> None:
-        """Reload the file if it changed, and revoke the tokens that were removed or altered."""
+        """Reload the file if it changed, and pass the changes on to the calls that are open."""
         before = self._tokens.value
         self._tokens.refresh()
         after = self._tokens.value
         if after is not before:
             for digest, access in before.items():
-                if digest in after and after[digest].patterns == access.patterns:
-                    # Running calls hold this object, and a later revocation must reach them.
-                    after[digest] = access
-                else:
-                    access.revoked = True
+                patterns = after[digest].patterns if digest in after else None
+                if patterns is not None:
+                    # Running calls hold this object, and a later change must reach them.
+                    access.name, after[digest] = after[digest].name, access
+                if patterns != access.patterns:
+                    access.change(patterns)
 
     def identify(self, authorization: str) -> Access:
         scheme, _, token = authorization.partition(" ")

@@ -4,11 +4,13 @@ import errno
 import logging
 import os
 import socket
+from typing import Any, NamedTuple
 
 import grpc
 
 from tenure_cluster.errors import StartError
 from tenure_cluster.security.tls import Tls
+from tenure_cluster.server.open_files import ConnectionLimits, connection_limits
 from tenure_proto._addresses import split_address
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 
@@ -33,31 +35,39 @@ _OPTIONS = (
 )
 
 
-def listen(address: str, tls: Tls | None, *, has_peers: bool) -> tuple[grpc.aio.Server, str]:
-    """Bind a server, and return it with its address, in which port 0 has become a real one."""
+class Listener(NamedTuple):
+    server: grpc.aio.Server
+    address: str
+    """As it was asked for, except that port 0 has become a real one."""
+    ports: list[int]
+    limits: ConnectionLimits
+
+
+def listen(address: str, tls: Tls | None, *, replicas: int, peers: int) -> Listener:
+    """Bind a server whose connections leave enough files for so many replicas and peers."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    server = grpc.aio.server(options=_OPTIONS)
+    port_count = 2 if tls and peers else 1
+    limits = connection_limits(replicas, peers, port_count * len(_resolve(address)))
+    server = grpc.aio.server(
+        options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", limits.accepted))
+    )
     try:
         if tls is None:
-            port = server.add_insecure_port(address)
+            ports = [server.add_insecure_port(address)]
         else:
-            port = server.add_secure_port(address, tls.for_server(mutual=False))
-            if has_peers:
-                check_free(tls.peer_address(address))
-                server.add_secure_port(tls.peer_address(address), tls.for_server(mutual=True))
+            ports = [server.add_secure_port(address, tls.for_server(mutual=False))]
+            if peers:
+                check_free(for_peers := tls.peer_address(address))
+                ports.append(server.add_secure_port(for_peers, tls.for_server(mutual=True)))
     except RuntimeError:
         raise StartError(f"cannot listen on {address}") from None
-    return server, f"{address.rpartition(':')[0]}:{port}"
+    return Listener(server, f"{address.rpartition(':')[0]}:{ports[0]}", ports, limits)
 
 
 def check_free(address: str) -> None:
     """Raise with the reason if an address cannot be bound. gRPC's own error gives none."""
-    try:
-        candidates = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        raise StartError(f"cannot listen on {address}: the host is unknown") from None
-    failures = []
-    for family, _, _, _, socket_address in candidates:
+    candidates, failures = _resolve(address), []
+    for family, socket_address in candidates:
         try:
             socket.create_server(socket_address, family=family).close()
         except OSError as error:
@@ -66,6 +76,14 @@ def check_free(address: str) -> None:
         raise StartError(f"cannot listen on {address}: the port is in use")
     if len(failures) == len(candidates):
         raise StartError(f"cannot listen on {address}: {os.strerror(failures[0]).lower()}")
+
+
+def _resolve(address: str) -> set[tuple[socket.AddressFamily, Any]]:
+    try:
+        found = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise StartError(f"cannot listen on {address}: the host is unknown") from None
+    return {(family, socket_address) for family, _, _, _, socket_address in found}
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

@@ -11,7 +11,7 @@ import uvloop
 
 from tenure_cluster.errors import StartError
 from tenure_cluster.raft import ReplicaStoppedError
-from tenure_cluster.server import logs
+from tenure_cluster.server import logs, open_files
 from tenure_cluster.server.server import Server
 from tenure_cluster.settings import Settings
 from tenure_proto.units import MIB
@@ -23,6 +23,7 @@ def serve(settings: Settings, *, stop_with_parent: bool) -> None:
     """Run a node until SIGTERM or SIGINT."""
     logs.configure(settings.log_level)
     _keep_freed_memory()
+    open_files.raise_limit()
     try:
         uvloop.run(_serve(settings, stop_with_parent))
     except ReplicaStoppedError as error:

@@ -22,6 +22,7 @@ import structlog
 from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.binding import bind
 from tenure_cluster.api.broker import BrokerService
+from tenure_cluster.api.budget import Budget
 from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.reflection import ReflectionService
 from tenure_cluster.api.resolver import Resolver
@@ -36,6 +37,7 @@ from tenure_cluster.recovery import startup
 from tenure_cluster.security.guard import Guard
 from tenure_cluster.security.keyring import Keyring
 from tenure_cluster.security.tls import Tls
+from tenure_cluster.server.connection_watch import ConnectionWatch
 from tenure_cluster.server.health import Health
 from tenure_cluster.server.listener import check_free, listen
 from tenure_cluster.settings import Settings
@@ -69,9 +71,7 @@ class Server:
             for address in filter(None, (settings.listen_address, settings.metrics_listen)):
                 check_free(address)
             identity = self._claim(settings)
-            self._grpc, self.address = listen(
-                settings.listen_address, self._tls, has_peers=len(settings.peers) > 1
-            )
+            self._listen(settings, identity)
             addresses = dict(settings.peers) or {settings.name: _reachable(self.address)}
             self.node = node = Node(
                 settings.name,
@@ -118,7 +118,7 @@ class Server:
         await self._grpc.start()
         log.info("node started", node=self.node.name, address=self.address)
         loops = (self._step_loop(), self._housekeeping_loop(), self._transport.run())
-        tasks = [asyncio.create_task(loop) for loop in loops]
+        tasks = [asyncio.create_task(loop) for loop in (*loops, self._connection_watch.run())]
         for task in tasks:
             task.add_done_callback(self._on_task_done)
         try:
@@ -222,6 +222,16 @@ class Server:
         wanted = Identity(settings.name, settings.formation(stored.formation if stored else None))
         return self._directory.claim(wanted) if self._directory else wanted
 
+    def _listen(self, settings: Settings, identity: Identity) -> None:
+        self._grpc, self.address, ports, limits = listen(
+            settings.listen_address,
+            self._tls,
+            replicas=1 + len(identity.formation.shards_of(settings.name)),
+            peers=len(identity.formation.nodes) - 1,
+        )
+        self._budget = Budget(settings.max_payload, max_clients=limits.clients)
+        self._connection_watch = ConnectionWatch(self._budget, ports, limits)
+
     def _add_services(self) -> None:
         node, router, transport = self.node, self.node.router, self._transport
         resolver = Resolver(router, transport, node.policy)
@@ -242,7 +252,10 @@ class Server:
         services[ReflectionService.DESCRIPTOR] = ReflectionService(listed)
         guard = Guard(self._keyring, node.formation.nodes if self._tls else None)
         self._grpc.add_generic_rpc_handlers(
-            [bind(each, service, guard, self._on_damage) for each, service in services.items()]
+            [
+                bind(each, service, guard, self._budget, self._on_damage)
+                for each, service in services.items()
+            ]
         )
         self.health.add_to(self._grpc)
 

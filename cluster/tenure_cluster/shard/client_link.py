@@ -7,15 +7,17 @@ demands, which go to the dispatcher. Outgoing frames hold answers, deliveries an
 The link does no I/O. Its driver calls `receive` while `wants_input`, and sends what `take_frame`
 returns. The link calls the driver's `wake` when either may have changed, and when it closes.
 
-Deliveries are read from the shard only in `take_frame`, and input stops while too many answers
-are unsent. So a client that does not read costs the node a bounded amount of memory.
+Deliveries are read from the shard only in `take_frame`, as far as the driver has room for them, and
+input stops while too many answers are unsent. So a client that does not read costs little memory.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from tenure_broker import Shard
-from tenure_cluster.leadership.replies import busy, outcome_unknown
+from tenure_cluster.leadership.replies import outcome_unknown
 from tenure_cluster.leadership.term import Leadership
 from tenure_cluster.security.access import OPEN, Access, Right
 from tenure_cluster.shard.admission import Admission
@@ -28,9 +30,19 @@ from tenure_proto.v1.commands_pb2 import Answer
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, ServerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 
-MAX_LINKS = 10_000
 MAX_CONSUMERS = 10_000
 _FRAME_BYTES = MIB
+
+Hold: TypeAlias = Callable[[int], Callable[[], None]]
+"""Given the cost of a frame's writes, counts it against the budget until the result is called."""
+
+
+@dataclass(slots=True)
+class _HeldFrame:
+    writes: int = 0
+    """How many are unanswered."""
+    cost_bytes: int = 0
+    release: Callable[[], None] = lambda: None
 
 
 class ClientLinks:
@@ -49,7 +61,6 @@ class ClientLinks:
         self.admission = admission
         # Here and in the dispatcher, a dict of None is a set whose order is repeatable.
         self._open: dict[ClientLink, None] = {}
-        self._paused: dict[ClientLink, None] = {}
         self._by_session: dict[int, ClientLink] = {}
 
     def __len__(self) -> int:
@@ -61,8 +72,6 @@ class ClientLinks:
         """A delivery's first record may exceed the byte credit, unless the link is `strict`."""
         if self.leadership.redirect is not None:
             raise self.leadership.redirect
-        if len(self._open) >= MAX_LINKS:
-            raise busy("clients")
         link = ClientLink(self, wake, access, strict)
         self._open[link] = None
         return link
@@ -74,24 +83,13 @@ class ClientLinks:
             earlier.close(RefusedError(Refusal.OUTCOME_UNKNOWN, why))
         self._by_session[session] = link
 
-    def pause_reading(self, link: "ClientLink") -> None:
-        self._paused[link] = None
-
-    def resume_reading(self) -> None:
-        """Wake the links that stopped reading, if the request queue has room again."""
-        if self._paused and self.requests.has_room:
-            paused, self._paused = self._paused, {}
-            for link in paused:
-                link.wake()
-
     def remove(self, link: "ClientLink") -> None:
         del self._open[link]
-        self._paused.pop(link, None)
         self._by_session.pop(link.session, None)
 
     def close_all(self, redirect: RefusedError) -> None:
         for link in list(self._open):
-            link.close_for_new_leader(redirect)
+            link.close_for_retry(redirect)
 
 
 class ClientLink:
@@ -111,6 +109,7 @@ class ClientLink:
         self._dispatcher = links.dispatcher
         self._admission = links.admission
         self._access = access
+        self._stop_watching = access.watch(self._close_for_new_rights)
         self._strict = strict
         self._frame: ServerFrame | None = None
         self._unanswered = 0
@@ -128,19 +127,13 @@ class ClientLink:
 
     def wants_input(self) -> bool:
         """Whether to read another frame now. If not, ask again after the next `wake`."""
-        if self.is_closed:
-            return False
-        if not self._requests.has_room:
-            self._links.pause_reading(self)
-            return False
-        return self._unanswered <= limits.MAX_UNANSWERED_WRITES
+        return not self.is_closed and self._unanswered <= limits.MAX_UNANSWERED_WRITES
 
-    def receive(self, frame: ClientFrame) -> None:
+    def receive(self, frame: ClientFrame, hold: Hold = lambda _: lambda: None) -> None:
         if self.is_closed:
             return
         try:
-            self._access.require_current()
-            self._receive_writes(frame)
+            self._receive_writes(frame, hold)
             limits.check_size("the frame", len(frame.demands), 2 * MAX_CONSUMERS, "demands")
             for demand in frame.demands:
                 self._receive_demand(demand)
@@ -150,13 +143,31 @@ class ClientLink:
         if frame.ping:
             self._next_frame()  # Any frame answers a ping, even an empty one.
 
-    def take_frame(self) -> ServerFrame | None:
-        self._access.require_current()
-        if self.is_closed or (self._frame is None and not self._with_output):
+    @property
+    def has_output(self) -> bool:
+        return self._frame is not None or bool(self._with_output)
+
+    def delivery_bytes(self) -> int:
+        """The room that `take_frame` needs for the next deliveries."""
+        size = 0
+        for attachment in self._with_output:
+            for each in self._dispatcher.unsent_sizes(attachment):
+                if size and size + each > _FRAME_BYTES:
+                    return size
+                size += each
+        return size
+
+    def take_frame(self, room: int | None) -> ServerFrame | None:
+        """`room` is what `delivery_bytes` has just said, or None to hold the deliveries back."""
+        if self.is_closed or (self._frame is None and (room is None or not self._with_output)):
             return None
         frame, self._frame = self._frame or ServerFrame(), None
         self._unanswered -= len(frame.answers)
-        room = _FRAME_BYTES
+        if room is not None:
+            self._collect(frame, room or 1)  # With no room, even expired leases would stay queued.
+        return frame
+
+    def _collect(self, frame: ServerFrame, room: int) -> None:
         for attachment in list(self._with_output):
             room = self._dispatcher.collect(attachment, frame, room)
             # A consumer with more to send goes to the back, so that all take turns.
@@ -169,26 +180,35 @@ class ClientLink:
                     del self._consumers[attachment.consumer]
             if room <= 0:
                 break
-        return frame
 
     def close(self, refusal: RefusedError | None = None) -> None:
         if self.is_closed:
             return
         self.is_closed, self.refusal = True, refusal
+        self._stop_watching()
         self._links.remove(self)
         for attachment in self._consumers.values():
             self._dispatcher.remove(attachment)
         self.wake()
 
-    def close_for_new_leader(self, redirect: RefusedError) -> None:
-        """Close with the redirect, or with OUTCOME_UNKNOWN if a write or a grant is unanswered.
+    def close_for_retry(self, refusal: RefusedError) -> None:
+        """Close with the refusal, or with OUTCOME_UNKNOWN if a write or a grant is unanswered.
 
-        A redirect tells the client that nothing took effect, which is then not certain.
+        A redirect or BUSY tells the client that nothing took effect, which is then not certain.
         """
         has_open_work = self._unanswered > 0 or any(
             map(self._dispatcher.has_open_grant, self._consumers.values())
         )
-        self.close(outcome_unknown() if has_open_work else redirect)
+        if has_open_work and refusal.reason == Refusal.BUSY:
+            refusal = RefusedError(Refusal.OUTCOME_UNKNOWN, refusal.message)
+        elif has_open_work:
+            refusal = outcome_unknown()
+        self.close(refusal)
+
+    def _close_for_new_rights(self) -> None:
+        """The client opens another link, on which everything is checked again."""
+        why = f"token {self._access.name!r} has changed"
+        self.close(RefusedError(Refusal.OUTCOME_UNKNOWN, why))
 
     def _next_frame(self) -> ServerFrame:
         """The frame that `take_frame` will return, to add to."""
@@ -209,7 +229,7 @@ class ClientLink:
 
     def _session_opened(self, session: int | RefusedError) -> None:
         if isinstance(session, RefusedError):
-            self.close(session)
+            self.close_for_retry(session)
         elif not self.is_closed:
             self._links.bind_session(self, session)
             self.session = session
@@ -217,16 +237,32 @@ class ClientLink:
             opened.session = session
             opened.max_payload_bytes = self._admission.policy.max_payload_bytes
 
-    def _receive_writes(self, frame: ClientFrame) -> None:
+    def _receive_writes(self, frame: ClientFrame, hold: Hold) -> None:
         if frame.writes and not self.session:
             raise invalid("wait for `opened` before writing")
         limits.check_size("the frame", len(frame.writes), limits.MAX_UNANSWERED_WRITES, "writes")
-        for write in frame.writes:
-            self._unanswered += 1
-            self._requests.write(self.session, write, self._answer, self._access)
+        if not frame.writes:
+            return
+        # Each write keeps its whole frame in memory, until the last of them is answered.
+        held = _HeldFrame()
+        try:
+            for write in frame.writes:
+                reply = partial(self._answer, held)
+                cost = self._requests.write(self.session, write, reply, self._access)
+                self._unanswered += 1
+                held.writes += 1
+                held.cost_bytes += cost.bytes
+        finally:
+            if held.writes:
+                held.release = hold(held.cost_bytes)
 
-    def _answer(self, answer: Answer | RefusedError) -> None:
-        if isinstance(answer, RefusedError):
+    def _answer(self, held: _HeldFrame, answer: Answer | RefusedError) -> None:
+        held.writes -= 1
+        if not held.writes:
+            held.release()
+        if answer is self._requests.redirect:
+            self._unanswered -= 1  # It was never proposed. The link is about to be closed.
+        elif isinstance(answer, RefusedError):
             self.close(answer)
         elif not self.is_closed:
             self._next_frame().answers.append(answer)
@@ -264,7 +300,7 @@ class ClientLink:
         self, attachment: Attachment, known_leases: Iterable[str], refusal: RefusedError | None
     ) -> None:
         if refusal is not None:
-            self.close_for_new_leader(refusal)
+            self.close_for_retry(refusal)
         elif not self.is_closed:
             self._dispatcher.attach(attachment, known_leases)
 

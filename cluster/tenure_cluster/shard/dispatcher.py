@@ -18,7 +18,7 @@ While a suspected poison message waits, one consumer drains for it and the other
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -186,6 +186,10 @@ class Dispatcher:
             self._end(asked, result.refused)
         self.review(grant.group_id)
 
+    def unsent_sizes(self, attachment: Attachment) -> Iterator[int]:
+        """The size of each delivery that `collect` would make."""
+        return (self._shard.delivery_bytes(unsent.lease) for unsent in attachment.unsent)
+
     def collect(self, attachment: Attachment, frame: ServerFrame, room: int) -> int:
         """Move a consumer's deliveries into a frame while there is room; return the room left."""
         while attachment.unsent and room > 0:
@@ -193,9 +197,6 @@ class Dispatcher:
             delivery = self._shard.delivery(unsent.lease)
             if delivery is None:
                 continue
-            if frame.deliveries and delivery.size > limits.MAX_DELIVERY_BYTES:
-                attachment.unsent.appendleft(unsent)
-                return 0
             delivery.resent = unsent.resent
             frame.deliveries.add().CopyFrom(delivery)  # `append` would encode and decode it.
             room -= delivery.size

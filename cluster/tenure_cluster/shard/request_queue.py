@@ -1,7 +1,7 @@
 """The requests that wait for a place in a shard's next entry, in order of arrival.
 
-A request counts against the queue's bound from its arrival until its entry is applied. At the
-bound the queue applies backpressure: links stop reading, and unary writes are refused.
+The queue has no bound of its own. A write counts against the node's budget (`api.budget`) until it
+is answered, and no more are read while that is used up.
 """
 
 from collections import Counter, deque
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenure_broker import Shard
-from tenure_cluster.leadership.replies import Reply, outcome_unknown
+from tenure_cluster.leadership.replies import Reply
 from tenure_cluster.security.access import OPEN, Access
 from tenure_cluster.shard.admission import Admission, Cost
 from tenure_proto.refusals import RefusedError
@@ -18,7 +18,6 @@ from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import Answer, Write
 from tenure_proto.v1.log_pb2 import Configure, Entry, OpenSession
 
-MAX_QUEUED_BYTES = 8 * MIB
 NO_SESSION = 0
 """The session of a unary call's write."""
 
@@ -51,22 +50,19 @@ class RequestQueue:
         self._admission = admission
         self._wake = wake
         self._waiting: deque[Request] = deque()
-        self._queued_bytes = 0
-        self._redirect: RefusedError | None = None
+        self.redirect: RefusedError | None = None
+        """Set when the term ends: the reply to each request that was never proposed."""
 
     @property
     def is_empty(self) -> bool:
         return not self._waiting
 
-    @property
-    def has_room(self) -> bool:
-        return self._queued_bytes < MAX_QUEUED_BYTES
-
     def write(
         self, session: int, write: Write, reply: Reply[Answer], access: Access = OPEN
-    ) -> None:
+    ) -> Cost:
         cost = self._admission.admit(write, access, self._shard)
         self._add(Request(write, cost, reply, session))
+        return cost
 
     def open_session(self, reply: Reply[int]) -> None:
         self._add(Request(OpenSession(), _OPEN_SESSION_COST, reply))
@@ -97,21 +93,15 @@ class RequestQueue:
             packed.appended.update(cost.appended)
         return packed
 
-    def answer(self, request: Request, result: object) -> None:
-        """Reply to a request that has been applied, and free its room."""
-        self._queued_bytes -= request.cost.bytes
-        request.reply(result)
-
     def close(self, redirect: RefusedError) -> None:
-        """Fail the waiting requests, and redirect all later ones."""
-        self._redirect = redirect
+        """Redirect the waiting requests and all later ones. None of them has taken effect."""
+        self.redirect = redirect
         while self._waiting:
-            self._waiting.popleft().reply(outcome_unknown())
+            self._waiting.popleft().reply(redirect)
 
     def _add(self, request: Request) -> None:
-        if self._redirect is not None:
-            request.reply(self._redirect)
+        if self.redirect is not None:
+            request.reply(self.redirect)
             return
         self._waiting.append(request)
-        self._queued_bytes += request.cost.bytes
         self._wake()

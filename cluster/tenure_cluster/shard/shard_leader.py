@@ -114,8 +114,8 @@ class ShardLeader(Leadership[Shard]):
         return 0.0 if wait_s <= 0 else max(wait_s, _SHORTEST_WAIT_S)
 
     def end(self, redirect: RefusedError) -> None:
+        self.requests.close(redirect)  # First, so that the links know what was never proposed.
         self.links.close_all(redirect)
-        self.requests.close(redirect)
         super().end(redirect)
         self.watchers.wake_all()
 
@@ -160,11 +160,10 @@ class ShardLeader(Leadership[Shard]):
         for request in requests:
             self._meters.published += sum(request.cost.appended.values())
             self._meters.settled += request.cost.settled
-            self.requests.answer(request, next(results))
+            request.reply(next(results))
         for grant, granted in zip(grants, results, strict=True):
             assert isinstance(granted, Granted)
             self._dispatcher.granted(grant, granted)
         for group_id in sorted(effects.groups):
             self._dispatcher.review(group_id)
         self.watchers.wake(effects.streams)
-        self.links.resume_reading()

@@ -3,27 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from tenure_cluster.leadership.replies import busy
-from tenure_cluster.leadership.term import MAX_WAITING
-
 
 class Watchers:
     def __init__(self) -> None:
-        self._by_stream: dict[str, set[Callable[[], None]]] = {}
-        self._count = 0
+        self._by_stream: dict[str, dict[Callable[[], None], None]] = {}
+        """In order of arrival, which is the order in which they are then served."""
 
     @contextmanager
     def watching(self, stream: str, wake: Callable[[], None]) -> Iterator[None]:
         """Call `wake` when the stream grows or is deleted, and when the term ends."""
-        if self._count >= MAX_WAITING:
-            raise busy("subscribers")
-        self._by_stream.setdefault(stream, set()).add(wake)
-        self._count += 1
+        self._by_stream.setdefault(stream, {})[wake] = None
         try:
             yield
         finally:
-            self._by_stream[stream].remove(wake)
-            self._count -= 1
+            del self._by_stream[stream][wake]
             if not self._by_stream[stream]:
                 del self._by_stream[stream]
 

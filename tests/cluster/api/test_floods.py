@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -14,7 +13,7 @@ from tenure_proto.v1 import broker_pb2
 from tenure_proto.v1.commands_pb2 import Append, Command, Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
 from tests.cluster.vitals import needs_proc, running, watch_memory
-from tests.cluster.wire import RawLink, append, attempt, refusal
+from tests.cluster.wire import RawLink, append, refusal
 from tests.waiting import PATIENCE, until
 
 pytestmark = needs_proc
@@ -139,15 +138,10 @@ def test_a_flood_on_links_waits_and_all_of_it_is_stored(alone, wire, connect, gr
     assert growth() < 128 * MIB
 
 
-def test_a_flood_of_calls_is_stored_or_told_to_try_again(wire, growth):
-    def call(_):
-        refused = attempt(wire.publish, "jobs", RECORD)
-        return refused and refused.reason
-
+def test_a_flood_of_calls_waits_and_all_of_it_is_stored(wire, growth):
     with ThreadPoolExecutor(48) as callers:
-        outcomes = Counter(callers.map(call, range(1000)))
-    assert set(outcomes) <= {None, "BUSY"}
-    assert wire.publish("jobs", b"")[0].offset == outcomes[None] > 0
+        receipts = callers.map(lambda _: wire.publish("jobs", RECORD), range(500))
+        assert sorted(receipt.offset for [receipt] in receipts) == list(range(500))
     assert growth() < 250 * MIB
 
 
@@ -156,6 +150,20 @@ def test_calls_that_wait_their_turn_are_not_read_ahead(wire, growth):
     calls = [wire.broker.Publish.future(request) for _ in range(1200)]
     assert grpc.StatusCode.OK in {call.code() for call in calls}
     assert growth() < 0.6 * len(calls) * len(RECORD)
+
+
+def test_a_call_that_waits_keeps_none_of_its_padding(alone, wire, growth):
+    request = broker_pb2.PollRequest(stream="jobs", group="workers", wait_ms=60_000)
+    padding = broker_pb2.PublishRequest(records=[{"payload": bytes(4 * MIB)}]).SerializeToString()
+    data = request.SerializeToString() + b"\xfa\x07" + padding[1:]  # As the unknown field 127.
+    poll = wire.channel.unary_unary("/tenure.v1.Broker/Poll")
+    polls = []
+    for _ in range(40):
+        polls.append(poll.future(data))
+        wire.ledger("jobs", "workers")
+    wire.publish("jobs", *[b"a"] * 40)
+    assert {each.code() for each in polls} == {grpc.StatusCode.OK}
+    assert growth() < 110 * MIB
 
 
 def test_a_refused_request_is_let_go_at_once(wire, growth):

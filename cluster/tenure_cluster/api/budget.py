@@ -1,0 +1,176 @@
+"""The node's one budget of memory for its clients, over all their connections.
+
+Open calls and connections come out of it first, and their numbers are capped. The rest is divided
+into pools (see `pools`): for requests, from when they are read until they are applied, and for
+replies, from before their records are read until gRPC has sent them. Each direction has a pool for
+each class of size, so that small messages never wait behind large ones. A call draws on the pools
+through its `allowance`, and waits while its pool is full. That is the backpressure.
+
+Two things cannot be seen from inside a call: a message that is still arriving, since gRPC hands it
+over only when it is whole, and a client that has stopped reading. `server.connection_watch` finds
+both from the sockets, and keeps the last fields of each `Connection` up to date.
+
+Peers are outside the budget. Raft bounds what they send.
+"""
+
+import math
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tenure_cluster.api.pools import Claim, Pool
+from tenure_cluster.api.turns import Turns
+from tenure_cluster.leadership.replies import busy
+from tenure_proto.units import KIB, MIB
+
+BUDGET_BYTES = 256 * MIB
+MAX_CONNECTIONS = 5000
+MAX_CALLS = 6000
+WINDOW_BYTES = 64 * KIB
+"""How much of a call's requests gRPC accepts before the node asks for them."""
+
+_CALL_BYTES, _CONNECTION_BYTES = 28 * KIB, 20 * KIB  # As measured.
+_SIZE_CLASSES = (WINDOW_BYTES, 2 * MIB)
+_REQUEST_SHARES = (1 / 32, 2 / 32, 5 / 32)
+_REPLY_SHARES = (2 / 32, 3 / 32, 14 / 32)
+_ALWAYS_ADMITTED = "Status"
+"""It is served on any connection, so that an operator can look at a node that is full."""
+_CROWDED_CALLS = 5000
+_FEW_CALLS = 16
+"""Beyond `_CROWDED_CALLS`, a connection may have only this many calls of each RPC."""
+_FRAMING_BYTES, _BYTES_PER_FRAMING_BYTE = 128, 400
+"""Upper bounds on what HTTP/2 and TLS make a client send for each message, in either direction."""
+
+
+@dataclass(eq=False, slots=True)
+class Read:
+    """A call's claim to room for a request that it has yet to read."""
+
+    claim: Claim
+    began_at: float
+
+    @property
+    def room_bytes(self) -> int:
+        """0 while it waits, and again once its claim has been waived or has lapsed."""
+        return self.claim.size_bytes if self.claim.is_granted else 0
+
+
+@dataclass(eq=False, slots=True)
+class Connection:
+    """A connection that has made a call. The watch forgets it once its socket has closed."""
+
+    is_peer: bool = False
+    calls: Counter[str] = field(default_factory=Counter)
+    """How many there are of each RPC."""
+    reads: dict[Read, None] = field(default_factory=dict)
+    writes: dict[object, float] = field(default_factory=dict)
+    """When each reply that gRPC has yet to send was handed to it, oldest first."""
+    explained_bytes: int = 0
+    """How much of what has arrived, since the watch last looked, is no longer in gRPC's buffers."""
+    surprise: Claim | None = None
+    """The claim that the watch has made for a large message that no read expected."""
+
+    @property
+    def is_in_use(self) -> bool:
+        return len(self.calls) > (_ALWAYS_ADMITTED in self.calls)
+
+    def explain(self, received_bytes: int = 0, sent_bytes: int = 0) -> None:
+        framing = _FRAMING_BYTES + (received_bytes + sent_bytes) // _BYTES_PER_FRAMING_BYTE
+        self.explained_bytes += received_bytes + framing
+
+    def waive_next_read(self, began_before: float = math.inf) -> None:
+        """Let one read that waits for much room go on without, since it seems to be small."""
+        for read in self.reads:
+            if not read.claim.is_granted and read.claim.size_bytes > WINDOW_BYTES:
+                if read.began_at < began_before:
+                    read.claim.release()
+                    read.claim.wake()
+                return
+
+    def release_surprise(self) -> None:
+        if self.surprise is not None:
+            self.surprise.release()
+            self.surprise = None
+
+
+class Budget:
+    def __init__(
+        self,
+        max_payload_bytes: int,
+        *,
+        max_clients: int = MAX_CONNECTIONS,
+        total_bytes: int = BUDGET_BYTES,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`max_clients` is how many connections may be in use before a client's is refused."""
+        self.max_payload_bytes = max_payload_bytes
+        self.clock = clock
+        self.turns = Turns(clock)
+        self.connections: dict[str, Connection] = {}
+        self.request_pools = list(map(self._new_pool, _REQUEST_SHARES))
+        self.reply_pools = list(map(self._new_pool, _REPLY_SHARES))
+        self.message_bytes = total_bytes
+        """What the calls and connections leave for messages."""
+        self.turned_away: set[str] = set()
+        """The addresses refused for lack of a place, until the watch has tried to make some."""
+        self._total_bytes = total_bytes
+        self._max_clients = max_clients
+        self._calls = 0
+        self._in_use = 0
+        """How many connections are in use."""
+
+    @property
+    def free_bytes(self) -> int:
+        pools = (*self.request_pools, *self.reply_pools)
+        return self.message_bytes - sum(pool.used_bytes for pool in pools)
+
+    def request_pool(self, size_bytes: int) -> Pool:
+        return self.request_pools[bisect_left(_SIZE_CLASSES, size_bytes)]
+
+    def reply_pool(self, size_bytes: int) -> Pool:
+        return self.reply_pools[bisect_left(_SIZE_CLASSES, size_bytes)]
+
+    def begin_call(self, address: str, rpc: str, *, is_peer: bool = False) -> Connection:
+        """Count a call until `end_call`, or refuse it as BUSY."""
+        if address not in self.connections:
+            self.connections[address] = Connection()
+        connection = self.connections[address]
+        if not is_peer:
+            self._admit(address, connection, rpc)
+        connection.is_peer |= is_peer
+        self._count_call(connection, rpc, 1)
+        return connection
+
+    def end_call(self, connection: Connection, rpc: str) -> None:
+        self._count_call(connection, rpc, -1)
+        if not connection.calls:
+            connection.release_surprise()
+
+    def _admit(self, address: str, connection: Connection, rpc: str) -> None:
+        needs_place = rpc != _ALWAYS_ADMITTED and not connection.is_in_use
+        if needs_place and self._in_use >= self._max_clients:
+            self.turned_away.add(address)
+            raise busy("connections")
+        if self._calls >= (MAX_CALLS if connection.calls[rpc] < _FEW_CALLS else _CROWDED_CALLS):
+            connection.explain(WINDOW_BYTES if rpc == "Publish" else 0)
+            raise busy("calls")
+
+    def _count_call(self, connection: Connection, rpc: str, change: int) -> None:
+        was_in_use = connection.is_in_use
+        connection.calls[rpc] += change
+        if not connection.calls[rpc]:
+            del connection.calls[rpc]
+        self._in_use += connection.is_in_use - was_in_use
+        self._calls += change * _weight(rpc)
+        taken = self._calls * _CALL_BYTES + len(self.connections) * _CONNECTION_BYTES
+        self.message_bytes = max(self._total_bytes - taken, self._total_bytes // 4)
+
+    def _new_pool(self, share: float) -> Pool:
+        return Pool(lambda: int(share * self.message_bytes))
+
+
+def _weight(rpc: str) -> int:
+    """A publish that waits to be read also has a window's worth in gRPC's buffers."""
+    return 1 + WINDOW_BYTES // _CALL_BYTES if rpc == "Publish" else 1

@@ -1,0 +1,67 @@
+"""Limits the time that clients take of each turn of the event loop.
+
+An event loop runs every callback that is ready before it looks at its sockets and timers again. If
+one publish wakes a thousand readers, a heartbeat waits for them all, and the followers elect
+another leader. So a call awaits `Turns.wait` before each piece of work. Once clients have had their
+slice of a turn, the rest queue up, and some turns go by without them. Peers never wait here.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Hashable
+
+from tenure_cluster.api.fair_queue import FairQueue
+
+_SLICE_S = 0.01
+_FREE_TURNS = 3
+"""How many turns pass between two slices while clients queue. A Raft message needs several."""
+_WOKEN_PER_SLICE = 64
+
+
+class Turns:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._slice_began_at: float | None = None
+        self._waiters = 0
+        self._queue: FairQueue[asyncio.Event] = FairQueue()
+        self._missed: deque[asyncio.Event] = deque()
+        """Those that were woken but found the slice used up. They are first in the next."""
+
+    async def wait(self, client: Hashable) -> None:
+        if not self._waiters and self._has_time():
+            return
+        woken = asyncio.Event()
+        self._queue.push(client, woken)
+        self._waiters += 1
+        try:
+            await woken.wait()
+            while not self._has_time():
+                woken.clear()
+                self._missed.append(woken)
+                await woken.wait()
+        finally:
+            self._waiters -= 1
+            self._queue.discard(client, woken)
+
+    def _has_time(self) -> bool:
+        if self._slice_began_at is None:
+            self._slice_began_at = self._clock()
+            asyncio.get_running_loop().call_soon(self._end_slice, _FREE_TURNS)
+        return self._clock() - self._slice_began_at < _SLICE_S
+
+    def _end_slice(self, turns_left: int) -> None:
+        """Runs once in each turn, for as long as a slice is open or anyone waits."""
+        if not self._waiters:
+            self._slice_began_at = None
+            self._missed.clear()
+        elif turns_left:
+            asyncio.get_running_loop().call_soon(self._end_slice, turns_left - 1)
+        else:
+            asyncio.get_running_loop().call_soon(self._begin_slice)
+            for _ in range(_WOKEN_PER_SLICE):
+                if woken := self._missed.popleft() if self._missed else self._queue.pop():
+                    woken.set()
+
+    def _begin_slice(self) -> None:
+        self._slice_began_at = None
+        self._has_time()

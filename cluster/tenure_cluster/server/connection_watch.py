@@ -1,0 +1,272 @@
+"""Looks at the clients' sockets for what the budget cannot see from inside a call.
+
+Bytes that have arrived on a socket, and that no call has been handed, are in gRPC's buffers. From
+that count, and from how much the client has acknowledged, each look draws these conclusions:
+
+    nothing much has arrived        a read's claim lapses, or is waived if it is still waiting
+    a request arrives only slowly   its claim lapses, so that the next in the queue can be read
+    a large request is arriving     it is given a claim, and its socket is paused until that is
+      that no read expected           granted; this is the case of a link that had been idle
+    a reply is not being taken      the connection is closed, if others wait for its room
+    too much has arrived unclaimed  connections are closed until the rest fit
+    nearly all connections are used those that have been without a call for longest are closed
+
+gRPC keeps a stuck message for as long as its connection lasts, so closing is the only way to get
+that memory back. The Python client then reconnects, and its session makes the repeat safe.
+"""
+
+import asyncio
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from tenure_cluster.api.budget import WINDOW_BYTES, Budget, Connection
+from tenure_cluster.server import sockets
+from tenure_cluster.server.breaker import Breaker
+from tenure_cluster.server.open_files import ConnectionLimits
+from tenure_proto.limits import MAX_MESSAGE_BYTES
+from tenure_proto.units import KIB
+
+_TICK_S = 0.02
+_CALM_PERIOD_S = 1.0
+_REST_PER_LOOK = 10
+"""A look at thousands of sockets takes time, so the next waits this many times as long."""
+
+_NOISE_BYTES = 256
+"""Less than this between two looks is taken for keepalive pings."""
+_LITTLE_BYTES = 16 * KIB
+_PROGRESS_BYTES = 256 * KIB
+_REQUEST_DUE_S = 0.05
+"""How long a request has to begin arriving."""
+_SLOW_REQUEST_S = 0.25
+_STUCK_S = 1.0
+"""A connection that moves less than `_PROGRESS_BYTES` in these times is slow, or stuck."""
+_LONGEST_TRANSFER_S = 30.0
+"""After this a message is stuck, however much its connection moves for other calls."""
+_SILENT_S = 2.0
+"""A connection without a message for this long gives up its place to a client that has none."""
+_LOG_PERIOD_S = 10.0
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Progress:
+    """When a count of bytes last rose by `_PROGRESS_BYTES`."""
+
+    count: int
+    at: float
+
+    def note(self, count: int, now: float) -> None:
+        if count - self.count >= _PROGRESS_BYTES:
+            self.count, self.at = count, now
+
+
+@dataclass(eq=False, slots=True)
+class _Watched:
+    socket: sockets.Accepted
+    sending: _Progress
+    receiving: _Progress
+    in_use_at: float
+    spoke_at: float
+    """When one of its calls last began, or read or sent a message."""
+    buffered_bytes: int = 0
+    """What has arrived and is still in gRPC's buffers, as far as can be told."""
+    is_in_use: bool = False
+    is_paused: bool = False
+
+    @classmethod
+    def new(cls, socket: sockets.Accepted, now: float) -> "_Watched":
+        unread = socket._replace(received_bytes=0)
+        return cls(unread, _Progress(0, now), _Progress(0, now), now, now)
+
+
+class ConnectionWatch:
+    def __init__(self, budget: Budget, ports: Collection[int], limits: ConnectionLimits) -> None:
+        self._budget = budget
+        self._ports = ports
+        self._limits = limits
+        self._watched: dict[str, _Watched] = {}
+        self._has_paused = False
+        self._breaker = Breaker(self._after_surge)
+        self._logged_at: dict[str, float] = {}
+
+    async def run(self) -> None:
+        clock = self._budget.clock
+        looked_at, rest_s = -math.inf, 0.0
+        with self._breaker.running():
+            while True:
+                await asyncio.sleep(_TICK_S)
+                period_s = rest_s if self._is_needed() else max(rest_s, _CALM_PERIOD_S)
+                if (now := clock()) >= looked_at + period_s:
+                    self._look(now)
+                    looked_at = clock()
+                    rest_s = _REST_PER_LOOK * (looked_at - now)
+
+    def _is_needed(self) -> bool:
+        budget = self._budget
+        newest = next(reversed(budget.connections), None)
+        return (
+            self._has_paused
+            or len(self._watched) >= self._limits.clients
+            or any(pool.waiting.owners for pool in (*budget.request_pools, *budget.reply_pools))
+            or (newest is not None and newest not in self._watched)
+        )
+
+    def _after_surge(self, paused: Sequence[int]) -> None:
+        self._look(self._budget.clock())
+        still_paused = {each.socket.descriptor for each in self._watched.values() if each.is_paused}
+        for descriptor in paused:
+            sockets.set_paused(descriptor, descriptor in still_paused)
+
+    def _look(self, now: float) -> None:
+        connections = self._budget.connections
+        earlier, self._watched = self._watched, {}
+        unclaimed: dict[_Watched, int] = {}
+        for socket in sockets.accepted(self._ports):
+            watched = earlier.get(socket.address) or _Watched.new(socket, now)
+            self._watched[socket.address] = watched
+            arrived_bytes = socket.received_bytes - watched.socket.received_bytes
+            watched.socket = socket
+            connection = connections.get(socket.address) or Connection()
+            watched.is_in_use = connection.is_in_use
+            if watched.is_in_use:
+                watched.in_use_at = now
+            if connection.explained_bytes or connection.is_peer or watched.is_paused:
+                watched.spoke_at = now
+            if not (connection.is_peer and connection.calls):
+                self._measure(watched, connection, arrived_bytes, now)
+                self._check_reads(watched, connection, arrived_bytes, now)
+                self._check_surprise(watched, connection, arrived_bytes)
+                unclaimed[watched] = _unclaimed_bytes(watched, connection)
+                self._check_writes(watched, connection, now)
+        for address in connections.keys() - self._watched.keys():
+            if not connections[address].calls:
+                del connections[address]
+        self._has_paused = any(watched.is_paused for watched in unclaimed)
+        self._breaker.descriptors = [watched.socket.descriptor for watched in unclaimed]
+        self._shed(unclaimed, now)
+        self._make_places(now)
+
+    def _make_places(self, now: float) -> None:
+        unused = [each for each in self._watched.values() if not each.is_in_use]
+        unused.sort(key=lambda each: each.in_use_at)
+        for watched in unused[: max(0, len(self._watched) - self._limits.kept)]:
+            self._close(watched, "it is idle, and the node is short of connections", now)
+        if turned_away := self._budget.turned_away:
+            in_use = (each for each in self._watched.values() if each.is_in_use)
+            silent = [each for each in in_use if now - each.spoke_at > _SILENT_S]
+            for watched in sorted(silent, key=lambda each: each.spoke_at)[: len(turned_away)]:
+                self._close(watched, "it is silent, and another client needs its place", now)
+            turned_away.clear()
+
+    def _measure(
+        self, watched: _Watched, connection: Connection, arrived_bytes: int, now: float
+    ) -> None:
+        change = max(0, arrived_bytes - _NOISE_BYTES) - connection.explained_bytes
+        watched.buffered_bytes = max(0, watched.buffered_bytes + change)
+        connection.explained_bytes = 0
+        if not connection.calls and now - watched.in_use_at > _SILENT_S:
+            watched.buffered_bytes = 0  # They were of calls that never reached the budget.
+        watched.sending.note(watched.socket.sent_bytes, now)
+        watched.receiving.note(watched.socket.received_bytes, now)
+        if watched.is_paused and connection.surprise is not None:
+            watched.sending.at = watched.receiving.at = now  # It is the node that holds it up.
+
+    def _check_reads(
+        self, watched: _Watched, connection: Connection, arrived_bytes: int, now: float
+    ) -> None:
+        has_little = watched.buffered_bytes < _LITTLE_BYTES
+        is_silent = has_little and arrived_bytes < _LITTLE_BYTES
+        is_slow = now - watched.receiving.at > _SLOW_REQUEST_S
+        for read in list(connection.reads):
+            age_s = now - read.began_at
+            if read.room_bytes and (
+                (is_silent and age_s > _REQUEST_DUE_S)
+                or (is_slow and age_s > _SLOW_REQUEST_S)
+                or age_s > _LONGEST_TRANSFER_S
+            ):
+                read.claim.release()
+        if has_little:
+            connection.waive_next_read(now - _REQUEST_DUE_S)
+        if has_little or (is_slow and not watched.is_paused):
+            connection.release_surprise()
+
+    def _check_surprise(
+        self, watched: _Watched, connection: Connection, arrived_bytes: int
+    ) -> None:
+        size_bytes = self._budget.max_payload_bytes
+        pool = self._budget.request_pool(size_bytes)
+        # A paused client can send no more than its window, so a full one is a large request.
+        least_bytes = WINDOW_BYTES * 7 // 8 if watched.is_paused else _PROGRESS_BYTES
+        if (
+            connection.surprise is None
+            and connection.calls
+            and arrived_bytes >= _LITTLE_BYTES
+            and _unclaimed_bytes(watched, connection) > least_bytes
+        ):
+            connection.surprise = pool.ask(
+                connection, size_bytes, lambda: self._set_paused(watched, False)
+            )
+        if connection.surprise is not None:
+            must_wait = not connection.surprise.is_granted
+        else:
+            # A link that is paused while silent costs a window, and not megabytes, if it wakes.
+            must_wait = pool.is_full and not arrived_bytes and "Link" in connection.calls
+        # A read that has its room must go on, or the room would never be free again.
+        self._set_paused(watched, must_wait and not any(r.room_bytes for r in connection.reads))
+
+    def _check_writes(self, watched: _Watched, connection: Connection, now: float) -> None:
+        oldest_s = now - next(iter(connection.writes.values()), now)
+        is_overdue = oldest_s > _LONGEST_TRANSFER_S
+        if not is_overdue and min(oldest_s, now - watched.sending.at) <= _STUCK_S:
+            return
+        for pool in self._budget.reply_pools:
+            # While the pool has room, only this connection's other calls can be waiting for it.
+            waiting = pool.waiting.owners
+            has_others = any(each is not connection for each in waiting)
+            blocks_others = pool.is_full and (has_others or self._budget.free_bytes < 0)
+            if connection in pool.held and (
+                blocks_others or (is_overdue and connection in waiting)
+            ):
+                self._close(watched, "it does not read its replies, and the room is needed", now)
+                return
+
+    def _shed(self, unclaimed: dict[_Watched, int], now: float) -> None:
+        total_bytes = self._budget.message_bytes
+        room_bytes = min(max(self._budget.free_bytes, total_bytes // 4), total_bytes // 2)
+        excess_bytes = sum(unclaimed.values()) - room_bytes
+
+        def worth(watched: _Watched) -> tuple[bool, int]:
+            """The stuck and the greedy go first, and then those with the least to send again."""
+            size_bytes = unclaimed[watched]
+            if now - watched.receiving.at > _STUCK_S or size_bytes > MAX_MESSAGE_BYTES:
+                return False, -size_bytes
+            return True, size_bytes
+
+        for watched in sorted(unclaimed, key=worth) if excess_bytes > 0 else ():
+            if excess_bytes > 0 and unclaimed[watched] > WINDOW_BYTES // 2:
+                excess_bytes -= unclaimed[watched]
+                self._close(watched, "more requests are arriving than the node has room for", now)
+
+    def _set_paused(self, watched: _Watched, is_paused: bool) -> None:
+        if watched.is_paused != is_paused:
+            watched.is_paused = is_paused
+            sockets.set_paused(watched.socket.descriptor, is_paused)
+
+    def _close(self, watched: _Watched, why: str, now: float) -> None:
+        watched.socket.shut_down()
+        watched.buffered_bytes = 0
+        if now - self._logged_at.get(why, -math.inf) > _LOG_PERIOD_S:
+            self._logged_at[why] = now
+            log.warning("closed a client's connection", client=watched.socket.address, why=why)
+
+
+def _unclaimed_bytes(watched: _Watched, connection: Connection) -> int:
+    claimed = sum(read.room_bytes for read in connection.reads)
+    if connection.surprise is not None and connection.surprise.is_granted:
+        claimed += connection.surprise.size_bytes
+    # The budget has counted a window for each publish already.
+    return max(0, watched.buffered_bytes - claimed - WINDOW_BYTES * connection.calls["Publish"])

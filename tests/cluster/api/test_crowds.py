@@ -1,0 +1,243 @@
+"""Many clients at once, some of them stuck, whose node must slow them down and serve on."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+import tenure
+from tenure_cluster.api.budget import MAX_CALLS
+from tenure_proto.units import KIB, MIB
+from tenure_proto.v1 import admin_pb2, broker_pb2
+from tenure_proto.v1.commands_pb2 import Write
+from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
+from tests.cluster import vitals
+from tests.cluster.vitals import events, needs_proc, running, watch_memory
+from tests.cluster.wire import RawLink, Refusal, append
+from tests.relay import Relay
+from tests.waiting import PATIENCE, until
+
+pytestmark = needs_proc
+
+LARGE = bytes(8 * MIB)
+ANY_SIZE = [("grpc.max_receive_message_length", -1)]
+DEAF = [*ANY_SIZE, ("grpc.http2.bdp_probe", 0)]
+"""Or the client's library would read megabytes on behalf of a program that reads nothing."""
+FROM_THE_START = {"stream": "jobs", "start": {"offset": 0}}
+
+
+@pytest.fixture
+def three(tmp_path, connect):
+    """A cluster with one shard, which a leads. It must hold no election, and stay in 512 MiB."""
+    with running(tmp_path, options=["--shards=1"]) as cluster:
+        vitals.wait_for_first_choice(cluster)
+        with tenure.Client(cluster.address) as client:
+            client.declare_stream("jobs")
+        elections = vitals.count_elections(cluster)
+        yield cluster
+        assert vitals.count_elections(cluster) == elections
+        assert max(vitals.peak_memory(cluster, name) for name in cluster.names) < 512 * MIB
+
+
+@pytest.fixture
+def alone(tmp_path):
+    with running(tmp_path, nodes=1, options=["--shards=1"]) as cluster:
+        yield cluster
+        cluster.check_running()
+
+
+@pytest.fixture
+def wire(alone, connect):
+    wire = connect(alone.address, ANY_SIZE)
+    wire.declare_stream("jobs")
+    return wire
+
+
+def closings(cluster):
+    return [line["why"] for line in events(cluster, "a", "closed a client's connection")]
+
+
+def test_one_large_record_reaches_many_subscribers(three, connect):
+    address, request = three.addresses["a"], broker_pb2.SubscribeRequest(**FROM_THE_START)
+    calls = [connect(address, ANY_SIZE).broker.Subscribe(request, timeout=120) for _ in range(64)]
+    publisher = connect(address)
+    publisher.publish("jobs", b"")
+    assert [next(call).offset for call in calls] == [0] * 64
+
+    with ThreadPoolExecutor(64) as readers:
+        sizes = readers.map(lambda call: len(next(call).payload), calls)
+        publisher.publish("jobs", LARGE)
+        assert list(sizes) == [len(LARGE)] * 64
+
+
+async def test_links_that_were_idle_all_send_a_large_record_at_once(three):
+    async with contextlib.AsyncExitStack() as opened:
+        clients = [
+            await opened.enter_async_context(tenure.AsyncClient(three.address)) for _ in range(40)
+        ]
+        for _ in range(2):  # After two small frames, a link is expected to send another.
+            await asyncio.gather(*(client.publish("jobs", b"") for client in clients))
+        sent = (client.publish("jobs", LARGE, timeout=120) for client in clients)
+        receipts = await asyncio.gather(*sent)
+    assert sorted(receipt.offset for receipt in receipts) == list(range(80, 120))
+
+
+def test_large_unary_publishes_wait_and_are_all_stored(alone, wire, connect):
+    growth = watch_memory(alone, "a")
+    request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": LARGE}])
+    wires = [connect(alone.address) for _ in range(8)]
+    calls = [each.broker.Publish.future(request) for each in wires * 3]
+    assert sorted(call.result().receipts[0].offset for call in calls) == list(range(24))
+    assert growth() < 300 * MIB
+
+
+def test_a_client_with_too_many_calls_is_told_to_wait_and_another_is_served(three, connect):
+    greedy, other = connect(three.addresses["a"]), connect(three.addresses["a"])
+    request = broker_pb2.FetchRequest(**FROM_THE_START, max_bytes=MIB, wait_ms=120_000)
+    calls = [greedy.broker.Fetch.future(request) for _ in range(MAX_CALLS + 100)]
+    assert Refusal(calls[-1].exception(4 * PATIENCE)).reason == "BUSY"
+
+    other.publish("jobs", bytes(30 * KIB))  # It wakes all the thousands that wait.
+
+    outcomes = Counter(call.code() for call in calls)
+    assert set(outcomes) == {grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE}
+    assert outcomes[grpc.StatusCode.OK] > MAX_CALLS / 2
+
+
+def never_read(wire, rpc, *requests):
+    """Start a call, which then stays open without taking its reply."""
+    service = "Admin" if rpc in ("ListDeadLetters", "Backup") else "Broker"
+    outbox = queue.SimpleQueue()
+    for request in requests:
+        outbox.put(request.SerializeToString())
+    call = wire.channel.stream_stream(f"/tenure.v1.{service}/{rpc}")(iter(outbox.get, None))
+    call.add_done_callback(lambda _: outbox.put(None))
+    return call
+
+
+def consume(number):
+    attach = Attach(stream="jobs", group=f"g{number}")
+    demand = Demand(consumer="deaf", attach=attach, record_limit=1, byte_limit=1)
+    return [ClientFrame(open=Open(shard=0)), ClientFrame(demands=[demand])]
+
+
+READERS = {
+    "Subscribe": lambda _: [broker_pb2.SubscribeRequest(**FROM_THE_START)],
+    "Fetch": lambda _: [broker_pb2.FetchRequest(**FROM_THE_START, max_bytes=1)],
+    "Read": lambda _: [broker_pb2.ReadRequest(stream="jobs")],
+    "Poll": lambda n: [broker_pb2.PollRequest(stream="jobs", group=f"g{n}", max_bytes=16 * MIB)],
+    "Link": consume,
+}
+
+
+@pytest.mark.parametrize("rpc", READERS)
+def test_readers_that_never_take_a_large_record_are_closed_for_the_sake_of_others(
+    alone, wire, connect, rpc
+):
+    for number in range(20):
+        wire.declare_group("jobs", f"g{number}")
+    wire.publish("jobs", LARGE)
+    growth = watch_memory(alone, "a")
+    deaf = [never_read(connect(alone.address, DEAF), rpc, *READERS[rpc](n)) for n in range(20)]
+
+    until(lambda: closings(alone))
+
+    assert "does not read" in closings(alone)[0]
+    record = wire.broker.Read(broker_pb2.ReadRequest(stream="jobs"), timeout=PATIENCE)
+    assert record.payload == LARGE
+    assert growth() < 220 * MIB
+    del deaf
+
+
+@pytest.mark.parametrize("rpc", ["ListDeadLetters", "Backup"])
+def test_pages_that_are_never_taken_do_not_pile_up(alone, wire, connect, rpc):
+    wire.declare_group("jobs", "workers")
+    wire.publish("jobs", *[bytes(3 * KIB)] * 256)
+    failures = [
+        {"token": message.token, "verb": "FAIL", "reason": f"{number:4000}"}
+        for number, message in enumerate(wire.poll("jobs", "workers", limit=256))
+    ]
+    wire.broker.Settle(broker_pb2.SettleRequest(settlements=failures))
+    request = admin_pb2.DeadLettersRequest(stream="jobs", group="workers")
+    if rpc == "Backup":
+        request = admin_pb2.BackupRequest(copy_id=1, shard=0)
+        while len(wire.admin.Backup(request).chunk) < MIB // 2:
+            request.sequence += 1
+    growth = watch_memory(alone, "a")
+    wires = [connect(alone.address, DEAF) for _ in range(4)]
+    deaf = [never_read(each, rpc, request) for each in wires * 50]
+
+    until(lambda: closings(alone))
+
+    assert getattr(wire.admin, rpc)(request, timeout=PATIENCE).ByteSize() > MIB // 2
+    assert growth() < 100 * MIB
+    del deaf
+
+
+def test_one_stuck_client_is_left_alone_and_delays_no_other(alone, wire, connect):
+    wire.publish("jobs", LARGE)
+    stuck = connect(alone.address, DEAF)
+    request = broker_pb2.SubscribeRequest(**FROM_THE_START)
+    calls = [stuck.broker.Subscribe(request, timeout=2 * PATIENCE) for _ in range(10)]
+    for _ in range(10):
+        assert wire.broker.Read(broker_pb2.ReadRequest(stream="jobs")).payload == LARGE
+    with ThreadPoolExecutor(10) as readers:
+        assert list(readers.map(lambda call: next(call).offset, calls)) == [0] * 10
+    assert closings(alone) == []
+
+
+def test_a_slow_subscriber_misses_nothing_of_the_pages_that_were_dropped(
+    start_server, connect, monkeypatch
+):
+    monkeypatch.setattr("tenure_cluster.api.broker._PAGE_LIFE_S", 0.002)
+    wire = connect(start_server().address, DEAF)
+    for _ in range(2):
+        wire.publish("jobs", *(b"%d" % number for number in range(300)))
+    call = wire.broker.Subscribe(broker_pb2.SubscribeRequest(**FROM_THE_START), timeout=PATIENCE)
+    taken = [(record.offset, int(record.payload)) for record in (next(call) for _ in range(600))]
+    assert taken == [(offset, offset % 300) for offset in range(600)]
+
+
+@pytest.mark.parametrize("rpc", ["Publish", "Link"])
+def test_senders_that_stall_in_a_large_message_are_closed_and_hold_up_nobody(
+    alone, wire, connect, rpc
+):
+    stalled, finished = set(), threading.Event()
+
+    def new_gate():
+        passed = [0]
+
+        def gate(data, inbound):
+            passed[0] += len(data) * inbound
+            if inbound and passed[0] > 7 * MIB:
+                stalled.add(gate)
+                finished.wait(4 * PATIENCE)
+
+        return gate
+
+    growth = watch_memory(alone, "a")
+    with contextlib.closing(Relay(alone.address, new_gate=new_gate)) as relay:
+        wires = [connect(relay.address) for _ in range(56)]
+        if rpc == "Publish":
+            request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": LARGE}])
+            calls = [each.broker.Publish.future(request) for each in wires]
+        else:
+            write = Write(sequence=1, commands=[append("jobs", LARGE)])
+            links = [RawLink(each, 0) for each in wires]
+            for link in links:
+                link.send(writes=[write])
+            calls = [link.call for link in links]
+        until(
+            lambda: (
+                len(stalled) + sum(call.done() for call in calls) >= len(calls) and closings(alone)
+            )
+        )
+        assert wire.publish("jobs", b"small")[0].offset == 0
+        assert wire.publish("jobs", LARGE)[0].offset == 1
+        finished.set()
+    assert growth() < 320 * MIB

@@ -1,0 +1,157 @@
+"""Calls that wait or stream while their token is revoked, or its rights change."""
+
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+import tenure
+from tenure_cluster.embedded import EmbeddedNode
+from tenure_cluster.security import keyring, starter
+from tenure_cluster.settings import Settings
+from tenure_proto.v1 import broker_pb2 as pb
+from tenure_proto.v1.broker_pb2_grpc import BrokerStub
+from tests.cluster.wire import OPTIONS, refusal
+from tests.waiting import PATIENCE, until
+
+WAIT_MS = 600_000
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    files = tmp_path_factory.mktemp("revocation") / "files"
+    list(starter.create(files, ["local"], []))
+    return files
+
+
+@pytest.fixture(scope="module")
+def node(files):
+    settings = Settings(
+        data_dir=files.parent / "data",
+        shards=1,
+        tls_cert=files / "local/node.pem",
+        tls_key=files / "local/node.key",
+        tokens=files / "common/tokens.toml",
+    )
+    with EmbeddedNode(settings) as node:
+        yield node
+
+
+class Reader:
+    """A token that may consume one stream, and ways to use it and to take it away."""
+
+    def __init__(self, node, files, opened):
+        self.stream = f"stream{next(_numbers)}"
+        self._node, self._path = node, files / "common/tokens.toml"
+        self._without = self._path.read_text()
+        token = keyring.add_token(self._path, self.stream, {"consume": [self.stream]})
+        self._with = self._path.read_text()
+        ca, admin_token = files / "common/ca.pem", (files / "admin.token").read_text().strip()
+        self.admin = opened(tenure.Client(node.address, tls_ca=ca, token=admin_token))
+        self.client = opened(tenure.Client(node.address, tls_ca=ca, token=token))
+        trust = grpc.ssl_channel_credentials(ca.read_bytes())
+        self._broker = BrokerStub(opened(grpc.secure_channel(node.address, trust, OPTIONS)))
+        self.options = {"metadata": [("authorization", f"Bearer {token}")], "timeout": PATIENCE}
+        self._threads = opened(ThreadPoolExecutor())
+        self.admin.declare_group(self.stream, "workers")
+        until(lambda: self.may_read(self.stream))
+
+    def may_read(self, stream):
+        with contextlib.suppress(tenure.PermissionDenied):
+            self.client.declare_group(stream, "workers")
+            return True
+
+    def change(self, pattern):
+        """Let the token consume other streams instead, or revoke it with None."""
+        changed = self._with.replace(f'["{self.stream}"]', f'["{pattern}"]')
+        draft = self._path.with_suffix(".new")
+        draft.write_text(self._without if pattern is None else changed)
+        draft.replace(self._path)
+        until(lambda: self.may_read("other") if pattern else not self.may_read(self.stream))
+
+    def wait_in(self, how):
+        """Start a call, and return the future of its first payload once the node has it waiting."""
+        future = self._threads.submit(getattr(self, f"_{how}"))
+        leader = self._node.server.node.router.shard_leader(0)
+        waiting = leader.watchers._by_stream, leader._dispatcher._groups_of_stream
+        until(lambda: any(self.stream in each for each in waiting))
+        return future
+
+    def _fetch(self):
+        request = pb.FetchRequest(stream=self.stream, max_bytes=1, wait_ms=WAIT_MS)
+        return self._broker.Fetch(request, **self.options).chunks[0].batch[-6:]
+
+    def _poll(self):
+        request = pb.PollRequest(stream=self.stream, group="workers", wait_ms=WAIT_MS)
+        return self._broker.Poll(request, **self.options).messages[0].record.payload
+
+    def _subscribe(self):
+        call = self._broker.Subscribe(pb.SubscribeRequest(stream=self.stream), **self.options)
+        return next(call).payload
+
+    def _client_subscribe(self):
+        with self.client.subscribe(self.stream) as records:
+            return next(records).payload
+
+    def _client_poll(self):
+        return self.client.poll(self.stream, "workers", wait=PATIENCE)[0].payload
+
+    def _client_consume(self):
+        with self.client.consume(self.stream, "workers") as messages:
+            return next(messages).payload
+
+
+RAW = ["fetch", "poll", "subscribe"]
+WAYS = [*RAW, "client_subscribe", "client_poll", "client_consume"]
+
+
+@pytest.fixture
+def reader(node, files):
+    with contextlib.ExitStack() as opened:
+        yield Reader(node, files, opened.enter_context)
+
+
+@pytest.mark.parametrize("pattern", [None, "other"], ids=["revoked", "narrowed"])
+@pytest.mark.parametrize("how", WAYS)
+def test_a_waiting_call_that_loses_its_right_is_denied_and_gets_nothing(reader, how, pattern):
+    waiting = reader.wait_in(how)
+
+    reader.change(pattern)
+    reader.admin.publish(reader.stream, b"secret")
+
+    if how in RAW:
+        assert refusal(waiting.result).reason == "PERMISSION_DENIED"
+    else:
+        with pytest.raises(tenure.PermissionDenied):
+            waiting.result()
+    assert reader.admin.ledger(reader.stream, "workers") == tenure.Ledger(published=1, ready=1)
+
+
+@pytest.mark.parametrize("how", RAW)
+def test_a_waiting_call_is_denied_without_waiting_for_a_record(reader, how):
+    waiting = reader.wait_in(how)
+    reader.change(None)
+    assert "has been revoked" in refusal(waiting.result).message
+
+
+@pytest.mark.parametrize("how", WAYS)
+def test_a_waiting_call_that_keeps_its_right_goes_on(reader, how):
+    waiting = reader.wait_in(how)
+    reader.change("*")
+    reader.admin.publish(reader.stream, b"secret")
+    assert waiting.result() == b"secret"
+
+
+def test_a_subscriber_with_a_backlog_gets_no_more_than_was_already_sent(node, files, reader):
+    reader.admin.publish_many(reader.stream, [bytes(1000)] * 1000)
+    trust = grpc.ssl_channel_credentials((files / "common/ca.pem").read_bytes())
+    with grpc.secure_channel(node.address, trust, [*OPTIONS, ("grpc.http2.bdp_probe", 0)]) as slow:
+        request = pb.SubscribeRequest(stream=reader.stream, start={"offset": 0})
+        call, taken = BrokerStub(slow).Subscribe(request, **reader.options), []
+        next(call)
+        reader.change(None)
+        assert refusal(taken.extend, call).reason == "PERMISSION_DENIED"
+    assert len(taken) < 200  # What fits in the window of flow control.
