@@ -27,6 +27,7 @@ from tenure_cluster.settings import node_name
 
 _AUTHORITY_VALIDITY = timedelta(days=3650)
 _NODE_VALIDITY = timedelta(days=730)
+_AUTHORITY_NAME = "Tenure starter CA"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _RESERVED_NAMES = (".", "..", "common", "ca.key", "admin.token")
 _PEM = serialization.Encoding.PEM
@@ -53,9 +54,14 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
     for name in ("common", *nodes):
         (directory / name).mkdir(exist_ok=True)
     if not ca.exists():
-        _write(*_authority(), ca, ca_key, key_mode=0o600)
+        new_key = ec.generate_private_key(ec.SECP256R1())
+        _write(_authority(new_key), new_key, ca, ca_key, key_mode=0o600)
         yield f"{ca}: the authority, for --tls-ca and TENURE_TLS_CA."
     authority, signer = _read_authority(ca, ca_key)
+    if _lacks_key_usage(authority, signer):
+        authority = _authority(signer)
+        _replace(ca, authority.public_bytes(_PEM), 0o644)
+        yield f"{ca}: renewed with the same key, so that strict verifiers accept it."
     for node in nodes:
         certificate, key = directory / node / "node.pem", directory / node / "node.key"
         # Group-readable, because a container's user reads the key through its group.
@@ -101,6 +107,17 @@ def _builder(
     name: str, key: _Key, validity: timedelta, *, is_authority: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     return (
         x509.CertificateBuilder()
         .subject_name(_subject(name))
@@ -109,6 +126,7 @@ def _builder(
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + validity)
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
 
@@ -117,12 +135,22 @@ def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _authority() -> tuple[x509.Certificate, _Key]:
-    name, key = "Tenure starter CA", ec.generate_private_key(ec.SECP256R1())
-    builder = _builder(name, key, _AUTHORITY_VALIDITY, is_authority=True).issuer_name(
-        _subject(name)
+def _authority(key: _Key) -> x509.Certificate:
+    builder = _builder(_AUTHORITY_NAME, key, _AUTHORITY_VALIDITY, is_authority=True)
+    return builder.issuer_name(_subject(_AUTHORITY_NAME)).sign(key, hashes.SHA256())
+
+
+def _lacks_key_usage(authority: x509.Certificate, key: _Key) -> bool:
+    """Whether version 0.1.0 made this authority, and so left out an extension of RFC 5280's.
+
+    A new certificate with the same name and key vouches for all that the old one does, and the
+    other way round, so copies of either go on working.
+    """
+    return (
+        authority.subject == _subject(_AUTHORITY_NAME)
+        and authority.public_key() == key.public_key()
+        and not any(isinstance(each.value, x509.KeyUsage) for each in authority.extensions)
     )
-    return builder.sign(key, hashes.SHA256()), key
 
 
 def _issue(

@@ -1,5 +1,8 @@
 """The commands that make certificates and tokens."""
 
+import shutil
+import subprocess
+
 import pytest
 from cryptography import x509
 
@@ -50,3 +53,37 @@ def test_a_node_that_is_named_by_an_address_accepts_its_certificate(tmp_path):
     assert tenure_server("init-security", tmp_path, "--nodes", node).status == 0
     files = {"tls_cert": tmp_path / node / "node.pem", "tls_key": tmp_path / node / "node.key"}
     Tls(Settings(node=node, peers={node: "127.0.0.1:1", "b": "127.0.0.1:2"}, **files))
+
+
+def verifies_strictly(authority, certificate, purpose="sslserver"):
+    command = ["openssl", "verify", "-x509_strict", "-purpose", purpose, "-CAfile", authority]
+    return subprocess.run([*command, certificate], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("purpose", ["sslserver", "sslclient"])
+def test_a_strict_verifier_accepts_the_certificates(tmp_path, purpose):
+    assert tenure_server("init-security", tmp_path).status == 0
+    assert verifies_strictly(tmp_path / "common/ca.pem", tmp_path / "a/node.pem", purpose)
+
+
+def test_a_renewal_mends_an_older_authority_and_old_copies_still_work(tmp_path):
+    ca, node = tmp_path / "common/ca.pem", tmp_path / "a/node.pem"
+    add = x509.CertificateBuilder.add_extension
+
+    def add_as_0_1_0(builder, extension, critical):
+        return (
+            builder if isinstance(extension, x509.KeyUsage) else add(builder, extension, critical)
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(x509.CertificateBuilder, "add_extension", add_as_0_1_0)
+        assert tenure_server("init-security", tmp_path).status == 0
+    old_ca, old_node = (shutil.copy(each, f"{each}.old") for each in (ca, node))
+    assert not verifies_strictly(ca, node)
+
+    assert "renewed with the same key" in tenure_server("init-security", tmp_path).out
+
+    assert verifies_strictly(ca, node)
+    assert verifies_strictly(ca, old_node)
+    subprocess.run(["openssl", "verify", "-CAfile", old_ca, node], check=True)
+    assert "ca.pem" not in tenure_server("init-security", tmp_path).out
