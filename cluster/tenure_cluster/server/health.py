@@ -1,8 +1,8 @@
 """Readiness, served as gRPC health checks, and the watch on free disk space.
 
 A rolling restart stops the next node as soon as this one is ready. So ready means that the cluster
-can rely on this node: each of its replicas takes part in its group, knows a leader, and has caught
-up with it. The server calls `update` periodically, and a reason that lasts is logged once.
+can rely on this node: each of its replicas takes part in its group, hears a leader, and keeps up
+with it. The server calls `update` periodically, and a reason that lasts is logged once.
 
 A nearly full disk does not make a node unready. It goes into the node's reports, and the leaders of
 its shards then refuse publishes.
@@ -19,6 +19,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from tenure_cluster.config.placement import shard_label
 from tenure_cluster.node.node import Node
 from tenure_cluster.node.replica_host import AnyHost
+from tenure_cluster.server.catch_up import CatchUp
 from tenure_cluster.settings import Settings
 from tenure_proto.units import MIB
 
@@ -50,7 +51,7 @@ class Health:
         self._servicer = _Servicer()
         self._published: bool | None = None
         self._was_ready_at = node.clocks.timer()
-        self._catch_up_targets: dict[int, float] = {}
+        self._catch_ups = {shard: CatchUp() for shard in node.hosts.all}
         self._awaits_rules_until = math.inf
         self._logged_why: str | None = "starting"
 
@@ -59,6 +60,8 @@ class Health:
 
     async def update(self) -> None:
         self._check_disk()
+        for host in self._node.hosts.all.values():
+            self._measure_lag(host)
         why = self._why_unready()
         self.ready = why is None
         self._log(why)
@@ -84,7 +87,9 @@ class Health:
                 down = [n for n in node.formation.members(shard) if not node.peers.is_up(n)]
                 unheard = f"; waiting to hear from {', '.join(down)}" if down else ""
                 return f"{shard_label(shard)} has no leader{unheard}"
-            if not self._has_caught_up(host):
+            if not (host.replica.is_leader or node.peers.is_up(host.replica.leader)):
+                return f"{shard_label(shard)}: waiting to hear from {host.replica.leader}"
+            if not self._catch_ups[shard].has_caught_up:
                 return f"{shard_label(shard)} is catching up with {host.replica.leader}"
         if not node.router.catalog.state.cluster_id:
             return "it has yet to learn the catalog"
@@ -105,18 +110,22 @@ class Health:
         self._awaits_rules_until = min(self._awaits_rules_until, now + wait_s)
         return is_behind
 
-    def _has_caught_up(self, host: AnyHost) -> bool:
-        """Whether a follower has applied what its leader had when this node first heard from it.
-
-        The target stays fixed, because under load a follower might never reach the latest index.
-        """
-        leader = host.replica.leader
-        if leader is None or host.replica.is_leader:
-            return True
-        target = self._catch_up_targets.get(host.shard, math.inf)
-        if report := self._node.peers[leader].replicas.get(host.shard):
-            target = self._catch_up_targets[host.shard] = min(target, report.applied)
-        return host.applied_index >= target
+    def _measure_lag(self, host: AnyHost) -> None:
+        peers, catch_up = self._node.peers, self._catch_ups[host.shard]
+        leader, applied = host.replica.leader, host.applied_index
+        now = self._node.clocks.timer()
+        if host.replica.is_leader:
+            catch_up.reset()
+            catch_up.update(now, applied, applied)
+        elif (
+            leader is not None
+            and host.replica.waiting_for is None
+            and peers.is_up(leader)
+            and (report := peers[leader].replicas.get(host.shard))
+        ):
+            catch_up.update(now, applied, report.applied)
+        else:
+            catch_up.reset()
 
     def _log(self, why: str | None) -> None:
         now = self._node.clocks.timer()
