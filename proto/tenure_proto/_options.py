@@ -1,11 +1,21 @@
-"""Converting the values of command-line options, for both `tenure` and `tenure-server`."""
+"""Reading the command line, for both `tenure` and `tenure-server`."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from cyclopts import Parameter, Token
+from cyclopts import CycloptsError, Parameter, Token
+
+_SUGGESTION = re.compile(r' Did you mean "?([\w-]+)"?\?')
+
+
+def describe_mistake(error: CycloptsError, never_suggest: Collection[str]) -> str:
+    """Word a usage error in one line. A word that looks like a harmful one must not lead to it."""
+    error.verbose = False
+    text = " ".join(str(error).split())
+    return _SUGGESTION.sub(lambda match: "" if match[1] in never_suggest else match[0], text)
 
 
 def parsed_by(parse: Callable[[str], object], metavar: str, **more: Any) -> Parameter:

@@ -12,13 +12,16 @@ from typing import Literal
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from tenure import TenureError
-from tenure._cli import formatting
+from tenure._cli import output
 from tenure._cli.commands import backup, consume, dead, groups, publish, status, streams, tail, top
 from tenure._cli.exits import CommandError, Exit, status_of, usage_error
 from tenure._cli.options import DEFAULT, ConnectionOptions
+from tenure_proto._options import describe_mistake
 from tenure_proto.formats import DamagedError
 
 _EXIT_TIMEOUT_S = 4.0
+_DESTRUCTIVE = ("consume", "delete", "discard", "purge", "redrive", "--yes", "-y")
+"""`consume` completes the jobs that it prints, and `redrive` runs jobs that were given up."""
 
 app = App(
     name="tenure",
@@ -78,8 +81,7 @@ def run(arguments: Sequence[str]) -> int:
             f"too many arguments: {extra}; quote a text that has spaces", Exit.USAGE
         )
     except CycloptsError as error:
-        error.verbose = False
-        return _print_error(" ".join(str(error).split()), Exit.USAGE)
+        return _print_error(describe_mistake(error, never_suggest=_DESTRUCTIVE), Exit.USAGE)
     except (CommandError, TenureError, DamagedError) as error:
         return _print_error(str(error), status_of(error))
     except BrokenPipeError:
@@ -124,5 +126,5 @@ def _require_command(arguments: Sequence[str]) -> None:
 
 
 def _print_error(message: str, exit_status: Exit) -> Exit:
-    print(f"tenure: {formatting.printable(message)}", file=sys.stderr)
+    output.complain(message)
     return exit_status

@@ -1,12 +1,16 @@
 """Groups with their ledgers, which `group`, `stream` and `top` all show."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from tenure import Client, GroupInfo, Ledger, NotFound
 from tenure._cli import formatting
+from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
+from tenure._cli.survey import survey
+from tenure._types import results
+
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,19 @@ class Backlog:
         }
 
 
+@dataclass(frozen=True)
+class Backlogs:
+    """The groups that could be read. One with any part out of reach is left out whole."""
+
+    groups: list[Backlog]
+    gap: str | None = None
+    """A line on what could not be read, if anything."""
+
+    def require_whole(self) -> None:
+        if self.gap is not None:
+            raise CommandError(self.gap, Exit.UNAVAILABLE)
+
+
 def of_group(client: Client, stream: str, group: str) -> Backlog:
     ledger = client.ledger(stream, group)
     for info in client.groups(stream):
@@ -48,13 +65,28 @@ def of_group(client: Client, stream: str, group: str) -> Backlog:
     raise NotFound(f"there is no group {group!r} of stream {stream!r}")
 
 
-def of_stream(client: Client, stream: str) -> Iterator[Backlog]:
-    for group in client.groups(stream):
-        with suppress(NotFound):  # It was deleted after it was listed.
-            yield Backlog(group, client.ledger(stream, group.name))
+def of_streams(
+    client: Client, streams: Sequence[str] | None, *, missing_ok: bool = False
+) -> Backlogs:
+    """Read the groups of some streams, or of all."""
+    found = client._driver().run(lambda core: survey(core, streams, missing_ok=missing_ok))
+    backlogs, unread = [], []
+    for info, shard_ids, ledgers in found.groups:
+        if len(ledgers) == len(shard_ids):
+            backlogs.append(Backlog(results.group_info(info), results.ledger(ledgers)))
+        elif not found.failures.keys().isdisjoint(shard_ids):  # Otherwise it has been deleted.
+            unread.append(f"{info.stream}/{info.name}")
+    return Backlogs(backlogs, _describe_gap(unread, found.failures) if found.failures else None)
 
 
-def of_streams(client: Client, streams: Iterable[str]) -> Iterator[Backlog]:
-    for stream in streams:
-        with suppress(NotFound):
-            yield from of_stream(client, stream)
+def _describe_gap(unread: Sequence[str], failures: Mapping[int, str]) -> str:
+    causes = list(failures.values())
+    if not unread:
+        return f"{'; '.join(causes)}, so the list of groups may be out of date"
+    count = formatting.counted(len(unread), "group")
+    return f"cannot read {count} ({_first_few(unread, ', ')}): {_first_few(causes, '; ')}"
+
+
+def _first_few(texts: Sequence[str], separator: str) -> str:
+    rest = [f"and {len(texts) - _MAX_NAMED:,} more"] if len(texts) > _MAX_NAMED else []
+    return separator.join([*texts[:_MAX_NAMED], *rest])

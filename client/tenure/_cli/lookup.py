@@ -1,15 +1,14 @@
 """Looking up a stream by name, and the shard that a bare offset refers to."""
 
-from tenure import Client, NotFound, StreamInfo
+from tenure import Client, StreamInfo
 from tenure._cli.exits import usage_error
 from tenure._cli.options import ShardOffset
+from tenure._cli.survey import look_up_stream
+from tenure._types import results
 
 
 def stream_info(client: Client, stream: str) -> StreamInfo:
-    for info in client.streams():
-        if info.name == stream:
-            return info
-    raise NotFound(f"there is no stream {stream!r}")
+    return results.stream_info(client._driver().run(lambda core: look_up_stream(core, stream)))
 
 
 def shard_of(client: Client, stream: str, place: ShardOffset) -> int:

@@ -41,6 +41,12 @@ def _seconds(text: str) -> float:
     return parse_duration_ms(text) / 1000
 
 
+def _delay(text: str) -> float:
+    """A script that computes a delay may find its time just past, which means no delay."""
+    seconds = _seconds(text.removeprefix("-"))
+    return 0.0 if text.startswith("-") else seconds
+
+
 def _positive(text: str) -> int:
     if not (re.fullmatch(r"[0-9]{1,18}", text) and int(text)):
         raise ValueError(f"{text!r} is not a whole number above 0")
@@ -81,6 +87,7 @@ DURATION = parsed_by(_seconds, "DURATION", allow_leading_hyphen=True)
 FILE = parsed_by(_path, "FILE", allow_leading_hyphen=True)
 
 Duration = Annotated[float | None, DURATION]
+Delay = Annotated[float | None, parsed_by(_delay, "DURATION", allow_leading_hyphen=True)]
 Size = Annotated[int | None, parsed_by(parse_size, "SIZE")]
 Count = Annotated[int | None, parsed_by(_positive, "N")]
 Time = Annotated[datetime | None, parsed_by(_time, "TIME")]

@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import islice
 from typing import TypeVar
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -24,7 +25,9 @@ T = TypeVar("T")
 Row = Mapping[str, object]
 """One row of a table: each column's heading and value."""
 
-_ROWS_PER_TABLE = 1000
+_ROWS_PER_PAGE = 1000
+_MAX_WRAPPED_ROWS = 200
+"""On a terminal, a table up to this long is fitted to the screen's width."""
 _PIPE_WIDTH = 1_000_000
 """So wide that no line is wrapped when another program reads the output."""
 
@@ -50,6 +53,10 @@ def encode(value: object) -> str:
 def report(as_json: bool, value: object, text: str) -> None:
     """Print a result: `value` as JSON, or else `text`."""
     print(encode(value) if as_json else text)
+
+
+def complain(message: str) -> None:
+    print(f"tenure: {formatting.printable(message)}", file=sys.stderr)
 
 
 def cell(value: object) -> Text:
@@ -78,7 +85,7 @@ def table(rows: Sequence[Row]) -> Table:
     """Make a table. In a narrow terminal text wraps, but numbers and times do not."""
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for heading, value in rows[0].items():
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        if _is_number(value):
             grid.add_column(heading.upper(), justify="right", no_wrap=True)
         else:
             grid.add_column(heading.upper(), overflow="fold", no_wrap=isinstance(value, datetime))
@@ -97,13 +104,39 @@ def show_fields(row: Row) -> None:
 
 
 def show_list(items: Iterable[T], row: Callable[[T], Row], if_empty: str) -> None:
-    """Print the items as a series of tables, so that memory stays bounded."""
-    shown = False
-    for page in pages(items, _ROWS_PER_TABLE):
-        show(table([row(item) for item in page]))
-        shown = True
-    if not shown:
+    """Print the items as one table, a page at a time so that memory stays bounded."""
+    widths: list[int] = []
+    for page in pages(map(row, items), _ROWS_PER_PAGE):
+        if not widths and len(page) <= _MAX_WRAPPED_ROWS and sys.stdout.isatty():
+            show(table(page))
+            return
+        widths = _show_page(page, widths)
+    if not widths:
         print(if_empty, file=sys.stderr)
+
+
+def _show_page(rows: Sequence[Row], widths: list[int]) -> list[int]:
+    """Print rows under earlier ones of these column widths, or else under a header.
+
+    Returns the widths, which may have grown. A rich table would take a second for 1,000 rows.
+    """
+    lines = [[cell(value).plain.expandtabs() for value in row.values()] for row in rows]
+    if not widths:
+        lines.insert(0, [heading.upper() for heading in rows[0]])
+    needed = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = list(map(max, needed, widths or needed))
+    to_right = [any(_is_number(row[heading]) for row in rows) for heading in rows[0]]
+    for line in lines:
+        cells = (
+            " " * (width - cell_len(text)) + text if right else set_cell_size(text, width)
+            for text, width, right in zip(line, widths, to_right, strict=True)
+        )
+        print("  ".join(cells).rstrip(" "))
+    return widths
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def show_json_list(values: Iterable[object]) -> None:

@@ -5,7 +5,9 @@ A call that reaches the wrong node is refused with a redirect; it is not forward
 """
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +16,7 @@ from tenure_cluster.api.backup import Backups
 from tenure_cluster.api.resolver import Resolver, named_shard
 from tenure_cluster.catalog import declarations
 from tenure_cluster.catalog.machine import Catalog
+from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
@@ -22,6 +25,7 @@ from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.admission import check_cursor
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import limits
+from tenure_proto.refusals import RefusedError
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.catalog_pb2 import CatalogEntry, Declare
 from tenure_proto.v1.commands_pb2 import Command, Swept
@@ -32,6 +36,13 @@ T = TypeVar("T")
 _MAX_REQUEST_ID_BYTES = 64
 _CLASSIFY_PAUSE_S = 0.01
 _MAX_CLASSIFY_PAUSES = 500
+_MAX_CLASSIFY_PAUSES_PER_BATCH = 20
+"""Fewer, since the other groups of the batch wait too."""
+_MAX_LEDGERS_PER_CALL = 200
+_ITEMS_PER_PAGE = 500
+"""A page of streams with their groups ends at the stream that brings it to this many of both."""
+_SLICE_S = 0.005
+"""A long read lets the node step this often."""
 
 
 class AdminService:
@@ -41,7 +52,9 @@ class AdminService:
         resolver: Resolver,
         policy: Policy,
         status: Callable[[], pb.StatusResponse],
+        clocks: Clocks | None = None,
     ) -> None:
+        self._clocks = clocks or Clocks()
         self._router = router
         self._resolver = resolver
         self._policy = policy
@@ -81,23 +94,29 @@ class AdminService:
     async def list_streams(self, request: pb.ListStreamsRequest) -> pb.ListStreamsResponse:
         if request.after:
             self._resolver.check_names(request.after)
-        catalog, access, after = await self._read_catalog(), caller.get(), request.after
-        while page := catalog.streams(after):
-            if visible := [each for each in page if access.allows(Right.ANY, each.name)]:
+        access, after = caller.get(), request.after
+        while True:
+            if request.from_copy:
+                await asyncio.sleep(0)
+            catalog = self._router.catalog if request.from_copy else await self._read_catalog()
+            page = catalog.streams(after)
+            visible = [each for each in page if access.allows(Right.ANY, each.name)]
+            if visible and request.with_groups:
+                return self._page_with_groups(catalog, visible)
+            if visible or not page:
                 return pb.ListStreamsResponse(streams=visible)
-            catalog, after = await self._read_catalog(), page[-1].name
-        return pb.ListStreamsResponse()
+            after = page[-1].name
 
     async def declare_group(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
         declare = Declare(
             stream=request.stream, group=request.name, group_settings=request.settings
         )
-        return (await self._change(CatalogEntry(declare=declare))).group
+        return declarations.readable((await self._change(CatalogEntry(declare=declare))).group)
 
     async def update_group(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
-        return (await self._change(CatalogEntry(update_group=request))).group
+        return declarations.readable((await self._change(CatalogEntry(update_group=request))).group)
 
     async def delete_group(self, request: pb.DeleteGroupRequest) -> pb.DeleteResponse:
         self._resolver.check_names(request.stream, request.name)
@@ -110,17 +129,31 @@ class AdminService:
         self._resolver.check_names(request.stream)
         catalog = await self._read_catalog()
         catalog.resolve(request.stream)
-        return pb.ListGroupsResponse(groups=catalog.groups(request.stream))
+        return pb.ListGroupsResponse(
+            groups=map(declarations.readable, catalog.groups(request.stream))
+        )
 
     # Served by a shard's leader.
 
     async def get_ledger(self, request: pb.LedgerRequest) -> pb.Ledger:
         return await self._read_group(
-            request,
-            lambda leader: leader.shard.ledger(
-                request.stream, request.group, with_oldest=request.with_oldest
-            ),
+            request, partial(self._ledger, name=request, with_oldest=request.with_oldest)
         )
+
+    async def get_ledgers(self, request: pb.LedgersRequest) -> pb.LedgersResponse:
+        limits.check_size("the request", len(request.groups), _MAX_LEDGERS_PER_CALL, "groups")
+        for name in request.groups or [pb.GroupName()]:  # To name none is to name a bad one.
+            caller.get().require(Right.ANY, name.stream)
+            self._resolver.check_names(name.stream, name.group)
+        leader, response = self._router.shard_leader(request.shard), pb.LedgersResponse()
+        unread = dict(enumerate(request.groups))
+        for pause in range(_MAX_CLASSIFY_PAUSES_PER_BATCH):
+            await asyncio.sleep(_CLASSIFY_PAUSE_S if pause else 0)
+            await unary.catch_up(leader)
+            unread = await self._read_ledgers(leader, unread, response)
+            if not unread:
+                break
+        return response
 
     async def list_dead_letters(self, request: pb.DeadLettersRequest) -> pb.DeadLettersResponse:
         check_cursor(request.cursor)
@@ -160,6 +193,45 @@ class AdminService:
     def _check_group(self, request: pb.GroupRequest) -> None:
         self._resolver.check_names(request.stream, request.name)
         declarations.check_group(request.settings, self._router.formation.shards)
+
+    def _page_with_groups(
+        self, catalog: Catalog, streams: list[StreamInfo]
+    ) -> pb.ListStreamsResponse:
+        self._policy.require_groups()
+        page = pb.ListStreamsResponse(has_groups=True)
+        for stream in streams:
+            page.streams.append(stream)
+            page.groups.extend(map(declarations.readable, catalog.groups(stream.name)))
+            if len(page.streams) + len(page.groups) >= _ITEMS_PER_PAGE:
+                break
+        return page
+
+    def _ledger(
+        self, leader: ShardLeader, name: pb.GroupName | pb.LedgerRequest, *, with_oldest: bool
+    ) -> pb.Ledger:
+        ledger = leader.shard.ledger(name.stream, name.group, with_oldest=with_oldest)
+        if with_oldest and ledger.ready and not ledger.HasField("oldest_ready_at_ms"):
+            # They all wait for their keys' turns, so none has any age yet.
+            ledger.oldest_ready_at_ms = self._clocks.wall_ms()
+        return ledger
+
+    async def _read_ledgers(
+        self, leader: ShardLeader, names: dict[int, pb.GroupName], response: pb.LedgersResponse
+    ) -> dict[int, pb.GroupName]:
+        """Put ledgers into the response. Return the groups whose counts are not yet exact."""
+        inexact, yield_at = {}, time.monotonic() + _SLICE_S
+        for index, name in names.items():
+            if time.monotonic() > yield_at:
+                await asyncio.sleep(0)
+                if leader.redirect is not None:
+                    raise leader.redirect
+                yield_at = time.monotonic() + _SLICE_S
+            with suppress(RefusedError):
+                ledger = self._ledger(leader, name, with_oldest=True)
+                response.ledgers[index].CopyFrom(ledger)
+                if not leader.shard.is_classified(name.stream, name.group):
+                    inexact[index] = name
+        return inexact
 
     async def _change(self, entry: CatalogEntry) -> pb.ResolveResponse:
         return await reply_to(partial(self._router.catalog_leader().change, entry))

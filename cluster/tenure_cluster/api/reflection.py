@@ -1,22 +1,57 @@
-"""gRPC's reflection service, behind the same guard as the others."""
+"""gRPC's reflection services, v1 and v1alpha, behind the same guard as the others.
 
-from collections.abc import AsyncIterator, Iterable
+The two differ only in their package's name. grpcio-reflection has v1alpha alone, so v1 is described
+by a renamed copy of that, in a descriptor pool of this node's own.
+"""
 
+from collections.abc import AsyncIterator, Sequence
+
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor, ServiceDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.text_format import MessageToString, Parse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tenure_cluster.api.binding import StreamingCall
 
+_V1_NAME = "grpc.reflection.v1.ServerReflection"
+
 
 class ReflectionService:
-    DESCRIPTOR = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
-
-    def __init__(self, services: Iterable[str]) -> None:
-        self._servicer = reflection.aio.ReflectionServicer([*services, reflection.SERVICE_NAME])
+    def __init__(self, services: Sequence[str], pool: descriptor_pool.DescriptorPool) -> None:
+        self._servicer = reflection.aio.ReflectionServicer(services, pool)
 
     async def server_reflection_info(self, stream: StreamingCall) -> None:
         async def requests() -> AsyncIterator[object]:
             while (request := await stream.read()) is not None:
-                yield request
+                yield reflection_pb2.ServerReflectionRequest.FromString(request.SerializeToString())
 
         async for response in self._servicer.ServerReflectionInfo(requests(), None):
             await stream.write(response)
+
+
+def reflection_services(described: Sequence[str]) -> dict[ServiceDescriptor, ReflectionService]:
+    """Both versions, for the services named. v1alpha's list leaves v1 out."""
+    names = [*described, reflection.SERVICE_NAME]
+    pool = descriptor_pool.DescriptorPool()
+    for name in names:
+        _add_with_imports(pool, descriptor_pool.Default().FindServiceByName(name).file)
+    pool.Add(_v1_file())
+    return {
+        pool.FindServiceByName(listed[-1]): ReflectionService(listed, pool)
+        for listed in (names, [*names, _V1_NAME])
+    }
+
+
+def _add_with_imports(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
+    for imported in file.dependencies:
+        _add_with_imports(pool, imported)
+    pool.AddSerializedFile(file.serialized_pb)
+
+
+def _v1_file() -> FileDescriptorProto:
+    alpha = FileDescriptorProto.FromString(reflection_pb2.DESCRIPTOR.serialized_pb)
+    file = Parse(MessageToString(alpha).replace("v1alpha", "v1"), FileDescriptorProto())
+    file.name = "grpc/reflection/v1/reflection.proto"
+    file.options.ClearField("deprecated")
+    return file

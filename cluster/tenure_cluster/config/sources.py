@@ -19,6 +19,9 @@ _CLIENT_VARIABLES = ("TENURE_ADDRESS", "TENURE_TLS", "TENURE_TOKEN")
 _MIN_SIMILARITY = 0.85
 """An unknown variable this similar to a setting is reported as a typo. Any other is ignored,
 because Kubernetes sets variables such as TENURE_PORT for a service named tenure."""
+HARMFUL_SETTINGS = ("insecure", "memory")
+"""Never suggested for a typo: whoever wrote `secure` did not mean `insecure`."""
+_SEE_HELP = "`run --help` lists them"
 
 
 def variable_of(name: str) -> str:
@@ -39,7 +42,8 @@ def read_variables(known: Collection[str]) -> dict[str, str]:
         close = difflib.get_close_matches(name, known, n=1, cutoff=_MIN_SIMILARITY)
         if value and close:
             if variable != (meant := variable_of(close[0])):
-                raise StartError(f"unknown variable {variable!r}; did you mean {meant}?")
+                hint = _SEE_HELP if close[0] in HARMFUL_SETTINGS else f"did you mean {meant}?"
+                raise StartError(f"unknown variable {variable!r}; {hint}")
             settings[name] = value
     return settings
 
@@ -50,8 +54,8 @@ def read(path: Path, known: Collection[str], switches: Collection[str]) -> dict[
     for key, value in load(path).items():
         name = _name_of(key)
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else "`run --help` lists them"
+            close = difflib.get_close_matches(name, set(known) - set(HARMFUL_SETTINGS), n=1)
+            hint = f"did you mean {close[0]!r}?" if close else _SEE_HELP
             if isinstance(value, dict):
                 hint = "settings go at the top of the file, under no [table]"
             raise StartError(f"{path}: unknown setting {key!r}; {hint}")

@@ -24,7 +24,7 @@ from tenure_cluster.api.binding import bind
 from tenure_cluster.api.broker import BrokerService
 from tenure_cluster.api.budget import Budget
 from tenure_cluster.api.peer import PeerService
-from tenure_cluster.api.reflection import ReflectionService
+from tenure_cluster.api.reflection import reflection_services
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import DataDirectory, Identity
@@ -242,14 +242,14 @@ class Server:
                 router, resolver, node.policy, node.gate
             ),
             admin_pb2.DESCRIPTOR.services_by_name["Admin"]: AdminService(
-                router, resolver, node.policy, partial(cluster_status, node)
+                router, resolver, node.policy, partial(cluster_status, node), node.clocks
             ),
             peer_pb2.DESCRIPTOR.services_by_name["Peer"]: PeerService(
                 router, transport, resolver, self._handshake, receive, on_close
             ),
         }
         listed = [Health.SERVICE, *(descriptor.full_name for descriptor in services)]
-        services[ReflectionService.DESCRIPTOR] = ReflectionService(listed)
+        services.update(reflection_services(listed))
         guard = Guard(self._keyring, node.formation.nodes if self._tls else None)
         self._grpc.add_generic_rpc_handlers(
             [

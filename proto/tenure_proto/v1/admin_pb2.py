@@ -17,7 +17,7 @@ from tenure_proto.v1 import records_pb2 as tenure__proto_dot_v1_dot_records__pb2
 from tenure_proto.v1 import settings_pb2 as tenure__proto_dot_v1_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btenure_proto/v1/admin.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1dtenure_proto/v1/records.proto\x1a\x1etenure_proto/v1/settings.proto\"\x0f\n\rStatusRequest\"\xb8\x01\n\x0eStatusResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ncluster_id\x18\x02 \x01(\t\x12$\n\x05nodes\x18\x03 \x03(\x0b\x32\x15.tenure.v1.NodeStatus\x12&\n\x06shards\x18\x04 \x03(\x0b\x32\x16.tenure.v1.ShardStatus\x12\'\n\x07\x63\x61talog\x18\x05 \x01(\x0b\x32\x16.tenure.v1.ShardStatus\x12\r\n\x05rules\x18\x06 \x01(\r\"r\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\n\n\x02up\x18\x03 \x01(\x08\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x11\n\tmax_rules\x18\x05 \x01(\r\x12\x13\n\x0bholds_rules\x18\x06 \x01(\x08\"c\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\x11\x12\x0e\n\x06leader\x18\x02 \x01(\t\x12\x0c\n\x04term\x18\x03 \x01(\x04\x12*\n\x08replicas\x18\x04 \x03(\x0b\x32\x18.tenure.v1.ReplicaStatus\".\n\rReplicaStatus\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x04\"N\n\x0eResolveRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06\x63reate\x18\x03 \x01(\x08\x12\r\n\x05\x66resh\x18\x04 \x01(\x08\"]\n\x0fResolveResponse\x12%\n\x06stream\x18\x01 \x01(\x0b\x32\x15.tenure.v1.StreamInfo\x12#\n\x05group\x18\x02 \x01(\x0b\x32\x14.tenure.v1.GroupInfo\"J\n\rStreamRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08settings\x18\x02 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\"7\n\x13\x44\x65leteStreamRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x10\n\x0e\x44\x65leteResponse\"#\n\x12ListStreamsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\t\"=\n\x13ListStreamsResponse\x12&\n\x07streams\x18\x01 \x03(\x0b\x32\x15.tenure.v1.StreamInfo\"X\n\x0cGroupRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\"F\n\x12\x44\x65leteGroupRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"#\n\x11ListGroupsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\":\n\x12ListGroupsResponse\x12$\n\x06groups\x18\x01 \x03(\x0b\x32\x14.tenure.v1.GroupInfo\"a\n\rLedgerRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0bwith_oldest\x18\x04 \x01(\x08\x42\x08\n\x06_shard\"\xb9\x01\n\x06Ledger\x12\x11\n\tpublished\x18\x01 \x01(\x04\x12\r\n\x05ready\x18\x02 \x01(\x04\x12\x0f\n\x07\x64\x65layed\x18\x03 \x01(\x04\x12\x10\n\x08inflight\x18\x04 \x01(\x04\x12\x11\n\tcompleted\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x65\x61\x64\x18\x06 \x01(\x04\x12\x11\n\tdiscarded\x18\x07 \x01(\x04\x12\x1f\n\x12oldest_ready_at_ms\x18\x08 \x01(\x03H\x00\x88\x01\x01\x42\x15\n\x13_oldest_ready_at_ms\"t\n\x12\x44\x65\x61\x64LettersRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12!\n\x06\x63ursor\x18\x04 \x01(\x0b\x32\x11.tenure.v1.CursorB\x08\n\x06_shard\"`\n\x13\x44\x65\x61\x64LettersResponse\x12&\n\x07letters\x18\x01 \x03(\x0b\x32\x15.tenure.v1.DeadLetter\x12!\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Cursor\"a\n\nDeadLetter\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\ndied_at_ms\x18\x05 \x01(\x03\"\\\n\rLocateRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x42\x08\n\x06_shard\"\x87\x01\n\x08Location\x12\x1f\n\x05state\x18\x01 \x01(\x0e\x32\x10.tenure.v1.State\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\r\x12\x0e\n\x06holder\x18\x03 \x01(\t\x12\x18\n\x0b\x64\x65\x61\x64line_ms\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x05 \x01(\tB\x0e\n\x0c_deadline_ms\"M\n\x0cSweepRequest\x12\x1f\n\x05sweep\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Sweep\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"A\n\rBackupRequest\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0f\n\x07\x63opy_id\x18\x02 \x01(\x06\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"\x1f\n\x0e\x42\x61\x63kupResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\xed\x07\n\x05\x41\x64min\x12=\n\x06Status\x12\x18.tenure.v1.StatusRequest\x1a\x19.tenure.v1.StatusResponse\x12@\n\x07Resolve\x12\x19.tenure.v1.ResolveRequest\x1a\x1a.tenure.v1.ResolveResponse\x12@\n\rDeclareStream\x12\x18.tenure.v1.StreamRequest\x1a\x15.tenure.v1.StreamInfo\x12?\n\x0cUpdateStream\x12\x18.tenure.v1.StreamRequest\x1a\x15.tenure.v1.StreamInfo\x12I\n\x0c\x44\x65leteStream\x12\x1e.tenure.v1.DeleteStreamRequest\x1a\x19.tenure.v1.DeleteResponse\x12L\n\x0bListStreams\x12\x1d.tenure.v1.ListStreamsRequest\x1a\x1e.tenure.v1.ListStreamsResponse\x12=\n\x0c\x44\x65\x63lareGroup\x12\x17.tenure.v1.GroupRequest\x1a\x14.tenure.v1.GroupInfo\x12<\n\x0bUpdateGroup\x12\x17.tenure.v1.GroupRequest\x1a\x14.tenure.v1.GroupInfo\x12G\n\x0b\x44\x65leteGroup\x12\x1d.tenure.v1.DeleteGroupRequest\x1a\x19.tenure.v1.DeleteResponse\x12I\n\nListGroups\x12\x1c.tenure.v1.ListGroupsRequest\x1a\x1d.tenure.v1.ListGroupsResponse\x12\x38\n\tGetLedger\x12\x18.tenure.v1.LedgerRequest\x1a\x11.tenure.v1.Ledger\x12P\n\x0fListDeadLetters\x12\x1d.tenure.v1.DeadLettersRequest\x1a\x1e.tenure.v1.DeadLettersResponse\x12\x37\n\x06Locate\x12\x18.tenure.v1.LocateRequest\x1a\x13.tenure.v1.Location\x12\x32\n\x05Sweep\x12\x17.tenure.v1.SweepRequest\x1a\x10.tenure.v1.Swept\x12=\n\x06\x42\x61\x63kup\x12\x18.tenure.v1.BackupRequest\x1a\x19.tenure.v1.BackupResponseB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btenure_proto/v1/admin.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1dtenure_proto/v1/records.proto\x1a\x1etenure_proto/v1/settings.proto\"\x0f\n\rStatusRequest\"\xb8\x01\n\x0eStatusResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ncluster_id\x18\x02 \x01(\t\x12$\n\x05nodes\x18\x03 \x03(\x0b\x32\x15.tenure.v1.NodeStatus\x12&\n\x06shards\x18\x04 \x03(\x0b\x32\x16.tenure.v1.ShardStatus\x12\'\n\x07\x63\x61talog\x18\x05 \x01(\x0b\x32\x16.tenure.v1.ShardStatus\x12\r\n\x05rules\x18\x06 \x01(\r\"r\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\n\n\x02up\x18\x03 \x01(\x08\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x11\n\tmax_rules\x18\x05 \x01(\r\x12\x13\n\x0bholds_rules\x18\x06 \x01(\x08\"c\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\x11\x12\x0e\n\x06leader\x18\x02 \x01(\t\x12\x0c\n\x04term\x18\x03 \x01(\x04\x12*\n\x08replicas\x18\x04 \x03(\x0b\x32\x18.tenure.v1.ReplicaStatus\".\n\rReplicaStatus\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x04\"N\n\x0eResolveRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06\x63reate\x18\x03 \x01(\x08\x12\r\n\x05\x66resh\x18\x04 \x01(\x08\"]\n\x0fResolveResponse\x12%\n\x06stream\x18\x01 \x01(\x0b\x32\x15.tenure.v1.StreamInfo\x12#\n\x05group\x18\x02 \x01(\x0b\x32\x14.tenure.v1.GroupInfo\"J\n\rStreamRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08settings\x18\x02 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\"7\n\x13\x44\x65leteStreamRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x10\n\x0e\x44\x65leteResponse\"K\n\x12ListStreamsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\t\x12\x13\n\x0bwith_groups\x18\x02 \x01(\x08\x12\x11\n\tfrom_copy\x18\x03 \x01(\x08\"w\n\x13ListStreamsResponse\x12&\n\x07streams\x18\x01 \x03(\x0b\x32\x15.tenure.v1.StreamInfo\x12\x12\n\nhas_groups\x18\x02 \x01(\x08\x12$\n\x06groups\x18\x03 \x03(\x0b\x32\x14.tenure.v1.GroupInfo\"X\n\x0cGroupRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\"F\n\x12\x44\x65leteGroupRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"#\n\x11ListGroupsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\":\n\x12ListGroupsResponse\x12$\n\x06groups\x18\x01 \x03(\x0b\x32\x14.tenure.v1.GroupInfo\"a\n\rLedgerRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0bwith_oldest\x18\x04 \x01(\x08\x42\x08\n\x06_shard\"\xb9\x01\n\x06Ledger\x12\x11\n\tpublished\x18\x01 \x01(\x04\x12\r\n\x05ready\x18\x02 \x01(\x04\x12\x0f\n\x07\x64\x65layed\x18\x03 \x01(\x04\x12\x10\n\x08inflight\x18\x04 \x01(\x04\x12\x11\n\tcompleted\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x65\x61\x64\x18\x06 \x01(\x04\x12\x11\n\tdiscarded\x18\x07 \x01(\x04\x12\x1f\n\x12oldest_ready_at_ms\x18\x08 \x01(\x03H\x00\x88\x01\x01\x42\x15\n\x13_oldest_ready_at_ms\"E\n\x0eLedgersRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12$\n\x06groups\x18\x02 \x03(\x0b\x32\x14.tenure.v1.GroupName\"*\n\tGroupName\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\"\x8e\x01\n\x0fLedgersResponse\x12\x38\n\x07ledgers\x18\x01 \x03(\x0b\x32\'.tenure.v1.LedgersResponse.LedgersEntry\x1a\x41\n\x0cLedgersEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Ledger:\x02\x38\x01\"t\n\x12\x44\x65\x61\x64LettersRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12!\n\x06\x63ursor\x18\x04 \x01(\x0b\x32\x11.tenure.v1.CursorB\x08\n\x06_shard\"`\n\x13\x44\x65\x61\x64LettersResponse\x12&\n\x07letters\x18\x01 \x03(\x0b\x32\x15.tenure.v1.DeadLetter\x12!\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Cursor\"a\n\nDeadLetter\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\ndied_at_ms\x18\x05 \x01(\x03\"\\\n\rLocateRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x42\x08\n\x06_shard\"\x87\x01\n\x08Location\x12\x1f\n\x05state\x18\x01 \x01(\x0e\x32\x10.tenure.v1.State\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\r\x12\x0e\n\x06holder\x18\x03 \x01(\t\x12\x18\n\x0b\x64\x65\x61\x64line_ms\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x05 \x01(\tB\x0e\n\x0c_deadline_ms\"M\n\x0cSweepRequest\x12\x1f\n\x05sweep\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Sweep\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"A\n\rBackupRequest\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0f\n\x07\x63opy_id\x18\x02 \x01(\x06\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"\x1f\n\x0e\x42\x61\x63kupResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\xb2\x08\n\x05\x41\x64min\x12=\n\x06Status\x12\x18.tenure.v1.StatusRequest\x1a\x19.tenure.v1.StatusResponse\x12@\n\x07Resolve\x12\x19.tenure.v1.ResolveRequest\x1a\x1a.tenure.v1.ResolveResponse\x12@\n\rDeclareStream\x12\x18.tenure.v1.StreamRequest\x1a\x15.tenure.v1.StreamInfo\x12?\n\x0cUpdateStream\x12\x18.tenure.v1.StreamRequest\x1a\x15.tenure.v1.StreamInfo\x12I\n\x0c\x44\x65leteStream\x12\x1e.tenure.v1.DeleteStreamRequest\x1a\x19.tenure.v1.DeleteResponse\x12L\n\x0bListStreams\x12\x1d.tenure.v1.ListStreamsRequest\x1a\x1e.tenure.v1.ListStreamsResponse\x12=\n\x0c\x44\x65\x63lareGroup\x12\x17.tenure.v1.GroupRequest\x1a\x14.tenure.v1.GroupInfo\x12<\n\x0bUpdateGroup\x12\x17.tenure.v1.GroupRequest\x1a\x14.tenure.v1.GroupInfo\x12G\n\x0b\x44\x65leteGroup\x12\x1d.tenure.v1.DeleteGroupRequest\x1a\x19.tenure.v1.DeleteResponse\x12I\n\nListGroups\x12\x1c.tenure.v1.ListGroupsRequest\x1a\x1d.tenure.v1.ListGroupsResponse\x12\x38\n\tGetLedger\x12\x18.tenure.v1.LedgerRequest\x1a\x11.tenure.v1.Ledger\x12\x43\n\nGetLedgers\x12\x19.tenure.v1.LedgersRequest\x1a\x1a.tenure.v1.LedgersResponse\x12P\n\x0fListDeadLetters\x12\x1d.tenure.v1.DeadLettersRequest\x1a\x1e.tenure.v1.DeadLettersResponse\x12\x37\n\x06Locate\x12\x18.tenure.v1.LocateRequest\x1a\x13.tenure.v1.Location\x12\x32\n\x05Sweep\x12\x17.tenure.v1.SweepRequest\x1a\x10.tenure.v1.Swept\x12=\n\x06\x42\x61\x63kup\x12\x18.tenure.v1.BackupRequest\x1a\x19.tenure.v1.BackupResponseB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,6 +25,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.admin_pb2',
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
+  _globals['_LEDGERSRESPONSE_LEDGERSENTRY']._options = None
+  _globals['_LEDGERSRESPONSE_LEDGERSENTRY']._serialized_options = b'8\001'
   _globals['_STATUSREQUEST']._serialized_start=137
   _globals['_STATUSREQUEST']._serialized_end=152
   _globals['_STATUSRESPONSE']._serialized_start=155
@@ -46,37 +48,45 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DELETERESPONSE']._serialized_start=914
   _globals['_DELETERESPONSE']._serialized_end=930
   _globals['_LISTSTREAMSREQUEST']._serialized_start=932
-  _globals['_LISTSTREAMSREQUEST']._serialized_end=967
-  _globals['_LISTSTREAMSRESPONSE']._serialized_start=969
-  _globals['_LISTSTREAMSRESPONSE']._serialized_end=1030
-  _globals['_GROUPREQUEST']._serialized_start=1032
-  _globals['_GROUPREQUEST']._serialized_end=1120
-  _globals['_DELETEGROUPREQUEST']._serialized_start=1122
-  _globals['_DELETEGROUPREQUEST']._serialized_end=1192
-  _globals['_LISTGROUPSREQUEST']._serialized_start=1194
-  _globals['_LISTGROUPSREQUEST']._serialized_end=1229
-  _globals['_LISTGROUPSRESPONSE']._serialized_start=1231
-  _globals['_LISTGROUPSRESPONSE']._serialized_end=1289
-  _globals['_LEDGERREQUEST']._serialized_start=1291
-  _globals['_LEDGERREQUEST']._serialized_end=1388
-  _globals['_LEDGER']._serialized_start=1391
-  _globals['_LEDGER']._serialized_end=1576
-  _globals['_DEADLETTERSREQUEST']._serialized_start=1578
-  _globals['_DEADLETTERSREQUEST']._serialized_end=1694
-  _globals['_DEADLETTERSRESPONSE']._serialized_start=1696
-  _globals['_DEADLETTERSRESPONSE']._serialized_end=1792
-  _globals['_DEADLETTER']._serialized_start=1794
-  _globals['_DEADLETTER']._serialized_end=1891
-  _globals['_LOCATEREQUEST']._serialized_start=1893
-  _globals['_LOCATEREQUEST']._serialized_end=1985
-  _globals['_LOCATION']._serialized_start=1988
-  _globals['_LOCATION']._serialized_end=2123
-  _globals['_SWEEPREQUEST']._serialized_start=2125
-  _globals['_SWEEPREQUEST']._serialized_end=2202
-  _globals['_BACKUPREQUEST']._serialized_start=2204
-  _globals['_BACKUPREQUEST']._serialized_end=2269
-  _globals['_BACKUPRESPONSE']._serialized_start=2271
-  _globals['_BACKUPRESPONSE']._serialized_end=2302
-  _globals['_ADMIN']._serialized_start=2305
-  _globals['_ADMIN']._serialized_end=3310
+  _globals['_LISTSTREAMSREQUEST']._serialized_end=1007
+  _globals['_LISTSTREAMSRESPONSE']._serialized_start=1009
+  _globals['_LISTSTREAMSRESPONSE']._serialized_end=1128
+  _globals['_GROUPREQUEST']._serialized_start=1130
+  _globals['_GROUPREQUEST']._serialized_end=1218
+  _globals['_DELETEGROUPREQUEST']._serialized_start=1220
+  _globals['_DELETEGROUPREQUEST']._serialized_end=1290
+  _globals['_LISTGROUPSREQUEST']._serialized_start=1292
+  _globals['_LISTGROUPSREQUEST']._serialized_end=1327
+  _globals['_LISTGROUPSRESPONSE']._serialized_start=1329
+  _globals['_LISTGROUPSRESPONSE']._serialized_end=1387
+  _globals['_LEDGERREQUEST']._serialized_start=1389
+  _globals['_LEDGERREQUEST']._serialized_end=1486
+  _globals['_LEDGER']._serialized_start=1489
+  _globals['_LEDGER']._serialized_end=1674
+  _globals['_LEDGERSREQUEST']._serialized_start=1676
+  _globals['_LEDGERSREQUEST']._serialized_end=1745
+  _globals['_GROUPNAME']._serialized_start=1747
+  _globals['_GROUPNAME']._serialized_end=1789
+  _globals['_LEDGERSRESPONSE']._serialized_start=1792
+  _globals['_LEDGERSRESPONSE']._serialized_end=1934
+  _globals['_LEDGERSRESPONSE_LEDGERSENTRY']._serialized_start=1869
+  _globals['_LEDGERSRESPONSE_LEDGERSENTRY']._serialized_end=1934
+  _globals['_DEADLETTERSREQUEST']._serialized_start=1936
+  _globals['_DEADLETTERSREQUEST']._serialized_end=2052
+  _globals['_DEADLETTERSRESPONSE']._serialized_start=2054
+  _globals['_DEADLETTERSRESPONSE']._serialized_end=2150
+  _globals['_DEADLETTER']._serialized_start=2152
+  _globals['_DEADLETTER']._serialized_end=2249
+  _globals['_LOCATEREQUEST']._serialized_start=2251
+  _globals['_LOCATEREQUEST']._serialized_end=2343
+  _globals['_LOCATION']._serialized_start=2346
+  _globals['_LOCATION']._serialized_end=2481
+  _globals['_SWEEPREQUEST']._serialized_start=2483
+  _globals['_SWEEPREQUEST']._serialized_end=2560
+  _globals['_BACKUPREQUEST']._serialized_start=2562
+  _globals['_BACKUPREQUEST']._serialized_end=2627
+  _globals['_BACKUPRESPONSE']._serialized_start=2629
+  _globals['_BACKUPRESPONSE']._serialized_end=2660
+  _globals['_ADMIN']._serialized_start=2663
+  _globals['_ADMIN']._serialized_end=3737
 # @@protoc_insertion_point(module_scope)

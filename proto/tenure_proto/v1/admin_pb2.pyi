@@ -105,16 +105,24 @@ class DeleteResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ListStreamsRequest(_message.Message):
-    __slots__ = ("after",)
+    __slots__ = ("after", "with_groups", "from_copy")
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    WITH_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    FROM_COPY_FIELD_NUMBER: _ClassVar[int]
     after: str
-    def __init__(self, after: _Optional[str] = ...) -> None: ...
+    with_groups: bool
+    from_copy: bool
+    def __init__(self, after: _Optional[str] = ..., with_groups: bool = ..., from_copy: bool = ...) -> None: ...
 
 class ListStreamsResponse(_message.Message):
-    __slots__ = ("streams",)
+    __slots__ = ("streams", "has_groups", "groups")
     STREAMS_FIELD_NUMBER: _ClassVar[int]
+    HAS_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
     streams: _containers.RepeatedCompositeFieldContainer[_settings_pb2.StreamInfo]
-    def __init__(self, streams: _Optional[_Iterable[_Union[_settings_pb2.StreamInfo, _Mapping]]] = ...) -> None: ...
+    has_groups: bool
+    groups: _containers.RepeatedCompositeFieldContainer[_settings_pb2.GroupInfo]
+    def __init__(self, streams: _Optional[_Iterable[_Union[_settings_pb2.StreamInfo, _Mapping]]] = ..., has_groups: bool = ..., groups: _Optional[_Iterable[_Union[_settings_pb2.GroupInfo, _Mapping]]] = ...) -> None: ...
 
 class GroupRequest(_message.Message):
     __slots__ = ("stream", "name", "settings")
@@ -179,6 +187,35 @@ class Ledger(_message.Message):
     discarded: int
     oldest_ready_at_ms: int
     def __init__(self, published: _Optional[int] = ..., ready: _Optional[int] = ..., delayed: _Optional[int] = ..., inflight: _Optional[int] = ..., completed: _Optional[int] = ..., dead: _Optional[int] = ..., discarded: _Optional[int] = ..., oldest_ready_at_ms: _Optional[int] = ...) -> None: ...
+
+class LedgersRequest(_message.Message):
+    __slots__ = ("shard", "groups")
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    groups: _containers.RepeatedCompositeFieldContainer[GroupName]
+    def __init__(self, shard: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[GroupName, _Mapping]]] = ...) -> None: ...
+
+class GroupName(_message.Message):
+    __slots__ = ("stream", "group")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    group: str
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ...) -> None: ...
+
+class LedgersResponse(_message.Message):
+    __slots__ = ("ledgers",)
+    class LedgersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Ledger
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Ledger, _Mapping]] = ...) -> None: ...
+    LEDGERS_FIELD_NUMBER: _ClassVar[int]
+    ledgers: _containers.MessageMap[int, Ledger]
+    def __init__(self, ledgers: _Optional[_Mapping[int, Ledger]] = ...) -> None: ...
 
 class DeadLettersRequest(_message.Message):
     __slots__ = ("stream", "group", "shard", "cursor")

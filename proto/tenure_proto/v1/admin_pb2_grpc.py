@@ -71,6 +71,11 @@ class AdminStub(object):
                 request_serializer=tenure__proto_dot_v1_dot_admin__pb2.LedgerRequest.SerializeToString,
                 response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.Ledger.FromString,
                 )
+        self.GetLedgers = channel.unary_unary(
+                '/tenure.v1.Admin/GetLedgers',
+                request_serializer=tenure__proto_dot_v1_dot_admin__pb2.LedgersRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.LedgersResponse.FromString,
+                )
         self.ListDeadLetters = channel.unary_unary(
                 '/tenure.v1.Admin/ListDeadLetters',
                 request_serializer=tenure__proto_dot_v1_dot_admin__pb2.DeadLettersRequest.SerializeToString,
@@ -177,6 +182,13 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLedgers(self, request, context):
+        """Many ledgers at once, each with `oldest_ready_at_ms`. Version 0.1.0 lacks it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListDeadLetters(self, request, context):
         """One page of the letters that were dead when the first page was asked for.
         """
@@ -264,6 +276,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.GetLedger,
                     request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.LedgerRequest.FromString,
                     response_serializer=tenure__proto_dot_v1_dot_admin__pb2.Ledger.SerializeToString,
+            ),
+            'GetLedgers': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLedgers,
+                    request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.LedgersRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_admin__pb2.LedgersResponse.SerializeToString,
             ),
             'ListDeadLetters': grpc.unary_unary_rpc_method_handler(
                     servicer.ListDeadLetters,
@@ -479,6 +496,23 @@ class Admin(object):
         return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/GetLedger',
             tenure__proto_dot_v1_dot_admin__pb2.LedgerRequest.SerializeToString,
             tenure__proto_dot_v1_dot_admin__pb2.Ledger.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetLedgers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/GetLedgers',
+            tenure__proto_dot_v1_dot_admin__pb2.LedgersRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_admin__pb2.LedgersResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

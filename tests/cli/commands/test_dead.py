@@ -5,6 +5,7 @@ import pytest
 from tenure import Client, Ledger
 from tenure._cli.commands import dead
 from tests.commands import tenure
+from tests.waiting import until
 
 REASONS = ["Timeout", "bad input", "timeout again", "[red]x[/] :smile: \x1b[2J\x9b1m\nline two"]
 
@@ -81,3 +82,13 @@ def test_a_sweep_that_loses_the_cluster_says_how_far_it_came(server, letters, mo
     ran = tenure("dead", "redrive", "jobs", "w", "--yes", "--timeout", "1s")
     assert ran.status in (1, 4), "3 would say that nothing was changed"
     assert ran.err.endswith("; redrove at least 3 before that\n")
+
+
+def test_a_long_list_in_a_pipe_has_one_header(client):
+    client.publish_many("jobs", ["job"] * 2100)
+    for job in client.poll("jobs", "w", limit=2100):
+        job.fail("no", confirm=False)
+    until(lambda: client.ledger("jobs", "w").dead == 2100)
+    header, *rows = tenure("dead", "list", "jobs", "w").rows
+    assert header == "PLACE ATTEMPTS DIED AT REASON"
+    assert [row.split()[0] for row in rows] == [f"0:{offset}" for offset in range(2100)]

@@ -136,3 +136,8 @@ def test_a_pipe_is_published_as_it_comes_and_an_interruption_is_accounted_for(cl
         b"tenure: interrupted; 1 line stored, the last being line 1\n",
         b"tenure: interrupted; 0 lines stored, and perhaps 1 more\n",
     )
+
+
+def test_a_delay_that_has_just_passed_is_none(client):
+    assert tenure("publish", "jobs", "late", "--delay", "-2s").status == 0
+    assert [job.text for job in client.poll("jobs", "w")] == ["late"]

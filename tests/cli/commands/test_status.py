@@ -1,5 +1,6 @@
 """`tenure status`."""
 
+import json
 from contextlib import closing
 from importlib.metadata import version
 
@@ -78,3 +79,17 @@ def test_only_a_node_that_is_known_to_be_older_is_called_so(capsys, rules, max_r
     nodes = [NodeStatus(n, (), True, max_rules=m) for n, m in zip("ab", max_rules, strict=True)]
     command._show_rules(Status("id", tuple(nodes), (), catalog=None, rules=rules))
     assert capsys.readouterr().out.startswith(words)
+
+
+def test_nothing_is_made_up_about_a_node_that_was_never_heard(tmp_path):
+    with LocalCluster(tmp_path, options=["--replicas=1"]) as nodes:
+        nodes.kill("c")
+        nodes.stop("a")
+        nodes.start("a")
+        nodes.wait_until_ready("a")
+        text, as_json = (
+            tenure("status", "--address", nodes.addresses["a"], *more) for more in ([], ["--json"])
+        )
+    rows = [" ".join(line.split()) for line in text.data.decode().splitlines()]
+    assert {"2 none - - c (unknown)", "c unknown unknown unknown"} < set(rows)
+    assert json.loads(as_json.data)["catalog"]["lag"]["c"] is None

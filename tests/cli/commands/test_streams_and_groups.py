@@ -2,7 +2,7 @@
 
 import json
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -134,3 +134,27 @@ def test_top_takes_rates_from_the_change_between_refreshes(client, spawn):
     assert (risen["completed_per_s"], next(groups)["published_per_s"]) == (0, 0)
     top.stdout.close()
     assert (top.wait(PATIENCE), top.stderr.read()) == (141, b"")
+
+
+def test_locate_gives_no_attempts_for_a_finished_job(client):
+    client.publish("jobs", "a")
+    client.poll("jobs", "w")[0].complete()
+    assert {"state acked", "attempts -"} < set(tenure("locate", "jobs", "w", 0).rows)
+    assert tenure("locate", "jobs", "w", 0, "--json").json["attempts"] is None
+
+
+def test_the_age_of_a_delayed_job_counts_from_when_it_fell_due(start_server, monkeypatch):
+    node = start_server(frozen=True, at=int(time.time()) - 25 * 3600)
+    monkeypatch.setenv("TENURE_ADDRESS", node.address)
+    with Client() as client:
+        client.declare_group("jobs", "w", ordered=True)
+        client.publish("jobs", "first", key="k", delay=24 * 3600)
+        published_at = client.read(
+            "jobs", *client.publish("jobs", "next", key="k")[:2]
+        ).published_at
+        node.advance(3600)
+        # Ready, but only waiting for its key: it has a time, as in 0.1.0, and no age.
+        assert client.ledger("jobs", "w").oldest_ready_at == published_at + timedelta(hours=1)
+        node.advance(24 * 3600)
+        assert client.ledger("jobs", "w").oldest_ready_at == published_at + timedelta(hours=24)
+    assert tenure("group", "list").rows[1].startswith("jobs w 2 0 0 0 1h ")

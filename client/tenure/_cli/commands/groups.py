@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from tenure import GroupInfo
+from tenure import GroupInfo, State
 from tenure._cli import backlogs, formatting, lookup, output
 from tenure._cli.backlogs import Backlog
 from tenure._cli.exits import usage_error
@@ -35,14 +35,12 @@ def list_(
 ) -> None:
     """List the groups of a stream, or of all, with the age of each one's oldest Ready job."""
     with connection.client() as client:
-        if stream is None:
-            groups = backlogs.of_streams(client, [info.name for info in client.streams()])
-        else:
-            groups = backlogs.of_stream(client, stream)
-        if json:
-            output.show_json_list(group.json() for group in groups)
-        else:
-            output.show_list(groups, Backlog.row, "There are no groups.")
+        found = backlogs.of_streams(client, None if stream is None else [stream])
+    if json:
+        output.show_json_list(group.json() for group in found.groups)
+    elif found.groups or not found.gap:
+        output.show_list(found.groups, Backlog.row, "There are no groups.")
+    found.require_whole()
 
 
 @app.command
@@ -191,6 +189,8 @@ def locate(
     with connection.client() as client:
         shard = lookup.shard_of(client, stream, wanted)
         location = asdict(client.locate(stream, group, shard, wanted.offset))
+    if location["state"] is State.ACKED:
+        location["attempts"] = None  # A group keeps nothing of a finished job.
     if json:
         print(output.encode({"shard": shard, "offset": wanted.offset, **location}))
     else:

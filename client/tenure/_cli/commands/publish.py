@@ -15,7 +15,7 @@ from tenure import Client, OutcomeUnknown, Outgoing, Receipt, TenureError
 from tenure._cli import formatting, lines, output
 from tenure._cli.exits import CommandError, Exit, partial_failure, status_of, usage_error
 from tenure._cli.lines import InputLine
-from tenure._cli.options import DEFAULT, FILE, Connection, Duration, Json, ShardOffset
+from tenure._cli.options import DEFAULT, FILE, Connection, Delay, Json, ShardOffset
 
 _LINES_PER_CALL = 4096
 _SPREAD_JSON = (
@@ -34,7 +34,7 @@ def publish(
     key: str | None = None,
     id: str | None = None,
     header: Annotated[list[str] | None, Parameter(metavar="NAME=VALUE", json_list=False)] = None,
-    delay: Duration = None,
+    delay: Delay = None,
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:

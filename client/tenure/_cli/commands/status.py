@@ -35,22 +35,29 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         print(f"Cluster {found.cluster_id or 'not yet formed'}\n")
         output.show(output.table([_node_row(node, shards) for node in found.nodes]))
         print()
-        output.show(output.table([_shard_row(shard) for shard in shards]))
+        output.show(output.table([_shard_row(found, shard) for shard in shards]))
         print()
         _show_rules(found)
     if leaderless := [shard_name(shard.id) for shard in shards if shard.leader is None]:
         raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
 
 
-def _lag(shard: ShardStatus) -> dict[str, int]:
-    """Return how many log entries each replica is behind the most advanced one."""
+def _lag(found: Status, shard: ShardStatus) -> dict[str, int | None]:
+    """Return how many log entries each replica is behind the most advanced one.
+
+    That is unknown for a node that has never reported to the one that answered.
+    """
+    unheard = {node.name for node in found.nodes if not (node.up or node.version)}
     furthest = max(shard.applied.values(), default=0)
-    return {node: furthest - applied for node, applied in shard.applied.items()}
+    return {
+        node: None if node in unheard and not applied else furthest - applied
+        for node, applied in shard.applied.items()
+    }
 
 
 def _json(found: Status) -> dict[str, object]:
     def with_lag(shard: ShardStatus) -> dict[str, object]:
-        return {**asdict(shard), "lag": _lag(shard)}
+        return {**asdict(shard), "lag": _lag(found, shard)}
 
     shards = [with_lag(shard) for shard in found.shards]
     return {
@@ -93,7 +100,7 @@ def _version_row(node: NodeStatus) -> output.Row:
         "node": node.name,
         "version": node.version or "unknown",
         "max rules": str(node.max_rules or "unknown"),
-        "hold rules": node.holds_rules,
+        "hold rules": node.holds_rules if node.max_rules else "unknown",
     }
 
 
@@ -107,11 +114,16 @@ def _node_row(node: NodeStatus, shards: tuple[ShardStatus, ...]) -> output.Row:
     }
 
 
-def _shard_row(shard: ShardStatus) -> output.Row:
+def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
+    lags = _lag(found, shard)
+    is_known = any(lag is not None for lag in lags.values())
     return {
         "shard": shard_name(shard.id),
         "leader": shard.leader or Text("none", "red"),
-        "term": shard.term,
-        "applied": max(shard.applied.values(), default=0),
-        "replicas (lag)": ", ".join(f"{node} ({lag:,})" for node, lag in _lag(shard).items()),
+        # A node without a replica of the shard has its term only from the replicas that are up.
+        "term": shard.term or None,
+        "applied": max(shard.applied.values()) if is_known else None,
+        "replicas (lag)": ", ".join(
+            f"{node} ({'unknown' if lag is None else f'{lag:,}'})" for node, lag in lags.items()
+        ),
     }

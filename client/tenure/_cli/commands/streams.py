@@ -6,7 +6,7 @@ from cyclopts import App
 
 from tenure import Client, NoDurableStorage, StreamInfo
 from tenure._cli import backlogs, formatting, lookup, output
-from tenure._cli.backlogs import Backlog
+from tenure._cli.backlogs import Backlog, Backlogs
 from tenure._cli.exits import usage_error
 from tenure._cli.options import DEFAULT, Connection, Count, Duration, Json, Size, Yes
 
@@ -28,13 +28,16 @@ def list_(*, json: Json = False, connection: Connection = DEFAULT) -> None:
 def show(stream: str, /, *, json: Json = False, connection: Connection = DEFAULT) -> None:
     """Show a stream's settings, and its groups with their ledgers."""
     with connection.client() as client:
-        info, groups = lookup.stream_info(client, stream), _groups(client, stream)
+        info, found = lookup.stream_info(client, stream), _groups(client, stream)
+    groups = found.groups
     if json:
         print(output.encode({**asdict(info), "groups": [group.json() for group in groups]}))
     else:
         output.show_fields(_row(info))
-        print(flush=True)
-        output.show_list(groups, Backlog.row, "It has no groups.")
+        if groups or not found.gap:
+            print(flush=True)
+            output.show_list(groups, Backlog.row, "It has no groups.")
+    found.require_whole()
 
 
 @app.command
@@ -107,7 +110,9 @@ def delete(
     """Delete a stream with its records and groups."""
     with connection.client() as client:
         if not yes:
-            groups = _groups(client, lookup.stream_info(client, stream).name)
+            found = _groups(client, stream)
+            found.require_whole()
+            groups = found.groups
             unfinished = sum(group.unfinished for group in groups)
             output.confirm(
                 f"delete stream {stream!r} with its records, "
@@ -118,11 +123,11 @@ def delete(
     output.report(json, {"stream": stream, "deleted": True}, f"Deleted stream {stream}.")
 
 
-def _groups(client: Client, stream: str) -> list[Backlog]:
+def _groups(client: Client, stream: str) -> Backlogs:
     try:
-        return list(backlogs.of_stream(client, stream))
+        return backlogs.of_streams(client, [stream])
     except NoDurableStorage:
-        return []
+        return Backlogs([])
 
 
 def _show_settings(info: StreamInfo, as_json: bool) -> None:

@@ -15,12 +15,10 @@ from rich.text import Text
 from tenure import Client, Ledger, Status, Unavailable
 from tenure._cli import backlogs, formatting, output
 from tenure._cli.backlogs import Backlog
-from tenure._cli.exits import usage_error
+from tenure._cli.exits import Exit, usage_error
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Json
 
-_MAX_STREAMS = 200
-_MAX_GROUPS = 500
-"""Each stream and each group costs the cluster a read at every refresh."""
+_LINES_ABOVE_ROWS = 6
 _MIN_INTERVAL_S = 0.1
 
 
@@ -49,24 +47,42 @@ class _Frame:
 
     status: Status
     samples: list[_Sample]
-    partial: bool
-    """Whether there are more streams or groups than were read."""
+    gap: str | None
+    """A line on the groups that could not be read, if any."""
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def json(self) -> dict[str, object]:
         groups = [sample.json() for sample in self.samples]
-        return {"at": self.at, "groups": groups, "partial": self.partial}
+        return {"at": self.at, "groups": groups, "partial": self.gap is not None}
 
-    def view(self) -> RenderableType:
+    def summary(self) -> Text:
         nodes, shards = self.status.nodes, self.status.shards
         up, led = sum(node.up for node in nodes), sum(bool(shard.leader) for shard in shards)
         summary = f"nodes up {up}/{len(nodes)}   shards led {led}/{len(shards)}"
         style = "" if (up, led) == (len(nodes), len(shards)) else "red"
-        lines = [Text(f"{formatting.timestamp(self.at)}   {summary}", style)]
-        if self.partial:
-            lines.append(Text("There are more groups than these; name the streams to watch."))
-        rows = [sample.row() for sample in self.samples]
-        return Group(*lines, "", output.table(rows) if rows else "There are no groups.")
+        return Text(f"{formatting.timestamp(self.at)}   {summary}", style)
+
+    def view(self) -> RenderableType:
+        """As much as fits on the screen."""
+        most = max(1, output.console().height - _LINES_ABOVE_ROWS)
+        lines = [self.summary()]
+        if self.gap:
+            lines.append(Text(formatting.printable(self.gap), "red"))
+        if len(self.samples) > most:
+            lines.append(Text(f"The {most:,} largest backlogs of {len(self.samples):,} groups"))
+        rows = [sample.row() for sample in self.samples[:most]]
+        return Group(*lines, "", output.table(rows) if rows else self._if_empty())
+
+    def print(self) -> None:
+        output.show(Group(self.summary(), ""))
+        if self.samples:
+            output.show_list(self.samples, _Sample.row, "")
+        else:
+            print(self._if_empty())
+        print()
+
+    def _if_empty(self) -> str:
+        return "No group can be read." if self.gap else "There are no groups."
 
 
 class _Sampler:
@@ -79,15 +95,15 @@ class _Sampler:
 
     def frame(self) -> _Frame:
         status = self._client.status()
-        names = self._streams or [info.name for info in self._client.streams()]
-        groups = backlogs.of_streams(self._client, names[:_MAX_STREAMS])
-        samples = [self._sample(backlog) for backlog in itertools.islice(groups, _MAX_GROUPS)]
+        read_at = time.monotonic()
+        found = backlogs.of_streams(self._client, self._streams or None, missing_ok=True)
+        samples = [self._sample(backlog, read_at) for backlog in found.groups]
         self._last = {_key(sample.backlog): sample for sample in samples}
         samples.sort(key=lambda sample: -sample.backlog.unfinished)
-        return _Frame(status, samples, len(names) > _MAX_STREAMS or any(groups))
+        return _Frame(status, samples, found.gap)
 
-    def _sample(self, backlog: Backlog) -> _Sample:
-        now, last = time.monotonic(), self._last.get(_key(backlog))
+    def _sample(self, backlog: Backlog, now: float) -> _Sample:
+        last = self._last.get(_key(backlog))
         if last is None or _was_reset(last.backlog.ledger, backlog.ledger):
             return _Sample(backlog, now)
         before, after, elapsed = last.backlog.ledger, backlog.ledger, now - last.read_at
@@ -102,7 +118,7 @@ def top(
     limit: Count = None,
     json: Json = False,
     connection: Connection = DEFAULT,
-) -> None:
+) -> Exit:
     """Watch the groups' rates and backlogs, largest backlog first, until Ctrl-C.
 
     Parameters
@@ -123,11 +139,15 @@ def top(
         if sys.stdout.isatty() and not (json or limit):
             _watch(sampler, interval)
         for _ in itertools.islice(_ticks(interval), limit):
+            frame = sampler.frame()
             if json:
-                print(output.encode(sampler.frame().json()))
+                print(output.encode(frame.json()))
             else:
-                output.show(Group(sampler.frame().view(), ""))
+                frame.print()
             sys.stdout.flush()
+            if frame.gap:
+                output.complain(frame.gap)
+    return Exit.UNAVAILABLE if frame.gap else Exit.OK
 
 
 def _watch(sampler: _Sampler, interval_s: float) -> None:

@@ -1,0 +1,127 @@
+"""The commands that read every group: at scale, and with part of the cluster down."""
+
+import asyncio
+import json
+from contextlib import closing
+
+import pytest
+
+from tenure import AsyncClient, Client
+from tenure._cli import survey
+from tenure_cluster.api import admin
+from tenure_cluster.local import LocalCluster
+from tenure_proto.v1.admin_pb2 import GroupName, LedgersRequest, ListStreamsRequest
+from tests.cluster.wire import Wire, refusal
+from tests.commands import tenure
+from tests.waiting import until
+
+NO_TIMEOUT = ("--timeout", "1h")
+"""So that a command which waited for its timeout would fail the test."""
+
+
+def declare(address, streams):
+    async def run():
+        async with AsyncClient(address, timeout=60) as client:
+            await asyncio.gather(*(client.declare_group(stream, "w") for stream in streams))
+
+    asyncio.run(run())
+
+
+def test_many_streams_take_few_calls_and_top_finds_the_only_backlog(server, client, monkeypatch):
+    streams = [f"s{number:04}" for number in range(1100)]
+    declare(server.address, streams)
+    client.publish_many(streams[-1], ["job"] * 3)
+    calls, call = [], survey._call
+    monkeypatch.setattr(
+        survey, "_call", lambda *arguments: calls.append(arguments[2].method) or call(*arguments)
+    )
+
+    listed = tenure("group", "list", "--json").json
+
+    assert [(each["stream"], each["name"]) for each in listed] == [(s, "w") for s in streams]
+    assert sum(method != "Status" for method in calls) < 20
+    assert tenure("top", "--limit", 1).rows[3].startswith("s1099 w 3 ")
+    top = tenure("top", "--limit", 1, "--json").json
+    assert (top["groups"][0]["stream"], len(top["groups"]), top["partial"]) == (
+        "s1099",
+        1100,
+        False,
+    )
+    for command in ("group", "stream"):
+        rows = tenure(command, "list").rows
+        assert [row.split()[0] for row in rows] == ["STREAM", *streams]
+
+
+def test_a_node_bounds_each_answer(server, client, monkeypatch):
+    monkeypatch.setattr(admin, "_ITEMS_PER_PAGE", 4)
+    monkeypatch.setattr(admin, "_SLICE_S", 0)
+    declare(server.address, "abc")
+    [shard] = client.streams()[0].shard_ids
+    names = [GroupName(stream="a", group=group) for group in ("gone", "w")]
+    with closing(Wire(server.address)) as wire:
+        page = wire.admin.ListStreams(ListStreamsRequest(with_groups=True))
+        ledgers = wire.admin.GetLedgers(LedgersRequest(shard=shard, groups=names)).ledgers
+        too_many = refusal(wire.admin.GetLedgers, LedgersRequest(groups=names * 101))
+    assert [each.stream for each in page.groups] == [each.name for each in page.streams] == [*"ab"]
+    assert list(ledgers) == [1]
+    assert "200" in too_many.message
+
+
+@pytest.fixture(scope="module")
+def maimed(tmp_path_factory):
+    """Each shard on one node, and node c killed. That has stream z and a part of stream wide."""
+    with LocalCluster(tmp_path_factory.mktemp("maimed"), options=["--replicas=1"]) as nodes:
+        with Client(nodes.address) as client:
+            for stream in "xyz":
+                client.declare_group(stream, "w")
+            client.declare_stream("wide", shards=3)
+            client.declare_group("wide", "w")
+            assert [each.shard_ids for each in client.streams()][1:] == [(0,), (1,), (2,)]
+            client.publish_many("y", ["job"] * 2)
+            nodes.kill("c")
+            until(lambda: client.status().shards[2].leader is None)
+        yield nodes
+
+
+@pytest.fixture
+def run(maimed):
+    return lambda *words: tenure(*words, "--address", maimed.address, *NO_TIMEOUT)
+
+
+GAP = "tenure: cannot read 2 groups (wide/w, z/w): shard 2 has no leader\n"
+
+
+def test_group_list_shows_the_rest_and_names_what_it_cannot_read(run):
+    text, as_json = run("group", "list"), run("group", "list", "--json")
+    assert text.complaint(3) == as_json.complaint(3) == GAP
+    assert [line.split()[0] for line in text.data.decode().splitlines()] == ["STREAM", "x", "y"]
+    assert [each["ledger"]["ready"] for each in json.loads(as_json.data)] == [0, 2]
+    assert run("group", "list", "y").status == 0
+
+
+def test_top_shows_the_rest_and_says_that_it_is_partial(run):
+    ran = run("top", "--limit", 1, "--json")
+    view = json.loads(ran.data)
+    assert ([each["stream"] for each in view["groups"]], view["partial"]) == (["y", "x"], True)
+    assert ran.complaint(3) == GAP
+
+
+def test_a_stream_out_of_reach_is_not_said_to_have_no_groups(run):
+    shown = run("stream", "show", "z")
+    assert b"dedupe window" in shown.data
+    for ran in (shown, run("group", "list", "z"), run("stream", "delete", "z")):
+        assert "cannot read 1 group (z/w)" in ran.complaint(3)
+    assert len(run("stream", "list", "--json").json) == 4
+
+
+def test_without_the_catalog_a_nodes_own_copy_lists_the_groups(tmp_path):
+    with LocalCluster(tmp_path, nodes=2, options=["--replicas=1", "--shards=2"]) as nodes:
+        with Client(nodes.address) as client:
+            for stream in "xy":
+                client.declare_group(stream, "w")
+        with closing(Wire(nodes.addresses["a"])) as wire:
+            wire.await_name("y", "w")
+        nodes.kill("b")
+        ran = tenure("group", "list", "--json", "--address", nodes.address, *NO_TIMEOUT)
+    assert [each["stream"] for each in json.loads(ran.data)] == ["x"]
+    assert "(y/w): the catalog has no leader; shard 1 has no leader" in ran.complaint(3)
