@@ -61,3 +61,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} has given up on jobs of {{ $labels.stream }}."
+      - alert: TenureGroupsOmitted
+        expr: max(tenure_groups_omitted) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} groups have no metrics, so their backlogs raise no alert."

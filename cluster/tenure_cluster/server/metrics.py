@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
@@ -26,8 +27,10 @@ from tenure_proto.units import SECOND_MS
 from tenure_proto.v1.admin_pb2 import Ledger
 
 _SCRAPE_TIMEOUT_S = 10.0
-_GROUPS_PER_YIELD = 50
-"""A scrape lets the node step after this many groups."""
+_GROUPS_TIMEOUT_S = 5.0
+"""Groups that are not read by then are omitted, so that the scrape still brings all the rest."""
+_SLICE_S = 0.005
+"""A scrape lets the node step this often."""
 _STATES = ("ready", "delayed", "inflight", "completed", "dead", "discarded")
 _COUNTERS = {
     "published": ("published_records", "Records offered to the log while this node led."),
@@ -139,29 +142,45 @@ class _NodeCollector(Collector):
         published = _family("group_published", "Records since the group's start.", *labels)
         records = _family("group_records", "The group's records by state.", *labels, "state")
         oldest = _family(
-            "group_oldest_ready_age_seconds", "Since the oldest Ready record's publish.", *labels
+            "group_oldest_ready_age_seconds", "The longest that a record has been Ready.", *labels
+        )
+        blocked = _family(
+            "group_oldest_blocked_age_seconds",
+            "Since the publish of the first record that waits for its key's turn.",
+            *labels,
         )
         catalog = self._node.router.catalog
         names = catalog.group_names(self._settings.metrics_max_groups)
-        omitted = catalog.state.groups - len(names)
-        for count, (stream, group) in enumerate(names):
-            if count % _GROUPS_PER_YIELD == 0:
+        omitted = catalog.state.groups
+        yield_at, give_up_at = 0.0, time.monotonic() + _GROUPS_TIMEOUT_S
+        for stream, group in names:
+            if time.monotonic() > yield_at:
                 await asyncio.sleep(0)
-            for shard, ledger in self._ledgers(stream, group):
+                if time.monotonic() > give_up_at:
+                    break
+                yield_at = time.monotonic() + _SLICE_S
+            omitted -= 1
+            for shard, ledger, blocked_at_ms in self._ledgers(stream, group):
                 values = [stream, group, str(shard)]
                 published.add_metric(values, ledger.published)
                 for state in _STATES:
                     records.add_metric([*values, state], getattr(ledger, state))
-                age_ms = self._node.clocks.wall_ms() - ledger.oldest_ready_at_ms
-                oldest.add_metric(values, max(0, age_ms) / SECOND_MS if ledger.ready else 0)
-        left_out = _gauge("groups_omitted", "Groups beyond --metrics-max-groups.", omitted)
-        return [published, records, oldest, left_out]
+                has_age = ledger.HasField("oldest_ready_at_ms")
+                oldest.add_metric(values, self._age_s(ledger.oldest_ready_at_ms) if has_age else 0)
+                blocked.add_metric(values, self._age_s(blocked_at_ms) if blocked_at_ms else 0)
+        left_out = _gauge("groups_omitted", "Groups that have no metrics of their own.", omitted)
+        return [published, records, oldest, blocked, left_out]
 
-    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[int, Ledger]]:
+    def _age_s(self, wall_ms: int) -> float:
+        return max(0, self._node.clocks.wall_ms() - wall_ms) / SECOND_MS
+
+    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[int, Ledger, int | None]]:
         for shard, host in self._node.hosts.shards.items():
             if host.leader is not None and host.leader.serving:
                 with contextlib.suppress(RefusedError):
-                    yield shard, host.leader.shard.ledger(stream, group, with_oldest=True)
+                    machine = host.leader.shard
+                    ledger = machine.ledger(stream, group, with_oldest=True)
+                    yield shard, ledger, machine.oldest_blocked_wall_ms(stream, group)
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

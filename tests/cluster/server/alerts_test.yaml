@@ -18,3 +18,12 @@ tests:
         exp_alerts:
           - exp_labels: {stream: s, group: g, severity: warning}
             exp_annotations: {summary: g has given up on jobs of s.}
+  - interval: 5m
+    input_series:
+      - {series: 'tenure_groups_omitted{instance="a"}', values: 0 7 7 7 7}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TenureGroupsOmitted
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "7 groups have no metrics, so their backlogs raise no alert."}

@@ -132,3 +132,30 @@ def test_promtool_accepts_the_metrics_and_the_rules_fire(promtool, start_server,
     promtool("check", "metrics", input=scrape_text(metrics).encode())
     promtool("check", "rules", DEPLOY / "alerts.yaml")
     promtool("test", "rules", Path(__file__).with_name("alerts_test.yaml"))
+
+
+def test_the_age_counts_from_becoming_ready_and_waiting_for_a_key_has_its_own(
+    start_server, connect, metrics
+):
+    def ages():
+        seen = scrape(metrics)
+        names = (f"tenure_group_oldest_{state}_age_seconds" for state in ("ready", "blocked"))
+        return [seen[name, "workers", "0", "jobs"] for name in names]
+
+    node = start_server(frozen=True, metrics_listen=metrics)
+    wire = connect(node.address)
+    wire.declare_group("jobs", "workers", ordered=True)
+    wire.publish("jobs", Outgoing(key="k", delay_ms=86_400_000), Outgoing(key="k"))
+    node.advance(86_000)
+    assert ages() == [0, 86_000]
+    node.advance(403)
+    assert ages() == [3, 86_403]
+
+
+def test_groups_that_take_too_long_are_omitted_and_the_rest_is_served(
+    start_server, connect, metrics, monkeypatch
+):
+    monkeypatch.setattr("tenure_cluster.server.metrics._GROUPS_TIMEOUT_S", -1)
+    connect(start_server(metrics_listen=metrics).address).declare_group("jobs", "workers")
+    seen = scrape(metrics)
+    assert (seen["tenure_groups_omitted",], seen["tenure_ready",]) == (1, 1)
