@@ -13,10 +13,14 @@ from tenure_cluster.config import sources
 from tenure_cluster.errors import StartError
 from tenure_cluster.settings import DEFAULT_ADDRESS, DEFAULT_DATA_DIR, HoldRules, Settings
 from tenure_proto._addresses import split_address
-from tenure_proto._options import expand_user
+from tenure_proto._options import describe_mistake, expand_user
 from tenure_proto.formats import DamagedError, UnknownFormatError
 
 _SWITCH_WORDS = {"on": "true", "off": "false"}
+_DESTRUCTIVE = (
+    *("accept-loss", "restore", "failover", "init-security", "--yes"),
+    *(f"--{name}" for name in sources.HARMFUL_SETTINGS),
+)
 _CLUSTER_PORTS = (7401, 7402, 7403)
 
 app = App(name="tenure-server", help="Run Tenure nodes.", version=lambda: version("tenure"))
@@ -187,13 +191,18 @@ def _split_list(text: str) -> list[str]:
 
 
 @app.command
-def restore(path: Path, /, *, data_dir: Annotated[Path, Parameter(metavar="DIR")]) -> None:
+def restore(
+    path: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    data_dir: Annotated[Path, Parameter(metavar="DIR")],
+) -> None:
     """Create a node's data from a backup. Run it for each node of a new cluster, of any size.
 
     Parameters
     ----------
     path
-        The file that `tenure backup` wrote.
+        The file that `tenure backup` wrote, or - for standard input.
     data_dir
         An empty or missing directory. The node gets its name and peers at its first start.
     """
@@ -253,8 +262,7 @@ def main() -> None:
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        error.verbose = False
-        _exit(error, 2)
+        _exit(describe_mistake(error, never_suggest=_DESTRUCTIVE), 2)
     except (StartError, OSError, DamagedError, UnknownFormatError) as error:
         _exit(error, 1)
     except KeyboardInterrupt:

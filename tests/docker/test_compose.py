@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from testcontainers.compose import DockerCompose
 import tenure
 from tenure_cluster.demos import failover
 from tenure_cluster.demos.failover.compose import ComposeCluster
+from tests import commands
 
 # The first test waits for the image to be built.
 pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("compose")]
@@ -166,3 +168,52 @@ async def test_records_outlive_the_containers(compose):
             subprocess.run(command, cwd=compose.context, check=True)
         record = await client.read("kept", receipt.shard, receipt.offset)
     assert record.text == "still here"
+
+
+def restore_recipes():
+    page = (Path(__file__).parents[2] / "docs/how-to/back-up-and-restore.md").read_text()
+    return re.findall(r"```sh\n(.*?)```", page.partition("## Restore under Docker")[2], re.DOTALL)
+
+
+@pytest.fixture
+def backup(tmp_path):
+    """Taken between two publishes, in a directory from which the recipes run as they stand."""
+    with tenure.Client(from_host()) as client:
+        client.publish(tmp_path.name, "before the backup")
+        path = tmp_path / "nightly.tenure"
+        assert commands.tenure("backup", path, "--address", from_host()).status == 0
+        client.publish(tmp_path.name, "after it")
+    return path
+
+
+def test_the_recipe_restores_a_backup_and_spares_the_cluster_a_bad_one(compose, backup):
+    def follow_recipe():
+        recipe = restore_recipes()[0].replace("deploy/", f"{compose.context}/")
+        status = subprocess.run(["sh", "-c", recipe], cwd=backup.parent).returncode
+        with tenure.Client(from_host()) as client:
+            return status, client.declare_group(stream, "g") and client.ledger(
+                stream, "g"
+            ).published
+
+    stream, whole = backup.parent.name, backup.read_bytes()
+    backup.write_bytes(whole[:-1])
+    assert follow_recipe() == (1, 2)
+    backup.write_bytes(whole)
+    assert follow_recipe() == (0, 1)
+
+
+def test_a_backup_is_restored_without_compose_and_a_mounted_one_says_how(backup):
+    image, volume = f"{project()}-a", f"{project()}-restored"
+    recipe = restore_recipes()[1].replace("tenure-data", volume).replace(" tenure ", f" {image} ")
+    try:
+        said = subprocess.check_output(["sh", "-c", recipe], cwd=backup.parent, text=True)
+    finally:
+        output_of("docker", "volume", "rm", volume)
+    assert said.startswith("Restored /data")
+
+    mounted = ["docker", "run", "--rm", f"--volume={backup}:/backup:ro", image]
+    refused = subprocess.run(
+        [*mounted, "restore", "/backup", "--data-dir=/data"], capture_output=True, text=True
+    )
+    assert "Permission denied" in refused.stderr
+    assert "standard input" in refused.stderr

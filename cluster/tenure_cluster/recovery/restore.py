@@ -29,6 +29,8 @@ from tenure_proto.v1.backup_pb2 import BackupHeader
 
 _ALLOWED_IN_EMPTY = {LOCK, startup.RESTORING, "lost+found"}
 _CLUSTER_ID_BYTES = 8
+_STDIN = Path("-")
+_IN_A_CONTAINER = "; only its owner can, so in a container give - and pass it on standard input"
 
 _disk = Disk()
 
@@ -42,9 +44,10 @@ class Restored(NamedTuple):
 def restore(backup: Path, data_dir: Path) -> Restored:
     """Restore a backup into a data directory, which must be empty."""
     try:
-        file = backup.open("rb")
+        file = backup.open("rb") if backup != _STDIN else open(0, "rb", closefd=False)  # noqa: SIM115
     except OSError as error:
-        raise StartError(f"cannot read {backup}: {error.strerror}") from None
+        hint = _IN_A_CONTAINER if isinstance(error, PermissionError) else ""
+        raise StartError(f"cannot read {backup}: {error.strerror}{hint}") from None
     with file:
         reader = backups.Reader(file, backup)
         with closing(DataDirectory(data_dir)):
