@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from tenure_broker import timers
-from tenure_broker.commands import retention
+from tenure_broker.commands import grant, retention
 from tenure_broker.log.aside import Aside
 from tenure_broker.log.dedupe import Dedupe
 from tenure_broker.queue.group import Group
-from tenure_broker.queue.span_index import WAITING, SpanState
+from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanIndex
 from tenure_broker.sessions import Sessions
 from tenure_broker.storage import migrations, snapshot
 from tenure_broker.storage.store import Store
@@ -167,9 +167,12 @@ KNOCKOUTS = {
         "sent early",
         _rebuilds_in_upgrade,
     ),
+    # Suspects and ages.
+    "skip_suspects": Knockout([(grant, "may_skip_suspects", lambda _: False)], "held up"),
+    "ready_times": Knockout([(SpanIndex, "keeps_ready_times", False)], "wrong age", _is_new),
     # Retention.
     "old_retention": Knockout(
-        [(retention, "_pinning_states", lambda _: (SpanState.READY,))],
+        [(retention, "_pinning_states", lambda _: GRANTABLE)],
         "kept aside under rules 1",
         _upgrades,
     ),

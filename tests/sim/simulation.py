@@ -31,6 +31,7 @@ from tests.sim.machine import Machine
 from tests.sim.plan import Plan
 from tests.sim.reminders import Reminders, declare_reminders
 from tests.sim.rollout import Rollout
+from tests.sim.suspects import declare_suspects, run_suspect
 from tests.sim.wires import Wires
 from tests.sim.witness import Witness
 from tests.sim.workload import NoProgressError, Pace, Workload, declare
@@ -138,6 +139,7 @@ class _Cluster:
         client, _ = self._start()
         await declare(client, [self._plan.group], shards=1)
         await declare_reminders(client)
+        await declare_suspects(client)
         await self._converge()
         for machine in self._machines:
             machine.kill()
@@ -149,6 +151,8 @@ class _Cluster:
         storm = Storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
         rollout = Rollout(self._plan, self._wires.machines, self.witness, self._rng)
         producer, worker = self.loop.spawn(reminders.produce()), self.loop.spawn(reminders.work())
+        calm = asyncio.Event()
+        suspect = self.loop.spawn(run_suspect(clients, self.witness, calm))
 
         async def blow() -> None:
             await storm.blow(self._plan.faults, self.loop.spawn(rollout.run()))
@@ -165,6 +169,8 @@ class _Cluster:
         found = violations(history)
         assert not found, "\n".join(found[:5])
         await self._until(self._has_newest_rules, "not activated: a replica still has old rules")
+        calm.set()
+        await suspect
         await self._until(reminders.all_due_jobs_ran, "delayed job lost: it never ran")
         await self._until(reminders.logs_are_empty, "retention stuck: finished jobs are still kept")
         worker.cancel()

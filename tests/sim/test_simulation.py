@@ -37,6 +37,8 @@ def test_eventful_seeds_break_no_promise():
         "delayed jobs that waited through the activation, and ran",
         "delayed jobs kept to the end, from rules 1",
         "delayed jobs kept to the end, from rules 2",
+        "suspects skipped and then run, from rules 1",
+        "suspects skipped and then run, from rules 2",
     }
 
 
