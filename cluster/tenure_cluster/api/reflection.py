@@ -10,6 +10,7 @@ from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor, ServiceDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.text_format import MessageToString, Parse
+from google.rpc import error_details_pb2, status_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tenure_cluster.api.binding import StreamingCall
@@ -36,6 +37,8 @@ def reflection_services(described: Sequence[str]) -> dict[ServiceDescriptor, Ref
     pool = descriptor_pool.DescriptorPool()
     for name in names:
         _add_with_imports(pool, descriptor_pool.Default().FindServiceByName(name).file)
+    for module in (status_pb2, error_details_pb2):  # Tools look these up to show a refusal.
+        _add_with_imports(pool, module.DESCRIPTOR)
     pool.Add(_v1_file())
     return {
         pool.FindServiceByName(listed[-1]): ReflectionService(listed, pool)
