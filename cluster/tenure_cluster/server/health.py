@@ -16,11 +16,14 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from tenure_cluster.api.binding import count_call
+from tenure_cluster.api.budget import Budget
 from tenure_cluster.config.placement import shard_label
 from tenure_cluster.node.node import Node
 from tenure_cluster.node.replica_host import AnyHost
 from tenure_cluster.server.catch_up import CatchUp
 from tenure_cluster.settings import Settings
+from tenure_proto.refusals import RefusedError
 from tenure_proto.units import MIB
 
 LIVENESS = "liveness"
@@ -36,6 +39,18 @@ log = structlog.get_logger()
 
 
 class _Servicer(health.aio.HealthServicer):  # type: ignore[misc]
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self._budget = budget
+
+    async def Watch(self, request: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
+        """A watch stays open, so it counts against the budget. A check is never refused."""
+        try:
+            count_call(self._budget, context, "Watch")
+        except RefusedError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, error.message)
+        await super().Watch(request, context)
+
     async def List(self, request: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
         """The inherited method raises, which would let any caller fill the log with tracebacks."""
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check or Watch")
@@ -44,11 +59,11 @@ class _Servicer(health.aio.HealthServicer):  # type: ignore[misc]
 class Health:
     SERVICE: str = health.SERVICE_NAME
 
-    def __init__(self, node: Node, settings: Settings) -> None:
+    def __init__(self, node: Node, settings: Settings, budget: Budget) -> None:
         self.ready = False
         self._node = node
         self._settings = settings
-        self._servicer = _Servicer()
+        self._servicer = _Servicer(budget)
         self._published: bool | None = None
         self._was_ready_at = node.clocks.timer()
         self._catch_ups = {shard: CatchUp() for shard in node.hosts.all}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 
 from tenure_cluster.node.node import Node
 from tenure_cluster.server.health import Health
+from tenure_cluster.server.metrics_port import MetricsPort
 from tenure_cluster.settings import Settings
 from tenure_cluster.shard.meters import LATENCY_BOUNDS_S
 from tenure_proto._addresses import split_address
@@ -53,7 +54,7 @@ def serve_metrics(
     ProcessCollector(registry=registry)
     registry.register(_NodeCollector(node, health, settings, on_damage))
     host, port = split_address(settings.metrics_listen)
-    server, _ = start_http_server(port, host, registry)
+    server = MetricsPort(host, port, registry)
     try:
         yield
     finally:

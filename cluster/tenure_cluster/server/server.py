@@ -96,7 +96,7 @@ class Server:
         )
         self._on_damage = partial(self._pass_event, node.stepper.report_damage)
         self._relay = OutboxRelay(node.router, self._transport, self._on_damage)
-        self.health = Health(node, settings)
+        self.health = Health(node, settings, self._budget)
         self._add_services()
         if settings.metrics_listen:
             # Imported here so that a node without metrics starts sooner.
