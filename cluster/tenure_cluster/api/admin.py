@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from tenure_cluster.api import unary
+from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.backup import Backups
 from tenure_cluster.api.resolver import Resolver, named_shard
 from tenure_cluster.catalog import declarations
@@ -96,8 +97,6 @@ class AdminService:
             self._resolver.check_names(request.after)
         access, after = caller.get(), request.after
         while True:
-            if request.from_copy:
-                await asyncio.sleep(0)
             catalog = self._router.catalog if request.from_copy else await self._read_catalog()
             page = catalog.streams(after)
             visible = [each for each in page if access.allows(Right.ANY, each.name)]
@@ -106,6 +105,7 @@ class AdminService:
             if visible or not page:
                 return pb.ListStreamsResponse(streams=visible)
             after = page[-1].name
+            await allowance.get().turn()
 
     async def declare_group(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
@@ -222,7 +222,7 @@ class AdminService:
         inexact, yield_at = {}, time.monotonic() + _SLICE_S
         for index, name in names.items():
             if time.monotonic() > yield_at:
-                await asyncio.sleep(0)
+                await allowance.get().turn()
                 if leader.redirect is not None:
                     raise leader.redirect
                 yield_at = time.monotonic() + _SLICE_S

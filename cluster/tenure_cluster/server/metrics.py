@@ -5,7 +5,7 @@ import contextlib
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
@@ -30,6 +30,7 @@ from tenure_proto.v1.admin_pb2 import Ledger
 _SCRAPE_TIMEOUT_S = 10.0
 _GROUPS_TIMEOUT_S = 5.0
 """Groups that are not read by then are omitted, so that the scrape still brings all the rest."""
+_NAMES_PER_PAGE = 500
 _SLICE_S = 0.005
 """A scrape lets the node step this often."""
 _STATES = ("ready", "delayed", "inflight", "completed", "dead", "discarded")
@@ -150,17 +151,15 @@ class _NodeCollector(Collector):
             "Since the publish of the first record that waits for its key's turn.",
             *labels,
         )
-        catalog = self._node.router.catalog
-        names = catalog.group_names(self._settings.metrics_max_groups)
-        omitted = catalog.state.groups
+        omitted = self._node.router.catalog.state.groups
         yield_at, give_up_at = 0.0, time.monotonic() + _GROUPS_TIMEOUT_S
-        for stream, group in names:
+        for stream, group in islice(self._group_names(), self._settings.metrics_max_groups):
             if time.monotonic() > yield_at:
                 await asyncio.sleep(0)
                 if time.monotonic() > give_up_at:
                     break
                 yield_at = time.monotonic() + _SLICE_S
-            omitted -= 1
+            omitted = max(0, omitted - 1)  # Groups may be added during the scrape.
             for shard, ledger, blocked_at_ms in self._ledgers(stream, group):
                 values = [stream, group, str(shard)]
                 published.add_metric(values, ledger.published)
@@ -171,6 +170,12 @@ class _NodeCollector(Collector):
                 blocked.add_metric(values, self._age_s(blocked_at_ms) if blocked_at_ms else 0)
         left_out = _gauge("groups_omitted", "Groups that have no metrics of their own.", omitted)
         return [published, records, oldest, blocked, left_out]
+
+    def _group_names(self) -> Iterator[tuple[str, str]]:
+        after = ("", "")
+        while page := self._node.router.catalog.group_names(_NAMES_PER_PAGE, after):
+            yield from page
+            after = page[-1]
 
     def _age_s(self, wall_ms: int) -> float:
         return max(0, self._node.clocks.wall_ms() - wall_ms) / SECOND_MS

@@ -72,7 +72,10 @@ def test_a_scrape_shows_the_ledger_the_oldest_age_and_the_rates(start_server, co
     assert seen["tenure_flush_seconds_sum", "0"] > 0
 
 
-def test_groups_beyond_the_bound_are_counted_and_not_labelled(start_server, connect, metrics):
+def test_groups_beyond_the_bound_are_counted_and_not_labelled(
+    start_server, connect, metrics, monkeypatch
+):
+    monkeypatch.setattr("tenure_cluster.server.metrics._NAMES_PER_PAGE", 1)
     wire = connect(start_server(metrics_listen=metrics, metrics_max_groups=2).address)
     for name in "abcde":
         wire.declare_group("jobs", name)
