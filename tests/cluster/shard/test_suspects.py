@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tenure import Client
+from tenure import Client, TenureError
 from tenure_cluster.shard.drains import FIRST_TURN_MS, Drains
 from tests.waiting import PATIENCE, until
 
@@ -25,7 +25,8 @@ class Busy:
         for message in self.messages:
             if message.text != "long" or message.attempts > 1:
                 self.done.append((message.text, message.attempts, self.long is None))
-                message.complete()
+                with contextlib.suppress(TenureError):  # The test may end just then.
+                    message.complete()
             elif self.long is None:
                 self.long = message
             else:
