@@ -1,11 +1,25 @@
 """Making files durable."""
 
 import os
+import sys
 from pathlib import Path
 
 
+def flush_descriptor(descriptor: int, *, data_only: bool = False) -> None:
+    """With `data_only`, metadata that a later read does not need may stay unflushed."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # On macOS, fsync leaves the bytes in the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    elif data_only:
+        os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)
+
+
 def flush(*paths: Path) -> None:
-    """Call fsync on files or directories, by name.
+    """Flush files or directories, by name.
 
     Never pass a database that SQLite has open: closing any descriptor of a file drops all the
     process's locks on it.
@@ -13,6 +27,16 @@ def flush(*paths: Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            flush_descriptor(descriptor)
         finally:
             os.close(descriptor)
+
+
+def evict(descriptor: int) -> None:
+    """Drop a flushed file from the page cache, so that reads return what is on the disk.
+
+    When a flush fails, Linux marks the pages clean all the same. They stay readable, and the next
+    flush succeeds without writing them.
+    """
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -162,8 +162,6 @@ class Streams:
             oldest = next(iter(self._cached.values()))
             if oldest.id in self._in_use:
                 return
-            # The store must not be written during `make_durable`. It is not, even if a read gets
-            # here then: that follows a save, so nothing is unsaved.
             if self.unsaved.pop(oldest.id, None):
                 self._store.put(STREAMS, (oldest.id,), oldest.state.SerializeToString())
             self._evict(oldest)

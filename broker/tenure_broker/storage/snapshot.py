@@ -8,6 +8,7 @@ the chunks so far, which also catches one that is missing or repeated.
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -24,6 +25,8 @@ CHUNK_BYTES = MIB
 _ROW_BYTES = 192
 """Counted for each row beside its value, so that a chunk of tiny rows is still quick to make."""
 _IMPORT_CACHE_BYTES = 4 * MIB
+_IMPORT_ROWS = 128
+"""For each statement. A thread gives up the GIL at each, and may wait long to have it back."""
 _IMPORT_FLUSH_BYTES = 8 * MIB
 
 
@@ -117,12 +120,14 @@ class Importer:
         if table is None:
             raise self._damaged(f"it has a table {message.table!r} that does not belong here")
         keys = zip(*(column.numbers or column.texts for column in message.columns), strict=True)
+        rows = map(table.seal, keys, message.values)
         with self._errors:
-            self._db.executemany(table.put_sql, map(table.seal, keys, message.values))
+            while batch := list(islice(rows, _IMPORT_ROWS)):
+                self._db.execute(table.put_many_sql(len(batch)), list(chain.from_iterable(batch)))
         self._unflushed_bytes += len(chunk)
         if self._unflushed_bytes >= _IMPORT_FLUSH_BYTES:
-            # Flush as it grows, or `finish` would block for the whole file. This drops SQLite's
-            # locks on it, which is harmless: no other connection has it open.
+            # Flush as it grows: one flush of the whole file would hold up the journals'. This drops
+            # SQLite's locks on it, which is harmless, since no other connection has it open.
             flush(self._path)
             self._unflushed_bytes = 0
 

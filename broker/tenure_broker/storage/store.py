@@ -2,8 +2,9 @@
 
 Durability comes from the Raft journal, so writes need not reach the disk at once. They collect
 in one transaction, `save` commits it together with the index of the last entry applied, and
-`make_durable` flushes it. After a crash the database is as of some save, and the journal has the
-entries since.
+`make_durable` flushes it, on any thread (see `wal`). No other call waits for a flush, but for
+opening and closing. After a crash the database is as of some save, and the journal has the entries
+since.
 
 SQLite returns damaged bytes without complaint, so each row has a checksum of its key and value.
 A damaged key can also make a search miss a sound row. Such a search ends next to the damaged key,
@@ -11,18 +12,20 @@ so before a row is reported absent, its two neighbours are verified.
 """
 
 import sqlite3
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from tenure_broker.storage import migrations, snapshot
+from tenure_broker.storage import migrations, snapshot, wal
 from tenure_broker.storage.tables import (
     APPLIED,
     META,
     PAGE_BYTES,
+    SIDE_CACHE_BYTES,
     ErrorTranslator,
     K,
     Key,
@@ -31,12 +34,10 @@ from tenure_broker.storage.tables import (
     connect,
     read_applied,
 )
-from tenure_proto._files import flush
 from tenure_proto.units import MIB
 
 CACHE_BYTES = 12 * MIB
 MAX_WHOLLY_CHECKED_BYTES = 32 * MIB
-_SIDE_CACHE_BYTES = MIB
 _KEPT_WAL_BYTES = 64 * MIB
 _ROW_BYTES = 64
 """What a row costs beside its value, roughly."""
@@ -65,7 +66,11 @@ class Store:
         self._schema = schema
         self._errors = ErrorTranslator(path)
         self._exports: WeakSet[Generator[bytes, None, None]] = WeakSet()
+        self._checkpoint: wal.Checkpoint | None = None
+        """That of the last save, until the first write after it has run."""
         self._check_header()
+        if path is not None:
+            wal.settle(path)
         with self._errors:
             self._db = connect(path, CACHE_BYTES)
             try:
@@ -93,6 +98,8 @@ class Store:
         self._schema.check_version(self.version, self._path)
         self._check_definitions()
         self._check_pages()
+        if self._checkpoint is None:
+            wal.restart(self._db)  # Or the first write would flush the WAL's header.
         return read_applied(self._db)
 
     def _check_header(self) -> None:
@@ -131,9 +138,7 @@ class Store:
         """Move on to a format version, as of the next `save`. An older one changes nothing."""
         self._schema.check_version(version, self._errors.name)
         if version > self.version:
-            with self._errors:
-                self._begin()
-                migrations.migrate(self._db, self._schema, self.version, version)
+            self._write(partial(migrations.migrate, self._db, self._schema, self.version, version))
             self.version = version
             self.unsaved_bytes += PAGE_BYTES
 
@@ -221,29 +226,34 @@ class Store:
     # Writing
 
     def put(self, table: Table[K], key: K, value: bytes = b"") -> None:
-        with self._errors:
-            self._begin()
-            self._db.execute(table.put_sql, table.seal(key, value))
-        self.unsaved_bytes += _ROW_BYTES + len(value)
+        self._write(partial(self._db.execute, table.put_sql, table.seal(key, value)), 1, len(value))
 
     def put_many(self, table: Table[K], rows: Sequence[tuple[K, bytes]]) -> None:
-        with self._errors:
-            self._begin()
-            self._db.executemany(table.put_sql, [table.seal(key, value) for key, value in rows])
-        self.unsaved_bytes += _ROW_BYTES * len(rows) + sum(len(value) for _, value in rows)
+        sealed = [table.seal(key, value) for key, value in rows]
+        value_bytes = sum(len(value) for _, value in rows)
+        self._write(partial(self._db.executemany, table.put_sql, sealed), len(rows), value_bytes)
 
     def delete(self, table: Table[K], key: K) -> None:
         self.delete_many(table, [key])
 
     def delete_many(self, table: Table[K], keys: Iterable[K]) -> None:
-        with self._errors:
-            self._begin()
-            done = self._db.executemany(f'DELETE FROM "{table.name}" {table.where_sql}', keys)
-        self.unsaved_bytes += _ROW_BYTES * done.rowcount
+        keys = list(keys)
+        sql = f'DELETE FROM "{table.name}" {table.where_sql}'
+        self._write(partial(self._db.executemany, sql, keys), len(keys))
 
-    def _begin(self) -> None:
-        if not self._db.in_transaction:
-            self._db.execute("BEGIN IMMEDIATE")
+    def _write(self, write: Callable[[], object], rows: int = 0, value_bytes: int = 0) -> None:
+        """Make a change in the open transaction. A checkpoint may have to repeat it."""
+        with self._errors:
+            if self._checkpoint is None:
+                if not self._db.in_transaction:
+                    self._db.execute("BEGIN IMMEDIATE")
+            elif self._checkpoint.has_run:
+                checkpoint, self._checkpoint = self._checkpoint, None
+                checkpoint.finish()
+            else:
+                self._checkpoint.record(write, rows, value_bytes)
+            write()
+        self.unsaved_bytes += _ROW_BYTES * rows + value_bytes
 
     # The file
 
@@ -257,30 +267,33 @@ class Store:
     def shrink(self, most_bytes: int, keep_bytes: int = 0) -> None:
         """Give some free space back to the file system, as of the next `make_durable`."""
         pages = min(most_bytes, self.free_bytes - keep_bytes) // PAGE_BYTES
-        with self._errors:
-            for _ in range(pages):
-                self._begin()
-                # Python steps a statement without columns only once, and a step frees one page.
-                self._db.execute("PRAGMA incremental_vacuum(1)").close()
-                self.unsaved_bytes += PAGE_BYTES
+        for _ in range(pages):
+            # Python steps a statement without columns only once, and a step frees one page.
+            self._write(
+                lambda: self._db.execute("PRAGMA incremental_vacuum(1)").close(), 0, PAGE_BYTES
+            )
 
     def save(self, applied: tuple[int, int]) -> None:
         """Commit all writes, with the index and term that they bring the state up to."""
         self.put(META, ("applied",), APPLIED.pack(*applied))
         with self._errors:
             self._db.execute("COMMIT")
+            if self._path is not None:
+                self._checkpoint = wal.Checkpoint(self._db, self._path)
         self.applied = applied
         self.unsaved_bytes = 0
 
     def make_durable(self) -> None:
-        """Flush what was saved. Another thread may do this while the store is only read."""
-        if self._path is None:
-            return
-        # An open export can block the checkpoint, which then flushes nothing. So flush the WAL.
-        wal = self._path.with_name(f"{self._path.name}-wal")
-        flush(wal, self._path.parent)
-        with self._errors, closing(connect(self._path, _SIDE_CACHE_BYTES)) as db:
-            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        """Flush what was saved. Another thread may do this, while the store is not saved again."""
+        checkpoint = self._checkpoint
+        if checkpoint is not None and not checkpoint.has_run:
+            with self._errors:
+                checkpoint.run()
+
+    @property
+    def has_room(self) -> bool:
+        """False if further writes should wait for `make_durable`, which holds them in memory."""
+        return self._checkpoint is None or self._checkpoint.has_room
 
     def export(self) -> Generator[bytes, None, None]:
         """Yield what has been saved by now, as chunks for an `Importer`.
@@ -293,7 +306,7 @@ class Store:
         return chunks
 
     def _snapshot(self) -> sqlite3.Connection:
-        db = connect(self._path, _SIDE_CACHE_BYTES)
+        db = connect(self._path, SIDE_CACHE_BYTES)
         if self._path is None:
             assert not self._db.in_transaction, "save a store in memory before exporting it"
             self._db.backup(db)

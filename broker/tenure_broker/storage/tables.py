@@ -11,12 +11,14 @@ from typing import Any, Generic, NoReturn, TypeVar
 from zlib import crc32
 
 from tenure_proto.formats import DamagedError, UnknownFormatError
-from tenure_proto.units import KIB
+from tenure_proto.units import KIB, MIB
 
 Key = tuple[int | str, ...]
 K = TypeVar("K", bound=Key)
 
 PAGE_BYTES = 32 * KIB
+SIDE_CACHE_BYTES = MIB
+"""For a connection that only exports or checkpoints."""
 
 _OS_ERRORS = {
     sqlite3.SQLITE_FULL: errno.ENOSPC,
@@ -104,7 +106,11 @@ class Table(Generic[K]):
 
     @cached_property
     def put_sql(self) -> str:
-        return f'REPLACE INTO "{self.name}" VALUES ({_placeholders(len(self.key) + 2)})'
+        return self.put_many_sql(1)
+
+    def put_many_sql(self, count: int) -> str:
+        row = f"({_placeholders(len(self.key) + 2)})"
+        return f'REPLACE INTO "{self.name}" VALUES {", ".join([row] * count)}'
 
     @cached_property
     def where_sql(self) -> str:
@@ -211,6 +217,10 @@ def connect(path: Path | None, cache_bytes: int) -> sqlite3.Connection:
         db.execute("PRAGMA cell_size_check = ON")
         db.execute("PRAGMA secure_delete = OFF")
         db.execute("PRAGMA synchronous = NORMAL")
+        # On macOS, fsync leaves the bytes in the drive's cache.
+        db.execute("PRAGMA fullfsync = ON")
+        # The data directory may be the only place that can be written.
+        db.execute("PRAGMA temp_store = MEMORY")
         if db.execute("PRAGMA page_count").fetchone() == (0,):
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     except BaseException:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tenure_cluster.config.placement import Formation
 from tenure_cluster.errors import StartError
-from tenure_proto._files import flush
+from tenure_proto._files import flush, flush_descriptor
 from tenure_proto.refusals import CATALOG, CATALOG_NAME
 
 FORMAT_VERSION = 1
@@ -104,7 +104,7 @@ class DataDirectory:
         with temporary.open("w") as file:
             json.dump({**fields, "checksum": _checksum(fields)}, file, indent=2)
             file.flush()
-            os.fsync(file.fileno())
+            flush_descriptor(file.fileno())
         temporary.replace(self._file)
         # The data directory may itself be new, so its parent is flushed too.
         for directory in (self.path, self.path.resolve().parent):
