@@ -94,7 +94,7 @@ def test_a_newer_entry_stops_even_a_node_that_may_accept_a_loss(replica, message
         *_, frame = log.replay()
         last = frame.slots[-1].position if frame.slots else frame.previous
         entry = Entry(message(rules=NEWER).SerializeToString(), last.index + 1, last.term)
-        log.write(segment.Kind.APPEND, log.state, last, [entry])
+        log.write(segment.Kind.APPEND, log.hard_state, last, [entry])
     assert "rules" in tenure_server("accept-loss", "--data-dir", data_dir, "--yes").complaint()
     last_words = refusal(data_dir, "--listen", "127.0.0.1:0")
     assert f"entry {entry.index} of {name} " in last_words and f" {NEWER}; this" in last_words

@@ -17,20 +17,19 @@ class Database:
         self.remember()
 
     def remember(self) -> None:
-        self._machine = self.replica.machine
-        self._durable = {path: path.read_bytes() for path in self._files}
-
-    def notice_replacement(self) -> None:
-        """A snapshot or a rebuild brings a new database, which is durable."""
-        if self.replica.machine is not self._machine:
-            self.remember()
+        """Call this after each job. The database is then durable, unless it is being replaced."""
+        if self.replica.machine._store._path is not None:
+            self._machine = self.replica.machine
+            self._durable = {path: path.read_bytes() for path in self._files}
 
     def abandon(self, *, lose_save: bool) -> None:
         """Close it as the end of its process would."""
         raft = self.replica._raft
-        is_saving = raft.state._job is not None and raft.state.machine is self._machine
         raft.end_transfers()
-        raft.state.close()
-        if is_saving and lose_save:
+        if (importer := self.replica._files._importer) is not None:
+            importer.abort()
+        self._machine.close()
+        raft.applier.machine.close()
+        if raft.applier._is_saving and lose_save:
             for path, content in self._durable.items():
                 path.write_bytes(content)

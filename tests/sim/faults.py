@@ -19,9 +19,11 @@ KINDS = (
     *("lose_messages", "delay_messages", "repeat_messages", "isolate", "cut_one_way"),
     *("break_connections", "lose_replies", "pause", "kill", "cut_power", "cut_power_mid_write"),
     *("black_out", "wipe", "flip_bit", "truncate", "step_clock", "hand_over", "ambush"),
+    "slow_disk",
 )
 _LOSSES_OF_FILES = ("wipe", "flip_bit", "truncate")
 _ROUNDS = 3
+_PATIENCE_S = 30.0
 
 
 class Storm:
@@ -57,7 +59,32 @@ class Storm:
             if rng.random() < 0.6:
                 self._heal(wholly=False)
                 await self._next_confirmation()
+        await self._leave_minority_down()
         self._heal(wholly=True)
+
+    async def _leave_minority_down(self) -> None:
+        """Heal all but a minority, and require the others to work, even after a torn write.
+
+        A machine that has lost files must hear from every peer, so those are the ones left down.
+        """
+        rng = self._rng
+        others = [machine for machine in self._machines if machine not in self._fragile]
+        rng.shuffle(others)
+        by_turn, minority = self._fragile + others, len(self._machines) // 2
+        down, survivor = by_turn[:minority], by_turn[minority]
+        for machine in down:
+            self._witness.note(f"{machine.name} is left down")
+            rng.choice([machine.kill, machine.cut_power])()
+            machine.kept_down = True
+        self._heal(wholly=True)
+        if rng.random() < 0.5:
+            survivor.disk.fuse = 1  # Mostly, the next frame is written and not flushed.
+            await self._next_confirmation()
+            self._heal(wholly=True)
+        await self._workload.require_progress(_PATIENCE_S, "no progress with a minority down")
+        self._witness.counts["runs that worked with a minority down"] += 1
+        for machine in down:
+            machine.kept_down = False
 
     def _inject(self, kind: str, machine: Machine) -> Machine:
         """Return the machine that it struck."""
@@ -116,7 +143,7 @@ class Storm:
             network.loss, network.repeats, network.jitter_s = noise
         for machine in self._machines:
             if wholly or machine.process is None:
-                machine.disk.fuse = None
+                machine.disk.fuse, machine.slow_flush_s = None, 0.0
             machine.resume()
             machine.start()
 
@@ -180,6 +207,9 @@ class Storm:
         )
 
     # Disks.
+
+    def _slow_disk(self, machine: Machine) -> None:
+        machine.slow_flush_s = self._rng.choice([0.05, 0.2, 1.0])
 
     def _cut_power(self, machine: Machine) -> None:
         machine.cut_power()

@@ -113,6 +113,10 @@ KNOCKOUTS = {
     "strip_held": Knockout([RAFT["strip_held"]], "forgot"),
     "verified_commit": Knockout([RAFT["verified_commit"]], "diverged", _isolates_one_of_three),
     "rejoin": Knockout([RAFT["rejoin"]], "diverged", _has_fault("ambush")),
+    "own_copy": Knockout([RAFT["own_copy"]], "unflushed", _has_fault("slow_disk")),
+    "hold_replies": Knockout([RAFT["hold_replies"]], "unflushed", _has_fault("slow_disk")),
+    "heartbeat_claims": Knockout([RAFT["heartbeat_claims"]], "unflushed", _has_fault("slow_disk")),
+    "unfinished_frame": Knockout([RAFT["unfinished_frame"]], "no progress with a minority down"),
     "session_dedupe": Knockout(
         [(Sessions, "write", _apply_repeats_again)], "repeated", _has_fault("lose_replies")
     ),

@@ -8,6 +8,7 @@ from pathlib import Path
 from tenure_cluster.config.placement import Formation
 from tenure_proto.v1.peer_pb2 import PeerFrame
 from tests.cluster.raft.disk import SimulatedDisk
+from tests.sim.loop import GRAIN_S
 from tests.sim.process import Process
 from tests.sim.wires import Sent, Wires
 from tests.sim.witness import Witness
@@ -30,6 +31,8 @@ class Machine:
         self.disk = SimulatedDisk(root / f"{name}-trash")
         self.wall_error_s = 0.0
         self.paused = False
+        self.slow_flush_s = 0.0
+        """What a fault adds to each flush."""
         self.by_hold = by_hold
         """See `Plan.by_hold`."""
         self.kept_down = False
@@ -46,6 +49,10 @@ class Machine:
     def is_old(self) -> bool:
         """Whether its code allows only rules 1."""
         return self.name in self.witness.rules.old_nodes
+
+    def draw_flush_s(self) -> float:
+        """How long a flush takes. Most take no time, as if they ran on the event loop."""
+        return self.rng.choice([0, 0, 0, GRAIN_S, 2 * GRAIN_S]) + self.slow_flush_s
 
     def install(self, *, old: bool) -> None:
         """Choose the code that the next process will run."""

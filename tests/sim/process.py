@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from google.protobuf.message import Message as Proto
@@ -41,13 +42,14 @@ _BOUNDS = Bounds(
     save_bytes=4096,
     hold_bytes=0,
     catch_up_hold_bytes=8192,
+    bulk_bytes=1024,
 )
 """A dozen entries are enough to roll a segment, save, trim and need a snapshot."""
 _BUDGET_BYTES = 65_536
 """So little that deliveries often wait for one another."""
 _WALL_START = 1.8e9
 _PEER_TIMEOUT_S = 2.0
-_NEWER_REPORT_FIELDS = ("max_rules", "holds_rules", "version")
+_NEWER_REPORT_FIELDS = ("max_rules", "holds_rules", "version", "flush_us")
 
 
 class Process:
@@ -129,14 +131,13 @@ class Process:
             call()
         stepper.advance()
         self._send()
-        stepper.flush()
+        for shard, job in stepper.take_flushes():
+            self._start_flush(shard, job)
         self._send()
         stepper.apply()
-        for database in self._databases.values():
-            database.notice_replacement()
         for shard, job in stepper.take_jobs():
-            delay_s = self._machine.rng.choice([0, 0, 0, 0.1])
-            self._loop.call_later(delay_s, self.pass_event, self._finish_save, shard, job)
+            took_s = self._machine.rng.choice([0, 0, 0, 0.1]) + self._machine.draw_flush_s()
+            self._loop.call_later(took_s, self.pass_event, self._finish_job, shard, job)
         self._relay.start_deliveries(self.node.hosts.catalog.leader)
 
     def _send(self) -> None:
@@ -146,15 +147,23 @@ class Process:
                     report.ClearField(field)
             self._machine.send(peer, frame)
 
-    def _finish_save(self, shard: int, job: Callable[[], None]) -> None:
-        self._machine.witness.counts["saves"] += 1
-        try:
+    def _start_flush(self, shard: int, job: Callable[[], None]) -> None:
+        """One that takes time reaches the disk at some moment within it, while steps go on."""
+        took_s = self._machine.draw_flush_s()
+        if not took_s:
+            self.stepper.flush_done(shard, None, took_s)
+            return
+        self._machine.witness.counts["late flushes"] += 1
+        self._loop.call_later(took_s * self._machine.rng.random(), self.pass_event, job)
+        self._loop.call_later(took_s, self.pass_event, self.stepper.flush_done, shard, None, took_s)
+
+    def _finish_job(self, shard: int, job: Callable[[], None]) -> None:
+        applier = self.node.hosts.all[shard].replica._raft.applier
+        self._machine.witness.counts["saves"] += applier._is_saving
+        with suppress(DamagedError):  # The job keeps its error for `job_done`.
             job()
-        except DamagedError as error:
-            self.stepper.job_done(shard, error)
-        else:
-            self._databases[shard].remember()
-            self.stepper.job_done(shard, None)
+        self.stepper.job_done(shard, None)
+        self._databases[shard].remember()
 
     # Calls.
 

@@ -19,8 +19,10 @@ from tenure._api import async_client
 from tenure_broker.queue import transitions
 from tenure_broker.storage import snapshot, tables
 from tenure_cluster.config.placement import Formation
+from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
 from tenure_proto.formats import DamagedError
+from tests.cluster.raft import disk
 from tests.sim.checks import violations
 from tests.sim.client import SimulatedClient
 from tests.sim.faults import Storm
@@ -39,6 +41,8 @@ from tests.sim.workload import NoProgressError, Pace, Workload, declare
 _CLIENTS = ["client1", "client2"]
 _PACE = Pace(pause_s=0.6, batch=3, keys=2, lapses=0.1)
 _PATIENCE_S = 30.0
+_SECTOR_BYTES = 64
+"""Most frames are smaller than a real sector, and so could not be torn."""
 _MEMORY = Path("/dev/shm")
 
 
@@ -68,7 +72,10 @@ def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False)
     plan = Plan.draw(rng)
     files = _formed(plan.names, plan.group, by_old_code=bool(plan.old_nodes))
     faults: Counter[str] = Counter()
-    with pytest.MonkeyPatch.context() as product, _Cluster(plan, rng, verbose=verbose) as cluster:
+    with (
+        pytest.MonkeyPatch.context() as product,
+        SimulatedCluster(plan, rng, verbose=verbose) as cluster,
+    ):
         for patch in patches:
             product.setattr(*patch)
         cluster.restore(files)
@@ -89,7 +96,7 @@ def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False)
 def _formed(names: str, group: Group, *, by_old_code: bool) -> dict[Path, bytes]:
     """The files of a cluster that has the streams and groups. Forming costs as much as a run."""
     plan = Plan(names, group, old_nodes=tuple(names) if by_old_code else ())
-    with _Cluster(plan, random.Random(0)) as cluster:
+    with SimulatedCluster(plan, random.Random(0)) as cluster:
         cluster.loop.run(cluster.form())
         paths = sorted(cluster.root.glob("*/*/current/**/*"))
         return {
@@ -97,7 +104,7 @@ def _formed(names: str, group: Group, *, by_old_code: bool) -> dict[Path, bytes]
         }
 
 
-class _Cluster:
+class SimulatedCluster:
     def __init__(self, plan: Plan, rng: random.Random, *, verbose: bool = False) -> None:
         self._plan, self._rng, self._verbose = plan, rng, verbose
 
@@ -115,13 +122,13 @@ class _Cluster:
         self._wires = Wires(self.loop, self._rng)
         names, by_hold = self._plan.names, self._plan.by_hold
         formation = Formation(tuple(names), shards=1, replicas=len(names))
-        self._machines = [
+        self.machines = [
             Machine(
                 name, formation, self.root, self._wires, self.witness, self._rng, by_hold=by_hold
             )
             for name in names
         ]
-        for machine in self._machines:
+        for machine in self.machines:
             self._wires.machines[machine.name] = machine
             stack.callback(machine.cut_power)
         return self
@@ -136,18 +143,18 @@ class _Cluster:
             path.write_bytes(content)
 
     async def form(self) -> None:
-        client, _ = self._start()
+        client, _ = self.start()
         await declare(client, [self._plan.group], shards=1)
         await declare_reminders(client)
         await declare_suspects(client)
         await self._converge()
-        for machine in self._machines:
+        for machine in self.machines:
             machine.kill()
 
     async def weather_storm(self, faults: Counter[str]) -> None:
-        clients = self._start()
+        clients = self.start()
         workload = Workload(clients, [self._plan.group], _PACE, self._rng)
-        reminders = Reminders(clients[0], self._machines, self.witness, self._rng)
+        reminders = Reminders(clients[0], self.machines, self.witness, self._rng)
         storm = Storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
         rollout = Rollout(self._plan, self._wires.machines, self.witness, self._rng)
         producer, worker = self.loop.spawn(reminders.produce()), self.loop.spawn(reminders.work())
@@ -177,8 +184,8 @@ class _Cluster:
         await self._converge()
         reminders.check_kept()
 
-    def _start(self) -> list[SimulatedClient]:
-        for machine in self._machines:
+    def start(self) -> list[SimulatedClient]:
+        for machine in self.machines:
             machine.start()
         return [SimulatedClient(name, self._wires, self._rng) for name in _CLIENTS]
 
@@ -194,12 +201,12 @@ class _Cluster:
             await asyncio.sleep(0.03)
 
     def _has_newest_rules(self) -> bool:
-        nodes = [machine.process.node for machine in self._machines]
+        nodes = [machine.process.node for machine in self.machines]
         hosts = [host for node in nodes for host in node.hosts.all.values()]
         return all(host.replica.machine.rules == NEWEST for host in hosts)
 
     def _agree(self) -> bool:
-        processes = [machine.process for machine in self._machines]
+        processes = [machine.process for machine in self.machines]
         for shard in processes[0].node.hosts.all:
             hosts = [process.node.hosts.all[shard] for process in processes]
             ends = {end for host in hosts for end in (host.applied_index, host.replica.last_index)}
@@ -224,6 +231,8 @@ def _scaled_down() -> Iterator[None]:
     """Shrink the constants that no option reaches."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "PAGE_BYTES", 1024)
+        patch.setattr(segment, "_SECTOR_BYTES", _SECTOR_BYTES)
+        patch.setattr(disk, "SECTOR_BYTES", _SECTOR_BYTES)
         patch.setattr(snapshot, "CHUNK_BYTES", 8192)
         patch.setattr(transitions, "TAKEOVER_GRACE_MS", 500)
         # It is measured on the real clock, which would make runs differ.

@@ -26,6 +26,8 @@ def test_eventful_seeds_break_no_promise():
         *("runs on 3 nodes", "runs on 5 nodes", "saves", "snapshots installed", "replicas rebuilt"),
         *("publishes of unknown outcome", "repeats removed by id", "leases lost"),
         *("runs with a plain group", "runs with an ordered group", "torn frames dropped"),
+        *("late flushes", "commits without the leader's disk"),
+        *("entries applied during a checkpoint", "runs that worked with a minority down"),
         *("runs that upgrade", "runs that lift a hold", "shutdowns with a handover"),
         *("steps back after a kill", "steps back after a power cut"),
         *("faults among old nodes", "faults during an activation"),

@@ -4,13 +4,14 @@ As in `checks`, the message of each failure starts with the name of what went wr
 """
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import structlog
 
 from tenure_cluster.raft import Applied, Replica
+from tenure_cluster.raft.entries import Position
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.sim.rules import RulesWitness
@@ -32,6 +33,8 @@ class Witness:
         self._verbose = verbose
         self._applied: dict[tuple[int, int], tuple[int, object]] = {}
         self._leaders: dict[tuple[int, int], str] = {}
+        self._flushed: dict[tuple[int, Position], set[str]] = defaultdict(set)
+        """The nodes that have ever had an entry of a shard on disk."""
 
     def note(self, text: str) -> None:
         line = f"{self._now():.3f} {text}"
@@ -85,11 +88,43 @@ class Witness:
             notice_replacement()
             for entry in apply():
                 self._compare(node, shard, entry)
+                if replica.is_leader and entry.term == replica.term:
+                    self._check_majority(node, shard, entry, replica._options.majority)
+                self.counts["entries applied during a checkpoint"] += (
+                    replica._raft.applier._is_saving
+                )
                 self.rules.applied(node, shard, entry.index, replica.machine.rules)
                 yield entry
             notice_replacement()
 
         replica.propose, replica.apply, replica.take_messages = proposed, watched, overheard
+        self._watch_flushes(node, shard, replica)
+
+    def _watch_flushes(self, node: str, shard: int, replica: Replica) -> None:
+        flush_done = replica.flush_done
+
+        def note_flushed() -> None:
+            journal = replica._raft.journal
+            for index in range(journal.durable_index, journal.base.index, -1):
+                holders = self._flushed[shard, journal.position(index)]
+                if node in holders:
+                    return
+                holders.add(node)
+
+        def flushed(error: BaseException | None) -> None:
+            flush_done(error)
+            note_flushed()
+
+        replica.flush_done = flushed
+        note_flushed()
+
+    def _check_majority(self, leader: str, shard: int, entry: Applied, majority: int) -> None:
+        holders = self._flushed[shard, Position(entry.term, entry.index)]
+        assert len(holders) >= majority, (
+            f"unflushed: {leader} committed entry {entry.index} of shard {shard}, "
+            f"which is on the disks of {sorted(holders)}"
+        )
+        self.counts["commits without the leader's disk"] += leader not in holders
 
     def _compare(self, node: str, shard: int, entry: Applied) -> None:
         index, term, result = entry.index, entry.term, entry.result

@@ -89,6 +89,19 @@ class Workload:
             for task in others:
                 task.cancel()
 
+    async def require_progress(self, patience_s: float, failure: str) -> None:
+        """Wait until a publish and a settlement that both begin after now are confirmed."""
+        history, deadline = self.history, self._now() + patience_s
+        publishes, holds = history.publishes, history.groups[0].holds
+        first_publish, first_hold = len(publishes), len(holds)
+        while not all(
+            any(each.outcome is Outcome.CONFIRMED for each in calls)
+            for calls in (publishes[first_publish:], holds[first_hold:])
+        ):
+            if self._now() > deadline:
+                raise NoProgressError(failure)
+            await asyncio.sleep(0.1)
+
     async def _finish(self, producers: list[asyncio.Task[None]], patience_s: float) -> None:
         client = self._clients[0]
         try:

@@ -318,6 +318,11 @@ class Catalog:
     def make_durable(self) -> None:
         self._store.make_durable()
 
+    @property
+    def has_room(self) -> bool:
+        """Whether another entry may be applied while `make_durable` runs."""
+        return self._store.has_room
+
     def export(self) -> Generator[bytes, None, None]:
         return self._store.export()
 

@@ -66,7 +66,7 @@ class Node:
         )
         self.router: Router = Router(name, formation, hosts, peers)
         self.reports = Reports(name, hosts, peers, self.gate, shard_clocks, clocks.timer)
-        self.handover = Handover(name, formation, hosts, peers, self.wake)
+        self.handover = Handover(name, formation, hosts, peers, self.wake, clocks.timer)
         self.stepper = Stepper(
             name,
             formation,
@@ -93,7 +93,7 @@ class Node:
             host.replica.close()
 
     def _host_catalog(self) -> ReplicaHost[Catalog, CatalogLeader]:
-        replica = self._open_replica(CATALOG, MachineType(Catalog, Catalog.importer))
+        replica = self._open_replica(CATALOG, MachineType(Catalog, Catalog.importer, _has_room))
 
         def new_leader() -> CatalogLeader:
             return CatalogLeader(
@@ -109,7 +109,8 @@ class Node:
         return ReplicaHost(CATALOG, replica, new_leader, lambda: self.router.redirect(CATALOG))
 
     def _host_shard(self, shard: int, shard_clock: ShardClock) -> ReplicaHost[Shard, ShardLeader]:
-        replica = self._open_replica(shard, MachineType(partial(Shard, shard), Shard.importer))
+        machine_type = MachineType(partial(Shard, shard), Shard.importer, _has_room)
+        replica = self._open_replica(shard, machine_type)
         short_of_space = partial(self.peers.short_of_space, self.formation.members(shard))
         admission = Admission(self.policy, short_of_space, self.gate.require)
 
@@ -143,3 +144,7 @@ class Node:
             preferred=members[0],
             **self._replica_options,
         )
+
+
+def _has_room(machine: Shard | Catalog) -> bool:
+    return machine.has_room

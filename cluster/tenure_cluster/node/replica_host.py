@@ -42,6 +42,7 @@ class ReplicaHost(Generic[M, L]):
         """When it next needs a step. Until then the node's steps skip it."""
         self._new_leader = new_leader
         self._redirect = redirect
+        self._has_resigned = False
 
     @property
     def applied_index(self) -> int:
@@ -67,11 +68,22 @@ class ReplicaHost(Generic[M, L]):
         self.replica.report_damage(error)
         self._follow_role()
 
+    def flush_done(self, error: BaseException | None, took_s: float) -> None:
+        if self.step_at < math.inf:  # Otherwise the step that took the flush is still under way.
+            self.wake()
+        self.meters.flush_seconds.observe(took_s)
+        self.replica.flush_done(error)
+        self._follow_role()
+
+    def job_done(self, error: BaseException | None) -> None:
+        self.wake()
+        self.replica.job_done(error)
+        self._follow_role()
+
     def resign(self) -> None:
-        """End the leadership, if there is one. Every request that waits on it is refused."""
-        leader, self.leader = self.leader, None
-        if leader is not None:
-            leader.end(self._redirect())
+        """Take no more requests, since no step will follow."""
+        self._has_resigned = True
+        self._end_leadership()
 
     # The phases of a step, in order.
 
@@ -81,13 +93,6 @@ class ReplicaHost(Generic[M, L]):
         self._follow_role()
         if self.leader is not None:
             self._catching_damage(self.leader.advance)
-
-    def flush(self, node: str, clock: Callable[[], float]) -> None:
-        has_entries = self.replica.match_index(node) < self.replica.last_index
-        started_at = clock()
-        self.replica.flush()
-        if has_entries:
-            self.meters.flush_seconds.observe(clock() - started_at)
 
     def apply(self) -> None:
         for entry in self.replica.apply():
@@ -108,6 +113,12 @@ class ReplicaHost(Generic[M, L]):
         except DamagedError as error:
             self.report_damage(error)
 
+    def _end_leadership(self) -> None:
+        """Refuse every request that waits on it."""
+        leader, self.leader = self.leader, None
+        if leader is not None:
+            leader.end(self._redirect())
+
     def _follow_role(self) -> None:
         """End or start a leadership if the replica's role has changed.
 
@@ -115,8 +126,8 @@ class ReplicaHost(Generic[M, L]):
         state machine that the `Leadership` refers to.
         """
         if self.leader is not None and not self.leader.is_current:
-            self.resign()
-        if self.leader is None and self.replica.is_leader:
+            self._end_leadership()
+        if self.leader is None and self.replica.is_leader and not self._has_resigned:
             self.leader = self._new_leader()
             self.meters.elections_won += 1
 

@@ -1,12 +1,13 @@
 """The status reports that each node sends to all others.
 
 A node sends one twice a second, and at once when its roles change. From them a node learns which
-peers are up and what rules they support, who leads the shards that it has no replica of, and the
-shard time (see `shard.shard_clock`) of those that it follows.
+peers are up, what rules they support and how fast their disks are, who leads the shards that it has
+no replica of, and the shard time (see `shard.shard_clock`) of those that it follows.
 """
 
 from collections.abc import Callable, Mapping
 
+from tenure_cluster.node.flush_times import FlushTimes
 from tenure_cluster.node.peer_status import REPORT_PERIOD_S, PeerTable
 from tenure_cluster.node.replica_host import Hosts
 from tenure_cluster.node.rules_gate import RulesGate
@@ -31,6 +32,7 @@ class Reports:
         self.due_at = 0.0
         self.disk_nearly_full = False
         self.leaving = False
+        self.flush_times = FlushTimes(clock)
         self._name = name
         self._hosts = hosts
         self._peers = peers
@@ -38,6 +40,7 @@ class Reports:
         self._shard_clocks = shard_clocks
         self._clock = clock
         self._reported_roles: list[bool] = []
+        self._period_ends_at = 0.0
 
     def send_soon(self) -> None:
         self.due_at = 0.0
@@ -58,6 +61,9 @@ class Reports:
             return None
         # Align with Raft's heartbeats, so that both go out in one frame.
         self.due_at = (now // REPORT_PERIOD_S + 1) * REPORT_PERIOD_S
+        if now >= self._period_ends_at:
+            self._period_ends_at = self.due_at
+            self.flush_times.end_period()
         self._reported_roles = roles
         report = self._build()
         self._peers.record(self._name, report, connection=0)
@@ -81,6 +87,8 @@ class Reports:
     def _build(self) -> Report:
         report = self._gate.new_report()
         report.disk_nearly_full, report.leaving = self.disk_nearly_full, self.leaving
+        if (flush_s := self.flush_times.quickest_s) is not None:
+            report.flush_us = round(flush_s * 1_000_000)
         for shard, host in self._hosts.all.items():
             replica = report.replicas.add(
                 shard=shard,

@@ -4,10 +4,10 @@ The driver (the server, or the simulation) passes in events as they happen, and 
 
     advance         run the Raft timers, and let leaders propose
     take_messages   send these at once, so that followers flush while the leader does
-    flush           make the journals durable
-    take_messages   the acknowledgements that had to wait for the flush
+    take_flushes    jobs that make the journals durable; report each to `flush_done`, now or later
+    take_messages   the acknowledgements that had to wait for a flush
     apply           apply committed entries, and answer those who waited for them
-    take_jobs       database flushes to run on another thread
+    take_jobs       all other work on the disk, for another thread; report each to `job_done`
     next_step       when to step again, unless an event comes first
 
 A step visits only the replicas that were woken by an event or whose timers are due.
@@ -23,6 +23,7 @@ from tenure_cluster.node.peer_status import PeerTable
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 from tenure_cluster.node.reports import Reports
 from tenure_cluster.node.rules_gate import RulesGate
+from tenure_cluster.raft import Job
 from tenure_proto.formats import DamagedError
 from tenure_proto.v1.peer_pb2 import PeerFrame
 
@@ -76,9 +77,12 @@ class Stepper:
             host.wake()
             host.replica.peer_down(peer)
 
+    def flush_done(self, shard: int, error: BaseException | None, took_s: float) -> None:
+        self._reports.flush_times.ended(shard, took_s)
+        self._hosts[shard].flush_done(error, took_s)
+
     def job_done(self, shard: int, error: BaseException | None) -> None:
-        self._hosts[shard].wake()
-        self._hosts[shard].replica.job_done(error)
+        self._hosts[shard].job_done(error)
 
     def report_damage(self, error: DamagedError) -> None:
         """Tell a replica that a read outside the step has found its database damaged."""
@@ -110,9 +114,11 @@ class Stepper:
                 if peer != self._name:
                     yield peer, PeerFrame(reports=[report])
 
-    def flush(self) -> None:
+    def take_flushes(self) -> Iterator[tuple[int, Job]]:
         for host in self._in_step:
-            host.flush(self._name, self._clock)
+            if (job := host.replica.take_flush()) is not None:
+                self._reports.flush_times.began(host.shard)
+                yield host.shard, job
 
     def apply(self) -> None:
         for host in self._in_step:
@@ -122,8 +128,7 @@ class Stepper:
             for host in self._hosts.values():
                 host.wake()
 
-    def take_jobs(self) -> Iterator[tuple[int, Callable[[], None]]]:
-        """Slow work for another thread, each with its shard. Report its end to `job_done`."""
+    def take_jobs(self) -> Iterator[tuple[int, Job]]:
         for host in self._in_step:
             if (job := host.replica.take_job()) is not None:
                 yield host.shard, job

@@ -2,7 +2,8 @@
 
 Each node dials each peer, and only the dialling side sends: `api.peer` receives. There are two
 streams to a peer, each on its own connection. The main stream carries the messages of all Raft
-groups and the reports. The bulk stream carries snapshots, so that no heartbeat queues behind one.
+groups and the reports. The bulk stream carries snapshots and large entries, so that no heartbeat
+queues behind them.
 
 A stream starts with an exchange of `Hello`s. When it breaks it is dialled again, with exponential
 backoff, or at once if the peer dials this node. Delivery is ordered but lossy: a frame is dropped

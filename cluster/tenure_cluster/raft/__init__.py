@@ -10,7 +10,7 @@ Start at `replica.py`, which is all that a host uses. Each line imports only the
     messages                    checking what arrives, and queueing what leaves
     storage/                    the journal and the replica's directory
     options, machine            what the host supplies
-    entries, errors
+    entries, errors, jobs
 
 A group's members are fixed. The log on disk is called the journal, since "log" also means the
 records of a stream and the lines that a node prints.
@@ -19,6 +19,7 @@ records of a stream and the lines that a node prints.
 from tenure_cluster.raft.applier import Applied
 from tenure_cluster.raft.entries import SEED
 from tenure_cluster.raft.errors import ReplicaStoppedError
+from tenure_cluster.raft.jobs import Job
 from tenure_cluster.raft.machine import Importer, Machine, MachineType
 from tenure_cluster.raft.messages import is_bulk
 from tenure_cluster.raft.options import Bounds, Timers
@@ -32,6 +33,7 @@ __all__ = [
     "Bounds",
     "Disk",
     "Importer",
+    "Job",
     "Machine",
     "MachineType",
     "Replica",

@@ -280,9 +280,15 @@ class Engine:
         before = self.commit_index
         with self._log:
             self._core.doTick(0)
-        if self.commit_index > self._journal.durable_index:
+        if self.commit_index > max(before, self._journal.durable_index):
             # The library counts the leader's own copy whether or not it has been flushed.
-            self._core._SyncObj__raftCommitIndex = before
+            self._core._SyncObj__raftCommitIndex = max(before, self._durable_commit_index())
+
+    def _durable_commit_index(self) -> int:
+        """The last entry of this term that a majority has flushed, or 0."""
+        held = [self._journal.durable_index, *self._core._SyncObj__raftMatchIndex.values()]
+        index: int = sorted(held, reverse=True)[self._log.options.majority - 1]
+        return index if self._journal.holds(Position(self.term, index)) else 0
 
     def _deliver(self, peer: str, kind: str, **fields: object) -> None:
         with self._log:

@@ -1,24 +1,32 @@
-"""Applying committed entries to the state machine, and saving it.
+"""Applying committed entries to the state machine, saving it, and replacing it by a snapshot.
 
-The machine's database is also the snapshot, so taking a snapshot is only a save. A save has two
-parts: `save` commits a transaction, which is quick, and the `SaveJob` that it returns flushes it
-on another thread. Only after that flush may the journal drop the entries that the save covers.
+The machine's database is also the snapshot, so taking a snapshot is only a save. A save commits a
+transaction, which is quick, and then a job flushes it. Only after that flush may the journal drop
+the entries that the save covers.
 
-    journal.base.index <= durable_index <= saved.index <= applied.index
-    applied.index <= min(commit_index, journal.durable_index)
+    journal.base.index <= durable_index <= saved.index <= applied.index <= commit_index
+    saved.index <= journal.durable_index
 
 By the first line, the journal still has every entry that the database could lose in a crash.
-By the second, the database is never ahead of the journal.
+By the second, the database's file is never ahead of the journal. Applying may be: a majority can
+commit an entry before this replica has flushed it. So while a save is due, applying waits for the
+journal.
+
+A snapshot is installed in three steps. The journal is reset, and goes on taking entries. Once that
+is durable, a job closes the old database and opens the new one, while an empty machine in memory
+stands in. Then applying goes on.
 """
 
 import math
-import threading
 from collections import deque
 from collections.abc import Generator
+from functools import partial
 from typing import Generic, NamedTuple
+from weakref import WeakSet
 
 from tenure_cluster.raft.entries import Entry, Position
-from tenure_cluster.raft.machine import Importer, M, Machine, applied_position
+from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.machine import M, MachineType, applied_position
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
 from tenure_cluster.raft.storage.journal import Journal
@@ -32,34 +40,17 @@ class Applied(NamedTuple):
     result: object
 
 
-class SaveJob:
-    """The flush that makes a save durable. The host runs it on another thread."""
-
-    def __init__(self, machine: Machine) -> None:
-        self._machine: Machine | None = machine
-        self._running = threading.Lock()
-
-    def __call__(self) -> None:
-        with self._running:
-            if self._machine is not None:
-                self._machine.make_durable()
-
-    def cancel(self) -> None:
-        """Wait for the job if it is running, and otherwise keep it from touching the machine."""
-        with self._running:
-            self._machine = None
-
-
 class Applier(Generic[M]):
-    """Owns the machine, and replaces it when a snapshot is installed."""
+    """Owns the machine. Its jobs must run one at a time."""
 
     def __init__(
-        self, options: Options, journal: Journal, machine: M, files: ReplicaDirectory[M] | None
+        self, options: Options, journal: Journal, machine_type: MachineType[M], machine: M
     ) -> None:
         self._options = options
         self._journal = journal
-        self._files = files
-        self._job: SaveJob | None = None
+        self._machine_type = machine_type
+        self._exports: WeakSet[Generator[bytes, None, None]] = WeakSet()
+        self._is_saving = False
         self._start(machine)
 
     def _start(self, machine: M) -> None:
@@ -69,10 +60,24 @@ class Applier(Generic[M]):
         self.durable_index = self._journal.base.index
         """The last entry that the database is sure to keep through a power cut."""
         self.save_at = math.inf
-        self._open = True
+        self.is_installing = False
         self._saved = self.applied
         self._unsaved_bytes = 0
         self._read_ahead: deque[Entry] = deque()
+
+    def can_apply(self, commit_index: int) -> bool:
+        index = self.applied.index
+        if index >= commit_index or self.is_installing:
+            return False
+        if self._is_saving and not self._machine_type.has_room(self.machine):
+            return False
+        return index < self._journal.durable_index or self._options.clock() < self.save_at
+
+    @property
+    def next_save(self) -> float:
+        """When `take_save` will have a job. Infinite if that depends on more than time."""
+        waits = self.is_installing or self.applied.index > self._journal.durable_index
+        return math.inf if waits else self.save_at
 
     def apply_next(self) -> tuple[Applied, int]:
         """Apply the next entry, which must be committed. Also return its weight."""
@@ -89,48 +94,54 @@ class Applier(Generic[M]):
         self._note_unsaved(entry.weight)
         return Applied(entry.index, entry.term, result), entry.weight
 
-    def save(self) -> SaveJob:
+    def take_save(self) -> Job | None:
+        """Save the machine if that is due, and return the job that flushes the save."""
+        if self._options.clock() < self.next_save:
+            return None
         self.machine.save()
         self._saved, self._unsaved_bytes, self.save_at = self.applied, 0, math.inf
-        self._job = SaveJob(self.machine)
-        return self._job
-
-    def finish_save(self) -> None:
-        """Note that the job has run. One that was cancelled counts for nothing."""
-        if self._job is not None:
-            self._job, self.durable_index = None, self._saved.index
+        self._is_saving = True
+        return Job(self.machine.make_durable, self._end_save)
 
     def export(self) -> tuple[Position, Generator[bytes, None, None]]:
         """Return a snapshot of the last save, and the last entry that it includes."""
-        return self._saved, self.machine.export()
+        chunks = self.machine.export()
+        self._exports.add(chunks)
+        return self._saved, chunks
 
     def export_through(self, index: int) -> Generator[bytes, None, None] | None:
         """Return a snapshot if the last save includes `index`. If not, make a save due at once."""
         if self._saved.index >= index:
-            return self.machine.export()
+            _, chunks = self.export()
+            return chunks
         self.save_at = -math.inf
         return None
 
-    def begin_import(self) -> Importer:
-        assert self._files is not None
-        return self._files.begin_import()
+    def end_exports(self) -> None:
+        """Call this before a job closes the machine, or their readers would race with it."""
+        for chunks in list(self._exports):
+            chunks.close()
 
-    def install(self, position: Position) -> None:
-        """Replace the machine by the finished import, and start the log again after it."""
-        assert self._files is not None
-        self.close()
-        self._start(self._files.install(self._journal, position))
+    def begin_install(self, position: Position) -> None:
+        """Start the log again after a snapshot that `ReplicaDirectory.keep_import` has kept."""
+        self._journal.reset(position)
+        self.applied, self.durable_index, self.is_installing = position, position.index, True
 
-    def cancel_job(self) -> None:
-        if self._job is not None:
-            self._job.cancel()
-            self._job = None
+    def take_install(self, files: ReplicaDirectory[M]) -> Job | None:
+        """The job that switches to the snapshot, once a crash can no longer undo the reset."""
+        if not self._journal.state_is_durable:
+            return None
+        self.end_exports()
+        old, self.machine = self.machine, self._machine_type.open(None)
+        return Job(partial(_switch, old, files, self.applied), self._end_install)
 
-    def close(self) -> None:
-        self.cancel_job()
-        if self._open:
-            self._open = False
-            self.machine.close()
+    def _end_install(self, machine: M) -> None:
+        self.machine.close()
+        self._start(machine)
+        self._options.log.info("snapshot installed", index=self.applied.index)
+
+    def _end_save(self, _: None) -> None:
+        self._is_saving, self.durable_index = False, self._saved.index
 
     def _note_unsaved(self, weight: int) -> None:
         options = self._options
@@ -139,3 +150,8 @@ class Applier(Generic[M]):
             self.save_at = -math.inf
         elif self.save_at == math.inf:
             self.save_at = options.clock() + options.timers.save_s
+
+
+def _switch(old: M, files: ReplicaDirectory[M], position: Position) -> M:
+    old.close()
+    return files.install(position)

@@ -15,19 +15,22 @@ A replica that rebuilds after damage gets a new `Consensus`.
 """
 
 import math
+from contextlib import closing, suppress
 from typing import Generic
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.election import Election
 from tenure_cluster.raft.follower import Follower
+from tenure_cluster.raft.jobs import Job
 from tenure_cluster.raft.leader import Leader
-from tenure_cluster.raft.machine import M
+from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.messages import SendQueue
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.rejoin import Rejoin
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
 from tenure_cluster.raft.storage.journal import Journal
+from tenure_proto.formats import DamagedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _FROM_LEADER = ("append_entries", "snapshot_chunk")
@@ -35,19 +38,32 @@ _REQUESTS = (*_FROM_LEADER, "pre_vote", "request_vote")
 
 
 class Consensus(Generic[M]):
+    """Takes over an opened journal and machine. `files` is None for a replica in memory."""
+
     def __init__(
-        self, options: Options, journal: Journal, machine: M, files: ReplicaDirectory[M] | None
+        self,
+        options: Options,
+        journal: Journal,
+        machine_type: MachineType[M],
+        machine: M,
+        files: ReplicaDirectory[M] | None,
     ) -> None:
         self.journal = journal
-        self.applier = Applier(options, journal, machine, files)
+        self.applier = Applier(options, journal, machine_type, machine)
         self.engine = Engine(options, journal, self.applier.applied.index)
         self.send_queue = SendQueue(journal)
         self.rejoin = Rejoin(options, self.engine, journal, self.send_queue, files)
         self.leader: Leader | None = None
         self._options = options
-        self._election = Election(options, self.engine, journal, self.send_queue, self.rejoin)
+        self._files = files
+        self._election = Election(
+            options, self.engine, journal, self.send_queue, self.rejoin, self.applier
+        )
         self._follower = self._new_follower()
         self._taking_part = False
+        self._state_flush_at: float | None = None
+        """When the last flush was taken, if it had a new term or vote."""
+        self._trimmed_index = 0
         self._trim_at = -math.inf
 
     @property
@@ -57,15 +73,8 @@ class Consensus(Generic[M]):
         return min(self.rejoin.next_tick, self._election.next_tick)
 
     @property
-    def state(self) -> Applier[M]:
-        """The name by which tests/sim/databases.py reaches `applier`."""
-        return self.applier
-
-    @property
     def can_apply(self) -> bool:
-        """Whether the next entry is both committed and durable in this replica's journal."""
-        index = self.applier.applied.index
-        return index < self.journal.durable_index and index < self.engine.commit_index
+        return self.applier.can_apply(self.engine.commit_index)
 
     def receive(self, peer: str, message: RaftMessage) -> None:
         now, kind = self._options.clock(), message.WhichOneof("body")
@@ -106,21 +115,52 @@ class Consensus(Generic[M]):
             self._election.tick(now)
             self._follower.tick(now)
         self._sync_role(now)
-        if now >= self._trim_at:
-            # An idle group saves nothing, but must still drop what it kept for a slow member.
-            self._trim_at = now + self._options.timers.save_s
-            self.trim()
 
-    def flush(self) -> None:
-        if self.journal.dirty:
-            self.journal.flush()
-            self.send_queue.release()
-            if self.leader:
-                now = self._options.clock()
-                self.leader.commit(now)
-                self._sync_role(now)
+    def take_flush(self) -> Job | None:
+        if not self.journal.dirty:
+            return None
+        self._state_flush_at = None if self.journal.state_is_durable else self._options.clock()
+        return self.journal.take_flush()
 
-    def trim(self) -> None:
+    def flushed(self) -> None:
+        now = self._options.clock()
+        if self.leader:
+            self.leader.commit(now)  # Its own copy may have completed a majority.
+            self._sync_role(now)
+        elif self._state_flush_at is not None:
+            self._election.on_state_flushed(now - self._state_flush_at)
+
+    def take_job(self) -> Job | None:
+        """The next piece of disk work other than a flush. The one before it must be finished."""
+        applier, files = self.applier, self._files
+        if files is not None and applier.is_installing:
+            return applier.take_install(files)
+        # An idle group saves nothing, but must still drop what it kept for a slow member.
+        if applier.durable_index > self._trimmed_index or self._options.clock() >= self._trim_at:
+            self._trim()
+        if files is None:
+            return applier.take_save()
+        return (
+            self.rejoin.take_withdrawal(files)
+            or self.journal.take_removal()
+            or applier.take_save()
+            or self._follower.take_import(files)
+        )
+
+    def end_transfers(self) -> None:
+        """Abandon any snapshot that is being sent or received."""
+        self._follower.close()
+        if self.leader:
+            self.leader.close()
+        self.applier.end_exports()
+
+    def close(self) -> None:
+        """Close the files, losing what was not flushed or saved. No job may be running."""
+        with suppress(DamagedError, OSError), closing(self.journal), closing(self.applier.machine):
+            if self._files is not None and not self.applier.is_installing:
+                self._files.discard_import()
+
+    def _trim(self) -> None:
         """Compact the log: drop what the database holds, except what a slow member needs."""
         bounds, saved_index = self._options.bounds, self.applier.durable_index
         hold_bytes = bounds.hold_bytes
@@ -129,12 +169,8 @@ class Consensus(Generic[M]):
         # A follower keeps entries for the others too, since it may be the next leader.
         wanted_index = (self.leader or self._follower).replicated_index
         self.journal.trim(saved_index, wanted_index, hold_bytes)
-
-    def end_transfers(self) -> None:
-        """Abandon any snapshot that is being sent or received."""
-        self._follower.close()
-        if self.leader:
-            self.leader.close()
+        self._trimmed_index = saved_index
+        self._trim_at = self._options.clock() + self._options.timers.save_s
 
     def _accept_term(self, peer: str, message: RaftMessage, now: float) -> bool:
         """Adopt a later term, or reject an earlier one. Return whether to handle the message."""

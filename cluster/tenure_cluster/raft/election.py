@@ -16,8 +16,10 @@ For a candidate whose log ends at `last`, with positions compared by term and th
 """
 
 import math
+from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
+from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.rejoin import Rejoin
@@ -33,12 +35,14 @@ class Election:
         journal: Journal,
         send_queue: SendQueue,
         rejoin: Rejoin,
+        applier: Applier[Any],
     ) -> None:
         self._options = options
         self._engine = engine
         self._journal = journal
         self._send_queue = send_queue
         self._rejoin = rejoin
+        self._applier = applier
         self._leader_heard_at = -math.inf
         self._nonce: int | None = None
         """Identifies this replica's pre-vote while one is under way."""
@@ -49,7 +53,9 @@ class Election:
 
     @property
     def next_tick(self) -> float:
-        if self._engine.is_leader or not self._rejoin.can_take_part:
+        # Until its vote is on disk, its peers have not heard of it and cannot have answered.
+        is_voting = bool(self._options.peers) and not self._journal.state_is_durable
+        if self._engine.is_leader or is_voting or not self._rejoin.can_take_part:
             return math.inf
         return max(self._engine.election_deadline, self._next_pre_vote_at)
 
@@ -71,6 +77,10 @@ class Election:
         survivors = [member for member in self._options.members if member != leader]
         self._time_out_early(now, survivors.index(self._options.name))
 
+    def on_state_flushed(self, took_s: float) -> None:
+        """An election waits for the candidate's flush and then the voters', so allow for both."""
+        self._engine.election_deadline += 2 * took_s
+
     def tick(self, now: float) -> None:
         if now < self.next_tick:
             return
@@ -78,7 +88,7 @@ class Election:
         self._engine.forget_leader()
         self._next_pre_vote_at = now + self._backoff_s * options.rng.uniform(0.75, 1.0)
         self._backoff_s = min(2 * self._backoff_s, options.timers.poll_s)
-        if not self._rejoin.may_vote_for(self._journal.last):
+        if not self._may_lead():
             return
         if self._nonce is None:
             self._nonce = options.rng.getrandbits(64)
@@ -129,8 +139,12 @@ class Election:
 
     def on_timeout_now(self, peer: str) -> None:
         """The leader is transferring its leadership here, so no pre-vote is needed."""
-        if peer == self._engine.leader and self._rejoin.may_vote_for(self._journal.last):
+        if peer == self._engine.leader and self._may_lead():
             self._campaign()
+
+    def _may_lead(self) -> bool:
+        """A leader needs its database, which it lacks while it installs a snapshot."""
+        return self._rejoin.may_vote_for(self._journal.last) and not self._applier.is_installing
 
     def _has_leader(self, now: float) -> bool:
         heard = now - self._leader_heard_at < self._options.timers.election_min_s
@@ -145,7 +159,7 @@ class Election:
         self._backoff_s = self._options.timers.stagger_s
 
     def _campaign_if_granted(self) -> None:
-        if len(self._pre_voters) + 1 >= self._options.majority:
+        if len(self._pre_voters) + 1 >= self._options.majority and self._may_lead():
             self._campaign()
 
     def _campaign(self) -> None:

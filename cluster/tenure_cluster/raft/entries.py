@@ -41,7 +41,7 @@ class Integrity(IntEnum):
 
     INTACT = 0
     TORN = 1
-    """It dropped a broken last frame of its journal, which it may have acknowledged."""
+    """It dropped a broken last frame that was written in full, and so perhaps acknowledged."""
     EMPTY = 2
     """It started without files, and has not caught up since."""
 

@@ -9,8 +9,11 @@ an earlier term.
 
 An entry that the log already holds is never written again, so a late message cannot cut off
 entries that were acknowledged after it. Replies wait in `SendQueue` until the journal is flushed.
+A heartbeat is answered at once, with the part of the log that is on disk, so a slow disk does not
+make a follower look dead.
 """
 
+from functools import partial
 from itertools import count, dropwhile
 from typing import Any
 
@@ -18,9 +21,11 @@ from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.entries import Entry, Position
 from tenure_cluster.raft.errors import DivergedError
+from tenure_cluster.raft.jobs import Job
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.snapshots import Download
+from tenure_cluster.raft.storage.directory import ReplicaDirectory
 from tenure_cluster.raft.storage.journal import Journal
 from tenure_proto.formats import DamagedError
 from tenure_proto.limits import MAX_ENTRY_BYTES
@@ -64,26 +69,52 @@ class Follower:
             self._verified_index = max(self._verified_index, previous.index + len(entries))
         self._engine.follow(leader, new_entries, self._safe_commit_index(request.commit_index))
         self.replicated_index = request.replicated_index
-        self._reply(leader, accepted, request.round)
+        if accepted and not entries and self._journal.state_is_durable:
+            self._answer_heartbeat(leader, request.round)
+        else:
+            self._reply(leader, accepted, request.round)
 
     def on_snapshot_chunk(self, leader: str, chunk: RaftMessage.SnapshotChunk, now: float) -> None:
         self._engine.follow(leader)
         position = from_wire(chunk.position)
         self._check_committed(leader, position)
-        if self._covers_snapshot(position) or self._download_chunk(leader, chunk, now):
-            self.close()
-            self._verified_index = max(self._verified_index, position.index)
-            self._engine.follow(leader, commit_index=position.index)
-            self._reply(leader, accepted=True)
+        if self._covers_snapshot(position):
+            self._acknowledge_snapshot(leader, position)
+            return
+        if chunk.transfer > self._last_transfer:
+            self._last_transfer = chunk.transfer
+            self._download = Download(self._options, leader, chunk, now)
+        download = self._download
+        try:
+            if download is None or download.transfer != chunk.transfer:
+                self._reply_to_chunk(leader, transfer=chunk.transfer, failed=True)
+            elif not download.add(chunk, now):
+                self._reply_to_chunk(leader, transfer=chunk.transfer, received=download.written)
+        except DamagedError as error:
+            self._refuse_snapshot(leader, chunk.transfer, error)
+
+    def take_import(self, files: ReplicaDirectory[Any]) -> Job | None:
+        """The job that writes the chunks that have arrived, or removes an abandoned snapshot."""
+        download = self._download
+        if download is None:
+            return Job(files.discard_import) if files.has_import else None
+        if not (chunks := download.take_unwritten()):
+            return None
+
+        def write() -> bool | Exception:
+            try:
+                return download.write(files, chunks)
+            except (DamagedError, OSError) as error:
+                return error
+
+        return Job(write, partial(self._on_written, download, len(chunks)))
 
     def tick(self, now: float) -> None:
         if self._download is not None and self._download.is_stale(now):
             self.close()
 
     def close(self) -> None:
-        if self._download is not None:
-            download, self._download = self._download, None
-            download.abort()
+        self._download = None
 
     def _has(self, position: Position) -> bool:
         """Whether the log or the snapshot includes the leader's entry at `position`."""
@@ -121,32 +152,42 @@ class Follower:
         )
         self._send_queue.send(leader, append_reply=reply)
 
-    def _download_chunk(self, leader: str, chunk: RaftMessage.SnapshotChunk, now: float) -> bool:
-        """Take a chunk. If it is the last, install the snapshot and return True."""
-        reply = RaftMessage.SnapshotReply(transfer=chunk.transfer, failed=True)
-        try:
-            download = self._download_for(chunk, now)
-            finished = download is not None and download.add(chunk, now)
-        except (DamagedError, OSError) as error:
-            # The replica's own files are untouched, and the leader will try again.
-            self._options.log.warning("snapshot refused", leader=leader, why=str(error))
-            self.close()
-            download, finished = None, False
-        if download is not None and finished:
-            self._download = None
-            self._applier.install(download.position)
-            self._options.log.info("snapshot installed", index=download.position.index)
-            return True
-        if download is not None:
-            reply.received, reply.failed = download.received, False
-        self._send_queue.send(leader, snapshot_reply=reply)
-        return False
+    def _answer_heartbeat(self, leader: str, round: int) -> None:
+        durable = self._journal.position(self._journal.durable_index)
+        reply = RaftMessage.AppendReply(
+            accepted=True,
+            verified_index=min(self._verified_index, durable.index),
+            last=to_wire(durable),
+            round=round,
+        )
+        self._send_queue.send_early(leader, RaftMessage(term=self.term, append_reply=reply))
 
-    def _download_for(self, chunk: RaftMessage.SnapshotChunk, now: float) -> Download | None:
-        """The download that a chunk belongs to, or None if its transfer is over."""
-        if chunk.transfer > self._last_transfer:
-            self.close()
-            self._last_transfer = chunk.transfer
-            position = from_wire(chunk.position)
-            self._download = Download(self._options, self._applier.begin_import(), position, now)
-        return self._download if chunk.transfer == self._last_transfer else None
+    def _on_written(self, download: Download, count: int, outcome: bool | Exception) -> None:
+        """`outcome` is the job's error, or else whether the snapshot is whole."""
+        if download is not self._download:
+            return
+        leader = download.leader
+        download.written += count
+        if isinstance(outcome, Exception):
+            self._refuse_snapshot(leader, download.transfer, outcome)
+        elif not outcome:
+            self._reply_to_chunk(leader, transfer=download.transfer, received=download.written)
+        else:
+            if not self._covers_snapshot(download.position):
+                self._applier.begin_install(download.position)
+            self._acknowledge_snapshot(leader, download.position)
+
+    def _acknowledge_snapshot(self, leader: str, position: Position) -> None:
+        self.close()
+        self._verified_index = max(self._verified_index, position.index)
+        self._engine.follow(leader, commit_index=position.index)
+        self._reply(leader, accepted=True)
+
+    def _refuse_snapshot(self, leader: str, transfer: int, error: Exception) -> None:
+        """The replica's own files are untouched, and the leader will try again."""
+        self._options.log.warning("snapshot refused", leader=leader, why=str(error))
+        self.close()
+        self._reply_to_chunk(leader, transfer=transfer, failed=True)
+
+    def _reply_to_chunk(self, leader: str, **fields: Any) -> None:
+        self._send_queue.send(leader, snapshot_reply=RaftMessage.SnapshotReply(**fields))

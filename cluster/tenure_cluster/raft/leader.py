@@ -7,12 +7,18 @@ journal no longer has those entries, the follower is sent a snapshot. For each f
 
     match_index < next_index <= journal.last.index + 1
 
-The leader sends entries before it has flushed them, so that all the disks work at once, but it
-never advances the commit index past its own `journal.durable_index`.
+The leader sends entries before it has flushed them, so that all the disks work at once. An entry
+is committed once any majority has flushed it, with or without the leader (Ongaro's thesis, section
+10.2.1).
+
+No heartbeat waits behind much data. Once more than `Bounds.bulk_bytes` would be in flight, entries
+are marked as bulk, and the host sends them another way. Later entries follow them there until they
+are acknowledged, to stay in order. So does the heartbeat that names the last entry sent, while one
+that names no entry goes the usual way.
 
 Every AppendEntries carries the leader's `round`, a counter that the reply echoes. The leader
 raises it whenever it must tell replies to later messages from replies to earlier ones: after a
-rewind, and for a read. Reads use ReadIndex (Ongaro's thesis, section 6.4). A read that began in
+rewind, and for a read. Reads use ReadIndex (section 6.4). A read that began in
 round r, with read_index = max(commit_index, the index of this term's no-op), is ready when
 
     a majority has echoed a round > r, and applied.index >= read_index
@@ -30,7 +36,7 @@ from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
-from tenure_cluster.raft.entries import Entry, Position
+from tenure_cluster.raft.entries import ORIGIN, Entry, Position
 from tenure_cluster.raft.messages import SendQueue, from_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.progress import Progress
@@ -119,7 +125,7 @@ class Leader:
                 self._check_upload(follower, now)
                 self._replicate(follower, now)
             if beat or now >= follower.commit_notice_at:
-                self.heartbeat(follower)
+                self.heartbeat(follower, probe=beat)
         self.send_read_round()
 
     def commit(self, now: float) -> None:
@@ -133,9 +139,13 @@ class Leader:
                     follower.commit_notice_at = min(follower.commit_notice_at, commit_notice_at)
             self._send_timeout_now()
 
-    def heartbeat(self, follower: Progress) -> None:
-        previous = self._journal.position(max(follower.next_index - 1, self._journal.base.index))
-        self._send(follower, previous, [])
+    def heartbeat(self, follower: Progress, *, probe: bool = True) -> None:
+        """With `probe`, find out even behind bulk entries whether the follower has missed any."""
+        if follower.has_bulk:
+            self._send(follower, ORIGIN, [], bulk=False)
+        if probe or not follower.has_bulk:
+            index = max(follower.next_index - 1, self._journal.base.index)
+            self._send(follower, self._journal.position(index), [], bulk=follower.has_bulk)
 
     def on_append_reply(self, peer: str, reply: RaftMessage.AppendReply, now: float) -> None:
         if reply.verified_index > self._journal.last.index or reply.round > self._round:
@@ -183,7 +193,7 @@ class Leader:
             self._read_waiting = False
             self._round += 1
             for follower in self.followers.values():
-                self.heartbeat(follower)
+                self.heartbeat(follower, probe=False)
 
     def read_ready(self, ticket: int) -> bool:
         rest, index = divmod(ticket, _TICKET_RADIX)
@@ -220,7 +230,8 @@ class Leader:
         """Complete a leadership transfer, if one is under way and the successor is ready."""
         successor, last = self.successor, self._journal.last.index
         if successor is not None and successor.match_index == self._engine.commit_index == last:
-            self._send_queue.send(successor.name, timeout_now=RaftMessage.TimeoutNow())
+            message = RaftMessage(term=self.term, timeout_now=RaftMessage.TimeoutNow())
+            self._send_queue.send_early(successor.name, message)
 
     def _rewind(self, follower: Progress, held_index: int) -> None:
         self._round += 1
@@ -241,17 +252,22 @@ class Leader:
         return follower.in_flight_bytes < self._options.bounds.in_flight_bytes
 
     def _send_batch(self, follower: Progress, previous: Position, entries: list[Entry]) -> bool:
-        self._send(follower, previous, entries)
         follower.sent(entries[-1].index, sum(entry.weight for entry in entries))
+        if follower.has_bulk or follower.in_flight_bytes > self._options.bounds.bulk_bytes:
+            follower.bulk_index = entries[-1].index
+        self._send(follower, previous, entries, bulk=follower.has_bulk)
         return self._has_room(follower)
 
-    def _send(self, follower: Progress, previous: Position, entries: list[Entry]) -> None:
+    def _send(
+        self, follower: Progress, previous: Position, entries: list[Entry], *, bulk: bool
+    ) -> None:
         # Filled in place: a message that is passed to a constructor is copied, payloads and all.
         message = RaftMessage(term=self.term)
         request = message.append_entries
         request.previous.term, request.previous.index = previous.term, previous.index
         request.commit_index = self._engine.commit_index
         request.round = self._round
+        request.bulk = bulk
         request.replicated_index = self.replicated_index
         for entry in entries:
             request.terms.append(entry.term)

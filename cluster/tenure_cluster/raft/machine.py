@@ -31,8 +31,8 @@ class Machine(Protocol):
     def make_durable(self) -> None:
         """Flush what `save` committed.
 
-        It is slow, and may run in another thread. Until it returns the machine may be
-        read, but must be neither applied to, saved nor closed.
+        It is slow, and may run in another thread. Until it returns the machine may be read,
+        but is neither saved nor closed. `MachineType.has_room` says whether it is applied to.
         """
 
     def export(self) -> Generator[bytes, None, None]:
@@ -51,7 +51,7 @@ def applied_position(machine: Machine) -> Position:
 
 
 class Importer(Protocol):
-    """Builds a new database from the chunks of an export."""
+    """Builds a new database from the chunks of an export. Each call may come on any thread."""
 
     def add(self, chunk: bytes, /) -> None:
         """Take the next chunk, or raise `DamagedError`."""
@@ -77,3 +77,5 @@ class MachineType(Generic[M]):
     """Opens or creates the database at a path, or in memory."""
     importer: Callable[[Path], Importer]
     """Starts to build a database at a path, from a snapshot."""
+    has_room: Callable[[M], bool] = lambda _: False
+    """Whether a machine can apply one more entry while its `make_durable` runs."""

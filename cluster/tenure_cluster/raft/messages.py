@@ -1,8 +1,9 @@
 """Validating the messages that arrive, and queueing those that leave.
 
 Raft requires a replica to persist its term, vote and entries before it tells a peer of them.
-`SendQueue` enforces that in one place: a message is released only while the journal has nothing
-unflushed. The exception is a leader's entries and snapshots, which claim nothing about its disk.
+`SendQueue` enforces that in one place: a message is released only once all the changes to the
+journal that came before it are on disk. Only messages that claim nothing about those changes leave
+early: a leader's, and a follower's answer to a heartbeat.
 """
 
 from collections import deque
@@ -19,8 +20,8 @@ _MAX_TERM_OR_INDEX = 2**62
 
 
 def is_bulk(message: RaftMessage) -> bool:
-    """Whether the message is part of a snapshot, and so must not delay heartbeats."""
-    return message.HasField("snapshot_chunk")
+    """Whether the message goes the way of snapshots and large entries, apart from heartbeats."""
+    return message.append_entries.bulk or message.HasField("snapshot_chunk")
 
 
 def to_wire(position: Position) -> RaftMessage.Position:
@@ -74,24 +75,30 @@ class SendQueue:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._ready: deque[tuple[str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
-        self._held: deque[tuple[str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
+        self._held: deque[tuple[int, str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
+        """Each with the count of the journal's changes that must be durable before it leaves."""
 
     @property
-    def is_empty(self) -> bool:
-        return not (self._ready or self._held)
+    def has_ready(self) -> bool:
+        self.release()
+        return bool(self._ready)
 
     def send(self, peer: str, **body: Any) -> None:
-        """Queue a message to leave once the journal is flushed."""
-        self._held.append((peer, RaftMessage(term=self._journal.hard_state.term, **body)))
+        """Queue a message to leave once the journal, as it is now, is on disk."""
+        message = RaftMessage(term=self._journal.hard_state.term, **body)
+        self._held.append((self._journal.changes, peer, message))
 
     def send_early(self, peer: str, message: RaftMessage) -> None:
-        """Queue a message that need not wait for the flush."""
+        """Queue a message that need not wait for a flush."""
         self._ready.append((peer, message))
 
     def release(self) -> None:
-        if not self._journal.dirty:
-            self._ready.extend(self._held)
-            self._held.clear()
+        while self._held:
+            changes, peer, message = self._held[0]
+            if changes > self._journal.durable_changes:
+                return
+            self._held.popleft()
+            self._ready.append((peer, message))
 
     def take(self) -> list[tuple[str, RaftMessage]]:
         self.release()

@@ -53,6 +53,8 @@ class Bounds:
     """Replaces `hold_bytes` on a leader while that member is answering."""
     set_aside: int = 2
     """How many sets of damaged files are kept."""
+    bulk_bytes: int = 128 * KIB
+    """At most this much of the entries for a follower can be ahead of a heartbeat."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Progress:
     in_flight: deque[_Batch] = field(default_factory=deque)
     """The batches that are sent and not yet acknowledged."""
     in_flight_bytes: int = 0
+    bulk_index: int = 0
+    """The last entry that was sent as bulk."""
     link_broken: bool = False
     """Set from a broken connection until the next reply. Meanwhile it is sent only heartbeats."""
     heard_at: float = -math.inf
@@ -35,6 +37,11 @@ class Progress:
     upload: Upload | None = None
     next_upload_at: float = -math.inf
     """After a failed snapshot, the earliest time for another."""
+
+    @property
+    def has_bulk(self) -> bool:
+        """Whether entries that were sent as bulk are in flight."""
+        return self.bulk_index > self.match_index
 
     def sent(self, last_index: int, weight: int) -> None:
         self.next_index = last_index + 1
@@ -52,7 +59,7 @@ class Progress:
         self.match_index, self.next_index = held_index, held_index + 1
         self.rewound_round = round
         self.in_flight.clear()
-        self.in_flight_bytes = 0
+        self.in_flight_bytes = self.bulk_index = 0
 
     def end_upload(self) -> None:
         if self.upload is not None:

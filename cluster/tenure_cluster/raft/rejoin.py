@@ -1,8 +1,8 @@
 """How a replica that has lost part of its persistent state rejoins its group.
 
 Raft assumes that a replica never forgets a vote or an acknowledged entry. One that starts with no
-files, or has dropped a torn frame, may have done both. It could then vote twice in a term, or help
-to elect a leader that lacks a committed entry.
+files, or has dropped a frame that it may have flushed, may have done both. It could then vote twice
+in a term, or help to elect a leader that lacks a committed entry.
 
 So it first surveys every peer for its term and last position, and takes no part until all have
 replied. It adopts the highest term and forfeits its vote in that term. The highest position
@@ -25,6 +25,7 @@ from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.entries import ORIGIN, Integrity, Position
+from tenure_cluster.raft.jobs import Job
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
@@ -56,6 +57,7 @@ class Rejoin:
         self._next_survey_at = -math.inf
         self._failed_surveys = 0
         self._empty_members: list[str] = []
+        self._must_withdraw = False
         if self._is_intact:
             self._become_intact()
 
@@ -122,6 +124,16 @@ class Rejoin:
         if not self._is_intact and self.may_vote_for(self._journal.last):
             self._become_intact()
 
+    def take_withdrawal(self, files: ReplicaDirectory[Any]) -> Job | None:
+        """The job that ends an operator's acceptance of a loss, once the replica is intact.
+
+        That must be on disk first, or after a crash the loss would have to be accepted again.
+        """
+        if not (self._must_withdraw and self._journal.state_is_durable):
+            return None
+        self._must_withdraw = False
+        return Job(files.withdraw_acceptance)
+
     @property
     def _is_intact(self) -> bool:
         return self._journal.hard_state.integrity is Integrity.INTACT
@@ -174,7 +186,4 @@ class Rejoin:
     def _become_intact(self) -> None:
         self._vote_floor = ORIGIN
         self._journal.set_hard_state(self._journal.hard_state._replace(integrity=Integrity.INTACT))
-        if self._files is not None and self._files.loss_accepted:
-            # Flush first, or after a crash here the operator would have to accept the loss again.
-            self._journal.flush()
-            self._files.withdraw_acceptance()
+        self._must_withdraw = self._files is not None and self._files.loss_accepted

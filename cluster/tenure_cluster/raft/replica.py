@@ -9,6 +9,12 @@ where "send" delivers what `take_messages` returns. The first send carries a lea
 so that its followers flush while it does. The second carries the replies that waited for the
 flush. Any other order is slower, but just as safe.
 
+Whatever waits for the disk is a job, which the host may run on another thread while the steps go
+on. There are two lanes, each with one job at a time:
+
+    take_flush, flush_done   the journal's flushes; `flush` runs them on the caller's thread instead
+    take_job, job_done       the rest: checkpoints, removing files, snapshots, rebuilding
+
 The protocol itself is in `Consensus`. This module adds the handling of failures:
 
     damaged files, with peers    set them aside, start empty, and catch up from the leader
@@ -16,10 +22,12 @@ The protocol itself is in `Consensus`. This module adds the handling of failures
     any other error              stop, since memory may no longer match the disk
 """
 
+import errno
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple
 
@@ -28,8 +36,9 @@ from structlog.typing import FilteringBoundLogger
 
 from tenure_cluster.raft.applier import Applied
 from tenure_cluster.raft.consensus import Consensus
-from tenure_cluster.raft.entries import SEED, Integrity
+from tenure_cluster.raft.entries import HardState, Integrity
 from tenure_cluster.raft.errors import DivergedError, ReplicaStoppedError
+from tenure_cluster.raft.jobs import Job, Lane
 from tenure_cluster.raft.leader import Leader
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.messages import is_well_formed
@@ -95,7 +104,9 @@ class Replica(Generic[M]):
             ReplicaDirectory(options, disk, directory, machine_type) if directory else None
         )
         self._stopped: str | None = None
-        self._job_is_running = False
+        self._flushes, self._jobs = Lane(lambda: self._raft.take_flush()), Lane(self._next_job)
+        self._rebuilding: Job | None = None
+        """Set from finding damage until there are new files. Messages are dropped meanwhile."""
         try:
             self._raft = self._start()
         except (DamagedError, DivergedError, OSError) as error:
@@ -135,7 +146,7 @@ class Replica(Generic[M]):
     @property
     def waiting_for(self) -> str | None:
         """Why the replica cannot take part in its group yet, in words for an operator."""
-        return self._raft.rejoin.waiting_for
+        return "setting damaged files aside" if self._rebuilding else self._raft.rejoin.waiting_for
 
     def match_index(self, peer: str) -> int:
         """The last entry that a member is known to hold. Only a leader knows this of its peers."""
@@ -145,32 +156,34 @@ class Replica(Generic[M]):
 
     def receive(self, peer: str, message: RaftMessage) -> None:
         with self._guard():
-            if peer in self._options.peers and is_well_formed(message):
+            if self._talks_to(peer) and is_well_formed(message):
                 self._raft.receive(peer, message)
 
     def peer_up(self, peer: str) -> None:
         with self._guard():
-            if peer in self._options.peers:
+            if self._talks_to(peer):
                 self._raft.peer_up(peer)
 
     def peer_down(self, peer: str) -> None:
         with self._guard():
-            if peer in self._options.peers:
+            if self._talks_to(peer):
                 self._raft.peer_down(peer)
 
     def tick(self) -> None:
         with self._guard():
-            self._raft.tick()
+            if not self._rebuilding:
+                self._raft.tick()
 
     def next_tick(self) -> float:
         """The time by which the host must take another step."""
         self._check_running()
         raft, now = self._raft, self._options.clock()
-        can_apply = raft.can_apply and not self._job_is_running
-        if can_apply or raft.journal.dirty or not raft.send_queue.is_empty:
+        must_flush = raft.journal.dirty and self._flushes.is_idle
+        if raft.can_apply or must_flush or raft.send_queue.has_ready:
             return now
-        save_at = math.inf if self._job_is_running else raft.applier.save_at
-        return max(now, min(raft.next_tick, save_at, now + _LONGEST_SLEEP_S))
+        tick_at = math.inf if self._rebuilding else raft.next_tick
+        save_at = raft.applier.next_save if self._jobs.is_idle else math.inf
+        return max(now, min(tick_at, save_at, now + _LONGEST_SLEEP_S))
 
     def propose(self, command: bytes) -> int:
         """Append an entry and return its index.
@@ -195,8 +208,18 @@ class Replica(Generic[M]):
         return self._raft.send_queue.take()
 
     def flush(self) -> None:
+        if self.take_flush() or not self._flushes.is_idle:
+            self.flush_done(None)
+
+    def take_flush(self) -> Job | None:
+        """The journal's next flush. The host runs it on any thread, and calls `flush_done`."""
+        self._check_running()
+        return self._flushes.take()
+
+    def flush_done(self, error: BaseException | None) -> None:
         with self._guard():
-            self._raft.flush()
+            self._flushes.finish(error)
+            self._raft.flushed()
 
     def apply(self) -> Iterator[Applied]:
         """Apply committed entries lazily, one for each `next`, up to `Bounds.apply_bytes`."""
@@ -212,25 +235,15 @@ class Replica(Generic[M]):
         self._check_running()
         return self._leader is not None and self._leader.read_ready(ticket)
 
-    def take_job(self) -> Callable[[], None] | None:
-        """Save the machine if that is due, and return the job that flushes the save.
-
-        The host runs it on any thread and then calls `job_done`. Nothing is applied meanwhile.
-        """
+    def take_job(self) -> Job | None:
+        """Any other work on the disk. The host runs it on any thread, and calls `job_done`."""
         with self._guard():
-            if not self._job_is_running and self._options.clock() >= self._raft.applier.save_at:
-                job = self._raft.applier.save()
-                self._job_is_running = True
-                return job
+            return self._jobs.take()
         return None
 
     def job_done(self, error: BaseException | None) -> None:
         with self._guard():
-            self._job_is_running = False
-            if error is not None:
-                raise error
-            self._raft.applier.finish_save()
-            self._raft.trim()
+            self._jobs.finish(error)
 
     def export(self, index: int) -> Generator[bytes, None, None] | None:
         """Export the machine if its last save includes `index`. If not, make a save due."""
@@ -256,7 +269,10 @@ class Replica(Generic[M]):
             raise self._stop(error) from error
         finally:
             self._stopped = self._stopped or f"{self._label} is closed"
-            self._close_files()
+            self._flushes.cancel()
+            self._jobs.cancel()
+            self._raft.end_transfers()
+            self._raft.close()
 
     @property
     def _leader(self) -> Leader | None:
@@ -269,7 +285,7 @@ class Replica(Generic[M]):
         return self._leader
 
     def _apply(self, budget_bytes: int) -> Iterator[Applied]:
-        while budget_bytes > 0 and not self._job_is_running and self._raft.can_apply:
+        while budget_bytes > 0 and self._raft.can_apply:
             applied = None
             with self._guard():
                 applied, weight = self._raft.applier.apply_next()
@@ -277,17 +293,22 @@ class Replica(Generic[M]):
             if applied is not None:
                 yield applied
 
+    def _talks_to(self, peer: str) -> bool:
+        return peer in self._options.peers and not self._rebuilding
+
+    def _next_job(self) -> Job | None:
+        if self._rebuilding is None:
+            return self._raft.take_job()
+        return self._rebuilding if self._flushes.is_idle else None
+
     def _save_all(self) -> None:
-        raft = self._raft
-        raft.end_transfers()
-        raft.applier.cancel_job()
-        raft.flush()
+        self._raft.end_transfers()
+        self._flushes.drain()
+        self._jobs.drain()
         # Add an empty frame, so that damage to the last real one is not taken for a torn write.
-        raft.journal.flush()
-        job = raft.applier.save()
-        job()
-        raft.applier.finish_save()
-        raft.trim()
+        self._raft.journal.flush()
+        self._raft.applier.save_at = -math.inf
+        self._jobs.drain()
 
     def _check_running(self) -> None:
         if self._stopped:
@@ -318,16 +339,16 @@ class Replica(Generic[M]):
     def _start(self) -> Consensus[M]:
         options, files = self._options, self._files
         if files is None:
-            return Consensus(options, Journal(None, 0), self._machine_type.open(None), None)
+            return self._in_memory(Journal(None, 0))
         try:
             if files.loss_accepted and files.damage_noted:
                 raise DamagedError(f"the database in {files.path} was found damaged")
-            return self._open(files)
+            return self._run(*files.open())
         except DamagedError as damage:
             if not (options.peers or files.loss_accepted):
                 raise
             self._note_set_aside(damage, files.set_aside() if options.peers else files.salvage())
-        return self._open(files)
+        return self._run(*files.open())
 
     def _rebuild(self, damage: DamagedError) -> None:
         files = self._files
@@ -337,23 +358,44 @@ class Replica(Generic[M]):
             with suppress(OSError):
                 files.note_damage(damage)
             raise damage
-        self._close_files()
-        self._note_set_aside(damage, files.set_aside())
-        self._raft = self._open(files, self.term)
+        if self._rebuilding:
+            return
+        damaged, term = self._raft, self.term
+        damaged.end_transfers()
+        stand_in = Journal(None, 0)
+        stand_in.set_hard_state(HardState(term, True, Integrity.EMPTY))
+        self._raft = self._in_memory(stand_in)
+        work = partial(_replace_files, damaged, files, term)
+        self._rebuilding = Job(work, partial(self._end_rebuild, damage))
 
-    def _open(self, files: ReplicaDirectory[M], term: int = 0) -> Consensus[M]:
-        journal, machine = files.open(term)
-        just_restored = journal.base == journal.last == SEED
-        if journal.hard_state.integrity is Integrity.TORN and not just_restored:
+    def _end_rebuild(self, damage: DamagedError, replaced: tuple[Path, Journal, M]) -> None:
+        place, journal, machine = replaced
+        self._note_set_aside(damage, place)
+        self._raft.close()
+        self._raft, self._rebuilding = self._run(journal, machine), None
+
+    def _run(self, journal: Journal, machine: M) -> Consensus[M]:
+        if journal.dropped_frame:
             self._options.log.warning("dropped a torn frame", journal=str(journal.directory))
-        return Consensus(self._options, journal, machine, files)
+        return Consensus(self._options, journal, self._machine_type, machine, self._files)
+
+    def _in_memory(self, journal: Journal) -> Consensus[M]:
+        machine_type = self._machine_type
+        return Consensus(self._options, journal, machine_type, machine_type.open(None), None)
 
     def _note_set_aside(self, damage: DamagedError, place: Path) -> None:
         self.last_set_aside = SetAside(place, str(damage))
         self._options.log.error("damaged files set aside", why=str(damage), moved_to=str(place))
 
-    def _close_files(self) -> None:
-        with suppress(DamagedError, OSError), ExitStack() as stack:
-            stack.callback(self._raft.journal.close)
-            stack.callback(self._raft.applier.close)
-            self._raft.end_transfers()
+
+def _replace_files(
+    damaged: Consensus[M], files: ReplicaDirectory[M], term: int
+) -> tuple[Path, Journal, M]:
+    """Set a replica's files aside and open empty ones. Also return where the old ones went."""
+    damaged.close()
+    place = files.set_aside()
+    try:
+        return place, *files.open(term)
+    except DamagedError as error:
+        # Damage to files that are new is the disk's fault, and no rebuild would mend it.
+        raise OSError(errno.EIO, str(error)) from error

@@ -1,21 +1,21 @@
 """The two ends of InstallSnapshot: the leader's `Upload` and the follower's `Download`.
 
 The protocol is go-back-N. Chunks are numbered, the follower takes them only in order and replies
-with how many it has, and the leader resends its whole window if that count stops rising. Each
-chunk carries the CRC of all the data so far, and an empty chunk marks the end. Neither side holds
-more than a window in memory.
+with how many it has written, and the leader resends its whole window if that count stops rising.
+Each chunk carries the CRC of all the data so far, and an empty chunk marks the end. Neither side
+holds more than a window in memory.
 """
 
 import zlib
 from collections import deque
 from collections.abc import Generator
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenure_cluster.raft.entries import Position
 from tenure_cluster.raft.machine import Importer
-from tenure_cluster.raft.messages import to_wire
+from tenure_cluster.raft.messages import from_wire, to_wire
 from tenure_cluster.raft.options import Options
+from tenure_cluster.raft.storage.directory import ReplicaDirectory
 from tenure_proto.formats import DamagedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 
@@ -103,40 +103,55 @@ class Upload:
 
 
 class Download:
-    """Passes chunks to an importer in order, and ignores any that arrive out of order."""
+    """Collects chunks in order, ignoring any that arrive out of order, for jobs to write."""
 
     def __init__(
-        self, options: Options, importer: Importer, position: Position, now: float
+        self, options: Options, leader: str, chunk: RaftMessage.SnapshotChunk, now: float
     ) -> None:
-        self.position = position
-        self.received = 0
+        self.leader = leader
+        self.transfer = chunk.transfer
+        self.position = from_wire(chunk.position)
+        self.written = 0
+        """How many chunks jobs have written. Only those are acknowledged."""
         self._options = options
-        self._importer = importer
+        self._received = 0
+        self._unwritten: list[bytes | None] = []
+        """The data of the chunks that no job has taken. None stands for the end."""
+        self._importer: Importer | None = None
         self._checksum = 0
         self._heard_at = now
 
     def add(self, chunk: RaftMessage.SnapshotChunk, now: float) -> bool:
-        """Return whether the snapshot is now whole and durable. Raises `DamagedError`."""
+        """Return whether the chunk is the next one. Raises `DamagedError`."""
         self._heard_at = now
-        if chunk.sequence != self.received:
+        if chunk.sequence != self._received or len(self._unwritten) >= _MAX_CHUNKS_IN_FLIGHT:
             return False
         data = chunk.data
         self._checksum = zlib.crc32(data, self._checksum)
         if self._checksum != chunk.checksum:
             raise DamagedError(f"chunk {chunk.sequence} of the snapshot fails its checksum")
-        self.received += 1
-        if not chunk.done:
-            self._importer.add(data)
-            return False
-        index, term = self._importer.finish()
-        if Position(term, index) != self.position:
-            raise DamagedError(f"the snapshot ends at entry {index}, not {self.position.index}")
+        self._received += 1
+        self._unwritten.append(None if chunk.done else data)
         return True
+
+    def take_unwritten(self) -> list[bytes | None]:
+        chunks, self._unwritten = self._unwritten, []
+        return chunks
+
+    def write(self, files: ReplicaDirectory[Any], chunks: list[bytes | None]) -> bool:
+        """A job's work. Return whether the snapshot is now whole and durable."""
+        self._importer = importer = self._importer or files.begin_import()
+        for data in chunks:
+            if data is None:
+                index, term = importer.finish()
+                if Position(term, index) != self.position:
+                    raise DamagedError(
+                        f"the snapshot ends at entry {index}, not {self.position.index}"
+                    )
+                files.keep_import(self.position)
+                return True
+            importer.add(data)
+        return False
 
     def is_stale(self, now: float) -> bool:
         return now - self._heard_at > self._options.timers.snapshot_give_up_s
-
-    def abort(self) -> None:
-        # The next import, or the next start, removes whatever this leaves.
-        with suppress(OSError):
-            self._importer.abort()

@@ -1,6 +1,6 @@
 """The server process and its sockets.
 
 `process` sets up the event loop and the signals, and runs a `server`, which drives the node.
-`listener` binds its port. `health`, `metrics` and `logs` are what an operator sees of it, and
-`probe` is the client of the health check.
+`listener` binds its port, and `disk_threads` wait for its disk. `health`, `metrics` and `logs` are
+what an operator sees of it, and `probe` is the client of the health check.
 """

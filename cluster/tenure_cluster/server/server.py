@@ -3,8 +3,7 @@
 Everything happens on the one loop, so nothing needs a lock. The services put requests into the
 leaders' queues, the transport passes in frames from peers, and both then wake the step loop. That
 takes one step of the node (see `node.stepping`), and sleeps until it is woken or a timer is due.
-A journal is flushed on the loop, since no commit can go on without it. Only the flush of a database
-runs on another thread.
+Whatever waits for the disk goes to `disk_threads`, and its end is one more event.
 
 A second, slower loop does the housekeeping: readiness, free space, and reloading certificates and
 tokens. If any of this raises, the server stops, because its state can no longer be trusted.
@@ -38,6 +37,7 @@ from tenure_cluster.security.guard import Guard
 from tenure_cluster.security.keyring import Keyring
 from tenure_cluster.security.tls import Tls
 from tenure_cluster.server.connection_watch import ConnectionWatch
+from tenure_cluster.server.disk_threads import DiskThreads, Outcome
 from tenure_cluster.server.health import Health
 from tenure_cluster.server.listener import check_free, listen
 from tenure_cluster.settings import Settings
@@ -63,7 +63,7 @@ class Server:
         self._woken = asyncio.Event()
         self._stopping = asyncio.Event()
         self._failure: BaseException | None = None
-        self._jobs: set[asyncio.Future[None]] = set()
+        self._disk = DiskThreads()
         with contextlib.ExitStack() as resources:
             self._directory = self._open_directory(settings, resources)
             self._tls = Tls(settings) if settings.tls_cert else None
@@ -141,11 +141,12 @@ class Server:
             # and a follower's reply leaves before it applies.
             if self._send():
                 await asyncio.sleep(0)
-            stepper.flush()
+            self._flush()
             if self._send():
                 await asyncio.sleep(0)
             stepper.apply()
-            self._start_jobs()
+            for shard, job in stepper.take_jobs():
+                self._disk.start(job, partial(self._on_job_done, shard))
             self._relay.start_deliveries(node.hosts.catalog.leader)
             await self._sleep(stepper.next_step() - node.clocks.timer())
 
@@ -166,15 +167,16 @@ class Server:
         await self._woken.wait()
         alarm.cancel()
 
-    def _start_jobs(self) -> None:
-        for shard, job in self.node.stepper.take_jobs():
-            future = self._loop.run_in_executor(None, job)
-            self._jobs.add(future)
-            future.add_done_callback(partial(self._on_job_done, shard))
+    def _flush(self) -> None:
+        for shard, job in self.node.stepper.take_flushes():
+            if outcome := self._disk.flush(job, partial(self._on_flush_done, shard)):
+                self.node.stepper.flush_done(shard, outcome.error, outcome.took_s)
 
-    def _on_job_done(self, shard: int, future: "asyncio.Future[None]") -> None:
-        self._jobs.remove(future)
-        self._pass_event(self.node.stepper.job_done, shard, future.exception())
+    def _on_flush_done(self, shard: int, outcome: Outcome) -> None:
+        self._pass_event(self.node.stepper.flush_done, shard, outcome.error, outcome.took_s)
+
+    def _on_job_done(self, shard: int, outcome: Outcome) -> None:
+        self._pass_event(self.node.stepper.job_done, shard, outcome.error)
 
     def _pass_event(self, call: Callable[..., None], *arguments: object) -> None:
         """Pass an event to the node, and wake the step loop. An exception stops the server."""
@@ -189,14 +191,14 @@ class Server:
 
     async def _housekeeping_loop(self) -> None:
         while True:
-            self._remember_cluster()
+            await self._remember_cluster()
             for files in (self._tls, self._keyring):
                 if files is not None:
                     files.refresh()
             await self.health.update()
             await asyncio.sleep(_HOUSEKEEPING_PERIOD_S if self.health.ready else _UNREADY_PERIOD_S)
 
-    def _remember_cluster(self) -> None:
+    async def _remember_cluster(self) -> None:
         """Store the cluster's id in the data directory, once the catalog has it."""
         if self._directory is not None:
             self._handshake.check_data_dir(self._directory.path)
@@ -204,7 +206,7 @@ class Server:
         if cluster_id and cluster_id != self._handshake.identity.cluster_id:
             self._handshake.set_cluster_id(cluster_id)
             if self._directory is not None:
-                self._directory.write(self._handshake.identity)
+                await asyncio.to_thread(self._directory.write, self._handshake.identity)
 
     # Starting.
 
@@ -282,7 +284,7 @@ class Server:
         await asyncio.gather(*tasks, return_exceptions=True)
         self.node.resign()
         await self._grpc.stop(_STOP_GRACE_S)
-        await asyncio.gather(*self._jobs, return_exceptions=True)
+        await self._disk.stop()
         with self._resources:
             # After a failure the machines may hold half an entry, which must not be saved.
             if self._failure is None:

@@ -47,20 +47,22 @@ class Envelope(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., message: _Optional[_Union[_raft_pb2.RaftMessage, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version")
+    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version", "flush_us")
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     DISK_NEARLY_FULL_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     MAX_RULES_FIELD_NUMBER: _ClassVar[int]
     HOLDS_RULES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    FLUSH_US_FIELD_NUMBER: _ClassVar[int]
     replicas: _containers.RepeatedCompositeFieldContainer[ReplicaReport]
     disk_nearly_full: bool
     leaving: bool
     max_rules: int
     holds_rules: bool
     version: str
-    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ...) -> None: ...
+    flush_us: int
+    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[int] = ...) -> None: ...
 
 class ReplicaReport(_message.Message):
     __slots__ = ("shard", "term", "leading", "applied", "time_ms")

@@ -37,8 +37,8 @@ class PeerServicer(object):
 
     def Talk(self, request_iterator, context):
         """Each side's first frame is its `hello`. After that only the caller speaks.
-        A node keeps two of these open to each peer: one for snapshots, and one for
-        everything else of all shards.
+        A node keeps two of these open to each peer: one for snapshots and large
+        entries, and one for everything else of all shards.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

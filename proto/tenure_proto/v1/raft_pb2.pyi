@@ -15,20 +15,22 @@ class RaftMessage(_message.Message):
         index: int
         def __init__(self, term: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
     class AppendEntries(_message.Message):
-        __slots__ = ("previous", "terms", "commands", "commit_index", "round", "replicated_index")
+        __slots__ = ("previous", "terms", "commands", "commit_index", "round", "replicated_index", "bulk")
         PREVIOUS_FIELD_NUMBER: _ClassVar[int]
         TERMS_FIELD_NUMBER: _ClassVar[int]
         COMMANDS_FIELD_NUMBER: _ClassVar[int]
         COMMIT_INDEX_FIELD_NUMBER: _ClassVar[int]
         ROUND_FIELD_NUMBER: _ClassVar[int]
         REPLICATED_INDEX_FIELD_NUMBER: _ClassVar[int]
+        BULK_FIELD_NUMBER: _ClassVar[int]
         previous: RaftMessage.Position
         terms: _containers.RepeatedScalarFieldContainer[int]
         commands: _containers.RepeatedScalarFieldContainer[bytes]
         commit_index: int
         round: int
         replicated_index: int
-        def __init__(self, previous: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., terms: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[bytes]] = ..., commit_index: _Optional[int] = ..., round: _Optional[int] = ..., replicated_index: _Optional[int] = ...) -> None: ...
+        bulk: bool
+        def __init__(self, previous: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., terms: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[bytes]] = ..., commit_index: _Optional[int] = ..., round: _Optional[int] = ..., replicated_index: _Optional[int] = ..., bulk: bool = ...) -> None: ...
     class AppendReply(_message.Message):
         __slots__ = ("accepted", "verified_index", "last", "round")
         ACCEPTED_FIELD_NUMBER: _ClassVar[int]

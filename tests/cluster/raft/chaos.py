@@ -35,7 +35,7 @@ class Chaos:
             self._degrade_links,
         ]
         faults += [self._lose_files, self._transfer, self._break_link, self._cut_all_power]
-        faults += [self._recover] * 4
+        faults += [self._slow_down_disk] + [self._recover] * 4
         for _ in range(rounds):
             self._rng.choice(faults)(self._rng.choice(list(group.members.values())))
             for _ in range(self._rng.randint(1, 6)):
@@ -51,6 +51,7 @@ class Chaos:
         group.network.heal()
         for member in group.members.values():
             member.disk.fuse, member.paused = None, False
+            member.flush_s = member.job_s = 0.0
             self._revive(member)
         group.run(2)
         group.write(b"last")
@@ -85,6 +86,9 @@ class Chaos:
     def _cut_all_power(self, _: Member) -> None:
         self.group.cut_power(list(self.group.members), tear=True)
         self._recover(_)
+
+    def _slow_down_disk(self, member: Member) -> None:
+        member.flush_s, member.job_s = self._rng.choices([0, 0.002, 0.03, 0.3], k=2)
 
     def _pause(self, member: Member) -> None:
         member.paused = member.replica is not None

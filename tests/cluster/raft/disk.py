@@ -7,10 +7,13 @@ Instead it remembers how to undo every change that has not been flushed.
 import errno
 import os
 import random
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
+from tenure_cluster.raft import Job
 from tenure_cluster.raft.storage.disk import Disk, File
 
 SECTOR_BYTES = 512
@@ -36,12 +39,16 @@ class SimulatedDisk(Disk):
         self.fuse: int | None = None
         """How many more changes succeed before `PowerCut` is raised."""
         self.flushes_fail = False
+        self.only_in_jobs = False
+        """Whether to fail a change that is not the work of a `Job`."""
         self.changes = 0
         self.flushes = 0
         self._trash = trash
         self._open: list[File] = []
         self._unflushed: dict[int, tuple[File, list[tuple[int, bytes]]]] = {}
         """By inode: a handle that survives renaming, and the bytes that each write replaced."""
+        self._never_written: dict[int, tuple[File, list[tuple[int, bytes]]]] = {}
+        """By inode: what is on the disk where a flush failed. Linux keeps the new bytes cached."""
         self._pending: list[_Change] = []
 
     def open(self, path: Path) -> File:
@@ -93,12 +100,15 @@ class SimulatedDisk(Disk):
     def cut_power(self, rng: random.Random | None = None) -> None:
         """Lose all that is not flushed or, given `rng`, any part of it."""
         self.kill()
+        for inode in list(self._never_written):
+            self._evict(inode)
         for file, writes in self._unflushed.values():
             chance = rng.choice([0, 0.5, 1]) if rng else 1
             for offset, old in reversed(writes):
-                for at in range(0, len(old), SECTOR_BYTES):
+                edges = range(-offset % SECTOR_BYTES or SECTOR_BYTES, len(old), SECTOR_BYTES)
+                for start, end in pairwise([0, *edges, len(old)]):
                     if chance == 1 or rng.random() < chance:
-                        file.write(offset + at, [old[at : at + SECTOR_BYTES]])
+                        file.write(offset + start, [old[start:end]])
             file.close()
         self._unflushed.clear()
         kept = rng.randint(0, len(self._pending)) if rng else 0
@@ -106,7 +116,17 @@ class SimulatedDisk(Disk):
             self._pending.pop().undo()
         self._settle(lambda _: True)
 
+    def _evict(self, inode: int) -> None:
+        if inode in self._never_written:
+            file, writes = self._never_written.pop(inode)
+            for offset, old in reversed(writes):
+                file.write(offset, [old])
+            file.close()
+
     def _count_change(self) -> None:
+        if self.only_in_jobs:
+            callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+            assert Job.__call__.__code__ in callers, "the disk was changed outside a job"
         if self.fuse is not None:
             if self.fuse == 0:
                 raise PowerCut
@@ -143,10 +163,15 @@ class _SimulatedFile(File):
     def flush(self) -> None:
         self._disk._count_change()
         if self._disk.flushes_fail:
+            if self._inode in self._disk._unflushed:
+                self._disk._never_written[self._inode] = self._disk._unflushed.pop(self._inode)
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         self._disk.flushes += 1
         if self._inode in self._disk._unflushed:
             self._disk._unflushed.pop(self._inode)[0].close()
+
+    def evict(self) -> None:
+        self._disk._evict(self._inode)
 
     def close(self) -> None:
         self._disk._open.remove(self)

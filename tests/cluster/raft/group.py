@@ -4,6 +4,7 @@ After every step it checks that no term has two leaders and that no two members 
 different entries at one index.
 """
 
+import math
 import random
 import shutil
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ SMALL = Bounds(
     save_bytes=4096,
     hold_bytes=0,
     catch_up_hold_bytes=65536,
+    bulk_bytes=2048,
 )
 """Bounds so small that a few dozen entries roll segments, save, trim and need a snapshot."""
 
@@ -40,6 +42,9 @@ class Member:
         self.inbox: list[Packet[RaftMessage]] = []
         self.paused = False
         self.job: Callable[[], None] | None = None
+        self.job_s = self.flush_s = 0.0
+        """How long its jobs and its flushes take. A flush of no time runs within the step."""
+        self.job_ends_at = self.flush_ends_at = math.inf
         self.proposed: dict[tuple[int, int], bytes] = {}
 
     @property
@@ -123,6 +128,7 @@ class Group:
         for name in names:
             member = self.members[name]
             member.replica, member.job, member.paused = None, None, False
+            member.job_ends_at = member.flush_ends_at = math.inf
             member.inbox.clear()
             member.proposed.clear()
             member.disk.kill()
@@ -205,7 +211,9 @@ class Group:
                 self.step(member)
 
     def _due(self, member: Member) -> float:
-        return self.clock.now if member.inbox or member.job else member.replica.next_tick()
+        if member.inbox:
+            return self.clock.now
+        return min(member.replica.next_tick(), member.job_ends_at, member.flush_ends_at)
 
     def _step(self, member: Member, replica: Replica[Tape]) -> None:
         send, apply = partial(self._send, member, replica), partial(self._apply, member, replica)
@@ -213,7 +221,8 @@ class Group:
             partial(self._receive, member, replica),
             partial(self._save, member, replica),
         )
-        actions = [receive, replica.tick, apply, send, replica.flush, send, apply, save]
+        flush = partial(self._flush, member, replica)
+        actions = [receive, replica.tick, apply, send, flush, send, apply, save]
         if self.disorderly:
             actions = self.rng.sample(actions, self.rng.randint(3, len(actions)))
         for action in actions:
@@ -226,12 +235,21 @@ class Group:
         for packet in inbox:
             replica.receive(packet.source, packet.message)
 
+    def _flush(self, member: Member, replica: Replica[Tape]) -> None:
+        if member.flush_ends_at == math.inf and replica.take_flush():
+            member.flush_ends_at = self.clock.now + member.flush_s
+        if self.clock.now >= member.flush_ends_at:
+            member.flush_ends_at = math.inf
+            replica.flush_done(None)
+
     def _save(self, member: Member, replica: Replica[Tape]) -> None:
-        """A job runs in the step after the one that took it."""
-        if member.job:
+        """A job runs in a later step than the one that took it."""
+        if member.job and self.clock.now >= member.job_ends_at:
             member.job()
+            member.job, member.job_ends_at = None, math.inf
             replica.job_done(None)
-        member.job = replica.take_job()
+        if job := replica.take_job():
+            member.job, member.job_ends_at = job, self.clock.now + member.job_s
 
     def _send(self, member: Member, replica: Replica[Tape]) -> None:
         for peer, message in replica.take_messages():

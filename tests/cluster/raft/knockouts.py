@@ -6,6 +6,7 @@ import pytest
 
 from tenure_cluster.raft import ReplicaStoppedError, adapter
 from tenure_cluster.raft.adapter import Engine
+from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.election import Election
 from tenure_cluster.raft.follower import Follower
@@ -37,7 +38,7 @@ def _queue_in_library(leader, command):
 
 
 def _release_unflushed(send_queue):
-    send_queue._ready.extend(send_queue._held)
+    send_queue._ready.extend((peer, message) for _, peer, message in send_queue._held)
     send_queue._held.clear()
 
 
@@ -50,6 +51,20 @@ def _replay_without_flush(segments):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Segment, "flush", lambda _: None)
         yield from _replay(segments)
+
+
+def _has_any_blank_sector(segment, offset):
+    return segment._has_blank_sector(offset, segment.frame(offset).end - offset)
+
+
+def _claim_unflushed_entries(follower, leader, round):
+    follower._reply(leader, True, round)
+    _, peer, message = follower._send_queue._held.pop()
+    follower._send_queue.send_early(peer, message)
+
+
+def _may_lead_while_installing(election):
+    return election._rejoin.may_vote_for(election._journal.last)
 
 
 def _with_setting(name, value):
@@ -88,6 +103,12 @@ KNOCKOUTS = {
     "new_group": (Rejoin, "_is_new_group", lambda _: True),
     "torn_tail": (Segment, "is_torn", lambda *_: False),
     "boot_flush": (Segments, "replay", _replay_without_flush),
+    "evict": (Segment, "evict", lambda _: None),
+    "unfinished_frame": (Segment, "is_unfinished", lambda *_: False),
+    "filled_sectors": (Segment, "is_unfinished", _has_any_blank_sector),
+    "heartbeat_claims": (Follower, "_answer_heartbeat", _claim_unflushed_entries),
+    "save_waits": (Applier, "next_save", property(lambda applier: applier.save_at)),
+    "install_first": (Election, "_may_lead", _may_lead_while_installing),
     "reconcile": (ReplicaDirectory, "_match_database", lambda *_: None),
     "committed_terms": (Follower, "_check_committed", lambda *_: None),
     "hold_back": (Leader, "is_catching_up", lambda *_: False),

@@ -29,6 +29,7 @@ class Network(Generic[T]):
         self.latency_s = 0.001
         self.jitter_s = 0.0
         """The most random delay that is added to a message. It reorders messages."""
+        self.extra_latency_s: Callable[[Packet[T]], float] = lambda _: 0.0
         self.loss = 0.0
         self.repeats = 0.0
         self.cuts: set[tuple[str, str]] = set()
@@ -49,6 +50,7 @@ class Network(Generic[T]):
             return
         for _ in range(2 if chance() < self.repeats else 1):
             arrival = self._clock() + self.latency_s + self.jitter_s * chance() ** 4
+            arrival += self.extra_latency_s(packet)
             heapq.heappush(self._flying, (arrival, next(self._serials), packet))
 
     def arrivals(self) -> list[Packet[T]]:

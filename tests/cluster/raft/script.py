@@ -36,6 +36,8 @@ def tell(replica: Replica, peer: str, message: RaftMessage) -> list[str]:
     """Deliver a message, take a step, and return the kinds of message that the peer is sent."""
     replica.receive(peer, message)
     replica.tick()
+    while replica.take_job():
+        replica.job_done(None)
     replica.flush()
     list(replica.apply())
     return [sent.WhichOneof("body") for to, sent in replica.take_messages() if to == peer]

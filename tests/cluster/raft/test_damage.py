@@ -273,6 +273,7 @@ def test_a_power_cut_at_any_point_of_a_rebuild_is_safe(form):
         group.members["b"].disk.fuse = fuse
         try:
             group["b"].report_damage(DamagedError("state.db has a bad row"))
+            group["b"].take_job()()
             break
         except PowerCut:
             group.cut_power("b", tear=True)

@@ -130,18 +130,27 @@ def test_a_leader_that_cannot_export_rebuilds_itself(form):
     assert (group.members["a"].directory / "damaged-1").is_dir()
 
 
-def test_an_install_may_overtake_a_job(form):
+def test_a_snapshot_waits_for_the_flush_of_a_save(form):
     group = leave_behind(form)
     group.start("c")
     c = group["c"]
-    group.network.admits = lambda packet: packet.target != "c"
     c._raft.applier.save_at = 0
     job = c.take_job()
-    group.network.heal()
-    group.run_until(lambda: c.last_index == group["a"].last_index)
+    group.run(3)
+    assert c.last_index == 1
     job()
     c.job_done(None)
     assert group.converge() == WRITTEN
+
+
+def test_an_abandoned_snapshot_leaves_no_file(form):
+    group = leave_behind(form)
+    block(group, "snapshot_reply")
+    group.start("c")
+    files = group["c"]._files
+    group.run_until(lambda: files.has_import)
+    group.isolate("c")
+    group.run_until(lambda: not files.has_import, within_s=35)
 
 
 def restart(group, name):

@@ -1,12 +1,18 @@
 """Nodes whose files are behind, gone or damaged, as an operator would meet them."""
 
+import errno
+import fcntl
 import os
 import resource
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import pytest
 
+from tenure_cluster.raft import Disk
 from tenure_cluster.server.probe import is_ready
 from tenure_proto import batches
 from tenure_proto.units import MIB
@@ -258,3 +264,52 @@ def test_a_write_that_fails_is_not_confirmed_and_stops_the_node(one, connect):
     assert str(one.data_dir("a") / "shard-0") in words
     one.start("a")
     assert stored(one)[1] == RECORDS
+
+
+@needs_proc
+def test_two_of_three_serve_after_one_of_them_died_in_a_large_write(three):
+    three.kill("c")
+    leader, _ = stored(three)
+    other = "b" if leader == "a" else "a"
+    resource.prlimit(three.processes[other].pid, resource.RLIMIT_FSIZE, (MIB, MIB))
+    payload = os.urandom(MIB) + bytes(MIB)
+    with ThreadPoolExecutor(1) as thread:
+        published = thread.submit(publish, three, payload)
+        assert "File too large" in last_words(three, other)
+        three.start(other)
+        published.result()
+    assert events(three, other, "dropped a torn frame")
+    assert stored(three)[1] == [*RECORDS, payload]
+
+
+def test_a_node_starts_without_a_directory_for_temporary_files(tmp_path):
+    # No file can be made in /proc. For root, SQLite finds that out only when it tries.
+    environment = {"SQLITE_TMPDIR": "/proc", "TMPDIR": "/proc"}
+    with running(tmp_path, nodes=1, environment=environment) as cluster:
+        publish(cluster, *large(3))
+        assert stored(cluster)[1] == large(3)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no posix_fallocate")
+@pytest.mark.parametrize("library", ["glibc", "musl"])
+def test_a_segment_is_made_on_a_file_system_without_fallocate(tmp_path, monkeypatch, library):
+    def fallocate(descriptor, offset, size):
+        if library == "musl":
+            raise OSError(errno.EOPNOTSUPP, "not supported")
+        os.pwrite(descriptor, os.pread(descriptor, 1, size - 1), size - 1)
+
+    monkeypatch.setattr(os, "posix_fallocate", fallocate)
+    Disk().create(tmp_path / "segment", MIB)
+    assert (tmp_path / "segment").read_bytes() == bytes(MIB)
+
+
+def test_every_flush_on_macos_reaches_past_the_drives_cache(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    Disk().create(tmp_path / "segment")
+    with closing(Disk().open(tmp_path / "segment")) as file:
+        file.flush()
+    Disk().flush_directory(tmp_path)
+    assert commands == [51, 51]

@@ -19,7 +19,7 @@ then checks that the journal continues the database:
 import errno
 import random
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Generic
 
@@ -85,6 +85,7 @@ class ReplicaDirectory(Generic[M]):
         self._machine_type = machine_type
         self._current = path / _CURRENT
         self._database = database_path(path)
+        self._importer: Importer | None = None
 
     @property
     def has_set_aside(self) -> bool:
@@ -116,6 +117,7 @@ class ReplicaDirectory(Generic[M]):
 
     def set_aside(self) -> Path:
         """Move all the files out of the way in one step, and return where they went."""
+        self.discard_import()
         return self._set_aside(self._current)
 
     def note_damage(self, error: DamagedError) -> None:
@@ -143,16 +145,33 @@ class ReplicaDirectory(Generic[M]):
         self._disk.flush_directory(self._current)
         return place
 
-    def begin_import(self) -> Importer:
-        self._remove_all(self._current, _INCOMING)
-        return self._machine_type.importer(self._current / _INCOMING)
+    @property
+    def has_import(self) -> bool:
+        """Whether there are files of a snapshot that has not been installed."""
+        return self._importer is not None
 
-    def install(self, journal: Journal, position: Position) -> M:
-        """Replace the database, which must be closed, by the finished import."""
+    def begin_import(self) -> Importer:
+        self.discard_import()
+        self._remove_all(self._current, _INCOMING)
+        self._importer = self._machine_type.importer(self._current / _INCOMING)
+        return self._importer
+
+    def keep_import(self, position: Position) -> None:
+        """Name the finished import so that it takes effect when the journal is reset to it."""
         self._disk.rename(self._current / _INCOMING, self._snapshot(position))
         self._disk.flush_directory(self._current)
-        # The commit point. A crash before it leaves the old state; after it, `open` finishes.
-        journal.reset(position)
+
+    def discard_import(self) -> None:
+        importer, self._importer = self._importer, None
+        if importer is not None:
+            # The next import, or the next start, removes whatever this leaves.
+            with suppress(OSError):
+                importer.abort()
+                self._remove_all(self._current, _SNAPSHOT)
+
+    def install(self, position: Position) -> M:
+        """Replace the database, which must be closed, once the journal's reset is durable."""
+        self._importer = None
         self._finish_install(position)
         return self._open_database()
 
@@ -180,6 +199,7 @@ class ReplicaDirectory(Generic[M]):
                 journal.hard_state._replace(term=max(journal.hard_state.term, applied.term))
             )
             journal.reset(applied)
+            journal.flush()
         elif applied.index > journal.last.index:
             raise DamagedError(
                 f"{journal.directory} ends at entry {journal.last.index}, "

@@ -1,14 +1,16 @@
 """All of a replica's own file access, so that a simulation can substitute another disk."""
 
+import errno
 import os
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenure_proto._files import flush
+from tenure_proto._files import evict, flush, flush_descriptor
 
-_MAX_PARTS = 1024  # IOV_MAX
+_CANNOT_RESERVE = (errno.EOPNOTSUPP, errno.EINVAL)
+"""What musl and FreeBSD say of a file system without fallocate."""
 
 
 class File:
@@ -24,20 +26,16 @@ class File:
         return os.pread(self._descriptor, size, offset)
 
     def write(self, offset: int, parts: Sequence[bytes]) -> None:
-        if len(parts) > _MAX_PARTS:
-            parts = [b"".join(parts)]
         written = os.pwritev(self._descriptor, parts, offset)
         while written < sum(map(len, parts)):
             written += os.pwrite(self._descriptor, b"".join(parts)[written:], offset + written)
 
     def flush(self) -> None:
-        if sys.platform == "darwin":
-            import fcntl
+        flush_descriptor(self._descriptor, data_only=True)
 
-            # On macOS, fsync leaves the bytes in the drive's cache.
-            fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
-        else:
-            os.fdatasync(self._descriptor)
+    def evict(self) -> None:
+        """Have reads come from the disk, which lacks whatever a failed flush left in the cache."""
+        evict(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -50,11 +48,16 @@ class Disk:
         return File(path)
 
     def create(self, path: Path, size: int = 0) -> None:
-        """Make a file of zeros, with its space reserved."""
-        with path.open("wb") as file:
+        """Make a file of zeros, with its space reserved if the file system can do that."""
+        # For reading too: without fallocate in the file system, glibc reads and writes each block.
+        with path.open("w+b") as file:
             file.truncate(size)
             if size and sys.platform != "darwin":
-                os.posix_fallocate(file.fileno(), 0, size)
+                try:
+                    os.posix_fallocate(file.fileno(), 0, size)
+                except OSError as error:
+                    if error.errno not in _CANNOT_RESERVE:
+                        raise
 
     def make_directory(self, path: Path) -> None:
         path.mkdir()

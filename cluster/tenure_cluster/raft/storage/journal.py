@@ -1,10 +1,12 @@
 """A replica's Raft log and hard state.
 
-Changes are made in memory, and `flush` writes them all as one frame, which a crash keeps or loses
-whole. The log holds the entries after `base`, up to `last`; earlier ones are in the database.
+Changes are made in memory. A flush is a job that writes all changes so far as one frame, which a
+crash keeps or loses whole. One flush runs at a time, and the log may change meanwhile: `changes`
+counts the changes, and `durable_changes` is what it was when the last finished flush was taken.
+The log holds the entries after `base`, up to `last`; earlier ones are in the database.
 
     base.index <= durable_index <= last.index
-    not dirty  =>  durable_index == last.index, and the hard state is on disk
+    durable_changes == changes  =>  durable_index == last.index, and the hard state is on disk
 
 Memory holds the first position of each term, so the term of any entry is known without a read.
 It also holds the newest entries, which include all those after `durable_index`. Older entries are
@@ -14,11 +16,16 @@ read back from the segments.
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Position
-from tenure_cluster.raft.storage.segment import Kind
+from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.storage.segment import Kind, frame_bytes
 from tenure_cluster.raft.storage.segments import Segments
+from tenure_proto.units import KIB
+
+_MAX_QUICK_FRAME_BYTES = 256 * KIB
 
 
 class Journal:
@@ -31,8 +38,13 @@ class Journal:
         self.last = ORIGIN
         self.durable_index = 0
         """The entries up to here are on disk as they are in memory."""
-        self.dirty = False
-        """Whether there is anything to flush."""
+        self.changes = self.durable_changes = 0
+        self._taken_changes = 0
+        self._taken_index = 0
+        """What `durable_index` becomes when the flush that is running ends."""
+        self._last_state_change = 0
+        """The value of `changes` at the last change of the hard state, or reset."""
+        self._next_kind = Kind.APPEND
         self._segments = segments
         self._term_starts = [ORIGIN]
         self._recent: deque[Entry] = deque()
@@ -45,6 +57,21 @@ class Journal:
     @property
     def directory(self) -> Path | None:
         return self._segments.directory if self._segments else None
+
+    @property
+    def dropped_frame(self) -> bool:
+        """Whether its last frame was broken when it was opened."""
+        return self._segments is not None and self._segments.dropped_frame
+
+    @property
+    def dirty(self) -> bool:
+        """Whether there are changes that no flush has taken."""
+        return self.changes > self._taken_changes
+
+    @property
+    def state_is_durable(self) -> bool:
+        """Whether the hard state and the last reset are on disk, whatever entries are not."""
+        return self.durable_changes >= self._last_state_change
 
     def position(self, index: int) -> Position:
         assert self.base.index <= index <= self.last.index
@@ -67,15 +94,16 @@ class Journal:
         return batch
 
     def set_hard_state(self, state: HardState) -> None:
-        self.dirty |= state != self.hard_state
-        self.hard_state = state
+        if state != self.hard_state:
+            self.hard_state = state
+            self._last_state_change = self.changes = self.changes + 1
 
     def append(self, entry: Entry) -> None:
         assert entry.index == self.last.index + 1 and entry.term >= self.last.term
         self._extend(entry.position)
         self._recent.append(entry)
         self._recent_bytes += entry.weight
-        self.dirty = True
+        self.changes += 1
 
     def truncate(self, index: int) -> None:
         """Drop the entries after `index`."""
@@ -84,31 +112,41 @@ class Journal:
         while self._recent and self._recent[-1].index > index:
             self._recent_bytes -= self._recent.pop().weight
         self.durable_index = min(self.durable_index, index)
-        self.dirty = True
-
-    def flush(self) -> None:
-        """Make all changes durable, with one write and one fdatasync."""
-        if self._segments is not None:
-            entries = list(self._entries_from(self.durable_index + 1))
-            self._segments.write(
-                Kind.APPEND, self.hard_state, self.position(self.durable_index), entries
-            )
-            while self._recent and self._recent_bytes - self._recent[0].weight >= self._cache_bytes:
-                self._recent_bytes -= self._recent.popleft().weight
-        self.durable_index, self.dirty = self.last.index, False
+        self._taken_index = min(self._taken_index, index)
+        self.changes += 1
 
     def reset(self, base: Position) -> None:
-        """Durably replace the whole log by an empty one that follows a snapshot."""
-        assert self._segments is not None
-        self._segments.write(Kind.RESET, self.hard_state, base, ())
+        """Replace the whole log by an empty one that follows a snapshot."""
         self._start_at(base)
-        self.durable_index, self.dirty = base.index, False
+        self.durable_index = self._taken_index = base.index
+        self._next_kind = Kind.RESET
+        self._last_state_change = self.changes = self.changes + 1
+
+    def take_flush(self) -> Job:
+        """The job that makes all changes so far durable. The one before it must be finished."""
+        kind, self._next_kind = self._next_kind, Kind.APPEND
+        self._taken_changes, self._taken_index = self.changes, self.last.index
+        segments = self._segments
+        if segments is None:
+            return Job(lambda: None, self._end_flush, quick=True)
+        previous = self.position(self.durable_index)
+        entries = list(self._entries_from(previous.index + 1))
+        size = frame_bytes(entries)
+        quick = size <= _MAX_QUICK_FRAME_BYTES and segments.has_room(size)
+        write = partial(segments.write, kind, self.hard_state, previous, entries)
+        return Job(write, self._end_flush, quick)
+
+    def flush(self) -> None:
+        """Write a frame on this thread, even an empty one."""
+        self.take_flush().finish()
 
     def trim(self, saved_index: int, wanted_index: int, hold_bytes: int) -> None:
         """Drop entries up to `saved_index`, which the database has made durable.
 
         Those after `wanted_index` stay on disk for a slower member, up to `hold_bytes` of them.
         """
+        if not self.state_is_durable:
+            return  # The segments may not know of a reset yet.
         while self._recent and self._recent[0].index <= saved_index:
             self._recent_bytes -= self._recent.popleft().weight
         if self._segments is None:
@@ -118,9 +156,28 @@ class Journal:
             self.base = self._segments.base
         del self._term_starts[: bisect_right(self._term_starts, self.base.index, key=_index) - 1]
 
+    def take_removal(self) -> Job | None:
+        """The job that removes the files of trimmed entries, if there are any."""
+        if self._segments is None or not (unused := self._segments.take_unused()):
+            return None
+        return Job(partial(self._segments.remove, unused))
+
     def close(self) -> None:
         if self._segments is not None:
             self._segments.close()
+
+    def _end_flush(self, _: None) -> None:
+        self.durable_index, self.durable_changes = self._taken_index, self._taken_changes
+        if self._segments is None:
+            return
+        self._segments.mark_written()
+        recent = self._recent
+        while (
+            recent
+            and recent[0].index <= self.durable_index
+            and self._recent_bytes - recent[0].weight >= self._cache_bytes
+        ):
+            self._recent_bytes -= recent.popleft().weight
 
     def _entries_from(self, first: int) -> Iterable[Entry]:
         count = self.last.index - first + 1
@@ -139,7 +196,8 @@ class Journal:
             for slot in frame.slots:
                 self._extend(slot.position)
         self.hard_state, self.base = segments.hard_state, segments.base
-        self.durable_index, self.dirty = self.last.index, False
+        self.durable_index = self.last.index
+        self.changes = 0
 
     def _start_at(self, base: Position) -> None:
         self.base = self.last = base

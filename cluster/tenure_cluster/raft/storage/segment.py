@@ -12,6 +12,11 @@ a broken frame with another after it is damage.
 
 Telling the two apart means searching for a later frame. A frame begins with its segment's random
 salt and its CRC is seeded with its offset, so no bytes inside a command can be taken for one.
+
+A broken last frame may also be one that was acknowledged and then damaged. A disk writes each
+sector whole or not at all, so a frame with a sector that is still blank was never flushed, and
+never acknowledged. Commands can have blank sectors of their own, so the head counts those that are
+not. Version 0.1.0 wrote the commands' size in that field, and reads it only as a bound.
 """
 
 import errno
@@ -31,6 +36,8 @@ from tenure_proto.units import MIB
 VERSION = 1
 SALT_BYTES = 8
 
+_SECTOR_BYTES = 512
+_BLANK_SECTOR = bytes(_SECTOR_BYTES)
 _MAGIC = b"TenureJl"
 _CRC = struct.Struct("<I")
 # The preamble is the same in every version, so a newer file is not taken for a damaged one.
@@ -95,7 +102,8 @@ class _FrameHead(NamedTuple):
     previous_term: int
     previous_index: int
     entry_count: int
-    command_bytes: int
+    filled_sectors: int
+    """How many of the sectors that begin inside the commands are not blank."""
     table_crc: int
 
 
@@ -156,7 +164,7 @@ class Segment:
             raise self.damaged(f"the frame at byte {offset} fails its checksum")
         table_at, table_bytes = offset + _FRAME_HEAD_BYTES, head.entry_count * _TABLE_ROW.size
         at = table_at + table_bytes
-        if at + head.command_bytes > self.header.size:
+        if at > self.header.size:
             raise self.damaged(f"the frame at byte {offset} runs past the end")
         table = self._read(table_at, table_bytes)
         if zlib.crc32(table) != head.table_crc:
@@ -207,6 +215,28 @@ class Segment:
                     raise self.damaged(f"the frame at byte {end} fails its checksum")
         return torn
 
+    def is_unfinished(self, offset: int) -> bool:
+        """Whether the broken frame at `offset` has a sector that was never written."""
+        head = self._frame_head(offset)
+        if head is None:
+            # It shares its first sector with the frame before it.
+            start = self._read(offset, _SECTOR_BYTES - offset % _SECTOR_BYTES)
+            lacks_start = any(self.header.salt[: len(start)]) and not any(start)
+            return lacks_start or self._has_blank_sector(offset, _FRAME_HEAD_BYTES)
+        try:
+            slots = self.frame(offset).slots
+        except JournalDamagedError:
+            table_bytes = head.entry_count * _TABLE_ROW.size
+            return self._has_blank_sector(offset + _FRAME_HEAD_BYTES, table_bytes)
+        size = sum(slot.size for slot in slots)
+        if head.filled_sectors == size:
+            return False  # Written by version 0.1.0, so its blank sectors tell nothing.
+        at = slots[0].offset
+        return _count_filled_sectors(self._read(at, size), at) < head.filled_sectors
+
+    def evict(self) -> None:
+        self._file.evict()
+
     def damaged(self, how: str) -> JournalDamagedError:
         return JournalDamagedError(f"{self.path} is damaged: {how}")
 
@@ -236,6 +266,10 @@ class Segment:
             return None
         return _FrameHead._make(_FRAME_HEAD.unpack(head))
 
+    def _has_blank_sector(self, offset: int, size: int) -> bool:
+        starts = range(offset + -offset % _SECTOR_BYTES, offset + size, _SECTOR_BYTES)
+        return any(not any(self._read(start, _SECTOR_BYTES)) for start in starts)
+
     def _read(self, offset: int, size: int) -> bytes:
         try:
             return self._file.read(offset, size)
@@ -253,12 +287,11 @@ def _encode(
     previous: Position,
     entries: Sequence[Entry],
 ) -> list[bytes]:
-    commands = [entry.command for entry in entries]
+    commands = b"".join(entry.command for entry in entries)
     table = b"".join(
         _TABLE_ROW.pack(entry.term, len(entry.command), zlib.crc32(entry.command))
         for entry in entries
     )
-    size = sum(map(len, commands))
     head = _FRAME_HEAD.pack(
         salt,
         kind,
@@ -268,10 +301,16 @@ def _encode(
         previous.term,
         previous.index,
         len(entries),
-        size,
+        _count_filled_sectors(commands, offset + _FRAME_HEAD_BYTES + len(table)),
         zlib.crc32(table),
     )
-    return [_checked(head, offset) + table, *commands]
+    return [_checked(head, offset) + table, commands]
+
+
+def _count_filled_sectors(commands: bytes, offset: int) -> int:
+    """Of the sectors that begin inside `commands`, stored at `offset`, those that are not blank."""
+    starts = range(-offset % _SECTOR_BYTES, len(commands), _SECTOR_BYTES)
+    return sum(not _BLANK_SECTOR.startswith(commands[at : at + _SECTOR_BYTES]) for at in starts)
 
 
 def _checked(fields: bytes, seed: int = 0) -> bytes:

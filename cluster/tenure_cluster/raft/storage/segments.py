@@ -5,26 +5,20 @@ Only then is the full one sealed. So no segment can go missing unnoticed: a gap 
 numbers, a missing last segment leaves a sealed one at the end, and a missing first segment leaves
 a journal that does not reach back to the database.
 
-Truncating the log erases nothing: a later frame just names an earlier `previous`. To find an
-entry there is a sparse index in memory, the marks, with one at the start of each segment, at each
-truncation and every 256 KiB. A truncation drops the marks that it supersedes, so that
-
-    marks[i].previous.index < marks[i + 1].previous.index
-
-and entry n is found by reading on from the last mark with previous.index < n.
+`write` and `remove` wait for the disk, and each may run on a thread of its own. Reading and
+trimming use only the marks, which learn of a frame when `mark_written` is called after its write.
 """
 
 import random
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Position
 from tenure_cluster.raft.errors import JournalDamagedError
 from tenure_cluster.raft.storage.disk import Disk
+from tenure_cluster.raft.storage.marks import Mark, Marks
 from tenure_cluster.raft.storage.segment import (
     FIRST_FRAME_AT,
     SALT_BYTES,
@@ -34,19 +28,9 @@ from tenure_cluster.raft.storage.segment import (
     Segment,
     frame_bytes,
 )
-from tenure_proto.units import KIB
 
 _NAME = re.compile(r"([0-9]{10})\.segment")
-_MARK_EVERY_BYTES = 256 * KIB
 _BARE_FRAME_BYTES = frame_bytes(())
-
-
-class _Mark(NamedTuple):
-    """A frame's place. Entries after `previous` are read from here, as far as the next mark."""
-
-    previous: Position
-    number: int
-    offset: int
 
 
 class Segments:
@@ -55,11 +39,14 @@ class Segments:
     def __init__(self, disk: Disk, directory: Path, segment_bytes: int, rng: random.Random) -> None:
         self.directory = directory
         self.hard_state = HardState(0, False, Integrity.EMPTY)
+        self.dropped_frame = False
+        """Whether `replay` found the last frame broken."""
         self._disk = disk
         self._segment_bytes = segment_bytes
         self._rng = rng
         self._last = ORIGIN
-        self._marks: list[_Mark] = []
+        self._marks = Marks()
+        self._unmarked: list[tuple[Kind, Mark, Position]] = []
         self._first_number = 1
         self._open: Segment | None = None
         self._end = 0
@@ -67,22 +54,19 @@ class Segments:
 
     @property
     def base(self) -> Position:
-        return self._marks[0].previous
-
-    @property
-    def state(self) -> HardState:
-        """The name by which tests/formats/test_newer.py reaches `hard_state`."""
-        return self.hard_state
+        return self._marks.first.previous
 
     def create(self, state: HardState, base: Position) -> None:
         self.hard_state, self._last = state, base
         self._disk.make_directory(self.directory)
         self._begin_segment(1, 0)
+        self.mark_written()
 
     def replay(self) -> Iterator[Frame]:
         """Check every byte, and yield the frames in order."""
         numbers = self._numbers()
         self._first_number = numbers[0]
+        self._settle(numbers[-1])
         for number in numbers:
             segment = Segment(self._disk, self._path(number))
             before, self._open = self._open, segment
@@ -92,33 +76,40 @@ class Segments:
             sealed = yield from self._replay_segment(number)
         if sealed:
             raise JournalDamagedError(f"{self._path(numbers[-1] + 1)} is missing")
-        # What a killed process wrote may be only in the page cache.
-        self._tail.flush()
-        self._disk.flush_directory(self.directory)
         if self._tail.is_torn(self._end):
-            self.hard_state = self.hard_state._replace(
-                integrity=max(self.hard_state.integrity, Integrity.TORN)
-            )
+            self.dropped_frame = True
+            if not self._tail.is_unfinished(self._end):
+                integrity = max(self.hard_state.integrity, Integrity.TORN)
+                self.hard_state = self.hard_state._replace(integrity=integrity)
             self._roll(0)
+            self.mark_written()
+
+    def has_room(self, size: int) -> bool:
+        """Whether a frame of this size needs no new segment."""
+        return self._end + size + _BARE_FRAME_BYTES <= self._tail.header.size
 
     def write(
         self, kind: Kind, state: HardState, previous: Position, entries: Sequence[Entry]
     ) -> None:
         """Make one frame durable."""
         size = frame_bytes(entries)
-        if self._end + size + _BARE_FRAME_BYTES > self._tail.header.size:
+        if not self.has_room(size):
             self._roll(size)
         self._tail.write(self._end, kind, state, previous, entries)
-        self._index_frame(kind, previous, entries[-1].position if entries else previous)
+        self._note_frame(kind, previous, entries[-1].position if entries else previous)
         self.hard_state = state
         self._end += size
 
+    def mark_written(self) -> None:
+        """Let `read` and `trim` see the frames that have been written."""
+        for kind, mark, last in self._unmarked:
+            self._marks.add(kind, mark, last)
+        self._unmarked.clear()
+
     def read(self, first: int, last: int) -> Iterator[Entry]:
         """Yield entries from `first` on: at least one, and none after `last`."""
-        at = bisect_left(self._marks, first, key=_previous_index)
-        mark = self._marks[at - 1]
-        if at < len(self._marks):
-            last = min(last, self._marks[at].previous.index)
+        mark, end_index = self._marks.find(first)
+        last = min(last, end_index)
         with closing(self._reopen(mark.number)) as segment:
             offset, reached = mark.offset, mark.previous.index
             while reached < last:
@@ -129,20 +120,26 @@ class Segments:
                 offset, reached = frame.end, frame.last.index
 
     def trim(self, saved_index: int, wanted_index: int, hold_bytes: int) -> None:
-        """Remove segments that hold nothing after `saved_index`.
+        """Give up the segments that hold nothing after `saved_index`.
 
         Those with entries after `wanted_index` stay, as far as `hold_bytes` allows.
         """
-        oldest_held = self._tail.header.number - hold_bytes // self._segment_bytes
-        keep = min(
-            self._segment_after(saved_index), max(self._segment_after(wanted_index), oldest_held)
-        )
-        del self._marks[: bisect_left(self._marks, keep, key=lambda mark: mark.number)]
-        while self._first_number < keep:
-            self._disk.remove(self._path(self._first_number))
+        marks = self._marks
+        oldest_held = marks.newest.number - hold_bytes // self._segment_bytes
+        wanted = max(marks.segment_after(wanted_index), oldest_held)
+        marks.drop_before(min(marks.segment_after(saved_index), wanted))
+
+    def take_unused(self) -> range:
+        """The numbers of the segments that have been given up since the last call."""
+        unused = range(self._first_number, self._marks.first.number)
+        self._first_number = unused.stop
+        return unused
+
+    def remove(self, numbers: range) -> None:
+        for number in numbers:
+            self._disk.remove(self._path(number))
             # One at a time, or a power cut could leave a gap that looks like damage.
             self._disk.flush_directory(self.directory)
-            self._first_number += 1
 
     def close(self) -> None:
         if self._open is not None:
@@ -163,10 +160,6 @@ class Segments:
         except FileNotFoundError:
             raise JournalDamagedError(f"{self._path(number)} is missing") from None
 
-    def _segment_after(self, index: int) -> int:
-        """The number of the segment where the entries after `index` begin."""
-        return self._marks[max(bisect_right(self._marks, index, key=_previous_index) - 1, 0)].number
-
     def _numbers(self) -> list[int]:
         names = self._disk.names(self.directory) if self._disk.exists(self.directory) else []
         numbers = [int(match[1]) for match in map(_NAME.fullmatch, names) if match]
@@ -177,6 +170,16 @@ class Segments:
                 raise JournalDamagedError(f"{self._path(expected)} is missing")
         return numbers
 
+    def _settle(self, number: int) -> None:
+        """Make the last segment the same in the page cache as on the disk.
+
+        What a killed process wrote may be in the cache alone, and so may what it failed to flush.
+        """
+        with closing(Segment(self._disk, self._path(number))) as segment:
+            segment.flush()
+            segment.evict()
+        self._disk.flush_directory(self.directory)
+
     def _replay_segment(self, number: int) -> Generator[Frame, None, bool]:
         """Yield a segment's frames, and return whether it is sealed."""
         segment = self._tail
@@ -186,9 +189,11 @@ class Segments:
         for frame in segment.whole_frames():
             if frame.kind is Kind.SEAL:
                 return True
-            if self._marks and frame.offset == FIRST_FRAME_AT and frame.previous != self._last:
+            follows_another = frame.offset == FIRST_FRAME_AT and number > self._first_number
+            if follows_another and frame.previous != self._last:
                 raise segment.damaged("it does not continue the segment before it")
-            self._index_frame(frame.kind, frame.previous, frame.last)
+            self._note_frame(frame.kind, frame.previous, frame.last)
+            self.mark_written()
             self.hard_state, self._end = frame.hard_state, frame.end
             yield frame
         if self._end == FIRST_FRAME_AT:
@@ -206,19 +211,9 @@ class Segments:
         if not sealed:
             before.write(self._end, Kind.SEAL, self.hard_state, self._last)
 
-    def _index_frame(self, kind: Kind, previous: Position, last: Position) -> None:
-        """Update the marks and the last position for the frame at `_end`."""
-        marks, number = self._marks, self._tail.header.number
-        if kind is Kind.RESET:
-            marks.clear()
-        if (
-            not marks
-            or previous != self._last
-            or marks[-1].number != number
-            or self._end - marks[-1].offset >= _MARK_EVERY_BYTES
-        ):
-            del marks[bisect_left(marks, previous.index, key=_previous_index) :]
-            marks.append(_Mark(previous, number, self._end))
+    def _note_frame(self, kind: Kind, previous: Position, last: Position) -> None:
+        """Note the frame that is at `_end`, for `mark_written`."""
+        self._unmarked.append((kind, Mark(previous, self._tail.header.number, self._end), last))
         self._last = last
 
     def _roll(self, room_bytes: int) -> None:
@@ -235,12 +230,5 @@ class Segments:
             self._disk, self._path(number), header, self.hard_state, self._last
         )
         self._end = FIRST_FRAME_AT
-        self._index_frame(Kind.APPEND, self._last, self._last)
+        self._note_frame(Kind.APPEND, self._last, self._last)
         self._end += _BARE_FRAME_BYTES
-
-
-def _previous_index(mark: _Mark) -> int:
-    return mark.previous.index
-
-
-"""The name by which tests/formats/test_newer.py imports it."""

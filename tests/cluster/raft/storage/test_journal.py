@@ -73,12 +73,15 @@ def test_the_journal_behaves_like_a_list(steps):
             elif action == 5:
                 saved = max(saved, journal.durable_index - number % 4)
                 journal.trim(saved, saved, 0)
+                if removal := journal.take_removal():
+                    removal.finish()
             elif action == 6:
                 files.disk.cut_power()
                 journal, model = files.open(), list(flushed)
             elif action == 7 and number < 100:
                 model += [None] * 3
                 journal.reset(Position(term, len(model)))
+                journal.flush()
                 flushed, saved = list(model), len(model)
             else:
                 journal.flush()
