@@ -84,6 +84,9 @@ AGAINST_ITSELF = (
     _keeps("ids", "An id on every record", 0.33),
     _keeps("retries", "10% retried", 0.33),
     _keeps("slow-flush", "Flushes of 10 ms, wide window", 0.5),
+    _keeps("cloud-disk", "Flushes of 2 ms", 0.7),
+    Claim("cloud-disk-p50", "Flushes of 2 ms, publish to handler, p50", "ms"),
+    Claim("cloud-disk-p99", "Flushes of 2 ms, publish to handler, p99", "ms"),
     Claim("term", "Gap after SIGTERM of the leader", "ms", "≤", 1, _OUR_SIGKILL),
     Claim("idle", "Busiest idle node", "% of a core", "<", 3),
 )

@@ -26,7 +26,7 @@ def rate(figure: str, load: Load, cluster: Cluster, sizes: Sizes) -> Iterator[Sa
     yield Sample(figure, per_second, outcome.conditions, _repeats(outcome))
 
 
-def latency(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
+def latency(cluster: Cluster, sizes: Sizes, figure: str = "latency") -> Iterator[Sample]:
     """Milliseconds from the call of publish to the call of the handler."""
     with Trial(cluster, Load(Pace.SINGLE)) as trial:
         trial.run_for(sizes.seconds)
@@ -37,8 +37,8 @@ def latency(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
     if len(warm) < 2:
         raise TrialError("too few messages for a percentile; give more --seconds")
     percentiles = statistics.quantiles(warm, n=100, method="inclusive")
-    yield Sample("latency-p50", percentiles[49], outcome.conditions)
-    yield Sample("latency-p99", percentiles[98], outcome.conditions)
+    yield Sample(f"{figure}-p50", percentiles[49], outcome.conditions)
+    yield Sample(f"{figure}-p99", percentiles[98], outcome.conditions)
 
 
 def gap(figure: str, fault: signal.Signals, cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:

@@ -48,6 +48,11 @@ def _gap(figure: str, fault: signal.Signals, systems: tuple[str, ...] = _FAILING
     return Row(partial(measures.gap, figure, fault), (figure,), systems, spoils=True)
 
 
+def _on_cloud_disk(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
+    yield from measures.rate("cloud-disk", Load(), cluster, sizes)
+    yield from measures.latency(cluster, sizes, "cloud-disk")
+
+
 SPEED = {
     "plain": _rate("plain", Load(), systems=_EVERY_SYSTEM),
     "batch": _rate("batch", Load(publish_many=True), wide=True, systems=_EVERY_SYSTEM),
@@ -64,7 +69,13 @@ SPEED = {
     "stop": _gap("stop", signal.SIGSTOP),
     "term": _gap("term", signal.SIGTERM, (TENURE,)),
     "slow-flush": _rate(
-        "slow-flush", Load(), wide=True, options={"slow_flushes": True}, missing=slow_flush.missing
+        "slow-flush", Load(), wide=True, options={"flush_ms": 10}, missing=slow_flush.missing
+    ),
+    "cloud-disk": Row(
+        _on_cloud_disk,
+        ("cloud-disk", "cloud-disk-p50", "cloud-disk-p99"),
+        options={"flush_ms": 2},
+        missing=slow_flush.missing,
     ),
     "drain": Row(backlog, (*_BACKLOG_FIGURES, "drain", "memory-drain"), once=True),
 }

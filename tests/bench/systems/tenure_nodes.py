@@ -25,14 +25,14 @@ _SETTLE_TIMEOUT_S = 30
 
 
 @contextlib.contextmanager
-def running(directory: Path, *, slow_flushes: bool = False) -> Iterator["TenureCluster"]:
-    environment = slow_flush.environment(directory) if slow_flushes else {}
+def running(directory: Path, *, flush_ms: int = 0) -> Iterator["TenureCluster"]:
+    environment = slow_flush.environment(directory, flush_ms) if flush_ms else {}
     with LocalCluster(directory, environment=environment) as nodes:
         cluster = TenureCluster(nodes)
         try:
             cluster.settle()
-            if slow_flushes:
-                slow_flush.verify(cluster.client)
+            if flush_ms:
+                slow_flush.verify(cluster.client, flush_ms)
             yield cluster
         finally:
             cluster.kill()
