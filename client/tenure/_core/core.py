@@ -62,7 +62,7 @@ class Core:
         self.settler = settler
         self.random = random
         self.scheduler = Scheduler(transport.now, transport.wake)
-        self.cluster = Cluster(transport, self.scheduler, addresses)
+        self.cluster = Cluster(transport, self.scheduler, addresses, random)
         self.routes = Routes(self.cluster, random)
         self.links = Links(self.cluster)
         self.publisher = Publisher(self.routes, self.links, max_unsent_bytes)

@@ -61,7 +61,6 @@ def test_a_start_that_the_release_stored_can_be_listed_and_its_group_updated(
     *by_time, twice = library.groups("s")
     assert [group.start.year for group in by_time] == [9999, 9999, 1, 1]
     assert twice.start == {0: library.poll("s", "twice")[0].offset}
-    # This returns only once the shard has taken the group's settings, start and all.
     assert library.update_group("s", "g0", lease=5).lease == 5
     run_commands(server, "group list", "group show s g0", "group show s g2", "top --limit 1")
 

@@ -3,7 +3,7 @@
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tenure_cluster.catalog import changes
+from tenure_cluster.catalog import changes, declarations
 from tenure_cluster.config.policy import Policy
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1 import log_pb2
@@ -48,3 +48,11 @@ def test_a_later_version_needs_the_settings_of_version_1_and_no_others(kind, inf
         getattr(change, kind).settings.ClearField(field.name)
         with pytest.raises(RefusedError, match="every setting"):
             changes.check(change, shard=0, cluster_shards=1)
+
+
+def test_a_shard_takes_a_start_that_only_the_release_accepts_in_a_request():
+    change = log_pb2.Configure(version=1, group=GROUP)
+    change.group.settings.start.position.time_ms = 2**63 - 1
+    changes.check(change, shard=0, cluster_shards=1)
+    with pytest.raises(RefusedError, match="years 1 to 9999"):
+        declarations.check_group(change.group.settings, cluster_shards=1)

@@ -10,12 +10,14 @@ balancer's. It keeps the spare if that meets a new node, and otherwise dials it 
     an address has at most one endpoint more than the cluster has nodes
 
 Spare dials back off, unless the address has led to two nodes and the missing node is said to be up.
-A port mapping, which always leads to the same node, therefore sees few of them.
+A port mapping, which always leads to the same node, therefore sees few of them. The pauses have
+jitter, or clients that dial in step could each be given the same node every time.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from random import Random
 
 from tenure._core.transport import SPARE_MARK, Call, dialled
 from tenure._types.failures import Failure
@@ -25,7 +27,8 @@ HEAD_START_S = 0.25
 """How long a probe has to be answered before the next best way is tried as well."""
 
 _FIRST_BACKOFF_S = 0.015
-_MAX_BACKOFF_S = 2.0
+_MAX_BACKOFF_S = 1.0
+_JITTER = (0.5, 2.5)
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class Address:
     """It has led to more than one node."""
     last_node: str = ""
     backoff_s: float = _FIRST_BACKOFF_S
+    jitter: float = 1.0
+    """The factor on the pause before its next spare."""
     endpoints: dict[str, "Endpoint"] = field(default_factory=dict)
 
     def connected(self) -> list[str]:
@@ -68,11 +73,12 @@ class Endpoint:
 class Endpoints(dict[str, Endpoint]):
     """The endpoints by name, each made when first asked for. Those given come first."""
 
-    def __init__(self, given: Sequence[str], now: Callable[[], float]) -> None:
+    def __init__(self, given: Sequence[str], now: Callable[[], float], random: Random) -> None:
         self._addresses = {address: Address(given=True) for address in given}
         self._given = {address: self[address] for address in given}
         self._nodes: Sequence[NodeStatus] = ()
         self._now = now
+        self._random = random
         self._head_start_ends = now() + HEAD_START_S
 
     def __missing__(self, name: str) -> Endpoint:
@@ -121,7 +127,10 @@ class Endpoints(dict[str, Endpoint]):
                 known = self.of_node(node.name)
                 texts |= dict.fromkeys([dialled(known)] if known else node.addresses)
         for text in texts:
-            yield from self.address(text).connected() or [text]
+            if connected := self.address(text).connected():
+                yield from connected
+            elif not self._is_left_to_balancer(text):
+                yield text
         if missing := [node for node in self._nodes if self._is_out_of_reach(node)]:
             for text in filter(self._may_be_balancer, texts):
                 if spare := self._spare(text, gap_s, eager=any(node.up for node in missing)):
@@ -141,6 +150,14 @@ class Endpoints(dict[str, Endpoint]):
                 problems.append(problem)
         return problems
 
+    def _is_left_to_balancer(self, text: str) -> bool:
+        """While a balancer serves, an advertised address that does not is only seldom tried."""
+        return (
+            not self.address(text).given
+            and self._now() < self[text].asked_at + _MAX_BACKOFF_S
+            and any(each.is_balancer and each.connected() for each in self._addresses.values())
+        )
+
     def _is_out_of_reach(self, node: NodeStatus) -> bool:
         return self.of_node(node.name) is None and all(
             (endpoint := self.get(text)) is not None
@@ -159,10 +176,11 @@ class Endpoints(dict[str, Endpoint]):
         spares = {name: each for name, each in address.endpoints.items() if not each.node}
         if not (eager and address.is_balancer):
             gap_s = max(gap_s, address.backoff_s)
-        now = self._now()
-        if any(self._just_asked(each) or now < each.asked_at + gap_s for each in spares.values()):
+        latest = self._now() - gap_s * address.jitter
+        if any(self._just_asked(each) or each.asked_at > latest for each in spares.values()):
             return None
         address.backoff_s = min(2 * address.backoff_s, _MAX_BACKOFF_S)
+        address.jitter = self._random.uniform(*_JITTER)
         # A spare whose probe is still unanswered may have met a hung node, so it is passed over.
         unused = [name for name, each in spares.items() if each.probe is None]
         if len(address.endpoints) <= len(self._nodes):

@@ -12,6 +12,7 @@ holds up no search.
 """
 
 from collections.abc import Sequence
+from random import Random
 from typing import NamedTuple
 
 from tenure._core.net.endpoints import HEAD_START_S, Endpoints
@@ -45,11 +46,13 @@ class _Leader(NamedTuple):
 class Cluster:
     """Here and for its callers, an `address` is the name of an endpoint."""
 
-    def __init__(self, transport: Transport, scheduler: Scheduler, given: Sequence[str]) -> None:
+    def __init__(
+        self, transport: Transport, scheduler: Scheduler, given: Sequence[str], random: Random
+    ) -> None:
         self.id = ""
         self.transport = transport
         self.scheduler = scheduler
-        self.endpoints = Endpoints(given, scheduler.now)
+        self.endpoints = Endpoints(given, scheduler.now, random)
         self._outages = Outages(scheduler.now)
         self.on_replaced: list[Callback] = []
         """Called once another cluster, restored or empty, has taken the place of this one."""

@@ -1,6 +1,7 @@
 """Three real nodes behind one load balancer, with their own addresses out of the client's reach."""
 
 import itertools
+import math
 import socket
 import threading
 from contextlib import ExitStack, closing
@@ -9,8 +10,9 @@ import pytest
 
 import tenure
 from tenure import Ledger
+from tenure._core.net import leaders
 from tenure._io import channels
-from tenure_cluster.local import LocalCluster
+from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.security import starter
 from tests.balancer import Balancer
 from tests.client.awaiting import one_client
@@ -110,14 +112,32 @@ def test_connections_that_the_balancer_closes_come_back_at_other_nodes(
 
 
 @one_client
-def test_with_tls(tmp_path, firewall, balance, connect, stream):
-    files = tmp_path / "files"
+def test_a_connection_that_has_silently_moved_to_another_node_is_found_out(
+    cluster, firewall, balance, connect, stream, monkeypatch
+):
+    async def reconnect_as_grpc_would(core):
+        core.cluster.transport.redial(core.cluster.address_of(shard))
+
+    monkeypatch.setattr(leaders, "IDLE_S", math.inf)
+    firewall(cluster)
+    client = connect(balance(cluster).address, timeout=10)
+    [shard] = client.declare_stream(stream).shard_ids
+    client.declare_group(stream, "g")
+    for _ in range(4):
+        assert client.ledger(stream, "g") == Ledger()
+        client._driver().run(reconnect_as_grpc_would)
+
+
+@one_client
+def test_with_tls_and_nodes_that_all_advertise_the_balancer(tmp_path, firewall, connect, stream):
+    files, ports = tmp_path / "files", free_ports(3)
     list(starter.create(files, list("abc"), []))
-    with LocalCluster(tmp_path / "cluster", security=files) as nodes:
-        firewall(nodes)
-        secrets = {"tls_ca": files / "common/ca.pem", "token": (files / "admin.token").read_text()}
-        address = balance(nodes).address
-        use_every_shard(connect(address, timeout=10, **secrets), stream)
+    secrets = {"tls_ca": files / "common/ca.pem", "token": (files / "admin.token").read_text()}
+    with closing(Balancer([f"127.0.0.1:{port}" for port in ports])) as balancer:
+        options = ["--advertise", balancer.address]
+        with LocalCluster(tmp_path, ports=ports, options=options, security=files) as nodes:
+            firewall(nodes)
+            use_every_shard(connect(balancer.address, timeout=10, **secrets), stream)
 
 
 @one_client
@@ -134,7 +154,7 @@ def test_a_port_mapping_is_seldom_redialled_and_the_error_names_the_node_out_of_
         raised.value
     )
     assert "TLS" not in str(raised.value)
-    assert mapping.dials <= 10
+    assert mapping.dials <= 12
 
 
 @pytest.mark.parametrize(

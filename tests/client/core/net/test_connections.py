@@ -79,6 +79,21 @@ def test_what_timed_out_unsent_is_never_sent_and_the_rest_is(server, connect, re
     assert [record.text for record in client.replay("s")] == ["first", *"0123", "last"]
 
 
+@one_client
+def test_a_publish_that_timed_out_holds_up_no_new_route(client, server, connect, relay):
+    between = relay(server.address)
+    relayed = connect(between.address)
+    client.declare_stream("s", shards=2)
+    assert len({relayed.publish("s", "x", key=key).shard for key in "ad"}) == 2
+    between.lose_replies()
+    with pytest.raises(tenure.OutcomeUnknown):
+        relayed.publish("s", "x", key="a", timeout=0.1)
+    between.cut()
+    client.delete_stream("s")
+    client.declare_stream("s", shards=2)
+    assert relayed.publish("s", "y", key="d", timeout=10).offset == 0
+
+
 def test_readers_leave_a_connection_that_went_silent(
     client, server, connect, relay, meanwhile, logged
 ):

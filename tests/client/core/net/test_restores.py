@@ -208,6 +208,20 @@ def test_a_subscriber_skips_no_record_that_takes_the_offset_of_a_lost_one(
 
 
 @one_client
+def test_a_subscriber_that_has_read_nothing_notices_a_shorter_log(site, connect, meanwhile):
+    client = connect(site.address)
+    client.publish("s", "kept")
+    site.back_up()
+    site.restore()
+    client.publish("s", "lost")
+    with client.subscribe("s") as records:
+        reading = meanwhile(next, records)
+        site.restore()
+        with pytest.raises(tenure.NotFound, match="has lost records"):
+            reading.result(10)
+
+
+@one_client
 def test_a_subscriber_goes_on_through_a_restart_though_the_clock_had_stepped_back(
     start_server, connect, tmp_path
 ):
