@@ -41,7 +41,7 @@ tasks:
     cmd: ./run python -m tests.sim {{.CLI_ARGS}}
 
   chaos:
-    desc: Kill, pause and partition real nodes for a minute; `-- --seconds 1200` for longer
+    desc: Kill, pause, partition, slow down and flood real nodes for a minute; `-- --seconds 1200` for longer
     cmd: ./run python -m tests.chaos {{.CLI_ARGS}}
 
   lint:

@@ -1,4 +1,4 @@
-"""Kill, pause and partition real nodes under load, and judge what their clients saw."""
+"""Kill, pause, partition, slow down and flood real nodes, and judge what their clients saw."""
 
 import argparse
 import asyncio

@@ -2,16 +2,34 @@
 
 import asyncio
 import random
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tenure import AsyncClient, Unavailable
 from tenure_cluster.local import LocalCluster
+from tenure_proto.units import MIB
+from tests.chaos.disks import Disks
 from tests.chaos.partitions import CLIENTS, Partitions
+from tests.chaos.surges import Surges
+from tests.cluster.vitals import peak_memory
 from tests.sim.workload import Workload
 
-KINDS = ("kill", "pause", "isolate", "cut_outward", "cut_inward", "reset", "kill_all")
+KINDS = (
+    "kill",
+    "pause",
+    "isolate",
+    "cut_outward",
+    "cut_inward",
+    "reset",
+    "kill_all",
+    "slow_disk",
+    "delay_links",
+    "large_records",
+    "burst_of_clients",
+)
+_MAX_MEMORY_BYTES = 512 * MIB
 _RECOVERY_S = 120.0
 
 
@@ -25,12 +43,17 @@ class Nemesis:
         rng: random.Random,
     ) -> None:
         self.injected: Counter[str] = Counter()
+        self.disks = Disks(cluster)
+        self.surges = Surges(cluster.address, client, rng)
+        self.peak_memory_bytes = 0
+        """The most that any node has had. Only Linux tells."""
         self._cluster, self._partitions, self._client = cluster, partitions, client
         self._workload, self._rng = workload, rng
 
     async def run(self, seconds: float) -> None:
         """Inject faults for `seconds`, and then until every kind has been used."""
         now, rng = asyncio.get_running_loop().time, self._rng
+        await self.surges.declare()
         began, kinds = now(), self._kinds()
         longest_s = min(seconds / 12, 6.0)
         while now() < began + seconds or len(self.injected) < len(KINDS):
@@ -67,12 +90,22 @@ class Nemesis:
         cluster = self._cluster
         cluster.check_running()
         self._partitions.heal()
+        self.disks.heal()
         for name in cluster.names:
             if name in cluster.processes:
                 cluster.resume(name)
             else:
                 cluster.start(name)
         await asyncio.to_thread(cluster.wait_until_ready)
+        await self.surges.finish()
+        for name in cluster.names:
+            self._check_memory(name)
+
+    def _check_memory(self, node: str) -> None:
+        if sys.platform == "linux":
+            peak_bytes = peak_memory(self._cluster, node)
+            self.peak_memory_bytes = max(self.peak_memory_bytes, peak_bytes)
+            assert peak_bytes < _MAX_MEMORY_BYTES, f"node {node} took {peak_bytes // MIB} MiB"
 
     def _kill(self, node: str) -> None:
         if node in self._cluster.processes:
@@ -102,3 +135,15 @@ class Nemesis:
 
     def _reset(self, node: str) -> None:
         self._partitions.reset(node)
+
+    def _slow_disk(self, node: str) -> None:
+        self.disks.slow_down(node, self._rng.choice([0.02, 0.1, 0.5]))
+
+    def _delay_links(self, node: str) -> None:
+        self._partitions.delay(node, self._rng.choice([0.02, 0.05, 0.15]))
+
+    def _large_records(self, _: str) -> None:
+        self.surges.start_large_records()
+
+    def _burst_of_clients(self, _: str) -> None:
+        self.surges.start_burst()

@@ -40,7 +40,13 @@ class Partitions:
         """Hold back all that one sends to the other, as TCP does when its packets are lost."""
         self._cuts.add((source, target))
 
+    def delay(self, node: str, delay_s: float) -> None:
+        """Put a node this far, each way, from all who dial it."""
+        self._relays[node].delay_s = delay_s
+
     def heal(self) -> None:
+        for relay in self._relays.values():
+            relay.delay_s = 0
         with self._healed:
             self._cuts.clear()
             self._healed.notify_all()

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tenure import AsyncClient
 from tenure_cluster.local import LocalCluster, free_ports
+from tenure_proto.units import MIB
+from tests.chaos import disks
 from tests.chaos.nemesis import Nemesis
 from tests.chaos.partitions import Partitions
 from tests.sim.checks import violations
@@ -40,7 +42,7 @@ class _RelayedCluster(LocalCluster):
 
     def __init__(self, directory: Path, nodes: int) -> None:
         ports = free_ports(2 * nodes)
-        super().__init__(directory, nodes=nodes, ports=ports[:nodes])
+        super().__init__(directory, nodes=nodes, ports=ports[:nodes], environment=disks.ENVIRONMENT)
         self.real_ports = dict(zip(self.names, ports[nodes:], strict=True))
 
     def start(self, name: str, *options: str) -> None:
@@ -81,5 +83,8 @@ async def run(directory: Path, seconds: float, nodes: int = 3) -> Verdict:
     verdict.counts = workload.history.counts() | {
         "elections": logs.count("elected leader"),
         "transfers held up by a partition": partitions.held_back,
+        "slow flushes": nemesis.disks.slow_flushes,
+        "MiB of memory in a node at most": nemesis.peak_memory_bytes // MIB,
+        **nemesis.surges.counts,
     }
     return verdict

@@ -1,9 +1,12 @@
 import asyncio
+import time
 
 import pytest
 
-from tenure import AsyncClient, Ledger
+from tenure import AsyncClient, Client, Ledger
+from tests.chaos import surges
 from tests.chaos.__main__ import report
+from tests.chaos.disks import Disks
 from tests.chaos.nemesis import KINDS
 from tests.chaos.run import Verdict, relayed_cluster, run
 from tests.sim.history import Group, GroupHistory, History, Job, Outcome, Publish, Reading
@@ -15,6 +18,35 @@ async def test_a_short_run_of_every_fault_breaks_no_promise(tmp_path):
 
     assert report(verdict) == 0
     assert set(verdict.faults) == set(KINDS)
+    assert verdict.counts["large records"] >= 2
+    assert verdict.counts["clients in bursts"] >= 60
+
+
+def test_a_slow_disk_and_a_delayed_link_each_hold_up_a_publish(tmp_path):
+    with (
+        relayed_cluster(tmp_path, nodes=1) as (cluster, partitions),
+        Client(cluster.address) as client,
+    ):
+
+        def seconds_to_publish():
+            began = time.monotonic()
+            client.publish("jobs", b"")
+            return time.monotonic() - began
+
+        client.publish("jobs", b"")
+        disks = Disks(cluster)
+        disks.slow_down("a", 0.2)
+        assert seconds_to_publish() >= 0.2
+        assert disks.slow_flushes > 0
+        disks.heal()
+        partitions.delay("a", 0.1)
+        assert seconds_to_publish() >= 0.2
+
+
+@pytest.mark.parametrize("stored", [{}, {0: b"b"}, {0: b"a", 1: b"a"}])
+def test_a_surge_that_is_lost_changed_or_repeated_fails(stored):
+    with pytest.raises(AssertionError, match="lost, changed or invented"):
+        surges.check({0: b"a"}, stored)
 
 
 async def test_a_cut_silences_one_node_to_one_other(tmp_path):
