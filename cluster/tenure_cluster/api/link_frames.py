@@ -11,10 +11,11 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 
 async def read_into(link: ClientLink, stream: StreamingCall, woken: asyncio.Event) -> None:
-    hold = allowance.get().hold_request
+    call = allowance.get()
     try:
         while (frame := await stream.read()) is not None:
-            link.receive(frame, hold)
+            for _ in link.receive(frame, call.hold_request):
+                await call.turn()
             del frame  # Free it before waiting: it can be megabytes.
             while not link.wants_input():
                 woken.clear()

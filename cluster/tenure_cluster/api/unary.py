@@ -22,7 +22,7 @@ from tenure_proto import batches, tokens
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.broker_pb2 import Message
 from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Settle, Verb, Write
-from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Delivery, Demand
+from tenure_proto.v1.link_pb2 import Attach, Delivery, Demand
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Record
 
 _WRITE_BYTES = 2048
@@ -102,7 +102,7 @@ class Poll:
 
     async def run(self, wait_s: float) -> list[Message]:
         self._demand.attach.once, self._demand.detach = True, wait_s == 0
-        self._link.receive(ClientFrame(demands=[self._demand]))
+        self._link.receive_demand(self._demand)
         # The task outlives a caller who gives up, to release a lease that is granted meanwhile.
         finished = asyncio.create_task(self._finish())
         stop_watching = self._access.watch(self._detach_if_denied)
@@ -110,6 +110,7 @@ class Poll:
             await asyncio.wait([finished], timeout=wait_s or None)
             self._detach()
             await asyncio.shield(finished)
+            await allowance.get().turn()
             self._access.require(Right.CONSUME, self._demand.attach.stream)
         except (asyncio.CancelledError, RefusedError):
             self._detach()
@@ -124,8 +125,7 @@ class Poll:
             self._detach()
 
     def _detach(self) -> None:
-        demand = Demand(consumer=self._demand.consumer, detach=True)
-        self._link.receive(ClientFrame(demands=[demand]))
+        self._link.receive_demand(Demand(consumer=self._demand.consumer, detach=True))
 
     async def _finish(self) -> None:
         try:

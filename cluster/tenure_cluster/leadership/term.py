@@ -20,6 +20,7 @@ from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 MAX_WAITING = 20_000
+_READS_PER_STEP = 512
 
 
 class _Read(NamedTuple):
@@ -93,8 +94,13 @@ class Leadership(Generic[M]):
             reply(entry.result if entry.term == self.term else outcome_unknown())
 
     def answer_reads(self) -> None:
-        while self._reads and self.serving and self.replica.read_ready(self._reads[0].ticket):
+        for _ in range(_READS_PER_STEP):
+            if not (
+                self._reads and self.serving and self.replica.read_ready(self._reads[0].ticket)
+            ):
+                return
             self._reads.popleft().reply(None)
+        self.wake()
 
     def end(self, redirect: RefusedError) -> None:
         self.redirect = redirect

@@ -37,6 +37,8 @@ RequireRules: TypeAlias = Callable[[int, str], None]
 _COMMAND_BYTES = 300
 """An upper bound on an encoded command, not counting its batch, reason and lists of numbers."""
 _NUMBER_BYTES = 10
+_COMMAND_ITEMS = 8
+"""Counting each command as this many records keeps an entry to about a thousand of them."""
 _SWEEP_ITEMS = 1024
 """A sweep is short to encode, but takes as long to apply as about this many records."""
 
@@ -79,7 +81,7 @@ class Admission:
         if len(write.commands) > 1:
             limits.check_size("the write", cost.bytes, 2 * limits.MAX_WRITE_BYTES)
         cost.bytes += _COMMAND_BYTES * len(write.commands)
-        cost.items += items + len(write.commands) + sweeps * _SWEEP_ITEMS
+        cost.items += items + _COMMAND_ITEMS * len(write.commands) + sweeps * _SWEEP_ITEMS
         return cost
 
     def check_attach(self, attach: Attach) -> None:

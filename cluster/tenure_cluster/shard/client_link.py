@@ -11,9 +11,10 @@ Deliveries are read from the shard only in `take_frame`, as far as the driver ha
 input stops while too many answers are unsent. So a client that does not read costs little memory.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 from tenure_broker import Shard
@@ -32,17 +33,29 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 MAX_CONSUMERS = 10_000
 _FRAME_BYTES = MIB
+_CONSUMERS_AT_A_TIME = 256
 
 Hold: TypeAlias = Callable[[int], Callable[[], None]]
-"""Given the cost of a frame's writes, counts it against the budget until the result is called."""
+"""Given the cost of a write, counts it against the budget until the result is called."""
 
 
-@dataclass(slots=True)
 class _HeldFrame:
-    writes: int = 0
-    """How many are unanswered."""
-    cost_bytes: int = 0
-    release: Callable[[], None] = lambda: None
+    """Each write keeps its whole frame in memory, so all count until the last is answered."""
+
+    def __init__(self) -> None:
+        self._releases: list[Callable[[], None]] = []
+        self._holders = 1  # The link, until it has queued every write.
+
+    def add(self, release: Callable[[], None]) -> None:
+        self._releases.append(release)
+        self._holders += 1
+
+    def close(self) -> None:
+        """Each holder calls this once."""
+        self._holders -= 1
+        if not self._holders:
+            for release in self._releases:
+                release()
 
 
 class ClientLinks:
@@ -129,18 +142,20 @@ class ClientLink:
         """Whether to read another frame now. If not, ask again after the next `wake`."""
         return not self.is_closed and self._unanswered <= limits.MAX_UNANSWERED_WRITES
 
-    def receive(self, frame: ClientFrame, hold: Hold = lambda _: lambda: None) -> None:
-        if self.is_closed:
-            return
+    def receive(self, frame: ClientFrame, hold: Hold) -> Iterator[None]:
+        """Take in a frame. A long one yields now and then, for the driver to let others run."""
         try:
-            self._receive_writes(frame, hold)
+            if frame.writes and not self.is_closed:
+                yield from self._receive_writes(frame, hold)
             limits.check_size("the frame", len(frame.demands), 2 * MAX_CONSUMERS, "demands")
-            for demand in frame.demands:
-                self._receive_demand(demand)
+            for number, demand in enumerate(frame.demands, 1):
+                self.receive_demand(demand)
+                if number % _CONSUMERS_AT_A_TIME == 0:
+                    yield
         except RefusedError as error:
             self.close(error)
             return
-        if frame.ping:
+        if frame.ping and not self.is_closed:
             self._next_frame()  # Any frame answers a ping, even an empty one.
 
     @property
@@ -150,7 +165,7 @@ class ClientLink:
     def delivery_bytes(self) -> int:
         """The room that `take_frame` needs for the next deliveries."""
         size = 0
-        for attachment in self._with_output:
+        for attachment in islice(self._with_output, _CONSUMERS_AT_A_TIME):
             for each in self._dispatcher.unsent_sizes(attachment):
                 if size and size + each > _FRAME_BYTES:
                     return size
@@ -168,7 +183,7 @@ class ClientLink:
         return frame
 
     def _collect(self, frame: ServerFrame, room: int) -> None:
-        for attachment in list(self._with_output):
+        for attachment in list(islice(self._with_output, _CONSUMERS_AT_A_TIME)):
             room = self._dispatcher.collect(attachment, frame, room)
             # A consumer with more to send goes to the back, so that all take turns.
             del self._with_output[attachment]
@@ -237,29 +252,23 @@ class ClientLink:
             opened.session = session
             opened.max_payload_bytes = self._admission.policy.max_payload_bytes
 
-    def _receive_writes(self, frame: ClientFrame, hold: Hold) -> None:
-        if frame.writes and not self.session:
+    def _receive_writes(self, frame: ClientFrame, hold: Hold) -> Iterator[None]:
+        if not self.session:
             raise invalid("wait for `opened` before writing")
         limits.check_size("the frame", len(frame.writes), limits.MAX_UNANSWERED_WRITES, "writes")
-        if not frame.writes:
-            return
-        # Each write keeps its whole frame in memory, until the last of them is answered.
-        held = _HeldFrame()
-        try:
-            for write in frame.writes:
+        with closing(_HeldFrame()) as held:
+            for number, write in enumerate(frame.writes):
+                if number:
+                    yield
+                if self.is_closed:
+                    return
                 reply = partial(self._answer, held)
                 cost = self._requests.write(self.session, write, reply, self._access)
                 self._unanswered += 1
-                held.writes += 1
-                held.cost_bytes += cost.bytes
-        finally:
-            if held.writes:
-                held.release = hold(held.cost_bytes)
+                held.add(hold(cost.bytes))
 
     def _answer(self, held: _HeldFrame, answer: Answer | RefusedError) -> None:
-        held.writes -= 1
-        if not held.writes:
-            held.release()
+        held.close()
         if answer is self._requests.redirect:
             self._unanswered -= 1  # It was never proposed. The link is about to be closed.
         elif isinstance(answer, RefusedError):
@@ -269,7 +278,9 @@ class ClientLink:
 
     # Consumers.
 
-    def _receive_demand(self, demand: Demand) -> None:
+    def receive_demand(self, demand: Demand) -> None:
+        if self.is_closed:
+            return
         attaching = demand.HasField("attach")
         attachment = self._attach(demand) if attaching else self._consumers.get(demand.consumer)
         if attachment is not None:

@@ -20,6 +20,7 @@ While a suspected poison message waits, one consumer drains for it and the other
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from tenure_broker import Granted, Shard
@@ -36,6 +37,8 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 MAX_ATTACHMENTS = 20_000
 _GRANTS_PER_ENTRY = 64
 _GRANTED_BYTES_PER_ENTRY = 8 * MIB
+_NOTICES_PER_PLAN = 512
+"""The other consumers are told in later steps, so that thousands do not hold up a heartbeat."""
 
 
 class _Unsent(NamedTuple):
@@ -96,13 +99,14 @@ class Dispatcher:
         self._attached: dict[int, dict[str, Attachment]] = {}
         self._groups_of_stream: dict[str, dict[int, None]] = {}
         self._to_review: dict[int, None] = {}
+        self._to_notify: dict[Attachment, None] = {}
         self.drains = Drains()
         # The grants of the entry in flight, by group id and consumer.
         self._granting: dict[tuple[int, str], Attachment] = {}
 
     @property
     def has_groups_to_review(self) -> bool:
-        return bool(self._to_review)
+        return bool(self._to_review or self._to_notify)
 
     def has_open_grant(self, attachment: Attachment) -> bool:
         """Whether a grant for this consumer is in flight, or applied and not yet sent."""
@@ -147,6 +151,7 @@ class Dispatcher:
         if not group_id:
             return
         self._count -= 1
+        self._to_notify.pop(attachment, None)
         del self._attached[group_id][attachment.consumer]
         if self.drains.consumer(group_id) == attachment.consumer:
             self.review(group_id)
@@ -173,7 +178,12 @@ class Dispatcher:
             group_id = next(iter(self._to_review))
             del self._to_review[group_id]
             self._choose(group_id, arriving, chosen)
-        return [self._grant(each, _GRANTED_BYTES_PER_ENTRY // len(chosen)) for each in chosen]
+        grants = [self._grant(each, _GRANTED_BYTES_PER_ENTRY // len(chosen)) for each in chosen]
+        for attachment in list(islice(self._to_notify, _NOTICES_PER_PLAN)):
+            del self._to_notify[attachment]
+            if not self.has_open_grant(attachment):
+                self._update_notice(attachment)
+        return grants
 
     def granted(self, grant: Grant, result: Granted) -> None:
         asked = self._granting.pop((grant.group_id, grant.consumer))
@@ -226,6 +236,8 @@ class Dispatcher:
         exists = self._shard.group_by_id(group_id) is not None
         unclaimed = self._shard.ready(group_id)
         skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True)
+        # If a consumer that holds nothing could be granted nothing, then no other could.
+        is_open = self._shard.can_grant(group_id, "")
         self._choose_who_drains(group_id, attached.values())
         for attachment in list(attached.values()):
             coming = 0 if attachment.leaving else arriving.get(attachment.request.stream, 0)
@@ -234,16 +246,18 @@ class Dispatcher:
             elif self.has_open_grant(attachment):
                 continue
             elif (
-                unclaimed + coming > (skipped if self._is_too_busy_for_suspect(attachment) else 0)
+                len(chosen) < _GRANTS_PER_ENTRY
+                and (is_open or coming)
                 and attachment.has_credit
-                and len(chosen) < _GRANTS_PER_ENTRY
+                and unclaimed + coming
+                > (skipped if self._is_too_busy_for_suspect(attachment) else 0)
                 and self._can_grant(attachment, coming=coming)
             ):
                 chosen.append(attachment)
                 unclaimed -= attachment.record_limit - attachment.records_sent
                 attached[attachment.consumer] = attached.pop(attachment.consumer)  # To the back.
             else:
-                self._update_notice(attachment)
+                self._to_notify[attachment] = None
 
     def _choose_who_drains(self, group_id: int, attached: Iterable[Attachment]) -> None:
         candidates = []

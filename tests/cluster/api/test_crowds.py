@@ -109,6 +109,31 @@ def test_a_client_with_too_many_calls_is_told_to_wait_and_another_is_served(thre
     assert outcomes[grpc.StatusCode.OK] > MAX_CALLS / 2
 
 
+def test_links_with_thousands_of_consumers_each_are_all_told_and_served(three, connect):
+    wire, attach = connect(three.addresses["a"]), Attach(stream="jobs", group="workers")
+    wire.poll("jobs", "workers")
+    links = [RawLink(connect(three.addresses["a"]), 0) for _ in range(2)]
+    for name, link in zip("ab", links, strict=True):
+        credit = {"attach": attach, "record_limit": 1, "byte_limit": KIB}
+        link.send(demands=[Demand(consumer=f"{name}{n}", **credit) for n in range(10_000)])
+    for link in links:
+        told = set()
+        while len(told) < 10_000:
+            told.update(each.consumer for each in link.receive().notices if not each.detached)
+    for _ in range(5):
+        wire.publish("jobs", b"a")
+    until(lambda: wire.ledger("jobs", "workers").inflight == 5)
+
+
+def test_a_frame_with_all_the_commands_that_it_may_hold_is_stored(three, connect):
+    link, commands = RawLink(connect(three.addresses["a"]), 0), [append("jobs", b"a")] * 1024
+    link.send(writes=[Write(sequence=number, commands=commands) for number in range(1, 33)])
+    answers = []
+    while len(answers) < 32:
+        answers += link.receive().answers
+    assert answers[-1].outcomes[-1].appended.first_offset == 32 * 1024 - 1
+
+
 def never_read(wire, rpc, *requests):
     """Start a call, which then stays open without taking its reply."""
     service = "Admin" if rpc in ("ListDeadLetters", "Backup") else "Broker"
