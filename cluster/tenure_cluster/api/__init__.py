@@ -1,5 +1,8 @@
 """The gRPC services: `broker`, `admin` (with `backup`), `peer` and `reflection`.
 
 `binding` connects them to gRPC. `resolver` finds the shard for the names in a call, and `unary`
-runs a unary call on that shard's leader.
+runs a unary call on that shard's leader. `link_frames` moves the frames of a link.
+
+All clients share the node's `budget`, which each call uses through its `allowance`. The budget has
+`pools` of bytes and `turns` of the event loop, and both keep their waiters in a `fair_queue`.
 """

@@ -25,7 +25,7 @@ from tenure_cluster.api.turns import Turns
 from tenure_cluster.leadership.replies import busy
 from tenure_proto.units import KIB, MIB
 
-BUDGET_BYTES = 256 * MIB
+BUDGET_BYTES = 224 * MIB
 MAX_CONNECTIONS = 5000
 MAX_CALLS = 6000
 WINDOW_BYTES = 64 * KIB

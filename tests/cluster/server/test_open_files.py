@@ -6,11 +6,15 @@ import socket
 import sys
 
 import pytest
+from grpc_health.v1 import health_pb2
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import tenure
+from tenure_cluster.local import free_ports
 from tenure_proto._addresses import split_address
 from tenure_proto.units import MIB
 from tenure_proto.v1 import broker_pb2
+from tests.cluster.server.test_metrics import scrape_text
 from tests.cluster.vitals import needs_proc, running, wait_for_first_choice
 from tests.cluster.wire import RawLink, append, attempt
 from tests.waiting import PATIENCE, until
@@ -62,6 +66,33 @@ def test_idle_connections_take_neither_the_nodes_files_nor_a_new_clients_place(
             with tenure.Client(cluster.address) as later:
                 assert later.publish("jobs", b"", timeout=PATIENCE).offset == 6
         cluster.check_running()
+
+
+def test_idle_connections_to_the_metrics_port_stop_neither_the_node_nor_a_scrape(
+    tmp_path, limit_files
+):
+    limit_files(LIMIT, LIMIT)
+    metrics = f"127.0.0.1:{free_ports(1)[0]}"
+    with (
+        running(tmp_path, nodes=1, options=[f"--metrics-listen={metrics}"]) as cluster,
+        tenure.Client(cluster.address) as client,
+        idle_connections(metrics),
+    ):
+        assert "tenure_ready 1.0" in scrape_text(metrics)
+        roll_segments(client)
+
+
+def test_watchers_of_health_count_as_clients(tmp_path, limit_files, connect):
+    limit_files(LIMIT, LIMIT)
+    with running(tmp_path, nodes=1) as cluster:
+        watches, request = [], health_pb2.HealthCheckRequest()
+        for _ in range(CROWD):
+            health = HealthStub(connect(cluster.address).channel)
+            watches.append(health.Watch(request))
+            if refused := attempt(next, watches[-1]):
+                break
+        assert "too many connections" in refused.message
+        assert health.Check(request).status == health_pb2.HealthCheckResponse.SERVING
 
 
 def test_a_peer_gets_in_when_clients_have_every_place(tmp_path, limit_files, connect):
