@@ -1,6 +1,8 @@
 """Handlers that start and stop processes of their own."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -120,6 +122,31 @@ def test_an_async_handler_whose_client_is_open(project, server, client):
             WAYS[msg.text]()
     """)
     assert_all_complete(project, server, client, EVERY_WAY)
+
+
+def test_a_handler_inside_an_application_that_handles_signals(project, server, client):
+    project.write(f"""{WAYS}
+        app = tenure.Worker({server.address!r})
+
+        @app.handler("jobs", "g")
+        def handle(msg):
+            for way in ("fork pool", "terminate at once", "child is interrupted"):
+                WAYS[way]()
+            open("done", "w").close()
+
+        async def main():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, note, "signalled")
+            async with app.running():
+                await asyncio.to_thread(wait_for, "done")
+            theirs = signal.getsignal(signal.SIGTERM)
+            fork(lambda: os._exit(signal.getsignal(signal.SIGTERM) != theirs), 0)
+
+        asyncio.run(main())
+    """)
+    client.publish("jobs", "job")
+    subprocess.run([sys.executable, "jobs.py"], cwd=project.directory, timeout=PATIENCE, check=True)
+    assert project.notes() == []
 
 
 def test_a_forked_child_can_settle_the_message(project, server, client):

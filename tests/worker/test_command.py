@@ -168,14 +168,19 @@ def test_a_child_that_dies_importing_is_replaced_and_a_stuck_one_does_not_stop_t
     assert [msg.attempts for msg in client.poll("jobs", "g")] == [1]
 
 
-def test_children_die_with_a_killed_worker(project, server, client):
-    project.write("""
+@pytest.mark.parametrize("importing", [False, True], ids=["in a job", "importing"])
+def test_children_die_with_a_killed_worker(importing, project, server, client):
+    project.write(f"""
+        import multiprocessing
         app = tenure.Worker()
 
         @app.handler("jobs", "g", processes=True)
         def handle(msg):
             note(os.getpid())
             wait_for("never")
+
+        if {importing} and multiprocessing.current_process().name != "MainProcess":
+            handle(None)
     """)
     client.publish("jobs", "job")
     worker = project.start(server.address)
@@ -183,6 +188,31 @@ def test_children_die_with_a_killed_worker(project, server, client):
     assert is_running(child)
     worker.kill()
     until(lambda: not is_running(child))
+
+
+def test_every_kind_of_handler_runs_in_a_module_that_gevent_patches(project, server, client):
+    project.write("""
+        from gevent import monkey
+        monkey.patch_all(ssl=False)
+        app, client = tenure.Worker(), tenure.Client()
+
+        @app.handler("jobs", "processes", processes=True)
+        @app.handler("jobs", "threads", concurrency=5)
+        def plain(msg):
+            client.publish("seen", "job")
+
+        @app.handler("jobs", "tasks")
+        async def awaiting(msg):
+            await msg.complete()
+    """)
+    client.publish_many("jobs", ["job"] * 5)
+    worker = project.start(server.address)
+    project.await_log("handles jobs/", times=3)
+    for group in ("processes", "threads", "tasks"):
+        until(lambda group=group: client.ledger("jobs", group).completed == 5)
+    worker.terminate()
+    assert worker.wait(PATIENCE) == 0
+    assert "Traceback" not in project.log()
 
 
 def test_a_script_can_have_processes_and_exit_without_stopping_them(project, server, client):

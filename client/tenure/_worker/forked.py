@@ -22,6 +22,7 @@ depth = 0
 """How many forks lie behind this process. It is cheaper to read for each job than the pid."""
 
 _workers_handlers: list[SignalHandler] = []
+_applications_handlers: ContextVar[tuple[object, ...]] = ContextVar("handlers", default=())
 _mask_before: ContextVar[set[int | signal.Signals] | None] = ContextVar("mask", default=None)
 
 
@@ -31,6 +32,12 @@ def keep_from_children(handler: SignalHandler) -> None:
     `multiprocessing` stops its children with SIGTERM, and then waits for them.
     """
     _workers_handlers.append(handler)
+
+
+def keep_current_from_children() -> None:
+    """Do the same for the application's handlers, but only for forks made in this context."""
+    handlers = map(signal.getsignal, STOP_SIGNALS)
+    _applications_handlers.set(tuple(filter(callable, handlers)))
 
 
 def exit_with(error: BaseException | None) -> NoReturn:
@@ -52,7 +59,7 @@ def exit_with(error: BaseException | None) -> NoReturn:
 
 def _before() -> None:
     # A signal that reached the child before its handlers were reset would be lost.
-    if _workers_handlers:
+    if _workers_handlers or _applications_handlers.get():
         _mask_before.set(signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS))
 
 
@@ -65,9 +72,12 @@ def _unblock() -> None:
 def _in_child() -> None:
     global depth
     depth += 1
-    for number, default in _DEFAULTS.items():
-        if signal.getsignal(number) in _workers_handlers:
-            signal.signal(number, default)
+    if unwanted := (*_workers_handlers, *_applications_handlers.get()):
+        # Through this file an event loop of the parent's would take the child's signals as its own.
+        signal.set_wakeup_fd(-1)
+        for number, default in _DEFAULTS.items():
+            if signal.getsignal(number) in unwanted:
+                signal.signal(number, default)
     _unblock()
 
 

@@ -1,14 +1,17 @@
 """The inside of a handler's process. It has no connection: its parent settles for it."""
 
+import _thread
 import contextvars
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from tenure._core.logs import Logger
@@ -43,6 +46,17 @@ def pack(message: Message) -> PackedMessage:
     origin.headers, origin.attempts = [message._cell(whole.headers) or ()], whole.attempts
     origin.lease = whole.lease
     return PackedMessage(origin, message.payload)
+
+
+class PackedFunction:
+    """It arrives in the child as bytes, so that the child chooses when to import the handler."""
+
+    def __init__(self, function: HandlerFunction) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[type[bytes], tuple[bytes]]:
+        # Not sooner: a lock or a queue in the handler can be pickled only while a child starts.
+        return bytes, (bytes(ForkingPickler.dumps(self._function)),)
 
 
 class _Parent:
@@ -81,16 +95,17 @@ class _Parent:
                 raise error
 
 
-def serve(
-    function: HandlerFunction, group: str, pipe: "Connection[Any, Any]", readable_logs: bool
-) -> None:
+def serve(packed: bytes, group: str, pipe: "Connection[Any, Any]", readable_logs: bool) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()
+    # Unknown to `threading`: gevent cannot patch a module in mid-import if it sees a second thread.
+    _thread.start_new_thread(_die_with_parent, ())
+    # This imports the handler's module, which may never return. The bytes are the parent's own.
+    function = pickle.loads(packed)
     # A service manager may signal every process, but only the parent may cut a job short.
     forked.keep_from_children(_ignore)
     for number in forked.STOP_SIGNALS:
         signal.signal(number, _ignore)
-    if hasattr(os, "setsid"):
-        os.setsid()
-    threading.Thread(target=_die_with_parent, daemon=True).start()
     Logger.overrule_disabled = True
     if readable_logs:
         logs.configure()

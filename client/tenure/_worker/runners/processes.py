@@ -41,9 +41,18 @@ class Child:
         # gRPC does not survive a fork, and neither do most of a handler's own connections.
         spawning = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawning.Pipe()
+        if os.name == "posix":
+            # The pipe is a pair of sockets, which gevent makes non-blocking.
+            for end in (self._pipe, theirs):
+                os.set_blocking(end.fileno(), True)
         self._process = spawning.Process(
             target=child.serve,
-            args=(handler.function, handler.group, theirs, logs.are_configured()),
+            args=(
+                child.PackedFunction(handler.function),
+                handler.group,
+                theirs,
+                logs.are_configured(),
+            ),
             name=f"tenure-{handler.name}",
         )
         self._killed = False
