@@ -1,5 +1,8 @@
 """Programs that start processes while they use a client."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tenure import Ledger
@@ -145,3 +148,43 @@ def test_a_fork_hook_that_calls_the_client_does_not_hang(client, program):
     """
     assert "queued but not awaited" in output_of(program(source, first=hook))
     until(lambda: client.ledger("s", "g") == Ledger(published=1, ready=1))
+
+
+FORK_AND_PUBLISH = """
+        client.publish("s", "parent")
+        if not os.fork():
+            print(client.publish("s", "child").offset, flush=True)
+            os._exit(0)
+        os.wait()
+"""
+
+
+def test_a_program_with_a_secured_local_cluster_forks_and_runs_subprocesses(program, tmp_path):
+    files = tmp_path / "security"
+    command = [sys.executable, "-m", "tenure_cluster", "init-security", files]
+    subprocess.run(command, check=True, capture_output=True)
+    source = f"""
+    from pathlib import Path
+    from tenure_cluster.local import LocalCluster
+
+    files = Path({str(files)!r})
+    with LocalCluster(files.parent / "cluster", nodes=1, security=files) as cluster:
+        token = (files / "admin.token").read_text()
+        client = tenure.Client(cluster.address, token=token, tls_ca=files / "common/ca.pem")
+        {FORK_AND_PUBLISH}
+        client.status()
+        run_children()
+    """
+    assert output_of(program(RUN_CHILDREN + source)) == "1\n{(0, b'', False)}\n"
+
+
+def test_a_child_reaches_a_node_that_runs_inside_its_parent(program):
+    source = f"""
+    from tenure_cluster.embedded import EmbeddedNode
+    from tenure_cluster.settings import Settings
+
+    with EmbeddedNode(Settings(memory=True)) as node:
+        client = tenure.Client(node.address)
+        {FORK_AND_PUBLISH}
+    """
+    assert "1" in program(source).communicate(timeout=60)[0].splitlines()
