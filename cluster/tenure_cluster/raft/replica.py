@@ -107,6 +107,8 @@ class Replica(Generic[M]):
         self._flushes, self._jobs = Lane(lambda: self._raft.take_flush()), Lane(self._next_job)
         self._rebuilding: Job | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
+        self._had_event = False
+        """Whether a message or the end of a job, which can call for a job, followed `take_job`."""
         try:
             self._raft = self._start()
         except (DamagedError, DivergedError, OSError) as error:
@@ -155,6 +157,7 @@ class Replica(Generic[M]):
         return self._leader.followers[peer].match_index if self._leader else 0
 
     def receive(self, peer: str, message: RaftMessage) -> None:
+        self._had_event = True
         with self._guard():
             if self._talks_to(peer) and is_well_formed(message):
                 self._raft.receive(peer, message)
@@ -179,7 +182,8 @@ class Replica(Generic[M]):
         self._check_running()
         raft, now = self._raft, self._options.clock()
         must_flush = raft.journal.dirty and self._flushes.is_idle
-        if raft.can_apply or must_flush or raft.send_queue.has_ready:
+        may_have_job = self._had_event and self._jobs.is_idle
+        if raft.can_apply or must_flush or may_have_job or raft.send_queue.has_ready:
             return now
         tick_at = math.inf if self._rebuilding else raft.next_tick
         save_at = raft.applier.next_save if self._jobs.is_idle else math.inf
@@ -217,6 +221,7 @@ class Replica(Generic[M]):
         return self._flushes.take()
 
     def flush_done(self, error: BaseException | None) -> None:
+        self._had_event = True
         with self._guard():
             self._flushes.finish(error)
             self._raft.flushed()
@@ -237,11 +242,13 @@ class Replica(Generic[M]):
 
     def take_job(self) -> Job | None:
         """Any other work on the disk. The host runs it on any thread, and calls `job_done`."""
+        self._had_event = False
         with self._guard():
             return self._jobs.take()
         return None
 
     def job_done(self, error: BaseException | None) -> None:
+        self._had_event = True
         with self._guard():
             self._jobs.finish(error)
 

@@ -143,6 +143,17 @@ def test_a_snapshot_waits_for_the_flush_of_a_save(form):
     assert group.converge() == WRITTEN
 
 
+def test_a_chunk_that_waits_to_be_written_calls_for_a_step(form):
+    group = leave_behind(form)
+    chunks = record(group, "snapshot_chunk")
+    group.start("c")
+    group.run_until(lambda: chunks)
+    group["c"].receive("a", chunks[0].message)
+    assert group["c"].next_tick() <= group.clock.now
+    assert group["c"].take_job()
+    assert group["c"].next_tick() > group.clock.now
+
+
 def test_an_abandoned_snapshot_leaves_no_file(form):
     group = leave_behind(form)
     block(group, "snapshot_reply")
