@@ -3,6 +3,7 @@
 Start at `replica.py`, which is all that a host uses. Each line imports only the lines below it:
 
     replica                     one member of a group, with its handling of failures
+    opener                      opening its files, and replacing damaged ones
     consensus                   terms, roles, and which role gets each message
     election, leader, follower  the roles of the Raft paper
     rejoin, applier, progress   coming back after a loss; applying; a leader's view of a follower

@@ -15,50 +15,37 @@ on. There are two lanes, each with one job at a time:
     take_flush, flush_done   the journal's flushes; `flush` runs them on the caller's thread instead
     take_job, job_done       the rest: checkpoints, removing files, snapshots, rebuilding
 
-The protocol itself is in `Consensus`. This module adds the handling of failures:
-
-    damaged files, with peers    set them aside, start empty, and catch up from the leader
-    damaged files, alone         stop, unless an operator has accepted the loss
-    any other error              stop, since memory may no longer match the disk
+The protocol itself is in `Consensus`. This module adds the handling of failures: damage goes to
+`Opener`, and any other error stops the replica, since memory may no longer match the disk.
 """
 
-import errno
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, NamedTuple
+from typing import Generic
 
 import structlog
 from structlog.typing import FilteringBoundLogger
 
 from tenure_cluster.raft.applier import Applied
 from tenure_cluster.raft.consensus import Consensus
-from tenure_cluster.raft.entries import HardState, Integrity
 from tenure_cluster.raft.errors import DivergedError, ReplicaStoppedError
 from tenure_cluster.raft.jobs import Job, Lane
 from tenure_cluster.raft.leader import Leader
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.messages import is_well_formed
+from tenure_cluster.raft.opener import Opener, SetAside
 from tenure_cluster.raft.options import Bounds, Options, Timers
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
 from tenure_cluster.raft.storage.disk import Disk
-from tenure_cluster.raft.storage.journal import Journal
 from tenure_proto.formats import DamagedError, UnknownFormatError
 from tenure_proto.limits import MAX_ENTRY_BYTES
 from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _LONGEST_SLEEP_S = 1.0
 _TIMERS, _BOUNDS, _DISK = Timers(), Bounds(), Disk()
-
-
-class SetAside(NamedTuple):
-    """Damaged files that a replica has moved out of its way."""
-
-    moved_to: Path
-    why: str
 
 
 class Replica(Generic[M]):
@@ -96,13 +83,12 @@ class Replica(Generic[M]):
             raise ValueError(f"{label} has several members, so it needs a directory")
         log = (log or structlog.get_logger()).bind(shard=label, node=name)
         options = Options(name, ranked, peers, preferred, clock, rng, timers, bounds, log)
-        self.last_set_aside: SetAside | None = None
         self._options = options
         self._label = label
-        self._machine_type = machine_type
         self._files = (
             ReplicaDirectory(options, disk, directory, machine_type) if directory else None
         )
+        self._opener = Opener(options, machine_type, self._files)
         self._stopped: str | None = None
         self._flushes, self._jobs = Lane(lambda: self._raft.take_flush()), Lane(self._next_job)
         self._rebuilding: Job | None = None
@@ -110,7 +96,7 @@ class Replica(Generic[M]):
         self._had_event = False
         """Whether a message or the end of a job, which can call for a job, followed `take_job`."""
         try:
-            self._raft = self._start()
+            self._raft = self._opener.open()
         except (DamagedError, DivergedError, OSError) as error:
             raise self._stop(error) from error
         self.tick()
@@ -149,6 +135,10 @@ class Replica(Generic[M]):
     def waiting_for(self) -> str | None:
         """Why the replica cannot take part in its group yet, in words for an operator."""
         return "setting damaged files aside" if self._rebuilding else self._raft.rejoin.waiting_for
+
+    @property
+    def last_set_aside(self) -> SetAside | None:
+        return self._opener.last_set_aside
 
     def match_index(self, peer: str) -> int:
         """The last entry that a member is known to hold. Only a leader knows this of its peers."""
@@ -343,66 +333,11 @@ class Replica(Generic[M]):
         self._stopped = f"{self._label} stopped: {reason}"
         return ReplicaStoppedError(self._stopped)
 
-    def _start(self) -> Consensus[M]:
-        options, files = self._options, self._files
-        if files is None:
-            return self._in_memory(Journal(None, 0))
-        try:
-            if files.loss_accepted and files.damage_noted:
-                raise DamagedError(f"the database in {files.path} was found damaged")
-            return self._run(*files.open())
-        except DamagedError as damage:
-            if not (options.peers or files.loss_accepted):
-                raise
-            self._note_set_aside(damage, files.set_aside() if options.peers else files.salvage())
-        return self._run(*files.open())
-
     def _rebuild(self, damage: DamagedError) -> None:
-        files = self._files
-        if files is None:
-            raise damage
-        if not self._options.peers:
-            with suppress(OSError):
-                files.note_damage(damage)
-            raise damage
-        if self._rebuilding:
-            return
-        damaged, term = self._raft, self.term
-        damaged.end_transfers()
-        stand_in = Journal(None, 0)
-        stand_in.set_hard_state(HardState(term, True, Integrity.EMPTY))
-        self._raft = self._in_memory(stand_in)
-        work = partial(_replace_files, damaged, files, term)
-        self._rebuilding = Job(work, partial(self._end_rebuild, damage))
+        if not self._rebuilding:
+            self._rebuilding = self._opener.rebuild(self._raft, damage, self._end_rebuild)
+            self._raft = self._opener.stand_in(self.term)
 
-    def _end_rebuild(self, damage: DamagedError, replaced: tuple[Path, Journal, M]) -> None:
-        place, journal, machine = replaced
-        self._note_set_aside(damage, place)
+    def _end_rebuild(self, raft: Consensus[M]) -> None:
         self._raft.close()
-        self._raft, self._rebuilding = self._run(journal, machine), None
-
-    def _run(self, journal: Journal, machine: M) -> Consensus[M]:
-        if journal.dropped_frame:
-            self._options.log.warning("dropped a torn frame", journal=str(journal.directory))
-        return Consensus(self._options, journal, self._machine_type, machine, self._files)
-
-    def _in_memory(self, journal: Journal) -> Consensus[M]:
-        machine_type = self._machine_type
-        return Consensus(self._options, journal, machine_type, machine_type.open(None), None)
-
-    def _note_set_aside(self, damage: DamagedError, place: Path) -> None:
-        self.last_set_aside = SetAside(place, str(damage))
-        self._options.log.error("damaged files set aside", why=str(damage), moved_to=str(place))
-
-
-def _replace_files(
-    damaged: Consensus[M], files: ReplicaDirectory[M], term: int
-) -> tuple[Path, Journal, M]:
-    """Set a replica's files aside and open empty ones. Also return where the old ones went."""
-    damaged.close()
-    place = files.set_aside()
-    try:
-        return place, *files.open(term)
-    except DamagedError as error:
-        # Damage to files that are new is the disk's fault, and no rebuild would mend it.
-        raise OSError(errno.EIO, str(error)) from error
+        self._raft, self._rebuilding = raft, None
