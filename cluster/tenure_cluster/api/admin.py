@@ -53,9 +53,9 @@ class AdminService:
         resolver: Resolver,
         policy: Policy,
         status: Callable[[], pb.StatusResponse],
-        clocks: Clocks | None = None,
+        clocks: Clocks,
     ) -> None:
-        self._clocks = clocks or Clocks()
+        self._clocks = clocks
         self._router = router
         self._resolver = resolver
         self._policy = policy

@@ -20,10 +20,14 @@ class CatchUp:
     def reset(self) -> None:
         """Take the follower to be behind until a new round shows otherwise."""
         self.has_caught_up = False
+        self._applied = 0
         self._target = math.inf
         self._began_at = math.inf
 
     def update(self, now: float, applied: int, leader_applied: int) -> None:
+        if applied < self._applied:  # Its state is being replaced by a snapshot.
+            self.reset()
+        self._applied = applied
         # A new leader may have applied less than the one before it.
         self._target = min(self._target, leader_applied)
         self._began_at = min(self._began_at, now)

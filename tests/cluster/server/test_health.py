@@ -125,3 +125,11 @@ def test_a_follower_is_not_ready_for_reaching_where_its_leader_was_long_ago():
     assert not tracker.has_caught_up
     tracker.update(61, applied=1500, leader_applied=1510)
     assert tracker.has_caught_up
+
+
+def test_a_follower_is_behind_as_soon_as_it_gives_up_its_state_for_a_snapshot():
+    tracker = CatchUp()
+    tracker.update(0, applied=1000, leader_applied=1000)
+    assert tracker.has_caught_up
+    tracker.update(0.25, applied=0, leader_applied=1000)
+    assert not tracker.has_caught_up
