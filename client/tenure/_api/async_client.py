@@ -141,9 +141,11 @@ class AsyncClient(ClientBase):
         arguments.check_stream(stream)
         item, size = prepare(payload, json, key, id, headers, delay)
         driver = self._driver()
-        deadline = driver.core.deadline(arguments.timeout_s(timeout))
+        timeout_s = (
+            self._timeout_s if timeout is None else arguments.seconds_left("timeout", timeout)
+        )
         receipt: asyncio.Future[Receipt] = driver.loop.create_future()
-        driver.core.publisher.publish(stream, item, size, receipt, deadline)
+        driver.core.publisher.publish(stream, item, size, receipt, driver.now() + timeout_s)
         return await receipt
 
     publish_many = _awaited(calls.publish_many)

@@ -215,13 +215,16 @@ class Publisher:
     def publish(
         self, stream: str, item: Item, size: int, waiter: Waiter[Receipt], deadline: float
     ) -> None:
-        try:
-            publisher = self._admit(stream, size + CALLER_BYTES)
-        except TenureError as error:
-            waiter.set_exception(error)
-        else:
-            publisher.add(new_publish((waiter, deadline, self._serial, item, size)))
-            self._serial += 1
+        publisher = self.streams.get(stream)
+        if publisher is None or publisher.allowance_bytes <= 0:
+            try:
+                publisher = self._admit(stream)
+            except TenureError as error:
+                waiter.set_exception(error)
+                return
+        publisher.allowance_bytes -= size + CALLER_BYTES
+        publisher.add(new_publish((waiter, deadline, self._serial, item, size)))
+        self._serial += 1
 
     def publish_many(
         self, stream: str, records: Prepared, gather: Gather[Receipt], deadline: float
@@ -229,7 +232,8 @@ class Publisher:
         items, sizes, errors = records
         if len(errors) < len(items):
             try:
-                publisher = self._admit(stream, sum(sizes) + CALLER_BYTES * len(items))
+                publisher = self._admit(stream)
+                publisher.allowance_bytes -= sum(sizes) + CALLER_BYTES * len(items)
             except TenureError as error:
                 errors = dict.fromkeys(range(len(items)), error) | errors
         first, self._serial = self._serial, self._serial + len(items)
@@ -251,7 +255,7 @@ class Publisher:
             publisher.held.fail(CLOSED.error())
         self.streams.clear()
 
-    def _admit(self, stream: str, size: int) -> _StreamPublisher:
+    def _admit(self, stream: str) -> _StreamPublisher:
         """Return the stream's publisher, or raise if the client can take no more for it."""
         if self._scheduler.closed:
             raise CLOSED.error()
@@ -266,7 +270,6 @@ class Publisher:
             # Dropping abandoned publishes may have left the publisher idle, and so removed it.
             publisher = self.streams.get(stream) or self._add_stream(stream)
             publisher.allowance_bytes = allowance_bytes
-        publisher.allowance_bytes -= size
         return publisher
 
     def _add_stream(self, stream: str) -> _StreamPublisher:
