@@ -18,10 +18,16 @@ WAYS = """
         def publish(text):
             return blocking.publish("from-children", text).offset
 
+        def sleep(gate):
+            open(gate, "w").close()
+            time.sleep(3600)
+
         def pool(method):
-            with multiprocessing.get_context(method).Pool(2) as pool:
-                assert pool.map(abs, [-1, -2]) == [1, 2]
-                pool.apply_async(time.sleep, [3600])
+            # The process that sleeps is a replacement, which a thread of the pool's has started.
+            with multiprocessing.get_context(method).Pool(1, maxtasksperchild=1) as pool:
+                assert pool.apply(abs, [-1]) == 1
+                pool.apply_async(sleep, [gate := f"sleeping-{method}"])
+                wait_for(gate)
 
         def terminate_at_once():
             for _ in range(10):
@@ -139,8 +145,8 @@ def test_a_handler_inside_an_application_that_handles_signals(project, server, c
                 asyncio.get_running_loop().add_signal_handler(number, note, "signalled")
             async with app.running():
                 await asyncio.to_thread(wait_for, "done")
-            theirs = signal.getsignal(signal.SIGTERM)
-            fork(lambda: os._exit(signal.getsignal(signal.SIGTERM) != theirs), 0)
+                theirs = signal.getsignal(signal.SIGTERM)
+                fork(lambda: os._exit(signal.getsignal(signal.SIGTERM) != theirs), 0)
 
         asyncio.run(main())
     """)

@@ -48,8 +48,8 @@ class Driver(Protocol):
 drivers: set[Driver] = set()
 under_way: set[threading.Event] = set()
 """An event for each fork in progress, which is set when it is over."""
-own_fork: ContextVar[threading.Event | None] = ContextVar("own_fork", default=None)
-"""The fork that the current thread is making."""
+own_forks: ContextVar[tuple[threading.Event, ...]] = ContextVar("own_forks", default=())
+"""The fork that the current thread is making, and any that a signal handler makes inside it."""
 pinned_by: WeakSet[object] = WeakSet()
 """Whatever has channels that it cannot close for a fork."""
 
@@ -116,10 +116,10 @@ class _Hooks:
         self._streak_began_at = self._last_ended_at = -_BREAK_S
 
     def before(self) -> None:
-        if drivers and own_fork.get() is None:
+        if drivers and not own_forks.get():
             self._await_break()
         over = threading.Event()
-        own_fork.set(over)
+        own_forks.set((*own_forks.get(), over))
         under_way.add(over)
         for driver in drivers.copy():
             driver.pause()
@@ -128,13 +128,13 @@ class _Hooks:
 
     def in_parent(self) -> None:
         self._last_ended_at = time.monotonic()
-        if (over := own_fork.get()) is not None:
-            own_fork.set(None)
-            under_way.discard(over)
-            over.set()
+        if own := own_forks.get():
+            own_forks.set(own[:-1])
+            under_way.discard(own[-1])
+            own[-1].set()
 
     def in_child(self) -> None:
-        own_fork.set(None)
+        own_forks.set(())
         under_way.clear()
         drivers.clear()
         core.forked()

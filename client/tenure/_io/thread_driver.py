@@ -264,7 +264,7 @@ class ThreadDriver:
 
     def _waits_for_caller(self) -> bool:
         """This driver cannot go on until the current thread does."""
-        return _served.get() is self or forks.own_fork.get() is not None
+        return _served.get() is self or bool(forks.own_forks.get())
 
     def _make_thread(self, target: Callback) -> threading.Thread:
         def work() -> None:

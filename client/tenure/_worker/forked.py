@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from types import FrameType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 SignalHandler = Callable[[int, FrameType | None], object]
 
@@ -21,9 +22,18 @@ STOP_SIGNALS = tuple(_DEFAULTS)
 depth = 0
 """How many forks lie behind this process. It is cheaper to read for each job than the pid."""
 
+
+class _Fork(NamedTuple):
+    """What the hook before a fork leaves for those after it."""
+
+    unwanted_handlers: list[object]
+    signal_mask: set[int | signal.Signals]
+
+
 _workers_handlers: list[SignalHandler] = []
-_applications_handlers: ContextVar[tuple[object, ...]] = ContextVar("handlers", default=())
-_mask_before: ContextVar[set[int | signal.Signals] | None] = ContextVar("mask", default=None)
+_applications_handlers: list[object] = []
+_in_job = ContextVar("in_job", default=False)
+_fork: ContextVar[_Fork | None] = ContextVar("fork", default=None)
 
 
 def keep_from_children(handler: SignalHandler) -> None:
@@ -34,10 +44,21 @@ def keep_from_children(handler: SignalHandler) -> None:
     _workers_handlers.append(handler)
 
 
-def keep_current_from_children() -> None:
-    """Do the same for the application's handlers, but only for forks made in this context."""
-    handlers = map(signal.getsignal, STOP_SIGNALS)
-    _applications_handlers.set(tuple(filter(callable, handlers)))
+def keep_current_from_children(jobs: Context) -> Callable[[], None]:
+    """Do the same for the application's handlers, until the function returned is called.
+
+    The children that the application forks on its main thread still inherit them. Any other thread
+    may be forking for a job, as the one does with which a Pool replaces its processes.
+    """
+    jobs.run(_in_job.set, True)
+    handlers = list(filter(callable, map(signal.getsignal, STOP_SIGNALS)))
+    _applications_handlers.extend(handlers)
+
+    def stop() -> None:
+        for handler in handlers:
+            _applications_handlers.remove(handler)
+
+    return stop
 
 
 def exit_with(error: BaseException | None) -> NoReturn:
@@ -58,25 +79,28 @@ def exit_with(error: BaseException | None) -> NoReturn:
 
 
 def _before() -> None:
-    # A signal that reached the child before its handlers were reset would be lost.
-    if _workers_handlers or _applications_handlers.get():
-        _mask_before.set(signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS))
+    unwanted: list[object] = [*_workers_handlers]
+    if _in_job.get() or threading.current_thread() is not threading.main_thread():
+        unwanted += _applications_handlers
+    if unwanted:
+        # A signal that reached the child before its handlers were reset would be lost.
+        _fork.set(_Fork(unwanted, signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)))
 
 
 def _unblock() -> None:
-    if (mask := _mask_before.get()) is not None:
-        _mask_before.set(None)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if (fork := _fork.get()) is not None:
+        _fork.set(None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, fork.signal_mask)
 
 
 def _in_child() -> None:
     global depth
     depth += 1
-    if unwanted := (*_workers_handlers, *_applications_handlers.get()):
+    if (fork := _fork.get()) is not None:
         # Through this file an event loop of the parent's would take the child's signals as its own.
         signal.set_wakeup_fd(-1)
         for number, default in _DEFAULTS.items():
-            if signal.getsignal(number) in unwanted:
+            if signal.getsignal(number) in fork.unwanted_handlers:
                 signal.signal(number, default)
     _unblock()
 

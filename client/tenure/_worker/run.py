@@ -62,7 +62,7 @@ class WorkerRun:
         self._scheduler = self._driver.core.scheduler
         self._loop = loop
         self._context = contextvars.copy_context()
-        self._context.run(forked.keep_current_from_children)
+        self._leave_signals_alone = forked.keep_current_from_children(self._context)
         self._grace_s = grace_s
         self._start_timeout_s = start_timeout_s
         self._slots: list[Slots] = []
@@ -164,6 +164,7 @@ class WorkerRun:
 
     def _end(self, error: BaseException | None) -> None:
         self._driver.close_soon(0)
+        self._leave_signals_alone()
         if error is None:
             self.ended.set_result(None)
         else:

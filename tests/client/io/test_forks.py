@@ -150,6 +150,21 @@ def test_a_fork_hook_that_calls_the_client_does_not_hang(client, program):
     until(lambda: client.ledger("s", "g") == Ledger(published=1, ready=1))
 
 
+def test_a_fork_inside_a_fork_leaves_the_client_online(client, program):
+    hook = "import os; os.register_at_fork(before=lambda: inner and inner.pop()())"
+    source = """
+        def fork():
+            if not os.fork():
+                os._exit(0)
+
+        client, inner = tenure.Client(), [fork]
+        client.publish("s", "before")
+        fork()
+        print(client.publish("s", "after").offset)
+    """
+    assert output_of(program(source, first=hook)) == "1\n"
+
+
 FORK_AND_PUBLISH = """
         client.publish("s", "parent")
         if not os.fork():
@@ -172,7 +187,7 @@ def test_a_program_with_a_secured_local_cluster_forks_and_runs_subprocesses(prog
         token = (files / "admin.token").read_text()
         client = tenure.Client(cluster.address, token=token, tls_ca=files / "common/ca.pem")
         {FORK_AND_PUBLISH}
-        client.status()
+        client.publish("s", "connected again")
         run_children()
     """
     assert output_of(program(RUN_CHILDREN + source)) == "1\n{(0, b'', False)}\n"

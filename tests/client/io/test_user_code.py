@@ -9,6 +9,7 @@ import pytest
 import tenure
 from tenure._io import side_thread, thread_driver
 from tenure._io.side_thread import SideThread
+from tenure_cluster.local import LocalCluster
 from tests.client.io.conftest import output_of
 from tests.waiting import PATIENCE, until
 
@@ -44,6 +45,27 @@ def test_a_logging_handler_publishes_through_the_client_that_logs(client, progra
     """
     client.publish("s", "job")
     assert output_of(program(source)).startswith("settlements.py: ")
+
+
+def test_it_can_also_publish_the_news_of_an_outage(tmp_path):
+    def publish(record):
+        began.set()
+        client.publish("logs", record.getMessage(), timeout=PATIENCE)
+
+    began = threading.Event()
+    with (
+        LocalCluster(tmp_path, nodes=1) as node,
+        tenure.Client(node.address) as client,
+        client.consume("s", "g") as messages,
+    ):
+        client.publish("logs", "started")
+        with handling(publish):
+            node.kill("a")
+            assert began.wait(PATIENCE)
+            node.start("a")
+            client.publish("s", "job")
+            assert next(messages).text == "job"
+            until(lambda: any("lost" in record.text for record in client.replay("logs")))
 
 
 def test_a_stuck_logging_handler_holds_up_no_call(client):

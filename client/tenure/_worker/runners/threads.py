@@ -29,9 +29,11 @@ class Threads:
         while self._threads < self._slots.taken + self._slots.stuck:
             self._threads += 1
             name = f"tenure-{self._slots.handler.name}-{self._threads}"
+            # In an empty context, so that it is not taken for the client's thread.
+            work = partial(contextvars.Context().run, self._work)
             try:
                 # A daemon, so that a handler which never returns cannot keep the program alive.
-                threading.Thread(target=self._work, name=name, daemon=True).start()
+                threading.Thread(target=work, name=name, daemon=True).start()
             except RuntimeError as error:
                 self._slots.abort(TenureError(f"cannot start thread {name}: {error}"))
                 return
