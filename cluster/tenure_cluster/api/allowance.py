@@ -43,7 +43,7 @@ class Allowance:
 
     def close(self) -> None:
         self._is_closed = True
-        self._let_go_of_request()
+        self.release_request()
         self.sent()
         if (reserved := self._reserved) is not None:
             reserved.release()
@@ -57,7 +57,7 @@ class Allowance:
     ) -> bytes | None:
         """Read a request. `expected_bytes` is None if it holds no writes, and so needs no room."""
         connection, budget = self._connection, self._budget
-        self._let_go_of_request()
+        self.release_request()
         reads: list[Read] = []
         unread_bytes = WINDOW_BYTES
         try:
@@ -89,8 +89,13 @@ class Allowance:
         request = self._request
         pool = request.pool if request else self._budget.request_pool(cost_bytes)
         held = pool.take(self._connection, max(cost_bytes, request.size_bytes if request else 0))
-        self._let_go_of_request()
+        self.release_request()
         return held.release
+
+    def release_request(self) -> None:
+        if self._request is not None:
+            self._request.release()
+            self._request = None
 
     async def _wait_to_read(self, expected_bytes: int, reads: list[Read]) -> None:
         if expected_bytes > WINDOW_BYTES and await self._claim_room(expected_bytes, reads):
@@ -116,11 +121,6 @@ class Allowance:
         had_room = any(read.room_bytes for read in reads) or (surprise and surprise.is_granted)
         if not had_room and self._budget.free_bytes < 0:
             raise busy("large requests")
-
-    def _let_go_of_request(self) -> None:
-        if self._request is not None:
-            self._request.release()
-            self._request = None
 
     # Replies.
 

@@ -101,7 +101,7 @@ class _ClientCall(StreamingCall):
                 # The call may wait for an hour. Only a copy frees what it has no use for.
                 request.DiscardUnknownFields()
                 request = self._type.FromString(request.SerializeToString())
-                self._allowance.hold_request()()
+                self._allowance.release_request()
             self._request = request
         self._has_read = True
         return request

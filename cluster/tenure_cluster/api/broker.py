@@ -154,6 +154,7 @@ class BrokerService:
         first: ClientFrame | None = await stream.read()
         if first is None or not first.HasField("open"):
             raise invalid("a link's first frame must hold `open`")
+        caller.get().require_current()  # The first frame may have been long in coming.
         writable, readable = asyncio.Event(), asyncio.Event()
 
         def wake() -> None:

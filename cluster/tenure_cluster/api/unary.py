@@ -93,6 +93,7 @@ class Poll:
     def __init__(self, leader: ShardLeader, attach: Attach, limit: int, max_bytes: int) -> None:
         self._leader = leader
         self._access = caller.get()
+        self._access.require(Right.CONSUME, attach.stream)  # It may have waited for the catalog.
         self._woken = asyncio.Event()
         self._link = leader.links.open(self._woken.set, strict=True)
         self._demand = Demand(

@@ -3,13 +3,13 @@
 Bytes that have arrived on a socket, and that no call has been handed, are in gRPC's buffers. From
 that count, and from how much the client has acknowledged, each look draws these conclusions:
 
-    nothing much has arrived        a read's claim lapses, or is waived if it is still waiting
-    a request arrives only slowly   its claim lapses, so that the next in the queue can be read
-    a large request is arriving     it is given a claim, and its socket is paused until that is
-      that no read expected           granted; this is the case of a link that had been idle
-    a reply is not being taken      the connection is closed, if others wait for its room
-    too much has arrived unclaimed  connections are closed until the rest fit
-    nearly all connections are used those that have been without a call for longest are closed
+- If next to nothing has arrived for a read, its claim lapses, or is waived if it is still waiting.
+- If a request arrives only slowly, its claim lapses too, so that the next in the queue can be read.
+- If a large request is arriving that no read expected, as on a link that had been idle, the watch
+  makes a claim for it, and pauses the socket until that is granted.
+- If a reply is not being taken while others wait for its room, the connection is closed.
+- If too much has arrived without a claim, connections are closed until the rest fit.
+- If connections are running out, idle ones are closed.
 
 gRPC keeps a stuck message for as long as its connection lasts, so closing is the only way to get
 that memory back. The Python client then reconnects, and its session makes the repeat safe.
@@ -122,10 +122,14 @@ class ConnectionWatch:
             sockets.set_paused(descriptor, descriptor in still_paused)
 
     def _look(self, now: float) -> None:
+        try:
+            accepted = sockets.accepted(self._ports)
+        except OSError:
+            return  # The program around an embedded node can use up the files, and this needs one.
         connections = self._budget.connections
         earlier, self._watched = self._watched, {}
         unclaimed: dict[_Watched, int] = {}
-        for socket in sockets.accepted(self._ports):
+        for socket in accepted:
             watched = earlier.get(socket.address) or _Watched.new(socket, now)
             self._watched[socket.address] = watched
             arrived_bytes = socket.received_bytes - watched.socket.received_bytes

@@ -18,7 +18,7 @@ from tenure_proto.v1.commands_pb2 import Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
 from tests.cluster import vitals
 from tests.cluster.vitals import events, needs_proc, running, watch_memory
-from tests.cluster.wire import RawLink, Refusal, append
+from tests.cluster.wire import RawLink, Refusal, append, refusal
 from tests.relay import Relay
 from tests.waiting import PATIENCE, until
 
@@ -42,13 +42,6 @@ def three(tmp_path, connect):
         yield cluster
         assert vitals.count_elections(cluster) == elections
         assert max(vitals.peak_memory(cluster, name) for name in cluster.names) < 512 * MIB
-
-
-@pytest.fixture
-def alone(tmp_path):
-    with running(tmp_path, nodes=1, options=["--shards=1"]) as cluster:
-        yield cluster
-        cluster.check_running()
 
 
 @pytest.fixture
@@ -109,29 +102,30 @@ def test_a_client_with_too_many_calls_is_told_to_wait_and_another_is_served(thre
     assert outcomes[grpc.StatusCode.OK] > MAX_CALLS / 2
 
 
-def test_links_with_thousands_of_consumers_each_are_all_told_and_served(three, connect):
-    wire, attach = connect(three.addresses["a"]), Attach(stream="jobs", group="workers")
-    wire.poll("jobs", "workers")
-    links = [RawLink(connect(three.addresses["a"]), 0) for _ in range(2)]
-    for name, link in zip("ab", links, strict=True):
-        credit = {"attach": attach, "record_limit": 1, "byte_limit": KIB}
-        link.send(demands=[Demand(consumer=f"{name}{n}", **credit) for n in range(10_000)])
-    for link in links:
-        told = set()
-        while len(told) < 10_000:
-            told.update(each.consumer for each in link.receive().notices if not each.detached)
-    for _ in range(5):
-        wire.publish("jobs", b"a")
-    until(lambda: wire.ledger("jobs", "workers").inflight == 5)
+def test_thousands_of_consumers_on_a_link_are_told_a_few_at_a_time_and_served(server, connect):
+    wire, attach = connect(server.address), Attach(stream="jobs", group="workers")
+    wire.declare_group("jobs", "workers")
+    link = RawLink(wire, wire.declare_stream("jobs").shard_ids[0])
+    credit = {"attach": attach, "record_limit": 1, "byte_limit": KIB}
+    link.send(demands=[Demand(consumer=str(number), **credit) for number in range(10_000)])
+    told = set()
+    while len(told) < 10_000:
+        notices = link.receive().notices
+        assert len(notices) < 1000
+        told.update(each.consumer for each in notices if not each.detached)
+    wire.publish("jobs", *[b"a"] * 200)
+    until(lambda: wire.ledger("jobs", "workers").inflight == 200)
 
 
-def test_a_frame_with_all_the_commands_that_it_may_hold_is_stored(three, connect):
-    link, commands = RawLink(connect(three.addresses["a"]), 0), [append("jobs", b"a")] * 1024
-    link.send(writes=[Write(sequence=number, commands=commands) for number in range(1, 33)])
-    answers = []
-    while len(answers) < 32:
-        answers += link.receive().answers
-    assert answers[-1].outcomes[-1].appended.first_offset == 32 * 1024 - 1
+def test_the_node_steps_between_the_writes_of_a_long_frame(start_server, connect):
+    wire = connect(start_server(memory=True, shards=1).address)
+    wire.declare_stream("jobs")
+    link, commands = RawLink(wire, 0), [append("jobs", b"a")] * 1024
+    writes = [Write(sequence=number, commands=commands) for number in range(1, 13)]
+    writes[-1].commands.extend(commands)  # Too many, so the link ends when it gets this far.
+    link.send(writes=writes)
+    assert link.next_of("answers").outcomes[-1].appended.first_offset == 1023
+    assert refusal(list, link.call).reason == "TOO_LARGE"
 
 
 def never_read(wire, rpc, *requests):

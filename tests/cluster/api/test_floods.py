@@ -12,7 +12,7 @@ from tenure_proto.units import MIB
 from tenure_proto.v1 import broker_pb2
 from tenure_proto.v1.commands_pb2 import Append, Command, Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
-from tests.cluster.vitals import needs_proc, running, watch_memory
+from tests.cluster.vitals import needs_proc, watch_memory
 from tests.cluster.wire import RawLink, append, refusal
 from tests.waiting import PATIENCE, until
 
@@ -23,13 +23,6 @@ SMALL_WINDOW = [("grpc.http2.bdp_probe", 0)]
 """Or the client's library would read megabytes on behalf of a program that reads nothing."""
 RECORD = bytes(MIB // 2)
 PLENTY = 2**62
-
-
-@pytest.fixture
-def alone(tmp_path):
-    with running(tmp_path, nodes=1, options=["--shards=1"]) as cluster:
-        yield cluster
-        cluster.check_running()
 
 
 @pytest.fixture

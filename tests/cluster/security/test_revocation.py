@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,6 +14,7 @@ from tenure_cluster.security import keyring, starter
 from tenure_cluster.settings import Settings
 from tenure_proto.v1 import broker_pb2 as pb
 from tenure_proto.v1.broker_pb2_grpc import BrokerStub
+from tenure_proto.v1.link_pb2 import ClientFrame, Open
 from tests.cluster.wire import OPTIONS, refusal
 from tests.waiting import PATIENCE, until
 
@@ -53,7 +55,7 @@ class Reader:
         self.admin = opened(tenure.Client(node.address, tls_ca=ca, token=admin_token))
         self.client = opened(tenure.Client(node.address, tls_ca=ca, token=token))
         trust = grpc.ssl_channel_credentials(ca.read_bytes())
-        self._broker = BrokerStub(opened(grpc.secure_channel(node.address, trust, OPTIONS)))
+        self.broker = BrokerStub(opened(grpc.secure_channel(node.address, trust, OPTIONS)))
         self.options = {"metadata": [("authorization", f"Bearer {token}")], "timeout": PATIENCE}
         self._threads = opened(ThreadPoolExecutor())
         self.admin.declare_group(self.stream, "workers")
@@ -82,14 +84,14 @@ class Reader:
 
     def _fetch(self):
         request = pb.FetchRequest(stream=self.stream, max_bytes=1, wait_ms=WAIT_MS)
-        return self._broker.Fetch(request, **self.options).chunks[0].batch[-6:]
+        return self.broker.Fetch(request, **self.options).chunks[0].batch[-6:]
 
     def _poll(self):
         request = pb.PollRequest(stream=self.stream, group="workers", wait_ms=WAIT_MS)
-        return self._broker.Poll(request, **self.options).messages[0].record.payload
+        return self.broker.Poll(request, **self.options).messages[0].record.payload
 
     def _subscribe(self):
-        call = self._broker.Subscribe(pb.SubscribeRequest(stream=self.stream), **self.options)
+        call = self.broker.Subscribe(pb.SubscribeRequest(stream=self.stream), **self.options)
         return next(call).payload
 
     def _client_subscribe(self):
@@ -143,6 +145,16 @@ def test_a_waiting_call_that_keeps_its_right_goes_on(reader, how):
     reader.change("*")
     reader.admin.publish(reader.stream, b"secret")
     assert waiting.result() == b"secret"
+
+
+def test_a_link_whose_first_frame_comes_after_the_revocation_is_not_opened(reader):
+    frames = queue.SimpleQueue()
+    call = reader.broker.Link(iter(frames.get, None), **reader.options)
+    reader.broker.Fetch(pb.FetchRequest(stream=reader.stream), **reader.options)  # It comes second.
+    reader.change(None)
+    frames.put(ClientFrame(open=Open(shard=0)))
+    frames.put(None)
+    assert refusal(next, call).reason == "PERMISSION_DENIED"
 
 
 def test_a_subscriber_with_a_backlog_gets_no_more_than_was_already_sent(node, files, reader):
