@@ -117,7 +117,7 @@ class Stepper:
     def take_flushes(self) -> Iterator[tuple[int, Job]]:
         for host in self._in_step:
             if (job := host.replica.take_flush()) is not None:
-                self._reports.flush_times.began(host.shard)
+                self._reports.flush_times.began(host.shard, job.size_bytes)
                 yield host.shard, job
 
     def apply(self) -> None:

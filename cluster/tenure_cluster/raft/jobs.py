@@ -15,8 +15,14 @@ class Job:
     """Calling it does the work, once. A later call only waits for that to end."""
 
     def __init__(
-        self, work: Callable[[], T], then: Callable[[T], object] | None = None, quick: bool = False
+        self,
+        work: Callable[[], T],
+        then: Callable[[T], object] | None = None,
+        quick: bool = False,
+        size_bytes: int = 0,
     ) -> None:
+        self.size_bytes = size_bytes
+        """For a flush of a journal, how much it writes."""
         self.is_quick = quick
         """Whether it is one small write and one flush, which a fast disk ends at once."""
         self._work: Callable[[], Any] | None = work

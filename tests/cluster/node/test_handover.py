@@ -79,3 +79,12 @@ def test_an_idle_node_keeps_its_last_figure():
     for _ in range(10):
         times.end_period()
     assert times.quickest_s == 0.02
+
+
+def test_a_large_flush_counts_with_its_time_for_each_part():
+    times = FlushTimes(Clock())
+    for _ in range(4):
+        times.began(0, 8 * 2**20)
+        times.ended(0, 0.128)
+        times.end_period()
+    assert times.quickest_s == 0.002

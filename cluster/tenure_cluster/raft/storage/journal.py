@@ -134,7 +134,7 @@ class Journal:
         size = frame_bytes(entries)
         quick = size <= _MAX_QUICK_FRAME_BYTES and segments.has_room(size)
         write = partial(segments.write, kind, self.hard_state, previous, entries)
-        return Job(write, self._end_flush, quick)
+        return Job(write, self._end_flush, quick, size)
 
     def flush(self) -> None:
         """Write a frame on this thread, even an empty one."""
