@@ -170,7 +170,8 @@ async def test_a_backoff_function_applies_to_a_job_that_timed_out(app, server, c
     assert client.ledger("jobs", "g").ready == 1
 
 
-async def test_a_logging_handler_that_hangs_keeps_no_job_from_running(app, client, release):
+async def test_a_logging_handler_that_hangs_keeps_no_job_from_running(app, client, release, caplog):
+    caplog.set_level(logging.INFO, "tenure.worker")
     stuck, logger = logging.Handler(), logging.getLogger("tenure.worker")
     stuck.emit = lambda record: release.wait(2 * PATIENCE)
     app.handler("jobs", "g")(lambda msg: None)

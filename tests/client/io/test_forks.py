@@ -165,15 +165,6 @@ def test_a_fork_inside_a_fork_leaves_the_client_online(client, program):
     assert output_of(program(source, first=hook)) == "1\n"
 
 
-FORK_AND_PUBLISH = """
-        client.publish("s", "parent")
-        if not os.fork():
-            print(client.publish("s", "child").offset, flush=True)
-            os._exit(0)
-        os.wait()
-"""
-
-
 def test_a_program_with_a_secured_local_cluster_forks_and_runs_subprocesses(program, tmp_path):
     files = tmp_path / "security"
     command = [sys.executable, "-m", "tenure_cluster", "init-security", files]
@@ -186,20 +177,25 @@ def test_a_program_with_a_secured_local_cluster_forks_and_runs_subprocesses(prog
     with LocalCluster(files.parent / "cluster", nodes=1, security=files) as cluster:
         token = (files / "admin.token").read_text()
         client = tenure.Client(cluster.address, token=token, tls_ca=files / "common/ca.pem")
-        {FORK_AND_PUBLISH}
+        client.publish("s", "parent")
+        if not os.fork():
+            print(client.publish("s", "child").offset, flush=True)
+            os._exit(0)
+        os.wait()
         client.publish("s", "connected again")
         run_children()
     """
     assert output_of(program(RUN_CHILDREN + source)) == "1\n{(0, b'', False)}\n"
 
 
-def test_a_child_reaches_a_node_that_runs_inside_its_parent(program):
-    source = f"""
-    from tenure_cluster.embedded import EmbeddedNode
-    from tenure_cluster.settings import Settings
+def test_a_node_inside_the_program_keeps_grpcs_fork_handlers(program):
+    """It cannot stop for a fork, so a child could use no client without them."""
+    source = """
+        from tenure_cluster.embedded import EmbeddedNode
+        from tenure_cluster.settings import Settings
+        from tenure_proto import _fork_handlers
 
-    with EmbeddedNode(Settings(memory=True)) as node:
-        client = tenure.Client(node.address)
-        {FORK_AND_PUBLISH}
+        with EmbeddedNode(Settings(memory=True)):
+            print("installed:", _fork_handlers.decide())
     """
-    assert "1" in program(source).communicate(timeout=60)[0].splitlines()
+    assert "installed: True" in output_of(program(source))
