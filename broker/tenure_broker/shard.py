@@ -146,9 +146,9 @@ class Shard:
         self._store.make_durable()
 
     @property
-    def has_room(self) -> bool:
+    def accepts_writes(self) -> bool:
         """Whether another entry may be applied while `make_durable` runs."""
-        return self._store.has_room
+        return self._store.accepts_writes
 
     def export(self) -> Generator[bytes, None, None]:
         return self._store.export()

@@ -1,5 +1,6 @@
 """Making files durable."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -10,8 +11,13 @@ def flush_descriptor(descriptor: int, *, data_only: bool = False) -> None:
     if sys.platform == "darwin":
         import fcntl
 
-        # On macOS, fsync leaves the bytes in the drive's cache.
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        try:
+            # On macOS, fsync leaves the bytes in the drive's cache.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL):
+                raise
+            os.fsync(descriptor)  # A network volume offers nothing stronger.
     elif data_only:
         os.fdatasync(descriptor)
     else:

@@ -38,7 +38,6 @@ from tenure_proto.units import MIB
 
 CACHE_BYTES = 12 * MIB
 MAX_WHOLLY_CHECKED_BYTES = 32 * MIB
-_KEPT_WAL_BYTES = 64 * MIB
 _ROW_BYTES = 64
 """What a row costs beside its value, roughly."""
 
@@ -70,7 +69,7 @@ class Store:
         """That of the last save, until the first write after it has run."""
         self._check_header()
         if path is not None:
-            wal.settle(path)
+            wal.drop_from_cache(path)  # It may hold what an earlier process failed to flush.
         with self._errors:
             self._db = connect(path, CACHE_BYTES)
             try:
@@ -90,10 +89,11 @@ class Store:
     def _open(self, create_version: int) -> tuple[int, int]:
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA wal_autocheckpoint = 0")
-        self._db.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+        self._db.execute(f"PRAGMA journal_size_limit = {wal.KEPT_BYTES}")
         if self._db.execute("PRAGMA schema_version").fetchone() == (0,):
             self.migrate(create_version)
             self.save((0, 0))
+            self.make_durable()
         self.version = migrations.stored_version(self._db)
         self._schema.check_version(self.version, self._path)
         self._check_definitions()
@@ -274,7 +274,10 @@ class Store:
             )
 
     def save(self, applied: tuple[int, int]) -> None:
-        """Commit all writes, with the index and term that they bring the state up to."""
+        """Commit all writes, with the index and term that they bring the state up to.
+
+        Until `make_durable` has run, later writes are also held in memory.
+        """
         self.put(META, ("applied",), APPLIED.pack(*applied))
         with self._errors:
             self._db.execute("COMMIT")
@@ -291,9 +294,9 @@ class Store:
                 checkpoint.run()
 
     @property
-    def has_room(self) -> bool:
+    def accepts_writes(self) -> bool:
         """False if further writes should wait for `make_durable`, which holds them in memory."""
-        return self._checkpoint is None or self._checkpoint.has_room
+        return self._checkpoint is None or self._checkpoint.accepts_writes
 
     def export(self) -> Generator[bytes, None, None]:
         """Yield what has been saved by now, as chunks for an `Importer`.

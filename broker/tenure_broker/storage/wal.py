@@ -25,14 +25,16 @@ from tenure_broker.storage.tables import SIDE_CACHE_BYTES, connect
 from tenure_proto._files import evict, flush, flush_descriptor
 from tenure_proto.units import KIB, MIB
 
+KEPT_BYTES = 64 * MIB
+"""A restart cuts the WAL back to this size."""
 _HEADER_BYTES = 32
 _MAX_REPEATED_BYTES = 16 * MIB
 _ROW_BYTES = 4 * KIB
 """Repeating a row takes about as long as repeating this much of a value."""
 
 
-def settle(database: Path) -> None:
-    """Before SQLite opens a database, make its WAL the same in the page cache as on the disk."""
+def drop_from_cache(database: Path) -> None:
+    """Flush a database's WAL, and have later reads of it come from the disk."""
     if (wal := _wal_path(database)).exists():
         with wal.open("rb") as file:
             flush_descriptor(file.fileno())
@@ -66,7 +68,7 @@ class Checkpoint:
         db.execute("PRAGMA schema_version").fetchall()  # A transaction starts at its first read.
 
     @property
-    def has_room(self) -> bool:
+    def accepts_writes(self) -> bool:
         """Whether the writes so far are few enough to hold in memory, and quick to repeat."""
         return self._written_bytes < _MAX_REPEATED_BYTES
 
@@ -84,7 +86,10 @@ class Checkpoint:
         if not busy and copied == frames:
             self._blanked_header = self._read_header()
             self._write_header(bytes(_HEADER_BYTES))
-            flush(self._wal)
+            if self._wal.stat().st_size > KEPT_BYTES:
+                drop_from_cache(self._database)  # Most of the work of cutting it back.
+            else:
+                flush(self._wal)
         self.has_run = True
 
     def finish(self) -> None:

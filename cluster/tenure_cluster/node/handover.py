@@ -1,25 +1,42 @@
 """Moving this node's leaderships to other nodes, by Raft's leadership transfer.
 
 A node that is shutting down hands each group to any fit member, so that clients need not wait
-for an election. So does a node whose disk stays much slower than another member's. Otherwise a
-group is handed only to its preferred leader, which spreads the load evenly again after a failure.
+for an election. So does a node whose disk is stuck, or stays much slower than another member's.
+Otherwise a group is handed only to its preferred leader, which spreads the load evenly again after
+a failure.
+
+The decisions are made in rounds, one for each of the node's reports. Proposals pause while the
+successor catches up, so only a node that is shutting down picks one that lags.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from tenure_cluster.config.placement import Formation
+from tenure_cluster.node.flush_times import is_much_slower
 from tenure_cluster.node.peer_status import PeerTable
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 
 _MIN_UPTIME_S = 10.0
 """A preferred leader must have been up for this long, in case it keeps crashing."""
-_SLOW_FACTOR, _SLOW_MARGIN_US = 3, 10_000
-"""A disk is slow if its flushes take this many times as long as another's, and this much more."""
 _SLOW_FOR_S = 10.0
-"""A node that was found slow is handed nothing for this long, unless by one that is leaving."""
+"""A member whose disk was found slow is handed nothing for this long."""
+_STUCK_S = 1.5
+"""A leader's disk is stuck if committed entries have waited this long, and no flush has ended."""
 _MAX_LAG_ENTRIES = 2000
-"""Proposals pause while the successor catches up, so it must be no further behind than this."""
+
+
+@dataclass
+class _History:
+    """What earlier rounds saw of one group."""
+
+    last_index: int = 0
+    durable_index: int = 0
+    kept_up_at: float = math.inf
+    """When this node last had every committed entry on disk, or had flushed more than before."""
+    slow_at: dict[str, float] = field(default_factory=dict)
+    """When each member's disk was last found slow."""
 
 
 class Handover:
@@ -38,50 +55,66 @@ class Handover:
         self._peers = peers
         self._wake = wake
         self._clock = clock
-        self._slow_at: dict[tuple[int, str], float] = {}
-        """When a member's disk was last found slow, by shard and node."""
+        self._histories = {shard: _History() for shard in hosts.all}
 
     def start_transfers(self, *, leaving: bool) -> None:
         for host in self._hosts.all.values():
-            for node in self._slow_members(host.shard):
-                self._slow_at[host.shard, node] = self._clock()
-            successor = self._successor(host, leaving=leaving)
-            if successor is not None and host.replica.can_propose:
-                host.replica.transfer_leadership(successor)
+            self._note_disks(host)
+            successors = self._candidates(host) if leaving else self._better_leaders(host)
+            if successors and host.replica.can_propose:
+                host.replica.transfer_leadership(successors[0])
                 self._wake(host.shard)
+            self._histories[host.shard].last_index = host.replica.last_index
 
     def is_done(self) -> bool:
         """Whether a node that is shutting down leads nothing that another could take over."""
-        return not any(self._successor(host, leaving=True) for host in self._hosts.all.values())
+        return not any(map(self._candidates, self._hosts.all.values()))
 
-    def _successor(self, host: AnyHost, *, leaving: bool) -> str | None:
-        """The node that should lead a group in place of this one, if any."""
-        replica = host.replica
+    def _candidates(self, host: AnyHost) -> list[str]:
+        """The members that could take over a group that this node leads, slow disks last."""
+        replica, peers = host.replica, self._peers
         if not replica.is_leader:
-            return None
-        members = self._formation.members(host.shard)
-        must_go = leaving or self._name in self._slow_members(host.shard)
-        for node in members if must_go else members[:1]:
-            if (
-                node != self._name
-                and self._peers.is_up(node)
-                and not self._peers[node].report.leaving
-                and (must_go or self._peers.up_for(node) > _MIN_UPTIME_S)
-                and (leaving or not self._was_slow(host.shard, node))
-                and replica.match_index(node) > max(0, replica.last_index - _MAX_LAG_ENTRIES)
-            ):
-                return node
-        return None
+            return []
+        candidates = [
+            node
+            for node in self._formation.members(host.shard)
+            if node != self._name
+            and peers.is_up(node)
+            and not peers[node].report.leaving
+            and not peers[node].is_installing(host.shard)
+            and replica.match_index(node) > max(0, replica.last_index - _MAX_LAG_ENTRIES)
+        ]
+        return sorted(candidates, key=lambda node: self._was_slow(host.shard, node))
 
-    def _slow_members(self, shard: int) -> list[str]:
-        """The members whose disks are much slower than the fastest member's."""
-        flush_us = {
-            node: self._peers[node].report.flush_us
-            for node in self._formation.members(shard)
-            if self._peers.is_up(node) and self._peers[node].report.HasField("flush_us")
-        }
-        limit_us = _SLOW_FACTOR * min(flush_us.values(), default=0) + _SLOW_MARGIN_US
-        return [node for node in flush_us if flush_us[node] > limit_us]
+    def _better_leaders(self, host: AnyHost) -> list[str]:
+        history = self._histories[host.shard]
+        fit = [
+            node
+            for node in self._candidates(host)
+            if host.replica.match_index(node) >= history.last_index
+            and not self._was_slow(host.shard, node)
+        ]
+        if self._clock() - history.kept_up_at > _STUCK_S or self._is_slow(host.shard, self._name):
+            return fit
+        preferred = self._formation.members(host.shard)[0]
+        is_settled = self._peers.up_for(preferred) > _MIN_UPTIME_S
+        return [preferred] if preferred in fit and is_settled else []
+
+    def _note_disks(self, host: AnyHost) -> None:
+        history, now = self._histories[host.shard], self._clock()
+        durable_index = host.replica.match_index(self._name)
+        if durable_index >= host.replica.commit_index or durable_index != history.durable_index:
+            history.durable_index, history.kept_up_at = durable_index, now
+        for node in self._formation.members(host.shard):
+            if self._is_slow(host.shard, node):
+                history.slow_at[node] = now
+
+    def _is_slow(self, shard: int, node: str) -> bool:
+        peers = self._peers
+        return any(
+            is_much_slower(peers[node].report.flush_us, peers[other].report.flush_us)
+            for other in filter(peers.is_up, self._formation.members(shard))
+        )
 
     def _was_slow(self, shard: int, node: str) -> bool:
-        return self._clock() < self._slow_at.get((shard, node), -math.inf) + _SLOW_FOR_S
+        return self._clock() < self._histories[shard].slow_at.get(node, -math.inf) + _SLOW_FOR_S

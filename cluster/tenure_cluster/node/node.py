@@ -93,7 +93,9 @@ class Node:
             host.replica.close()
 
     def _host_catalog(self) -> ReplicaHost[Catalog, CatalogLeader]:
-        replica = self._open_replica(CATALOG, MachineType(Catalog, Catalog.importer, _has_room))
+        replica = self._open_replica(
+            CATALOG, MachineType(Catalog, Catalog.importer, _accepts_writes)
+        )
 
         def new_leader() -> CatalogLeader:
             return CatalogLeader(
@@ -109,7 +111,7 @@ class Node:
         return ReplicaHost(CATALOG, replica, new_leader, lambda: self.router.redirect(CATALOG))
 
     def _host_shard(self, shard: int, shard_clock: ShardClock) -> ReplicaHost[Shard, ShardLeader]:
-        machine_type = MachineType(partial(Shard, shard), Shard.importer, _has_room)
+        machine_type = MachineType(partial(Shard, shard), Shard.importer, _accepts_writes)
         replica = self._open_replica(shard, machine_type)
         short_of_space = partial(self.peers.short_of_space, self.formation.members(shard))
         admission = Admission(self.policy, short_of_space, self.gate.require)
@@ -146,5 +148,5 @@ class Node:
         )
 
 
-def _has_room(machine: Shard | Catalog) -> bool:
-    return machine.has_room
+def _accepts_writes(machine: Shard | Catalog) -> bool:
+    return machine.accepts_writes

@@ -53,6 +53,9 @@ class PeerStatus:
     def version(self) -> str:
         return self.report.version[:_MAX_VERSION_LENGTH] or _FIRST_VERSION
 
+    def is_installing(self, shard: int) -> bool:
+        return shard in self.replicas and self.replicas[shard].installing
+
     @property
     def addresses(self) -> list[str]:
         """For clients, the preferred one first."""

@@ -32,7 +32,7 @@ class Reports:
         self.due_at = 0.0
         self.disk_nearly_full = False
         self.leaving = False
-        self.flush_times = FlushTimes(clock)
+        self.flush_times = FlushTimes()
         self._name = name
         self._hosts = hosts
         self._peers = peers
@@ -87,14 +87,14 @@ class Reports:
     def _build(self) -> Report:
         report = self._gate.new_report()
         report.disk_nearly_full, report.leaving = self.disk_nearly_full, self.leaving
-        if (flush_s := self.flush_times.quickest_s) is not None:
-            report.flush_us = round(flush_s * 1_000_000)
+        report.flush_us.extend(self.flush_times.quickest_us)
         for shard, host in self._hosts.all.items():
             replica = report.replicas.add(
                 shard=shard,
                 term=host.replica.term,
                 leading=host.replica.is_leader,
                 applied=host.applied_index,
+                installing=host.replica.is_installing,
             )
             if shard != CATALOG and host.is_serving:
                 replica.time_ms = self._shard_clocks[shard].now_ms()

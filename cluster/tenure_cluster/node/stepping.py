@@ -23,7 +23,7 @@ from tenure_cluster.node.peer_status import PeerTable
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 from tenure_cluster.node.reports import Reports
 from tenure_cluster.node.rules_gate import RulesGate
-from tenure_cluster.raft import Job
+from tenure_cluster.raft import DiskJob
 from tenure_proto.formats import DamagedError
 from tenure_proto.v1.peer_pb2 import PeerFrame
 
@@ -52,6 +52,8 @@ class Stepper:
         self._gate = gate
         self._clock = clock
         self._in_step: list[AnyHost] = []
+        self._flush_bytes: dict[int, int] = {}
+        """The size of each shard's flush that is running."""
 
     # Events.
 
@@ -78,7 +80,7 @@ class Stepper:
             host.replica.peer_down(peer)
 
     def flush_done(self, shard: int, error: BaseException | None, took_s: float) -> None:
-        self._reports.flush_times.ended(shard, took_s)
+        self._reports.flush_times.add(took_s, self._flush_bytes.pop(shard))
         self._hosts[shard].flush_done(error, took_s)
 
     def job_done(self, shard: int, error: BaseException | None) -> None:
@@ -114,10 +116,10 @@ class Stepper:
                 if peer != self._name:
                     yield peer, PeerFrame(reports=[report])
 
-    def take_flushes(self) -> Iterator[tuple[int, Job]]:
+    def take_flushes(self) -> Iterator[tuple[int, DiskJob]]:
         for host in self._in_step:
             if (job := host.replica.take_flush()) is not None:
-                self._reports.flush_times.began(host.shard, job.size_bytes)
+                self._flush_bytes[host.shard] = job.size_bytes
                 yield host.shard, job
 
     def apply(self) -> None:
@@ -128,7 +130,7 @@ class Stepper:
             for host in self._hosts.values():
                 host.wake()
 
-    def take_jobs(self) -> Iterator[tuple[int, Job]]:
+    def take_jobs(self) -> Iterator[tuple[int, DiskJob]]:
         for host in self._in_step:
             if (job := host.replica.take_job()) is not None:
                 yield host.shard, job

@@ -20,7 +20,7 @@ records of a stream and the lines that a node prints.
 from tenure_cluster.raft.applier import Applied
 from tenure_cluster.raft.entries import SEED
 from tenure_cluster.raft.errors import ReplicaStoppedError
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.machine import Importer, Machine, MachineType
 from tenure_cluster.raft.messages import is_bulk
 from tenure_cluster.raft.options import Bounds, Timers
@@ -33,8 +33,8 @@ __all__ = [
     "Applied",
     "Bounds",
     "Disk",
+    "DiskJob",
     "Importer",
-    "Job",
     "Machine",
     "MachineType",
     "Replica",

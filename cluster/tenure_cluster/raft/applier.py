@@ -25,7 +25,7 @@ from typing import Generic, NamedTuple
 from weakref import WeakSet
 
 from tenure_cluster.raft.entries import Entry, Position
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.machine import M, MachineType, applied_position
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
@@ -69,7 +69,7 @@ class Applier(Generic[M]):
         index = self.applied.index
         if index >= commit_index or self.is_installing:
             return False
-        if self._is_saving and not self._machine_type.has_room(self.machine):
+        if self._is_saving and not self._machine_type.accepts_writes(self.machine):
             return False
         return index < self._journal.durable_index or self._options.clock() < self.save_at
 
@@ -94,14 +94,14 @@ class Applier(Generic[M]):
         self._note_unsaved(entry.weight)
         return Applied(entry.index, entry.term, result), entry.weight
 
-    def take_save(self) -> Job | None:
+    def take_save(self) -> DiskJob | None:
         """Save the machine if that is due, and return the job that flushes the save."""
         if self._options.clock() < self.next_save:
             return None
         self.machine.save()
         self._saved, self._unsaved_bytes, self.save_at = self.applied, 0, math.inf
         self._is_saving = True
-        return Job(self.machine.make_durable, self._end_save)
+        return DiskJob(self.machine.make_durable, self._end_save)
 
     def export(self) -> tuple[Position, Generator[bytes, None, None]]:
         """Return a snapshot of the last save, and the last entry that it includes."""
@@ -127,13 +127,13 @@ class Applier(Generic[M]):
         self._journal.reset(position)
         self.applied, self.durable_index, self.is_installing = position, position.index, True
 
-    def take_install(self, files: ReplicaDirectory[M]) -> Job | None:
+    def take_install(self, files: ReplicaDirectory[M]) -> DiskJob | None:
         """The job that switches to the snapshot, once a crash can no longer undo the reset."""
         if not self._journal.state_is_durable:
             return None
         self.end_exports()
         old, self.machine = self.machine, self._machine_type.open(None)
-        return Job(partial(_switch, old, files, self.applied), self._end_install)
+        return DiskJob(partial(_switch, old, files, self.applied), self._end_install)
 
     def _end_install(self, machine: M) -> None:
         self.machine.close()

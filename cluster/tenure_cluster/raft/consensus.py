@@ -22,7 +22,7 @@ from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.election import Election
 from tenure_cluster.raft.follower import Follower
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.leader import Leader
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.messages import SendQueue
@@ -116,7 +116,7 @@ class Consensus(Generic[M]):
             self._follower.tick(now)
         self._sync_role(now)
 
-    def take_flush(self) -> Job | None:
+    def take_flush(self) -> DiskJob | None:
         if not self.journal.dirty:
             return None
         self._state_flush_at = None if self.journal.state_is_durable else self._options.clock()
@@ -130,7 +130,7 @@ class Consensus(Generic[M]):
         elif self._state_flush_at is not None:
             self._election.on_state_flushed(now - self._state_flush_at)
 
-    def take_job(self) -> Job | None:
+    def take_job(self) -> DiskJob | None:
         """The next piece of disk work other than a flush. The one before it must be finished."""
         applier, files = self.applier, self._files
         if files is not None and applier.is_installing:

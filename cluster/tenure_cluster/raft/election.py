@@ -26,6 +26,8 @@ from tenure_cluster.raft.rejoin import Rejoin
 from tenure_cluster.raft.storage.journal import Journal
 from tenure_proto.v1.raft_pb2 import RaftMessage
 
+_MAX_FLUSH_ALLOWANCE_S = 8.0
+
 
 class Election:
     def __init__(
@@ -79,7 +81,7 @@ class Election:
 
     def on_state_flushed(self, took_s: float) -> None:
         """An election waits for the candidate's flush and then the voters', so allow for both."""
-        self._engine.election_deadline += 2 * took_s
+        self._engine.election_deadline += min(2 * took_s, _MAX_FLUSH_ALLOWANCE_S)
 
     def tick(self, now: float) -> None:
         if now < self.next_tick:

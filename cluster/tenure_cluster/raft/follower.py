@@ -21,7 +21,7 @@ from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
 from tenure_cluster.raft.entries import Entry, Position
 from tenure_cluster.raft.errors import DivergedError
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.snapshots import Download
@@ -93,11 +93,11 @@ class Follower:
         except DamagedError as error:
             self._refuse_snapshot(leader, chunk.transfer, error)
 
-    def take_import(self, files: ReplicaDirectory[Any]) -> Job | None:
+    def take_import(self, files: ReplicaDirectory[Any]) -> DiskJob | None:
         """The job that writes the chunks that have arrived, or removes an abandoned snapshot."""
         download = self._download
         if download is None:
-            return Job(files.discard_import) if files.has_import else None
+            return DiskJob(files.discard_import) if files.has_import else None
         if not (chunks := download.take_unwritten()):
             return None
 
@@ -107,7 +107,7 @@ class Follower:
             except (DamagedError, OSError) as error:
                 return error
 
-        return Job(write, partial(self._on_written, download, len(chunks)))
+        return DiskJob(write, partial(self._on_written, download, len(chunks)))
 
     def tick(self, now: float) -> None:
         if self._download is not None and self._download.is_stale(now):

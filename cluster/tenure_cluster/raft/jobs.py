@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Job:
+class DiskJob:
     """Calling it does the work, once. A later call only waits for that to end."""
 
     def __init__(
@@ -58,15 +58,15 @@ class Job:
 class Lane:
     """Hands out jobs from `next_job` one at a time, so that no two of them overlap."""
 
-    def __init__(self, next_job: Callable[[], Job | None]) -> None:
+    def __init__(self, next_job: Callable[[], DiskJob | None]) -> None:
         self._next_job = next_job
-        self._taken: Job | None = None
+        self._taken: DiskJob | None = None
 
     @property
     def is_idle(self) -> bool:
         return self._taken is None
 
-    def take(self) -> Job | None:
+    def take(self) -> DiskJob | None:
         if self._taken is not None:
             return None
         self._taken = self._next_job()

@@ -32,7 +32,7 @@ class Machine(Protocol):
         """Flush what `save` committed.
 
         It is slow, and may run in another thread. Until it returns the machine may be read,
-        but is neither saved nor closed. `MachineType.has_room` says whether it is applied to.
+        but is neither saved nor closed. `MachineType.accepts_writes` says whether it is applied to.
         """
 
     def export(self) -> Generator[bytes, None, None]:
@@ -77,5 +77,5 @@ class MachineType(Generic[M]):
     """Opens or creates the database at a path, or in memory."""
     importer: Callable[[Path], Importer]
     """Starts to build a database at a path, from a snapshot."""
-    has_room: Callable[[M], bool] = lambda _: False
+    accepts_writes: Callable[[M], bool] = lambda _: False
     """Whether a machine can apply one more entry while its `make_durable` runs."""

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple
 
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.entries import HardState, Integrity
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
@@ -57,7 +57,7 @@ class Opener(Generic[M]):
 
     def rebuild(
         self, damaged: Consensus[M], damage: DamagedError, done: Callable[[Consensus[M]], None]
-    ) -> Job:
+    ) -> DiskJob:
         """The job that replaces the files. Raises `damage` if there is no other copy."""
         files, term = self._files, damaged.engine.term
         if files is None:
@@ -82,12 +82,13 @@ class Opener(Generic[M]):
             done(self._on_disk(journal, machine))
 
         damaged.end_transfers()
-        return Job(replace_files, resume)
+        return DiskJob(replace_files, resume)
 
     def stand_in(self, term: int) -> Consensus[M]:
         """An empty follower to show while a rebuild runs. It must be given no message or tick."""
         journal = Journal(None, 0)
         journal.set_hard_state(HardState(term, True, Integrity.EMPTY))
+        journal.flush()
         return self._in_memory(journal)
 
     def _on_disk(self, journal: Journal, machine: M) -> Consensus[M]:

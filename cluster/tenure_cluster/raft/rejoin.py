@@ -25,7 +25,7 @@ from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.entries import ORIGIN, Integrity, Position
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
@@ -124,7 +124,7 @@ class Rejoin:
         if not self._is_intact and self.may_vote_for(self._journal.last):
             self._become_intact()
 
-    def take_withdrawal(self, files: ReplicaDirectory[Any]) -> Job | None:
+    def take_withdrawal(self, files: ReplicaDirectory[Any]) -> DiskJob | None:
         """The job that ends an operator's acceptance of a loss, once the replica is intact.
 
         That must be on disk first, or after a crash the loss would have to be accepted again.
@@ -132,7 +132,7 @@ class Rejoin:
         if not (self._must_withdraw and self._journal.state_is_durable):
             return None
         self._must_withdraw = False
-        return Job(files.withdraw_acceptance)
+        return DiskJob(files.withdraw_acceptance)
 
     @property
     def _is_intact(self) -> bool:

@@ -32,7 +32,7 @@ from structlog.typing import FilteringBoundLogger
 from tenure_cluster.raft.applier import Applied
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.errors import DivergedError, ReplicaStoppedError
-from tenure_cluster.raft.jobs import Job, Lane
+from tenure_cluster.raft.jobs import DiskJob, Lane
 from tenure_cluster.raft.leader import Leader
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.raft.messages import is_well_formed
@@ -91,7 +91,7 @@ class Replica(Generic[M]):
         self._opener = Opener(options, machine_type, self._files)
         self._stopped: str | None = None
         self._flushes, self._jobs = Lane(lambda: self._raft.take_flush()), Lane(self._next_job)
-        self._rebuilding: Job | None = None
+        self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
         self._had_event = False
         """Whether a message or the end of a job, which can call for a job, followed `take_job`."""
@@ -135,6 +135,11 @@ class Replica(Generic[M]):
     def waiting_for(self) -> str | None:
         """Why the replica cannot take part in its group yet, in words for an operator."""
         return "setting damaged files aside" if self._rebuilding else self._raft.rejoin.waiting_for
+
+    @property
+    def is_installing(self) -> bool:
+        """Whether it is switching to a snapshot. `machine` is an empty one for most of that."""
+        return self._raft.applier.is_installing
 
     @property
     def last_set_aside(self) -> SetAside | None:
@@ -205,7 +210,7 @@ class Replica(Generic[M]):
         if self.take_flush() or not self._flushes.is_idle:
             self.flush_done(None)
 
-    def take_flush(self) -> Job | None:
+    def take_flush(self) -> DiskJob | None:
         """The journal's next flush. The host runs it on any thread, and calls `flush_done`."""
         self._check_running()
         return self._flushes.take()
@@ -230,7 +235,7 @@ class Replica(Generic[M]):
         self._check_running()
         return self._leader is not None and self._leader.read_ready(ticket)
 
-    def take_job(self) -> Job | None:
+    def take_job(self) -> DiskJob | None:
         """Any other work on the disk. The host runs it on any thread, and calls `job_done`."""
         self._had_event = False
         with self._guard():
@@ -293,7 +298,7 @@ class Replica(Generic[M]):
     def _talks_to(self, peer: str) -> bool:
         return peer in self._options.peers and not self._rebuilding
 
-    def _next_job(self) -> Job | None:
+    def _next_job(self) -> DiskJob | None:
         if self._rebuilding is None:
             return self._raft.take_job()
         return self._rebuilding if self._flushes.is_idle else None

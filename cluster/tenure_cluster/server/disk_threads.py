@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
 
-from tenure_cluster.raft import Job
+from tenure_cluster.raft import DiskJob
 
 _FLUSH_THREADS = 64
 _JOB_THREADS = 4
@@ -40,7 +40,7 @@ class DiskThreads:
         self._average_s = 2 * _FAST_S
         self._stalled_at = -math.inf
 
-    def flush(self, job: Job, done: Callable[[Outcome], None]) -> Outcome | None:
+    def flush(self, job: DiskJob, done: Callable[[Outcome], None]) -> Outcome | None:
         """Start a flush. If it runs on the loop, return its outcome instead of calling `done`."""
         is_fast = self._average_s < _FAST_S and time.monotonic() > self._stalled_at + _DISTRUST_S
         if job.is_quick and is_fast:
@@ -48,7 +48,7 @@ class DiskThreads:
         self._submit(self._flush_threads, job, done)
         return None
 
-    def start(self, job: Job, done: Callable[[Outcome], None]) -> None:
+    def start(self, job: DiskJob, done: Callable[[Outcome], None]) -> None:
         self._submit(self._job_threads, job, done)
 
     async def stop(self) -> None:
@@ -57,7 +57,7 @@ class DiskThreads:
         self._flush_threads.shutdown()
         self._job_threads.shutdown()
 
-    def _submit(self, threads: Executor, job: Job, done: Callable[[Outcome], None]) -> None:
+    def _submit(self, threads: Executor, job: DiskJob, done: Callable[[Outcome], None]) -> None:
         def end(future: "asyncio.Future[Outcome]") -> None:
             self._running.remove(future)
             done(self._measured(job, future.result()))
@@ -66,7 +66,7 @@ class DiskThreads:
         self._running.add(future)
         future.add_done_callback(end)
 
-    def _measured(self, job: Job, outcome: Outcome) -> Outcome:
+    def _measured(self, job: DiskJob, outcome: Outcome) -> Outcome:
         if job.is_quick:
             self._average_s += (outcome.took_s - self._average_s) * _NEWEST_WEIGHT
             if outcome.took_s >= _STALL_S:
@@ -74,7 +74,7 @@ class DiskThreads:
         return outcome
 
 
-def _timed(job: Job) -> Outcome:
+def _timed(job: DiskJob) -> Outcome:
     began = time.monotonic()
     try:
         job()

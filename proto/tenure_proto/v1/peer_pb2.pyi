@@ -61,22 +61,24 @@ class Report(_message.Message):
     max_rules: int
     holds_rules: bool
     version: str
-    flush_us: int
-    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[int] = ...) -> None: ...
+    flush_us: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReplicaReport(_message.Message):
-    __slots__ = ("shard", "term", "leading", "applied", "time_ms")
+    __slots__ = ("shard", "term", "leading", "applied", "time_ms", "installing")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     LEADING_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    INSTALLING_FIELD_NUMBER: _ClassVar[int]
     shard: int
     term: int
     leading: bool
     applied: int
     time_ms: int
-    def __init__(self, shard: _Optional[int] = ..., term: _Optional[int] = ..., leading: bool = ..., applied: _Optional[int] = ..., time_ms: _Optional[int] = ...) -> None: ...
+    installing: bool
+    def __init__(self, shard: _Optional[int] = ..., term: _Optional[int] = ..., leading: bool = ..., applied: _Optional[int] = ..., time_ms: _Optional[int] = ..., installing: bool = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
     __slots__ = ("cluster_id", "shard", "changes")

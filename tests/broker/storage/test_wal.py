@@ -136,9 +136,9 @@ def test_saves_are_kept_when_an_export_keeps_the_wal_from_restarting(path, store
 def test_only_so_much_is_written_during_a_checkpoint(store, count, size):
     store.save((1, 1))
     store.put(BLOBS, (0,), b"little")
-    assert store.has_room
+    assert store.accepts_writes
     store.put_many(BLOBS, [((key,), bytes(size)) for key in range(count)])
-    assert not store.has_room
+    assert not store.accepts_writes
 
 
 def test_the_wal_is_read_from_the_disk_at_a_start(path, store, monkeypatch):

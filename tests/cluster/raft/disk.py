@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from tenure_cluster.raft import Job
+from tenure_cluster.raft import DiskJob
 from tenure_cluster.raft.storage.disk import Disk, File
 
 SECTOR_BYTES = 512
@@ -40,7 +40,7 @@ class SimulatedDisk(Disk):
         """How many more changes succeed before `PowerCut` is raised."""
         self.flushes_fail = False
         self.only_in_jobs = False
-        """Whether to fail a change that is not the work of a `Job`."""
+        """Whether to fail a change that is not the work of a `DiskJob`."""
         self.changes = 0
         self.flushes = 0
         self._trash = trash
@@ -126,7 +126,7 @@ class SimulatedDisk(Disk):
     def _count_change(self) -> None:
         if self.only_in_jobs:
             callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
-            assert Job.__call__.__code__ in callers, "the disk was changed outside a job"
+            assert DiskJob.__call__.__code__ in callers, "the disk was changed outside a job"
         if self.fuse is not None:
             if self.fuse == 0:
                 raise PowerCut

@@ -19,6 +19,7 @@ from tenure_cluster.raft.storage.segment import Segment
 from tenure_cluster.raft.storage.segments import Segments
 
 _advance, _accept_term = Progress.advance, Consensus._accept_term
+_durable_commit_index = Engine._durable_commit_index
 _configuration, _replay = Engine._configuration, Segments.replay
 
 
@@ -51,6 +52,12 @@ def _replay_without_flush(segments):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Segment, "flush", lambda _: None)
         yield from _replay(segments)
+
+
+def _commit_any_term(engine):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(engine._journal, "holds", lambda _: True)
+        return _durable_commit_index(engine)
 
 
 def _has_any_blank_sector(segment, offset):
@@ -103,6 +110,7 @@ KNOCKOUTS = {
     "new_group": (Rejoin, "_is_new_group", lambda _: True),
     "torn_tail": (Segment, "is_torn", lambda *_: False),
     "boot_flush": (Segments, "replay", _replay_without_flush),
+    "own_term": (Engine, "_durable_commit_index", _commit_any_term),
     "evict": (Segment, "evict", lambda _: None),
     "unfinished_frame": (Segment, "is_unfinished", lambda *_: False),
     "filled_sectors": (Segment, "is_unfinished", _has_any_blank_sector),

@@ -18,7 +18,7 @@ class Tape:
         self.applied = (0, 0)
         self.commands: list[bytes] = []
         self.unsaved_bytes = 0
-        self.has_room = False
+        self.accepts_writes = False
         self.fault: Exception | None = None
         """Raised by the next `apply` or `export`."""
         self._disk, self._path = disk, path
@@ -79,7 +79,9 @@ class TapeImporter:
 
 
 def tape_type(disk: Disk) -> MachineType[Tape]:
-    return MachineType(partial(Tape, disk), partial(TapeImporter, disk), lambda tape: tape.has_room)
+    return MachineType(
+        partial(Tape, disk), partial(TapeImporter, disk), lambda tape: tape.accepts_writes
+    )
 
 
 def _write(disk: Disk, path: Path, stored: bytes) -> None:

@@ -7,9 +7,10 @@ import pytest
 
 from tenure_cluster.raft import is_bulk
 from tenure_proto.formats import DamagedError
+from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.cluster.raft.group import SMALL, numbered
 from tests.cluster.raft.knockouts import fails_without
-from tests.cluster.raft.script import accept, append, record, request_vote, tell
+from tests.cluster.raft.script import accept, append, block, record, request_vote, tell
 from tests.cluster.raft.test_snapshots import WRITTEN, leave_behind
 
 UNSAVED = replace(SMALL, save_bytes=2**30)
@@ -44,15 +45,20 @@ def test_a_leader_commits_what_a_majority_has_flushed_and_no_more(form):
     assert a.commit_index == first
 
 
-def test_a_majority_for_an_earlier_terms_entry_commits_nothing(form):
-    group = form()
+@fails_without("own_term")
+def test_a_flushed_majority_for_an_earlier_terms_entry_commits_nothing(form):
+    group = form("abcde")
     b = group["b"]
     tell(b, "a", append(1, (1, 1), [(1, b"of term 1")]))
     group.kill("a")
-    group.network.admits = lambda packet: not packet.message.HasField("append_entries")
-    group.run_until(lambda: b.is_leader)
-    b.propose(b"of term 2")
-    b.receive("c", accept(2, 2))
+    block(group, "request_vote")
+    b.peer_down("a")
+    group.run_until(lambda: b.term == 2 and b._raft.journal.state_is_durable)
+    for voter in "cd":
+        b.receive(voter, RaftMessage(term=2, vote={}))
+    assert (b.is_leader, b.last_index, b.match_index("b")) == (True, 3, 2)
+    for peer, index in zip("cde", (3, 3, 2), strict=True):
+        b.receive(peer, accept(2, index))
     b.tick()
     assert b.commit_index == 1
 
@@ -126,6 +132,19 @@ def test_slow_disks_can_elect_a_leader(form, names, flush_s):
     assert group[group.leader].term <= 3
 
 
+def test_one_stalled_flush_postpones_an_election_by_only_so_much(form):
+    group = form()
+    group.isolate("c")
+    group.write(b"x")
+    group.kill("a")
+    group.members["b"].flush_s = 60
+    group["b"].receive("a", request_vote(2, (1, 2)))
+    group.run(59)
+    group.members["b"].flush_s = 0
+    group.network.heal()
+    group.run_until(lambda: group.leader, within_s=12)
+
+
 def test_a_leader_with_a_stuck_disk_can_hand_over(form):
     group = form()
     group.members["a"].flush_s = STUCK_S
@@ -161,10 +180,10 @@ def test_a_machine_with_room_is_applied_to_while_its_save_is_flushed(form):
     group = form()
     for member in group.members.values():
         member.job_s = STUCK_S
-        member.replica.machine.has_room = True
+        member.replica.machine.accepts_writes = True
     group.write(*numbered(50))
     assert all(member.job for member in group.running)
-    group["a"].machine.has_room = False
+    group["a"].machine.accepts_writes = False
     group.propose("a", b"waits")
     group.run(1)
     assert group.confirmed == numbered(50)

@@ -43,9 +43,9 @@ def reopen(files, path, stored):
 
 
 @pytest.mark.parametrize("kind", LAST_FRAMES)
-def test_a_frame_with_any_unwritten_sector_is_dropped_without_a_fence(tmp_path, kind):
+def test_a_frame_with_any_unwritten_sector_is_dropped_without_a_rejoin(tmp_path, kind):
     # The paddings put a sector's edge in every field of the frame's head and first row.
-    for padding in range(240, 340, 3):
+    for padding in range(235, 340, 3):
         with closing(Files(tmp_path / str(padding), segment_bytes=4096)) as files:
             path, whole, frame = write_last_frame(files, padding, LAST_FRAMES[kind])
             for edge in range(frame.start - frame.start % SECTOR_BYTES, frame.stop, SECTOR_BYTES):
@@ -67,10 +67,18 @@ def test_no_flipped_bit_passes_for_an_unwritten_sector(tmp_path, kind):
             assert reopen(files, path, stored).hard_state.integrity is Integrity.TORN, offset
 
 
+def test_the_zeros_that_end_a_no_ops_row_do_not_pass_either(tmp_path):
+    for padding in range(230, 290):
+        with closing(Files(tmp_path / str(padding), segment_bytes=4096)) as files:
+            path, _, frame = write_last_frame(files, padding, [b""])
+            flip_bit(path, frame[-16] + (frame[-16] % SECTOR_BYTES == 0))
+            assert files.open().hard_state.integrity is Integrity.TORN, padding
+
+
 def test_zeros_that_the_first_version_wrote_do_not_pass_either(tmp_path, monkeypatch):
     with closing(Files(tmp_path, segment_bytes=4096)) as files:
         with monkeypatch.context() as first_version:
-            first_version.setattr(segment, "_count_filled_sectors", lambda data, _: len(data))
+            first_version.setattr(segment, "_count_filled_sectors", lambda body, _: len(body) - 16)
             path, _, frame = write_last_frame(files, 1, LAST_FRAMES["zeros"])
         flip_bit(path, frame[-1])
         assert files.open().hard_state.integrity is Integrity.TORN
@@ -120,7 +128,7 @@ def test_what_a_failed_flush_left_in_the_page_cache_is_not_trusted(form):
     assert group["b"].last_index == 1
 
 
-def test_a_power_cut_while_a_torn_frame_is_dropped_raises_no_fence(tmp_path):
+def test_a_power_cut_while_a_torn_frame_is_dropped_causes_no_rejoin(tmp_path):
     for fuse in range(12):
         with closing(Files(tmp_path / str(fuse), segment_bytes=4096)) as files:
             path, whole, _ = write_last_frame(files, 290, [NOISE])

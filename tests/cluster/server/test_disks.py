@@ -16,7 +16,7 @@ from tenure_cluster.raft import Disk
 from tenure_cluster.server.probe import is_ready
 from tenure_proto import batches
 from tenure_proto.units import MIB
-from tenure_proto.v1 import broker_pb2
+from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.records_pb2 import Batch, Outgoing
 from tests.cluster.vitals import (
     events,
@@ -313,3 +313,13 @@ def test_every_flush_on_macos_reaches_past_the_drives_cache(tmp_path, monkeypatc
         file.flush()
     Disk().flush_directory(tmp_path)
     assert commands == [51, 51]
+
+
+def test_a_node_that_has_lost_its_catalog_does_not_list_it_as_empty(three, connect):
+    three.close()
+    shutil.rmtree(three.data_dir("a") / "catalog")
+    three.start("a")
+    until(lambda: events(three, "a", "node not ready"))
+    request = admin_pb2.ListStreamsRequest(from_copy=True)
+    refused = refusal(connect(three.addresses["a"]).admin.ListStreams, request)
+    assert refused.code == grpc.StatusCode.UNAVAILABLE

@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Position
-from tenure_cluster.raft.jobs import Job
+from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.storage.segment import Kind, frame_bytes
 from tenure_cluster.raft.storage.segments import Segments
 from tenure_proto.units import KIB
@@ -122,19 +122,19 @@ class Journal:
         self._next_kind = Kind.RESET
         self._last_state_change = self.changes = self.changes + 1
 
-    def take_flush(self) -> Job:
+    def take_flush(self) -> DiskJob:
         """The job that makes all changes so far durable. The one before it must be finished."""
         kind, self._next_kind = self._next_kind, Kind.APPEND
         self._taken_changes, self._taken_index = self.changes, self.last.index
         segments = self._segments
         if segments is None:
-            return Job(lambda: None, self._end_flush, quick=True)
+            return DiskJob(lambda: None, self._end_flush, quick=True)
         previous = self.position(self.durable_index)
         entries = list(self._entries_from(previous.index + 1))
         size = frame_bytes(entries)
-        quick = size <= _MAX_QUICK_FRAME_BYTES and segments.has_room(size)
+        quick = size <= _MAX_QUICK_FRAME_BYTES and segments.fits(size)
         write = partial(segments.write, kind, self.hard_state, previous, entries)
-        return Job(write, self._end_flush, quick, size)
+        return DiskJob(write, self._end_flush, quick, size)
 
     def flush(self) -> None:
         """Write a frame on this thread, even an empty one."""
@@ -156,11 +156,11 @@ class Journal:
             self.base = self._segments.base
         del self._term_starts[: bisect_right(self._term_starts, self.base.index, key=_index) - 1]
 
-    def take_removal(self) -> Job | None:
+    def take_removal(self) -> DiskJob | None:
         """The job that removes the files of trimmed entries, if there are any."""
         if self._segments is None or not (unused := self._segments.take_unused()):
             return None
-        return Job(partial(self._segments.remove, unused))
+        return DiskJob(partial(self._segments.remove, unused))
 
     def close(self) -> None:
         if self._segments is not None:

@@ -103,7 +103,7 @@ class _FrameHead(NamedTuple):
     previous_index: int
     entry_count: int
     filled_sectors: int
-    """How many of the sectors that begin inside the commands are not blank."""
+    """How many of the sectors that begin inside the table or the commands are not blank."""
     table_crc: int
 
 
@@ -223,15 +223,17 @@ class Segment:
             start = self._read(offset, _SECTOR_BYTES - offset % _SECTOR_BYTES)
             lacks_start = any(self.header.salt[: len(start)]) and not any(start)
             return lacks_start or self._has_blank_sector(offset, _FRAME_HEAD_BYTES)
+        at, size = offset + _FRAME_HEAD_BYTES, head.entry_count * _TABLE_ROW.size
         try:
-            slots = self.frame(offset).slots
+            command_bytes = sum(slot.size for slot in self.frame(offset).slots)
         except JournalDamagedError:
-            table_bytes = head.entry_count * _TABLE_ROW.size
-            return self._has_blank_sector(offset + _FRAME_HEAD_BYTES, table_bytes)
-        size = sum(slot.size for slot in slots)
-        if head.filled_sectors == size:
-            return False  # Written by version 0.1.0, so its blank sectors tell nothing.
-        at = slots[0].offset
+            # Without the table there is no telling where the commands end.
+            if not self._has_blank_sector(at, size):
+                return False
+        else:
+            if head.filled_sectors == command_bytes:
+                return False  # Written by version 0.1.0, so its blank sectors tell nothing.
+            size += command_bytes
         return _count_filled_sectors(self._read(at, size), at) < head.filled_sectors
 
     def evict(self) -> None:
@@ -287,11 +289,11 @@ def _encode(
     previous: Position,
     entries: Sequence[Entry],
 ) -> list[bytes]:
-    commands = b"".join(entry.command for entry in entries)
     table = b"".join(
         _TABLE_ROW.pack(entry.term, len(entry.command), zlib.crc32(entry.command))
         for entry in entries
     )
+    body = b"".join([table, *(entry.command for entry in entries)])
     head = _FRAME_HEAD.pack(
         salt,
         kind,
@@ -301,16 +303,16 @@ def _encode(
         previous.term,
         previous.index,
         len(entries),
-        _count_filled_sectors(commands, offset + _FRAME_HEAD_BYTES + len(table)),
+        _count_filled_sectors(body, offset + _FRAME_HEAD_BYTES),
         zlib.crc32(table),
     )
-    return [_checked(head, offset) + table, commands]
+    return [_checked(head, offset), body]
 
 
-def _count_filled_sectors(commands: bytes, offset: int) -> int:
-    """Of the sectors that begin inside `commands`, stored at `offset`, those that are not blank."""
-    starts = range(-offset % _SECTOR_BYTES, len(commands), _SECTOR_BYTES)
-    return sum(not _BLANK_SECTOR.startswith(commands[at : at + _SECTOR_BYTES]) for at in starts)
+def _count_filled_sectors(body: bytes, offset: int) -> int:
+    """Of the sectors that begin inside `body`, stored at `offset`, those that are not blank."""
+    starts = range(-offset % _SECTOR_BYTES, len(body), _SECTOR_BYTES)
+    return sum(not _BLANK_SECTOR.startswith(body[at : at + _SECTOR_BYTES]) for at in starts)
 
 
 def _checked(fields: bytes, seed: int = 0) -> bytes:

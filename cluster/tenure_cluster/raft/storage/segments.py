@@ -66,7 +66,7 @@ class Segments:
         """Check every byte, and yield the frames in order."""
         numbers = self._numbers()
         self._first_number = numbers[0]
-        self._settle(numbers[-1])
+        self._drop_from_cache(numbers[-1])
         for number in numbers:
             segment = Segment(self._disk, self._path(number))
             before, self._open = self._open, segment
@@ -84,7 +84,7 @@ class Segments:
             self._roll(0)
             self.mark_written()
 
-    def has_room(self, size: int) -> bool:
+    def fits(self, size: int) -> bool:
         """Whether a frame of this size needs no new segment."""
         return self._end + size + _BARE_FRAME_BYTES <= self._tail.header.size
 
@@ -93,7 +93,7 @@ class Segments:
     ) -> None:
         """Make one frame durable."""
         size = frame_bytes(entries)
-        if not self.has_room(size):
+        if not self.fits(size):
             self._roll(size)
         self._tail.write(self._end, kind, state, previous, entries)
         self._note_frame(kind, previous, entries[-1].position if entries else previous)
@@ -170,7 +170,7 @@ class Segments:
                 raise JournalDamagedError(f"{self._path(expected)} is missing")
         return numbers
 
-    def _settle(self, number: int) -> None:
+    def _drop_from_cache(self, number: int) -> None:
         """Make the last segment the same in the page cache as on the disk.
 
         What a killed process wrote may be in the cache alone, and so may what it failed to flush.
