@@ -56,31 +56,30 @@ class Allowance:
         self, receive: Callable[[], Awaitable[bytes | None]], expected_bytes: int | None
     ) -> bytes | None:
         """Read a request. `expected_bytes` is None if it holds no writes, and so needs no room."""
-        connection, budget = self._connection, self._budget
+        connection = self._connection
         self.release_request()
         reads: list[Read] = []
-        unread_bytes = WINDOW_BYTES
+        size_bytes = WINDOW_BYTES  # If the call ends meanwhile, gRPC drops up to this much.
         try:
             if expected_bytes is not None:
                 await self._wait_to_read(expected_bytes, reads)
-            unread_bytes = budget.max_payload_bytes
+            size_bytes = self._budget.max_payload_bytes
             data = await receive()
-            unread_bytes = len(data or b"")
-            if unread_bytes > WINDOW_BYTES:
+            size_bytes = len(data or b"")
+            was_waived = bool(reads) and not reads[0].claim.is_granted
+            if size_bytes > WINDOW_BYTES:
                 self._check_large_request(reads)
-            if expected_bytes is not None or unread_bytes > WINDOW_BYTES:
-                copies = 1 if self._rpc == "Link" else _COPIES
-                pool = budget.request_pool(unread_bytes)
-                self._request = pool.take(connection, copies * unread_bytes)
+            if expected_bytes is not None or size_bytes > WINDOW_BYTES:
+                self._count_request(size_bytes, 0 if was_waived else expected_bytes or 0)
         finally:
-            connection.explain(unread_bytes)  # If the call has ended, gRPC has dropped them.
+            connection.explain(size_bytes)
             for read in reads:
                 del connection.reads[read]
                 read.claim.release()
-        if unread_bytes > WINDOW_BYTES:
+        if size_bytes > WINDOW_BYTES:
             connection.release_surprise()
-        elif reads and not reads[0].claim.is_granted:
-            connection.waive_next_read()  # This one was waived and was small. So may the next be.
+        elif was_waived:
+            connection.waive_next_read()  # This one was small, and so may the next be.
         await self.turn()
         return data
 
@@ -114,6 +113,12 @@ class Allowance:
             await ready.wait()
             read.began_at = self._budget.clock()
         return claim.is_granted
+
+    def _count_request(self, size_bytes: int, claimed_bytes: int) -> None:
+        """One that is smaller than its claim stays in that pool, so that those behind it wait."""
+        pool = self._budget.request_pool(max(size_bytes, claimed_bytes))
+        copies = 1 if self._rpc == "Link" else _COPIES
+        self._request = pool.take(self._connection, copies * size_bytes)
 
     def _check_large_request(self, reads: list[Read]) -> None:
         """Many links that were idle may all send at once. Drop what the budget cannot hold."""

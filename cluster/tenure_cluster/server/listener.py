@@ -32,6 +32,8 @@ _OPTIONS = (
     # Calls can arrive faster than Python accepts them, and gRPC cancels those over this limit.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    # It also cancels those that have waited to be accepted for this many seconds: by default 30.
+    ("grpc.server_max_unrequested_time_in_server", 600),
 )
 
 

@@ -34,8 +34,8 @@ def _keep_freed_memory() -> None:
     """Make glibc keep freed buffers, so that each batch does not page-fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 8 * MIB)
-        libc.mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
+        libc.mallopt(_M_MMAP_THRESHOLD, 12 * MIB)  # Above the largest record, by default.
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
 
 
 async def _serve(settings: Settings, stop_with_parent: bool) -> None:

@@ -12,7 +12,8 @@ from tenure_proto.units import MIB
 from tenure_proto.v1 import broker_pb2
 from tenure_proto.v1.commands_pb2 import Append, Command, Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, Open
-from tests.cluster.vitals import needs_proc, watch_memory
+from tests.chaos.disks import ENVIRONMENT, Disks
+from tests.cluster.vitals import needs_proc, running, watch_memory
 from tests.cluster.wire import RawLink, append, refusal
 from tests.waiting import PATIENCE, until
 
@@ -141,8 +142,22 @@ def test_a_flood_of_calls_waits_and_all_of_it_is_stored(wire, growth):
 def test_calls_that_wait_their_turn_are_not_read_ahead(wire, growth):
     request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": RECORD}])
     calls = [wire.broker.Publish.future(request) for _ in range(1200)]
-    assert grpc.StatusCode.OK in {call.code() for call in calls}
+    assert {call.code() for call in calls} == {grpc.StatusCode.OK}
     assert growth() < 0.6 * len(calls) * len(RECORD)
+
+
+def test_publishes_are_not_read_faster_than_a_slow_disk_takes_them(tmp_path, connect):
+    with running(tmp_path, nodes=1, options=["--shards=1"], environment=ENVIRONMENT) as cluster:
+        wire = connect(cluster.address)
+        wire.declare_stream("jobs")
+        Disks(cluster).slow_down("a", 0.3)
+        growth = watch_memory(cluster, "a")
+        request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": RECORD}])
+        calls = [wire.broker.Publish.future(request) for _ in range(250)]
+        until(lambda: sum(call.done() for call in calls) > 24)
+        assert growth() < 140 * MIB
+        Disks(cluster).heal()
+        wire.close()
 
 
 def test_a_call_that_waits_keeps_none_of_its_padding(alone, wire, growth):
