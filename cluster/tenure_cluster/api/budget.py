@@ -122,6 +122,11 @@ class Budget:
         """How many connections are in use."""
 
     @property
+    def is_quiet(self) -> bool:
+        """Whether so few calls are open that all could read the largest record at once."""
+        return self._calls * self.max_payload_bytes < self._total_bytes // 2
+
+    @property
     def free_bytes(self) -> int:
         pools = (*self.request_pools, *self.reply_pools)
         return self.message_bytes - sum(pool.used_bytes for pool in pools)

@@ -17,16 +17,19 @@ from collections.abc import Callable, Iterator, Sequence
 from tenure_cluster.server import sockets
 from tenure_proto.units import MIB
 
-_PERIOD_S = 0.01
+_PERIOD_S, _QUIET_PERIOD_S = 0.01, 0.1
 _SURGE_BYTES = 24 * MIB
 
 
 class Breaker:
-    def __init__(self, on_trip: Callable[[Sequence[int]], None]) -> None:
+    def __init__(
+        self, on_trip: Callable[[Sequence[int]], None], is_quiet: Callable[[], bool]
+    ) -> None:
         """`on_trip` runs on the loop. It is given the paused descriptors, and must resume them."""
         self.descriptors: Sequence[int] = ()
         """Those of the clients' sockets. The loop replaces the list, and never changes it."""
         self._on_trip = on_trip
+        self._is_quiet = is_quiet
         self._is_tripped = False
 
     @contextlib.contextmanager
@@ -47,7 +50,7 @@ class Breaker:
     def _watch(self, loop: asyncio.AbstractEventLoop, stopped: threading.Event) -> None:
         with open("/proc/self/statm", "rb", buffering=0) as statm:  # noqa: PTH123
             least_bytes = sys.maxsize
-            while not stopped.wait(_PERIOD_S):
+            while not stopped.wait(_QUIET_PERIOD_S if self._is_quiet() else _PERIOD_S):
                 resident_bytes = int(os.pread(statm.fileno(), 100, 0).split()[1]) * mmap.PAGESIZE
                 least_bytes = min(least_bytes, resident_bytes)
                 if resident_bytes > least_bytes + _SURGE_BYTES and not self._is_tripped:

@@ -29,7 +29,7 @@ from tenure_cluster.server.open_files import ConnectionLimits
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 from tenure_proto.units import KIB
 
-_TICK_S = 0.02
+_TICK_S, _QUIET_TICK_S = 0.02, 0.1
 _CALM_PERIOD_S = 1.0
 _REST_PER_LOOK = 10
 """A look at thousands of sockets takes time, so the next waits this many times as long."""
@@ -90,7 +90,7 @@ class ConnectionWatch:
         self._limits = limits
         self._watched: dict[str, _Watched] = {}
         self._has_paused = False
-        self._breaker = Breaker(self._after_surge)
+        self._breaker = Breaker(self._after_surge, lambda: budget.is_quiet)
         self._logged_at: dict[str, float] = {}
 
     async def run(self) -> None:
@@ -98,7 +98,7 @@ class ConnectionWatch:
         looked_at, rest_s = -math.inf, 0.0
         with self._breaker.running():
             while True:
-                await asyncio.sleep(_TICK_S)
+                await asyncio.sleep(_QUIET_TICK_S if self._budget.is_quiet else _TICK_S)
                 period_s = rest_s if self._is_needed() else max(rest_s, _CALM_PERIOD_S)
                 if (now := clock()) >= looked_at + period_s:
                     self._look(now)
