@@ -136,7 +136,7 @@ class AsyncClient(ClientBase):
 
         After `timeout` it raises `Unavailable` if the record is certainly not stored, else
         `OutcomeUnknown`. It also raises `TooLarge`, `InvalidArgument`, `StreamFull`, `NotFound`
-        if the stream was deleted, and `Unavailable` at once past the client's `max_unsent_bytes`.
+        if the stream was deleted, and `Unavailable` early in an outage, past `max_unsent_bytes`.
         """
         arguments.check_stream(stream)
         item, size = prepare(payload, json, key, id, headers, delay)

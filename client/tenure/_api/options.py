@@ -44,7 +44,7 @@ class ClientBase(ABC):
         authorities to trust, and turns TLS on; `tls=True` alone trusts the public ones. They
         default to `$TENURE_TOKEN`, `$TENURE_TLS_CA` and `$TENURE_TLS`.
 
-        While publishes of `max_unsent_bytes` wait to be sent, further ones raise `Unavailable`.
+        Past `max_unsent_bytes` of waiting publishes, those to a stalled stream raise `Unavailable`.
         """
         self._credentials = CredentialOptions(token, tls, tls_ca)
         self._addresses = None if address is None else addresses.parse(address)

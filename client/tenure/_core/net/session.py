@@ -100,6 +100,8 @@ class Session:
         self.id = 0
         """0 until the shard has opened a session, and after that has ended."""
         self.max_payload_bytes = limits.MAX_PAYLOAD_BYTES
+        self.answers = 0
+        """How many writes have been answered."""
         self.scheduler = scheduler
         self.diagnose = diagnose
         self.urgent: dict[PendingCommand[Any], None] = {}
@@ -155,6 +157,7 @@ class Session:
         if answer.HasField("refused"):
             self._end(Failure.of(answer.refused))
             return False
+        self.answers += 1
         commands = self._unanswered.popleft().commands
         for command, outcome in zip(commands, answer.outcomes, strict=True):
             if outcome.HasField("refused"):

@@ -9,6 +9,7 @@ a batch for that reason, it and all unsent batches are taken apart and held back
 in flight have been answered, the route is looked up and the held publishes are sent in order.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +22,7 @@ from tenure._core.net.leaders import ANY_NODE
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Route, Routes
 from tenure._core.promises import Callback, Gather, GatherItem, GatherSlice, Signal, Waiter
-from tenure._core.publish.backlog import CALLER_BYTES, SHARE_BYTES, Backlog
+from tenure._core.publish.backlog import CALLER_BYTES, SHARE_BYTES, Backlog, StallWatch
 from tenure._core.publish.batching import COMMAND_BYTES, Batch, BulkBatch, Publish, new_publish
 from tenure._types.errors import TenureError, Unavailable
 from tenure._types.failures import CLOSED, Failure
@@ -65,6 +66,9 @@ class _StreamPublisher:
         self._held_bytes = 0
         self.allowance_bytes = SHARE_BYTES
         """How much more may be added before the backlog is counted again."""
+        self.past_bound_from: float = math.inf
+        """The serial from which its publishes were let in past the backlog's bound."""
+        self.watch = StallWatch(self._scheduler, self._progress_marks)
 
     def unsent_bytes(self) -> int:
         unsent = [batch for batch in self._batches if not batch.sent]
@@ -76,6 +80,17 @@ class _StreamPublisher:
         self._held_bytes = sum(publish.size for publish in self.held.callers)
         for batch in [batch for batch in self._batches if not batch.sent]:
             batch.drop_abandoned()
+
+    def refuse_past_bound(self, why: str) -> None:
+        first, self.past_bound_from = self.past_bound_from, math.inf
+        for queue in [self.held, *(batch for batch in self._batches if not batch.sent)]:
+            refused = [each for each in queue.callers if each.serial >= first]
+            queue.callers = [each for each in queue.callers if each.serial < first]
+            for publish in refused:
+                if not publish.waiter.done():
+                    publish.waiter.set_exception(Unavailable(why))
+        self.allowance_bytes = 0
+        self.drop_abandoned()
 
     def add(self, publish: Publish) -> None:
         route = self._route
@@ -118,6 +133,11 @@ class _StreamPublisher:
             batch.load(waiter, deadline, serial + part.start, items[part], sizes[part])
             self._submit(batch)
         return True
+
+    def _progress_marks(self) -> set[tuple[int, int]]:
+        """Each shard that is waited for, and how many writes it has answered, of any stream."""
+        marks = {(batch.shard, batch.session.answers) for batch in self._batches}
+        return marks or {(CATALOG, 0)}
 
     def _hold(self, publish: Publish) -> None:
         self.held.add(publish)
@@ -187,6 +207,7 @@ class _StreamPublisher:
 
     def _report_if_idle(self) -> None:
         if not self._batches and not self._resolving:
+            self.watch.stop()
             self._on_idle()
 
 
@@ -262,15 +283,29 @@ class Publisher:
         publisher = self.streams.get(stream) or self._add_stream(stream)
         if publisher.allowance_bytes <= 0:
             allowance_bytes = self._backlog.allowance_bytes(stream)
-            if not allowance_bytes:
-                raise Unavailable(
-                    f"the publish to {stream!r} was not sent: this client's max_unsent_bytes, "
-                    f"{self._backlog.max_bytes:,}, are taken up by publishes that wait"
-                )
             # Dropping abandoned publishes may have left the publisher idle, and so removed it.
             publisher = self.streams.get(stream) or self._add_stream(stream)
-            publisher.allowance_bytes = allowance_bytes
+            if allowance_bytes:
+                publisher.past_bound_from = math.inf
+            elif publisher.watch.is_stalled():
+                raise Unavailable(self._why_refused(stream))
+            else:
+                publisher.past_bound_from = min(publisher.past_bound_from, self._serial)
+            publisher.allowance_bytes = allowance_bytes or SHARE_BYTES
+            publisher.watch.start(partial(self._shed, stream))
         return publisher
+
+    def _shed(self, stream: str) -> None:
+        """Bring a stream that has stalled back within the bound."""
+        publisher = self.streams[stream]
+        if publisher.past_bound_from < math.inf and not self._backlog.allowance_bytes(stream):
+            publisher.refuse_past_bound(self._why_refused(stream))
+
+    def _why_refused(self, stream: str) -> str:
+        return (
+            f"the publish to {stream!r} was not sent: the stream has stalled, and this client's "
+            f"max_unsent_bytes, {self._backlog.max_bytes:,}, are taken up by publishes that wait"
+        )
 
     def _add_stream(self, stream: str) -> _StreamPublisher:
         def remove() -> None:

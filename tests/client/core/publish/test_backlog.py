@@ -3,12 +3,15 @@
 import asyncio
 import gc
 import math
+import time
 import tracemalloc
 from contextlib import suppress
 
 import pytest
 
 import tenure
+from tenure._core.net import session
+from tenure._core.publish import backlog
 from tenure_proto.units import KIB, MIB
 from tests.waiting import eventually
 
@@ -16,12 +19,18 @@ PAYLOAD = bytes(64 * KIB)
 
 
 @pytest.fixture(params=["no route", "no answers"])
-async def stalled(request, server, relay):
+async def stalled(request, server, relay, monkeypatch):
     """A client with room for 4 MiB whose publishes to "s" wait, and a way to let them through."""
+    monkeypatch.setattr(backlog, "STALL_S", 0.3)
     between = relay(server.address)
     async with tenure.AsyncClient(between.address, max_unsent_bytes=4 * MIB) as client:
         await (client.status() if request.param == "no route" else client.publish("s", "x"))
         between.go_silent()
+        if request.param == "no answers":
+            # Fill the session's window, so that nothing more counts as sent.
+            for _ in range(session._MAX_UNANSWERED):
+                with pytest.raises(tenure.OutcomeUnknown):
+                    await client.publish("s", "x", timeout=0.1)
         yield client, between.cut
 
 
@@ -32,9 +41,13 @@ async def start(client, count, stream="s"):
     return tasks
 
 
-async def test_past_the_bound_a_publish_is_refused_at_once_and_others_are_stored(stalled):
+async def test_past_the_bound_a_publish_to_a_stalled_stream_is_refused_and_others_are_stored(
+    stalled,
+):
     client, let_through = stalled
     tasks = await start(client, 100)
+    await eventually(tasks[-1].done)
+    tasks += await start(client, 3)
     refused = [task for task in tasks if task.done()]
     assert refused == tasks[64:]
     assert all("max_unsent_bytes" in str(task.exception()) for task in refused)
@@ -47,6 +60,32 @@ async def test_past_the_bound_a_publish_is_refused_at_once_and_others_are_stored
     await asyncio.gather(*tasks[:64], *other_stream)
     await client.publish("s", PAYLOAD)
     assert len([r async for r in client.replay("s") if r.payload == PAYLOAD]) == 65
+
+
+@pytest.mark.parametrize("blocked_s", [0, 1.2], ids=["at once", "with the loop blocked"])
+async def test_a_burst_past_the_bound_is_stored_in_order(server, monkeypatch, blocked_s):
+    monkeypatch.setattr(backlog, "STALL_S", 1)
+    async with tenure.AsyncClient(server.address, max_unsent_bytes=MIB) as client:
+        await client.publish("s", "x")
+        tasks = await start(client, 200)
+        time.sleep(blocked_s)
+        tasks += await start(client, 100)
+        receipts = await asyncio.gather(*tasks)
+    assert [receipt.offset for receipt in receipts] == list(range(1, 301))
+
+
+async def test_a_slow_shard_has_not_stalled_even_for_a_stream_that_waits_behind_another(
+    start_server, relay, monkeypatch
+):
+    monkeypatch.setattr(backlog, "STALL_S", 1)
+    between, payload = relay(start_server(shards=1).address), bytes(MIB)
+    async with tenure.AsyncClient(between.address, max_unsent_bytes=MIB) as client:
+        for stream in ("first", "second"):
+            await client.publish(stream, "x")
+        between.delay_s = 0.1
+        streams = ["first"] * 40 + ["second"] * 4
+        receipts = await asyncio.gather(*(client.publish(each, payload) for each in streams))
+    assert [receipt.offset for receipt in receipts] == [*range(1, 41), *range(1, 5)]
 
 
 async def test_one_call_may_be_larger_than_the_bound(server):
