@@ -9,8 +9,9 @@ import pytest
 from tenure import AsyncClient, Client
 from tenure._cli import survey
 from tenure_cluster.api import admin
-from tenure_cluster.local import LocalCluster
+from tenure_cluster.local import LocalCluster, free_ports
 from tenure_proto.v1.admin_pb2 import GroupName, LedgersRequest, ListStreamsRequest
+from tests.chaos.partitions import Partitions
 from tests.cluster.wire import Wire, refusal
 from tests.commands import tenure
 from tests.waiting import until
@@ -125,3 +126,23 @@ def test_without_the_catalog_a_nodes_own_copy_lists_the_groups(tmp_path):
         ran = tenure("group", "list", "--json", "--address", nodes.address, *NO_TIMEOUT)
     assert [each["stream"] for each in json.loads(ran.data)] == ["x"]
     assert "(y/w): the catalog has no leader; shard 1 has no leader" in ran.complaint(3)
+
+
+def test_a_node_that_is_cut_off_is_not_believed_about_the_others(tmp_path):
+    with closing(LocalCluster(tmp_path)) as nodes, closing(Partitions(nodes.addresses)) as network:
+        for name, port in zip("abc", free_ports(3), strict=True):
+            network.relay(name, port)
+            nodes.start(name, f"--listen=127.0.0.1:{port}")
+        nodes.wait_until_ready()
+        declare(nodes.address, "xyz")
+        for other in "ab":
+            network.cut("c", other)
+            network.cut(other, "c")
+        with Client(nodes.addresses["c"]) as alone, Client(nodes.addresses["a"]) as client:
+            until(lambda: sum(node.up for node in alone.status().nodes) == 1)
+            for stream in "xyz":
+                client.ledger(stream, "w")
+        for other in "ab":
+            network.delay(other, 0.1)  # So that c is the first to answer.
+        ran = tenure("group", "list", "--json", "--address", nodes.address, *NO_TIMEOUT)
+    assert [each["stream"] for each in ran.json] == [*"xyz"]

@@ -168,17 +168,20 @@ async def _unless_leaderless(
 
 
 async def _cancel_leaderless(core: Core, tasks: Mapping[int, Task[None]]) -> None:
-    now = core.scheduler.now
+    """The node that gives the status may be cut off, so what the client can reach counts too."""
+    now, endpoints = core.scheduler.now, core.cluster.endpoints
     led_at = dict.fromkeys(tasks, now())
     while True:
         await core.scheduler.wait(until=now() + _STATUS_PERIOD_S)
         status = await _call(core, ANY_NODE, rpcs.STATUS, pb.StatusRequest())
-        up = {node.name for node in status.nodes if node.up}
+        up = {node.name for node in status.nodes if node.up or endpoints.of_node(node.name)}
+        all_tried = all(each.tried for each in endpoints.values())
         for shard in (*status.shards, status.catalog):
-            can_elect = 2 * sum(each.node in up for each in shard.replicas) > len(shard.replicas)
-            if shard.leader in up:
+            has_majority = 2 * sum(each.node in up for each in shard.replicas) > len(shard.replicas)
+            may_elect = has_majority or not all_tried
+            if shard.leader in up or core.cluster.address_of(shard.id):
                 led_at[shard.id] = now()
-            elif shard.id in tasks and (not can_elect or now() > led_at[shard.id] + _ELECTION_S):
+            elif shard.id in tasks and (not may_elect or now() > led_at[shard.id] + _ELECTION_S):
                 tasks[shard.id].cancel(f"{name_of(shard.id)} has no leader")
 
 
