@@ -6,10 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from tenure import AsyncClient, Client
+from tenure import AsyncClient, Client, OutcomeUnknown, Unavailable
 from tenure._cli import survey
 from tenure_cluster.api import admin
 from tenure_cluster.local import LocalCluster, free_ports
+from tenure_proto.limits import MAX_NAME_LENGTH
 from tenure_proto.v1.admin_pb2 import GroupName, LedgersRequest, ListStreamsRequest
 from tests.chaos.partitions import Partitions
 from tests.cluster.wire import Wire, refusal
@@ -115,6 +116,43 @@ def test_a_stream_out_of_reach_is_not_said_to_have_no_groups(run):
     assert len(run("stream", "list", "--json").json) == 4
 
 
+def test_a_declare_that_waits_for_a_dead_shard_holds_up_no_reader(tmp_path):
+    with LocalCluster(tmp_path, options=["--replicas=1"]) as nodes, Client(nodes.address) as client:
+        client.declare_stream("wide", shards=3)
+        client.declare_group("wide", "w")
+        nodes.kill("c")
+        until(lambda: client.status().catalog.leader in ("a", "b") and client.streams())
+        with pytest.raises((OutcomeUnknown, Unavailable)):
+            client.declare_group("wide", "late", timeout=0.5)
+        until(lambda: len(client.groups("wide")) == 2)
+        for command in (("group", "list"), ("stream", "show"), ("top", "--limit", 1)):
+            ran = tenure(*command, "wide", "--address", nodes.address)
+            assert "cannot read 2 groups (wide/late, wide/w)" in ran.complaint(3)
+
+
+def test_a_named_stream_is_found_among_its_neighbours(server, client):
+    streams = [
+        "-",
+        "a",
+        "a-",
+        "a--",
+        "a.",
+        "a0",
+        "a:",
+        "aA",
+        "a_",
+        "aa",
+        "a".ljust(MAX_NAME_LENGTH, "z"),
+        "b",
+    ]
+    declare(server.address, streams)
+    for stream in streams:
+        [group] = tenure("group", "list", "--json", "--", stream).json
+        assert group["stream"] == stream
+    for missing in ("a1", "c"):
+        assert f"no stream '{missing}'" in tenure("stream", "show", missing).complaint(1)
+
+
 def test_without_the_catalog_a_nodes_own_copy_lists_the_groups(tmp_path):
     with LocalCluster(tmp_path, nodes=2, options=["--replicas=1", "--shards=2"]) as nodes:
         with Client(nodes.address) as client:
@@ -124,6 +162,12 @@ def test_without_the_catalog_a_nodes_own_copy_lists_the_groups(tmp_path):
             wire.await_name("y", "w")
         nodes.kill("b")
         ran = tenure("group", "list", "--json", "--address", nodes.address, *NO_TIMEOUT)
+        for command in (("group", "list"), ("stream", "show"), ("top", "--limit", 1)):
+            named = tenure(*command, "x", "--address", nodes.address)
+            assert "may be out of date" in named.complaint(3)
+            assert ["x", "w"] in [line.split()[:2] for line in named.data.decode().splitlines()]
+        unknown = tenure("stream", "show", "new", "--address", nodes.address)
+    assert "the catalog has no leader" in unknown.complaint(3)
     assert [each["stream"] for each in json.loads(ran.data)] == ["x"]
     assert "(y/w): the catalog has no leader; shard 1 has no leader" in ran.complaint(3)
 

@@ -10,7 +10,9 @@ A 0.1.0 node knows neither kind of batch, so there it takes a call for each stre
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
+from string import ascii_letters, digits
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message as Proto
@@ -23,6 +25,7 @@ from tenure._core.scheduler import Task
 from tenure._core.transport import Reply, Rpc
 from tenure._types import arguments
 from tenure._types.errors import NotFound, Unavailable, Unsupported
+from tenure_proto.limits import MAX_NAME_LENGTH
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
@@ -30,6 +33,7 @@ from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 T = TypeVar("T")
 
 _GET_LEDGERS = Rpc("Admin", "GetLedgers", pb.LedgersResponse)
+_NAME_CHARACTERS = ascii_letters + digits + "._-:"
 _LEDGERS_PER_CALL = 200
 _CALLS_AT_ONCE = 16
 _STATUS_PERIOD_S = 0.25
@@ -46,26 +50,18 @@ class Surveyed(NamedTuple):
 
 @dataclass
 class Survey:
-    groups: list[Surveyed] = field(default_factory=list)
+    groups: list[Surveyed]
     """By name."""
-    failures: dict[int, str] = field(default_factory=dict)
+    failures: dict[int, str]
     """By shard, why it could not be read. For the catalog, a node's own copy was read instead."""
 
 
 async def survey(core: Core, streams: Sequence[str] | None, *, missing_ok: bool) -> Survey:
     """Read the groups of some streams, or of all."""
-    found = Survey()
-    if streams is not None:
-        for stream in streams:
-            with suppress(NotFound) if missing_ok else nullcontext():
-                await _add_named(core, stream, found.groups)
+    if streams is None:
+        found = Survey(*await _read_catalog(core, partial(_list_all, core)))
     else:
-        found.failures = await _unless_leaderless(core, {CATALOG: _add_all(core, found.groups)})
-        if found.failures:
-            if core.cluster.address_of(ANY_NODE) is None:
-                raise Unavailable(found.failures[CATALOG])
-            found.groups.clear()
-            await _add_all(core, found.groups, shard=ANY_NODE)
+        found = Survey(*await _read_catalog(core, partial(_list_named, core, streams, missing_ok)))
     by_shard = defaultdict(list)
     for group in found.groups:
         for shard in group.shard_ids:
@@ -76,38 +72,86 @@ async def survey(core: Core, streams: Sequence[str] | None, *, missing_ok: bool)
 
 
 async def look_up_stream(core: Core, stream: str) -> StreamInfo:
-    arguments.check_stream(stream)
-    request = pb.ResolveRequest(stream=stream, fresh=True)
-    return (await _call(core, CATALOG, rpcs.RESOLVE, request)).stream
+    page, _ = await _read_catalog(core, partial(_page_of, core, stream, with_groups=False))
+    return page.streams[0]
 
 
-async def _add_named(core: Core, stream: str, groups: list[Surveyed]) -> None:
-    info = await look_up_stream(core, stream)
-    groups += (Surveyed(each, info.shard_ids, []) for each in await _groups_of(core, stream))
+async def _read_catalog(
+    core: Core, read: Callable[[int], Awaitable[T]]
+) -> tuple[T, dict[int, str]]:
+    """Read from the catalog's leader. Failing that, read any node's copy, and also return why."""
+    answers: list[T] = []
+
+    async def ask_leader() -> None:
+        answers.append(await read(CATALOG))
+
+    failures = await _unless_leaderless(core, {CATALOG: ask_leader()})
+    if failures and core.cluster.address_of(ANY_NODE) is None:
+        raise Unavailable(failures[CATALOG])
+    return await read(ANY_NODE) if failures else answers[0], failures
 
 
-async def _add_all(core: Core, groups: list[Surveyed], shard: int = CATALOG) -> None:
-    request = pb.ListStreamsRequest(with_groups=True, from_copy=shard == ANY_NODE)
-    while (page := await _call(core, shard, rpcs.LIST_STREAMS, request)).streams:
-        shard_ids = {stream.name: stream.shard_ids for stream in page.streams}
-        listed = page.groups if page.has_groups else await _groups_one_by_one(core, [*shard_ids])
-        groups += (Surveyed(each, shard_ids[each.stream], []) for each in listed)
+async def _list_all(core: Core, source: int) -> list[Surveyed]:
+    groups: list[Surveyed] = []
+    request = pb.ListStreamsRequest(with_groups=True, from_copy=source == ANY_NODE)
+    while (page := await _call(core, source, rpcs.LIST_STREAMS, request)).streams:
+        groups += await _groups_in(core, page)
         request.after = page.streams[-1].name
+    return groups
+
+
+async def _list_named(
+    core: Core, streams: Sequence[str], missing_ok: bool, source: int
+) -> list[Surveyed]:
+    groups: list[Surveyed] = []
+    for stream in streams:
+        with suppress(NotFound) if missing_ok else nullcontext():
+            groups += await _groups_in(core, await _page_of(core, stream, source, with_groups=True))
+    return groups
+
+
+async def _page_of(
+    core: Core, stream: str, source: int, *, with_groups: bool
+) -> pb.ListStreamsResponse:
+    """List just one stream. Resolve would wait until its shards had every change to the catalog."""
+    arguments.check_stream(stream)
+    request = pb.ListStreamsRequest(
+        after=_name_before(stream), with_groups=with_groups, from_copy=source == ANY_NODE
+    )
+    page = await _call(core, source, rpcs.LIST_STREAMS, request)
+    if page.streams and page.streams[0].name == stream:
+        del page.streams[1:]
+        return page
+    if source == ANY_NODE:
+        raise Unavailable(f"the catalog has no leader, and a copy of it lacks stream {stream!r}")
+    # This raises whichever applies: that there is no such stream, or that the token may not see it.
+    found = await _call(core, CATALOG, rpcs.RESOLVE, pb.ResolveRequest(stream=stream, fresh=True))
+    return pb.ListStreamsResponse(streams=[found.stream])
+
+
+def _name_before(name: str) -> str:
+    """The last valid name that sorts before this one, or "" if there is none."""
+    lower = [each for each in _NAME_CHARACTERS if each < name[-1]]
+    return (name[:-1] + max(lower)).ljust(MAX_NAME_LENGTH, "z") if lower else name[:-1]
+
+
+async def _groups_in(core: Core, page: pb.ListStreamsResponse) -> list[Surveyed]:
+    shard_ids = {stream.name: stream.shard_ids for stream in page.streams}
+    listed = page.groups if page.has_groups else await _groups_one_by_one(core, [*shard_ids])
+    return [
+        Surveyed(each, shard_ids[each.stream], []) for each in listed if each.stream in shard_ids
+    ]
 
 
 async def _groups_one_by_one(core: Core, streams: Sequence[str]) -> list[GroupInfo]:
     groups: list[GroupInfo] = []
 
     async def add(stream: str) -> None:
-        groups.extend(await _groups_of(core, stream))
+        request = pb.ListGroupsRequest(stream=stream)
+        groups.extend((await _call(core, CATALOG, rpcs.LIST_GROUPS, request)).groups)
 
     await _for_each(core, streams, add)
     return sorted(groups, key=lambda group: (group.stream, group.name))
-
-
-async def _groups_of(core: Core, stream: str) -> Sequence[GroupInfo]:
-    request = pb.ListGroupsRequest(stream=stream)
-    return (await _call(core, CATALOG, rpcs.LIST_GROUPS, request)).groups
 
 
 async def _read_ledgers(core: Core, shard: int, groups: Sequence[Surveyed]) -> None:

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from tenure import Client, Ledger, Status, Unavailable
-from tenure._cli import backlogs, formatting, output
+from tenure._cli import backlogs, formatting, lookup, output
 from tenure._cli.backlogs import Backlog
 from tenure._cli.exits import Exit, usage_error
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Json
@@ -134,7 +134,7 @@ def top(
         raise usage_error(f"--interval must be at least {formatting.duration(_MIN_INTERVAL_S)}")
     with connection.client() as client:
         for stream in streams:
-            client.groups(stream)  # A mistyped name is an error, not an empty view.
+            lookup.stream_info(client, stream)  # A mistyped name is an error, not an empty view.
         sampler = _Sampler(client, streams)
         if sys.stdout.isatty() and not (json or limit):
             _watch(sampler, interval)
