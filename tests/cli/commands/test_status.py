@@ -92,4 +92,6 @@ def test_nothing_is_made_up_about_a_node_that_was_never_heard(tmp_path):
         )
     rows = [" ".join(line.split()) for line in text.data.decode().splitlines()]
     assert {"2 none - - c (unknown)", "c unknown unknown unknown"} < set(rows)
-    assert json.loads(as_json.data)["catalog"]["lag"]["c"] is None
+    catalog = json.loads(as_json.data)["catalog"]
+    assert catalog["lag_unknown"] == ["c"]
+    assert catalog["lag"]["c"] == max(catalog["applied"].values())  # An integer, as in 0.1.0.

@@ -42,22 +42,21 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
 
 
-def _lag(found: Status, shard: ShardStatus) -> dict[str, int | None]:
-    """Return how many log entries each replica is behind the most advanced one.
-
-    That is unknown for a node that has never reported to the one that answered.
-    """
-    unheard = {node.name for node in found.nodes if not (node.up or node.version)}
+def _lag(shard: ShardStatus) -> dict[str, int]:
+    """Return how many log entries each replica is behind the most advanced one."""
     furthest = max(shard.applied.values(), default=0)
-    return {
-        node: None if node in unheard and not applied else furthest - applied
-        for node, applied in shard.applied.items()
-    }
+    return {node: furthest - applied for node, applied in shard.applied.items()}
+
+
+def _lag_unknown(found: Status, shard: ShardStatus) -> list[str]:
+    """Return the replicas that have never reported to the node that answered."""
+    unheard = {node.name for node in found.nodes if not (node.up or node.version)}
+    return [node for node, applied in shard.applied.items() if node in unheard and not applied]
 
 
 def _json(found: Status) -> dict[str, object]:
     def with_lag(shard: ShardStatus) -> dict[str, object]:
-        return {**asdict(shard), "lag": _lag(found, shard)}
+        return {**asdict(shard), "lag": _lag(shard), "lag_unknown": _lag_unknown(found, shard)}
 
     shards = [with_lag(shard) for shard in found.shards]
     return {
@@ -115,8 +114,8 @@ def _node_row(node: NodeStatus, shards: tuple[ShardStatus, ...]) -> output.Row:
 
 
 def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
-    lags = _lag(found, shard)
-    is_known = any(lag is not None for lag in lags.values())
+    lags, unknown = _lag(shard), _lag_unknown(found, shard)
+    is_known = len(unknown) < len(lags)
     return {
         "shard": shard_name(shard.id),
         "leader": shard.leader or Text("none", "red"),
@@ -124,6 +123,6 @@ def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
         "term": shard.term or None,
         "applied": max(shard.applied.values()) if is_known else None,
         "replicas (lag)": ", ".join(
-            f"{node} ({'unknown' if lag is None else f'{lag:,}'})" for node, lag in lags.items()
+            f"{node} ({'unknown' if node in unknown else f'{lag:,}'})" for node, lag in lags.items()
         ),
     }
