@@ -32,6 +32,7 @@ def test_consume_says_that_it_created_a_group_on_the_releases_server(make_cluste
         client.publish_many("s", ["one", "two"])
     consume = ("tenure", "consume", "s", "g", "--limit=1", "--address", nodes.address)
     assert [new.command(*consume).stderr for _ in range(2)] == [
+        "tenure: stream 's' has no group 'g'; trying to create it\n"
         "tenure: created group 'g' of stream 's', which starts with 2 records\n",
         "",
     ]

@@ -4,11 +4,13 @@ A new group starts with every record that its stream has kept. So a mistyped nam
 jobs again, and whoever started the consumer must hear of it.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from tenure._api import admin
 from tenure._core.core import Core, Plan
+from tenure._core.scheduler import log
 from tenure._types.errors import NotFound, TenureError
 from tenure._types.results import GroupInfo
 
@@ -37,25 +39,39 @@ class NewGroup(NamedTuple):
 
 
 async def ensure_group(
-    core: Core, stream: str, group: str, deadline: float, declaration: Plan[GroupInfo] | None = None
+    core: Core,
+    stream: str,
+    group: str,
+    deadline: float,
+    declaration: Plan[GroupInfo] | None = None,
+    *,
+    announce: Callable[[str], None] = log.info,
 ) -> NewGroup | None:
     """Create the group if need be, by `declaration` if there is one. Returns None if it existed.
 
     No reply says whether its call created the group, so this looks first. Consumers that start
     together may therefore each report the same creation.
+
+    `announce` is called before the attempt. While a shard is down, the catalog commits a creation
+    and holds back the reply, so the caller may never hear of it, and next time the group exists.
     """
-    existed = False
-    with suppress(NotFound):
+    try:
         await core.routes.resolve(stream, group, deadline)
-        existed = True
-    if declaration is not None:
-        await declaration(core)
-    await core.routes.resolve(stream, group, deadline, create=True)
-    if existed:
+    except NotFound:
+        announce(f"stream {stream!r} has no group {group!r}; trying to create it")
+    else:
+        if declaration is not None:
+            await declaration(core)
         return None
     records, others = None, []
-    # The creation must be reported now, with or without the rest: next time the group exists.
-    with suppress(TenureError):
-        records = (await admin.ledger(stream, group)(core)).published
-        others = [each.name for each in await admin.groups(stream)(core) if each.name != group]
+    try:
+        if declaration is not None:
+            await declaration(core)
+        await core.routes.resolve(stream, group, deadline, create=True)
+        with suppress(TenureError):
+            records = (await admin.ledger(stream, group)(core)).published
+            others = [each.name for each in await admin.groups(stream)(core) if each.name != group]
+    except GeneratorExit:
+        log.warning("stopped while creating group %r of stream %r; it may exist now", group, stream)
+        raise
     return NewGroup(stream, group, records, others)

@@ -6,6 +6,8 @@ import pytest
 
 import tenure
 from tenure._api import admin
+from tenure._worker import worker
+from tenure_cluster.local import LocalCluster
 from tests import commands
 from tests.waiting import eventually
 
@@ -35,6 +37,7 @@ async def start_worker(server, caplog, stream, group, **settings):
     return [(r.levelno, r.getMessage()) for r in caplog.records if "created" in r.getMessage()]
 
 
+TRYING = "stream 'emails' has no group 'sender'; trying to create it"
 MISTYPED = (
     "created group 'sender' of stream 'emails', which starts with 1,200 records; "
     "the stream also has 'senders'"
@@ -43,7 +46,7 @@ MISTYPED = (
 
 def test_consume_says_once_that_it_created_its_group(server, library):
     first = consume(server, "emails", "sender")
-    assert (first.out, first.err) == ("x\n", f"tenure: {MISTYPED}\n")
+    assert (first.out, first.err) == ("x\n", f"tenure: {TRYING}\ntenure: {MISTYPED}\n")
     assert [consume(server, "emails", group).err for group in ("sender", "senders")] == ["", ""]
     assert "'emials', which starts with 0 records\n" in consume(server, "emials", "senders").err
 
@@ -60,9 +63,36 @@ def test_a_creation_is_reported_even_if_its_records_cannot_be_counted(server, mo
     assert "starts with an unknown number of records" in consume(server, "s", "g").err
 
 
-def test_a_group_that_may_not_be_created_is_not_announced(server, library):
+def test_a_group_that_may_not_be_created_is_not_said_to_have_been(server, library):
     library.delete_group("emails", "senders")
-    assert "was deleted" in consume(server, "emails", "senders").complaint()
+    _, complaint = consume(server, "emails", "senders").err.splitlines()
+    assert "was deleted" in complaint
+
+
+async def test_a_creation_that_a_dead_shard_leaves_unconfirmed_is_announced(
+    tmp_path, logged, monkeypatch
+):
+    monkeypatch.setattr(worker, "_START_TIMEOUT_S", 1)
+    with (
+        LocalCluster(tmp_path, options=["--replicas=1"]) as nodes,
+        tenure.Client(nodes.address) as client,
+    ):
+        client.declare_stream("emails", shards=3)
+        nodes.kill("c")
+        assert client.groups("emails") == []
+        gave_up = commands.tenure(
+            "consume", "emails", "sender", "--wait=0", "--timeout=2s", "--address", nodes.address
+        )
+        assert (gave_up.status, gave_up.err.splitlines()[0]) == (3, f"tenure: {TRYING}")
+
+        app = tenure.Worker(nodes.address)
+        app.handler("emails", "audit")(lambda message: None)
+        with pytest.raises(tenure.Unavailable):
+            async with app.running():
+                pass
+        assert [each.name for each in client.groups("emails")] == ["audit", "sender"]
+        assert logged("has no group 'audit'")
+        assert [each.levelno for each in logged("may exist now")] == [logging.WARNING]
 
 
 @pytest.mark.parametrize("settings", [{}, {"lease": 60}], ids=["implicit", "declared"])

@@ -57,10 +57,14 @@ def consume(
 
 def _ensure_group(client: Client, stream: str, group: str, wait_s: float) -> None:
     """Create the group if need be, and say so. It waits for the cluster as long as a poll would."""
+
+    def say(news: object) -> None:
+        print(f"tenure: {news}", file=sys.stderr)
+
     if created := client._driver().run(
-        lambda core: ensure_group(core, stream, group, core.deadline(None) + wait_s)
+        lambda core: ensure_group(core, stream, group, core.deadline(None) + wait_s, announce=say)
     ):
-        print(f"tenure: {created}", file=sys.stderr)
+        say(created)
 
 
 def _deliver(
