@@ -81,6 +81,14 @@ class Channels(Generic[Channel]):
             self._calls[channel] -= 1
             self._close_if_unused(channel)
 
+    def is_connected(self, address: str) -> bool:
+        channel, ready = self._current.get(address), grpc.ChannelConnectivity.READY
+        if isinstance(channel, grpc.Channel):
+            # Its only public way is `subscribe`, which polls on a thread and reports late.
+            inner = channel._channel  # type: ignore[attr-defined]
+            return bool(inner.check_connectivity_state(False) == ready.value[0])
+        return channel is not None and channel.get_state() == ready
+
     def redial(self, address: str) -> None:
         if (channel := self._current.pop(address, None)) is not None:
             self._close_if_unused(channel)
