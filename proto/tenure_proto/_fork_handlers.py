@@ -11,14 +11,15 @@ that only if nothing else in the process uses gRPC, and otherwise it leaves gRPC
 import os
 import sys
 import threading
-from types import ModuleType
-
-import grpc
+from types import FunctionType, ModuleType
 
 _VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
 _OFF = ("0", "f", "false", "n", "no")
-_OWN_PACKAGES = ("grpc", "tenure")
-"""How the names of gRPC's packages and of Tenure's begin."""
+_OWN_PACKAGES = frozenset(
+    {"tenure", "tenure_broker", "tenure_cluster", "tenure_proto"}
+    | {"grpc", "grpc_health", "grpc_reflection", "grpc_status"}
+)
+"""Tenure's packages, and those of gRPC's that it imports."""
 
 _lock = threading.RLock()
 _installed: bool | None = None
@@ -43,6 +44,8 @@ def _decide(needed: bool) -> bool:
         return os.environ[_VARIABLE].lower() not in _OFF
     if needed or _others_use_grpc():
         return True
+    import grpc  # Only here, because the pytest plugin imports this module before any test runs.
+
     # gRPC reads the variable as it first starts. Child processes must not inherit it.
     os.environ[_VARIABLE] = "0"
     try:
@@ -53,10 +56,25 @@ def _decide(needed: bool) -> bool:
 
 
 def _others_use_grpc() -> bool:
+    """Some other module has a global that is, or comes from, one of gRPC's modules."""
     return any(
-        value is grpc or value is grpc.aio
-        for name, module in sys.modules.copy().items()
+        _package(_module_of(value)) == "grpc"
+        for module in sys.modules.copy().values()
         # Looking inside a subclass could make a lazy module load.
-        if type(module) is ModuleType and not name.startswith(_OWN_PACKAGES)
-        for value in map(vars(module).get, ("grpc", "aio"))
+        if type(module) is ModuleType and _package(_module_of(module)) not in _OWN_PACKAGES
+        for value in vars(module).copy().values()
     )
+
+
+def _module_of(value: object) -> object:
+    """It reads no attribute of an instance, which may be a proxy that acts when it is touched."""
+    kind = type(value)
+    if kind is ModuleType:
+        return vars(value).get("__name__")
+    if kind is FunctionType:
+        return value.__module__
+    return vars(value if issubclass(kind, type) else kind).get("__module__")
+
+
+def _package(module_name: object) -> str:
+    return module_name.partition(".")[0] if type(module_name) is str else ""

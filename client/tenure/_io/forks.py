@@ -62,6 +62,7 @@ class _Grpc:
         """It was running when this process was forked, and its threads stayed with the parent."""
         self._started = False
         self._stopped_for_fork = True
+        self._shutdown_failed = False
         self._anchors: list[grpc.Channel] = []
 
     def prepare(self) -> None:
@@ -70,7 +71,8 @@ class _Grpc:
             raise TenureError(
                 "no client can work in this process, because it was forked while its parent was "
                 "using gRPC through an AsyncClient or another library. Close that before forking, "
-                "or start the child with the 'spawn' method."
+                "or start the child with the 'spawn' method. If it is another library, you can "
+                "also start the parent with GRPC_ENABLE_FORK_SUPPORT=1."
             )
         self._started = True
 
@@ -90,13 +92,17 @@ class _Grpc:
         with suppress(IndexError):
             while True:
                 self._anchors.pop().close()
-        self._stopped_for_fork = not pinned_by and self._await_shutdown()
+        if not pinned_by:
+            self._shutdown_failed = not self._await_shutdown()
+        self._stopped_for_fork = not (pinned_by or self._shutdown_failed)
 
     def forked(self) -> None:
         # More than one thread means that someone had started gRPC earlier, with its handlers.
         self.stranded |= not self._stopped_for_fork and len(_thread_names()) <= 1
 
     def _await_shutdown(self) -> bool:
+        if self._shutdown_failed:  # What kept it running at the last fork probably still does.
+            return _grpc_has_no_threads()
         if _THREADS.exists() and _until(_grpc_has_no_threads, _USUAL_SHUTDOWN_S):
             return True
         # A call or a channel that is part of a cycle keeps gRPC running.
@@ -104,8 +110,7 @@ class _Grpc:
         if not _THREADS.exists():  # There is no telling, so allow it the usual time.
             time.sleep(_USUAL_SHUTDOWN_S)
             return True
-        # What kept it running at the last fork probably still does.
-        return _until(_grpc_has_no_threads, _PATIENCE_S if self._stopped_for_fork else 0)
+        return _until(_grpc_has_no_threads, _PATIENCE_S)
 
 
 core = _Grpc()

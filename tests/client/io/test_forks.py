@@ -199,3 +199,53 @@ def test_a_node_inside_the_program_keeps_grpcs_fork_handlers(program):
             print("installed:", _fork_handlers.decide())
     """
     assert "installed: True" in output_of(program(source))
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "installed"),
+    [
+        ("jobs", "from grpc import insecure_channel", True),
+        ("jobs", "from grpc.aio import Channel", True),
+        ("jobs", "import grpc as rpc", True),
+        ("tenure_jobs", "import grpc", True),
+        ("grpc_clients", "import grpc", True),
+        ("jobs", "from tenure_cluster.local import LocalCluster", False),
+        ("jobs", "class Lazy:\n def __getattribute__(*_): raise OSError\nproxy = Lazy()", False),
+    ],
+)
+def test_other_users_of_grpc_are_found(program, tmp_path, module, line, installed):
+    (tmp_path / f"{module}.py").write_text(line)
+    source = f"""
+        sys.path.append({str(tmp_path)!r})
+        import {module}
+        from tenure_proto import _fork_handlers
+        print(_fork_handlers.decide())
+    """
+    assert output_of(program(source)) == f"{installed}\n"
+
+
+def test_only_the_first_fork_waits_for_a_late_user_of_grpc(program):
+    source = """
+        import gc
+        from tenure._io import forks
+
+        def fork():
+            if not os.fork():
+                try:
+                    print(client.publish("s", "child").offset, flush=True)
+                except tenure.TenureError as error:
+                    print("GRPC_ENABLE_FORK_SUPPORT=1" in str(error), flush=True)
+                os._exit(0)
+            os.wait()
+
+        client = tenure.Client()
+        client.publish("s", "parent")
+        import grpc
+        address = os.environ["TENURE_ADDRESS"]
+        theirs = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        theirs.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
+        fork()
+        gc.collect, forks._USUAL_SHUTDOWN_S = lambda: print("collected"), 3600
+        fork()
+    """
+    assert output_of(program(source)) == "True\nTrue\n"
