@@ -38,6 +38,14 @@ def tenure_server(
         del _servers[request.node]
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """A node needs gRPC's fork handlers, which an earlier test's client would turn off for good."""
+    if any("tenure_server" in getattr(item, "fixturenames", ()) for item in session.items):
+        from tenure_proto import _fork_handlers
+
+        _fork_handlers.decide(needed=True)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item,

@@ -150,3 +150,40 @@ def test_without_posix_the_fixture_says_what_it_needs_and_other_tests_run(tmp_pa
     assert "1 passed, 2 errors" in run.stdout
     assert "needs Linux or macOS" in run.stdout
     assert "ModuleNotFoundError" not in run.stdout
+
+
+FORKING_TESTS = """
+import os
+import tenure
+from tenure._io import forks
+from tenure_proto import _fork_handlers
+
+def test_an_earlier_client():
+    with tenure.Client(os.environ["OTHER_NODE"]) as client:
+        client.status()
+    print("fork handlers:", _fork_handlers.decide())
+
+def test_a_fork(tenure_server):
+    tenure.Client().publish("jobs", "job")
+    if not (pid := os.fork()):
+        # The child makes no call, because under the oldest gRPC's handlers that can hang.
+        os._exit(forks.core.stranded)
+    assert os.waitpid(pid, 0)[1] == 0
+"""
+
+
+@pytest.mark.parametrize(("selected", "handlers"), [("test_", True), ("earlier", False)])
+def test_a_fork_under_the_fixture_does_not_depend_on_earlier_tests(
+    server, tmp_path, selected, handlers
+):
+    (tmp_path / "test_theirs.py").write_text(FORKING_TESTS)
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-s", "-k", selected, f"--basetemp={tmp_path / 'tmp'}"],
+        cwd=tmp_path,
+        env={**os.environ, "OTHER_NODE": server.address},
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert run.returncode == 0, run.stdout
+    assert f"fork handlers: {handlers}" in run.stdout
