@@ -56,12 +56,7 @@ def seconds(what: str, value: Duration) -> float:
 
 
 def seconds_left(what: str, value: Duration) -> float:
-    """Read a duration that may have been computed as `deadline - now`. A negative one is 0.
-
-    The integer -1 is refused. Other libraries take it for "no limit", which is the opposite.
-    """
-    if isinstance(value, int) and value == -1:
-        raise InvalidArgument(f"{what} is -1; give 0 for no time, or math.inf for no limit")
+    """Read a duration that may have been computed as `deadline - now`. A negative one is 0."""
     return max(_signed_seconds(what, value), 0)
 
 

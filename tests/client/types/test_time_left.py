@@ -69,9 +69,17 @@ def test_a_hold_that_has_passed_is_no_hold(client):
 
 
 @one_client
-def test_minus_one_is_not_taken_for_no_time_since_it_often_means_no_limit(connect, dead_address):
-    with pytest.raises(tenure.InvalidArgument, match=r"wait is -1.*math\.inf"):
-        connect(dead_address).poll("s", "g", wait=-1)
+@pytest.mark.parametrize("late", [-1, -1.0, -2])
+def test_minus_one_is_a_negative_like_any_other(client, late):
+    assert client.poll("s", "g", wait=late) == []
+    with pytest.raises(tenure.Unavailable, match="timed out"):
+        client.publish("s", "x", timeout=late)
+
+
+@one_client
+def test_a_poll_whose_timeout_has_passed_still_has_its_wait(client):
+    client.publish("s", "x")
+    assert len(client.poll("s", "g", wait=5, timeout=-0.5)) == 1
 
 
 @one_client
