@@ -6,36 +6,74 @@ for, and fails the attempt for the rest. Any other value is a result, and is ign
 """
 
 import asyncio
+import gc
 import inspect
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+import itertools
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    MappingView,
+)
 from concurrent.futures import Future
 from contextlib import AsyncContextDecorator, ContextDecorator
-from functools import partial
-from itertools import islice
+from enum import Enum, auto
+from functools import lru_cache, partial
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
 from tenure._worker.handlers import WorkNotRun
 
-_MAX_VALUES = 1000
-"""How many values are looked at, counting those inside collections."""
 
-_NOT_RUN: tuple[tuple[Any, str], ...] = (
-    (Generator, "a generator"),
-    (AsyncGenerator, "an async generator"),
-    ((map, filter), "a lazy iterator"),
-    ((ContextDecorator, AsyncContextDecorator), "a context manager"),
-    ((FunctionType, MethodType, partial), "a function"),
+class _Kind(Enum):
+    """The last five are work that has not run, and their values name them in the error."""
+
+    DATA = auto()
+    COLLECTION = auto()
+    WRAPPER = auto()
+    """A view or a standard iterator, which is as lazy as whatever it draws from."""
+    AWAITABLE = auto()
+    FUTURE = auto()
+    HANDLE = auto()
+    """Another library's future, whose `get` waits for the result."""
+    GENERATOR = "a generator"
+    ASYNC_GENERATOR = "an async generator"
+    LAZY_ITERATOR = "a lazy iterator"
+    CONTEXT_MANAGER = "a context manager"
+    FUNCTION = "a function"
+
+
+_KINDS: tuple[tuple[Any, _Kind], ...] = (
+    (Future, _Kind.FUTURE),
+    (Awaitable, _Kind.AWAITABLE),
+    ((list, tuple, set, frozenset, dict, deque), _Kind.COLLECTION),
+    (Generator, _Kind.GENERATOR),
+    (AsyncGenerator, _Kind.ASYNC_GENERATOR),
+    ((map, filter, itertools.starmap), _Kind.LAZY_ITERATOR),
+    ((ContextDecorator, AsyncContextDecorator), _Kind.CONTEXT_MANAGER),
+    ((FunctionType, MethodType, partial), _Kind.FUNCTION),
 )
-_WORK_IN_COLLECTIONS = (Coroutine, Future, asyncio.Future, Generator, AsyncGenerator)
-"""Only these count inside a collection. A function or a database row there is just data."""
+_KINDS_BY_NAME = {
+    ("multiprocessing", "ApplyResult"): _Kind.HANDLE,
+    ("multiprocessing", "IMapIterator"): _Kind.LAZY_ITERATOR,
+    ("gevent", "Greenlet"): _Kind.HANDLE,
+    ("gevent", "AsyncResult"): _Kind.HANDLE,
+}
+"""By package and class, so that nothing has to be imported."""
+_STANDARD_MODULES = ("builtins", "itertools", "collections", "_collections")
 
 
 def finish_plain(result: object) -> None:
-    values = [result]
-    for work in _work_among(values):
-        if isinstance(work, Future) or (asyncio.isfuture(work) and work.done()):
-            values.append(work.result())
+    results = [result]
+    for work in _work_among(results):
+        if _kind_of(work) is _Kind.HANDLE:
+            results.append(work.get())
+        elif isinstance(work, Future) or (asyncio.isfuture(work) and work.done()):
+            results.append(work.result())
         else:
             if isinstance(work, CoroutineType):
                 work.close()  # Python would warn of it, which says less than this error.
@@ -44,30 +82,75 @@ def finish_plain(result: object) -> None:
 
 
 async def finish_async(result: object) -> None:
-    values = [result]
-    for work in _work_among(values):
-        outcome = await (asyncio.wrap_future(work) if isinstance(work, Future) else work)
-        # Some connections and database rows can be awaited, and then return themselves.
-        if outcome is not work:
-            values.append(outcome)
-
-
-def _work_among(values: list[Any]) -> Iterator[Any]:
-    """Yield each future and awaitable. The caller adds their results to the list."""
-    room = _MAX_VALUES
-    while values:
-        value = values.pop()
-        if isinstance(value, Future) or inspect.isawaitable(value):
-            yield value
-        elif isinstance(value, list | tuple | set | frozenset | dict):
-            items = list(islice(value.values() if isinstance(value, dict) else value, room))
-            room -= len(items)
-            values += [item for item in reversed(items) if _may_be_work(item)]
+    results = [result]
+    for work in _work_among(results):
+        if _kind_of(work) is _Kind.HANDLE:
+            results.append(await asyncio.to_thread(work.get))
         else:
-            for kinds, name in _NOT_RUN:
-                if isinstance(value, kinds):
-                    raise WorkNotRun(f"the handler returned {name}, so its work was not done")
+            results.append(await (asyncio.wrap_future(work) if isinstance(work, Future) else work))
 
 
-def _may_be_work(item: object) -> bool:
-    return isinstance(item, (list, tuple, set, frozenset, dict, *_WORK_IN_COLLECTIONS))
+def _work_among(results: list[Any]) -> Iterator[Any]:
+    """Yield each thing that can be waited for. The caller adds its result to the list."""
+    # Collections can hold themselves, and some database rows return themselves when awaited.
+    seen: dict[int, object] = {}
+    items: list[Any] = []
+    while results or items:
+        value = (results or items).pop()
+        kind = _kind_of(value)
+        if kind is _Kind.DATA or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if kind is _Kind.COLLECTION:
+            items += _possible_work(value.values() if isinstance(value, dict) else value)
+        elif kind is _Kind.WRAPPER:
+            # This finds what it draws from without advancing it.
+            items += _possible_work(gc.get_referents(value))
+        elif kind in (_Kind.AWAITABLE, _Kind.FUTURE, _Kind.HANDLE) or inspect.isawaitable(value):
+            yield value
+        else:
+            raise WorkNotRun(f"the handler returned {kind.value}, so its work was not done")
+
+
+def _possible_work(items: Iterable[object]) -> list[object]:
+    """Last first. A database row or a callback among the items is just data."""
+    found = []
+    for item in reversed(list(items)):
+        kind = _kind_of(item)
+        if kind is _Kind.DATA or kind is _Kind.CONTEXT_MANAGER:
+            continue
+        if kind is _Kind.AWAITABLE and not isinstance(item, Coroutine | asyncio.Future):
+            continue
+        if kind is _Kind.FUNCTION and _is_callback(item):
+            continue
+        found.append(item)
+    return found
+
+
+def _kind_of(value: object) -> _Kind:
+    cls: type = type(value)
+    return _classify(cls)
+
+
+@lru_cache(maxsize=1024)
+def _classify(cls: type) -> _Kind:
+    for base in cls.__mro__:
+        if kind := _KINDS_BY_NAME.get((str(base.__module__).partition(".")[0], base.__name__)):
+            return kind
+    for classes, kind in _KINDS:
+        if issubclass(cls, classes):
+            return kind
+    if cls.__module__ in _STANDARD_MODULES and issubclass(cls, Iterator | MappingView):
+        return _Kind.WRAPPER
+    # An object that needs only to be called is a put-off call. Mocks and models take arguments.
+    call = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
+    if isinstance(call, FunctionType) and list(inspect.signature(call).parameters) == ["self"]:
+        return _Kind.FUNCTION
+    return _Kind.DATA
+
+
+def _is_callback(item: object) -> bool:
+    """A method, or a function that still needs arguments, is not taken for a put-off call."""
+    if isinstance(item, FunctionType):
+        return item.__code__.co_argcount > len(item.__defaults__ or ())
+    return isinstance(item, MethodType)
