@@ -4,9 +4,12 @@ There every thread is a greenlet, the driver's and gRPC's own included. gRPC wai
 which would stop them all, unless it is told to do that waiting in gevent's pool of real threads.
 """
 
+import _queue
+import queue
 import sys
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 _MAX_WAITING_THREADS = 4096
 """Each channel with a call open takes one. They are started only when needed."""
@@ -15,6 +18,11 @@ _MAX_WAITING_THREADS = 4096
 def are_threads_patched() -> bool:
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+def make_queue() -> "queue.SimpleQueue[Any]":
+    """A queue between threads. gevent puts its own in `queue` even if it leaves threads real."""
+    return queue.SimpleQueue() if are_threads_patched() else _queue.SimpleQueue()
 
 
 @cache

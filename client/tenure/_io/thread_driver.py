@@ -64,7 +64,7 @@ class _Exchange:
     def __init__(self, channel: grpc.Channel, report: Callable[[Any], None]) -> None:
         self.channel = channel
         self.report = report
-        self.frames: queue.SimpleQueue[ClientFrame | None] = queue.SimpleQueue()
+        self.frames: queue.SimpleQueue[ClientFrame | None] = greenlets.make_queue()
         self.rpc: Any = None
         self.reader: threading.Thread | None = None
 
@@ -93,8 +93,7 @@ class ThreadDriver:
             grpc, credentials, lambda channel: channel.close()
         )
         self._exchanges: set[_Exchange] = set()
-        # The class is looked up now, as gevent may have replaced it since this module was loaded.
-        self._inbox: queue.SimpleQueue[Callback] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Callback] = greenlets.make_queue()
         self._current_turn: object | None = None
         self._closing: Task[None] | None = None
         self._stopped = False

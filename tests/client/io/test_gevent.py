@@ -69,6 +69,20 @@ def test_many_connections_leave_gevents_own_threads_free(program):
     assert output_of(program(source, first=PATCH)) == "14 127.0.0.1\n"
 
 
+@pytest.mark.parametrize("before", [True, False], ids=["before the import", "after it"])
+def test_a_patch_that_leaves_threads_real(client, program, before):
+    patch = PATCH.replace("ssl=False", "ssl=False, thread=False, select=False")
+    source = f"""
+        {"" if before else patch}
+        client = tenure.Client()
+        client.publish("s", "x")
+        with client.consume("s", "g") as messages:
+            next(messages).complete()
+    """
+    assert output_of(program(source, first=patch if before else "")) == ""
+    assert client.ledger("s", "g") == Ledger(published=1, completed=1)
+
+
 def test_a_call_times_out(program, dead_address):
     source = """
         try:
@@ -108,3 +122,15 @@ def test_the_async_client_says_why_it_cannot_work(program):
             print(error)
     """
     assert "Use tenure.Client" in output_of(program(source, first=PATCH))
+
+
+def test_a_handler_that_returns_a_greenlet_fails_with_it(program):
+    source = """
+        import gevent
+        from tenure._worker.runners.results import finish_plain
+        try:
+            finish_plain([gevent.spawn(int, "no number")])
+        except ValueError:
+            print("failed")
+    """
+    assert program(source, first=PATCH).communicate(timeout=60)[0] == "failed\n"
