@@ -10,6 +10,7 @@ import pytest
 import tenure
 from tenure import Ledger
 from tenure._worker import slots
+from tenure._worker.runners import tasks
 from tests.waiting import PATIENCE, eventually, until
 
 
@@ -111,6 +112,44 @@ def test_an_event_loop_that_stays_blocked_stops_the_worker(project, server, clie
     assert "in wait_for" in project.log()
     assert "the event loop of handle is still blocked" in project.log()
     assert client.ledger("jobs", "g") == Ledger(published=2, delayed=1, ready=1)
+
+
+def test_an_executor_full_of_hung_threads_stops_the_worker(project, server, client):
+    project.write("""
+        import asyncio
+        from tenure._worker.runners import tasks
+        tasks._BLOCKED_S = 0.2
+        app = tenure.Worker()
+
+        @app.handler("jobs", "g", timeout=0.2, backoff=60, concurrency=40)
+        async def handle(msg):
+            await asyncio.to_thread(wait_for, "never")
+    """)
+    client.publish_many("jobs", ["hang"] * 40)
+    assert project.start(server.address).wait(PATIENCE) == 1
+    assert "no thread free for asyncio.to_thread" in project.log()
+
+
+async def test_one_hung_thread_in_the_executor_stops_nothing(app, client, release, monkeypatch):
+    monkeypatch.setattr(tasks, "_BLOCKED_S", 1)
+    checked, after = threading.Event(), slots.Slots.after
+
+    def after_and_tell(self, delay_s, callback):
+        return after(self, delay_s, lambda: (callback(), delay_s == 1 and checked.set()))
+
+    monkeypatch.setattr(slots.Slots, "after", after_and_tell)
+
+    @app.handler("jobs", "g", timeout=0.5, backoff=60)
+    async def handle(msg):
+        if msg.text == "hang":
+            await asyncio.to_thread(release.wait, PATIENCE)
+
+    client.publish("jobs", "hang")
+    async with app.running():
+        await eventually(checked.is_set)
+        client.publish("jobs", "fine")
+        await eventually(lambda: client.ledger("jobs", "g").completed)
+        release.set()
 
 
 def test_a_child_that_never_finishes_importing_stops_the_worker(project, server, client):

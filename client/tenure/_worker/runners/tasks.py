@@ -16,7 +16,7 @@ from tenure._worker.slots import Invocation, Slots
 _YIELD_EVERY_S = 0.005
 """Handlers that never wait must still let the rest of the loop run."""
 _BLOCKED_S = 60.0
-"""How long the loop may take to deliver a cancellation before the worker gives it up."""
+"""How long the loop, or its default executor, may be blocked after a job's time limit."""
 
 
 class Tasks:
@@ -33,6 +33,7 @@ class Tasks:
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawning = False
         self._thread_id: int | None = None
+        self._successes = 0
 
     def wake(self, messages: int) -> None:
         try:
@@ -73,6 +74,7 @@ class Tasks:
                 if isinstance(error, KeyboardInterrupt | GeneratorExit):
                     raise
             else:
+                self._successes += not invocation.interrupted
                 slots.end(invocation, None)
             # The next job must inherit neither a cancellation nor a context variable.
             tainted = task.cancelling() or contextvars.copy_context() != self._context
@@ -81,21 +83,34 @@ class Tasks:
                 return
 
     def _interrupt(self, task: asyncio.Task[None], invocation: Invocation) -> None:
-        delivered = threading.Event()
+        """Cancel the task, and see later whether the job has left the others a place to run.
+
+        A cancellation does not end a thread of `asyncio.to_thread`, and the loop has only a few.
+        """
+        loop_ran, executor_ran = threading.Event(), threading.Event()
+        successes = self._successes
 
         def cancel() -> None:
-            delivered.set()
             if not invocation.ended:
                 task.cancel()
+            with suppress(RuntimeError):  # The executor is shut down, or can start no thread.
+                self._loop.run_in_executor(None, executor_ran.set)
+            loop_ran.set()
 
         def check() -> None:
-            if not delivered.is_set():
+            if not loop_ran.is_set():
                 log.error("the event loop is blocked. It is at:\n%s", Stack(self._thread_id))
-                why = f"is still blocked {_BLOCKED_S:g} s after a job's time limit"
-                self._slots.abort(
-                    TenureError(f"the event loop of {self._slots.handler.name} {why}")
-                )
+                self._abort("is still blocked")
+            # While jobs succeed, the executor may only have a long queue.
+            elif not executor_ran.is_set() and self._successes == successes:
+                self._abort("still has no thread free for asyncio.to_thread")
 
         with suppress(RuntimeError):  # The loop is closed.
             self._loop.call_soon_threadsafe(cancel)
             self._slots.after(_BLOCKED_S, check)
+
+    def _abort(self, problem: str) -> None:
+        loop = f"the event loop of {self._slots.handler.name}"
+        self._slots.abort(
+            TenureError(f"{loop} {problem} {_BLOCKED_S:g} s after a job's time limit")
+        )
