@@ -103,7 +103,7 @@ class AsyncioDriver:
     async def close(self, timeout_s: float) -> None:
         await asyncio.shield(self._begin_closing(timeout_s))
 
-    # The next four, with `now`, are the core's `Transport`.
+    # The next five, with `now`, are the core's `Transport`.
 
     def wake(self) -> None:
         self.loop.call_soon(self._run_core, context=self._context)
@@ -132,6 +132,9 @@ class AsyncioDriver:
         call = _LinkCall()
         call.reader = self._use_channel(address, read, ended)
         return call
+
+    def is_connected(self, address: str) -> bool:
+        return self._channels.is_connected(address)
 
     def redial(self, address: str) -> None:
         self._channels.redial(address)

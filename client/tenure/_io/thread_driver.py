@@ -200,7 +200,7 @@ class ThreadDriver:
     def pause(self) -> None:
         self._inbox.put(self._sit_out_forks)
 
-    # The next four, with `now`, are the core's `Transport`.
+    # The next five, with `now`, are the core's `Transport`.
 
     def wake(self) -> None:
         """Nothing to do: only posted work enters the core, and a turn follows each post."""
@@ -245,6 +245,9 @@ class ThreadDriver:
 
         exchange = self._exchange(address, ended)
         return self._begin(exchange, start)
+
+    def is_connected(self, address: str) -> bool:
+        return self._channels.is_connected(address)
 
     def redial(self, address: str) -> None:
         self._channels.redial(address)
