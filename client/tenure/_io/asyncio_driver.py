@@ -62,7 +62,7 @@ class _LinkCall:
 class AsyncioDriver:
     def __init__(self, make_core: Callable[[Transport], Core], credentials: Credentials) -> None:
         _check_grpc_aio_can_work()
-        forks.core.prepare()
+        forks.grpc_state.prepare()
         _fork_handlers.decide()
         self.loop = asyncio.get_running_loop()
         self.now = time.monotonic
@@ -81,7 +81,7 @@ class AsyncioDriver:
             self._shutdown_hook.asend(None).send(None)
         _drivers.difference_update([each for each in list(_drivers) if each.loop.is_closed()])
         _drivers.add(self)
-        forks.pinned_by.add(self)
+        forks.channel_holders.add(self)
 
     async def run(self, plan: Plan[T]) -> T:
         task = self.core.start(plan)
@@ -199,7 +199,7 @@ class AsyncioDriver:
             await asyncio.wait(self._tasks)
         await _await_last_events()
         _drivers.discard(self)
-        forks.pinned_by.discard(self)
+        forks.channel_holders.discard(self)
         _closed_since_fork = True
         with suppress(RuntimeError):  # The generator is running: it called this.
             await self._shutdown_hook.aclose()

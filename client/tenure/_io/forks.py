@@ -50,24 +50,24 @@ under_way: set[threading.Event] = set()
 """An event for each fork in progress, which is set when it is over."""
 own_forks: ContextVar[tuple[threading.Event, ...]] = ContextVar("own_forks", default=())
 """The fork that the current thread is making, and any that a signal handler makes inside it."""
-pinned_by: WeakSet[object] = WeakSet()
+channel_holders: WeakSet[object] = WeakSet()
 """Whatever has channels that it cannot close for a fork."""
 
 
-class _Grpc:
+class _GrpcState:
     """The state of gRPC's core in this process."""
 
     def __init__(self) -> None:
-        self.stranded = False
+        self.lost_its_threads = False
         """It was running when this process was forked, and its threads stayed with the parent."""
         self._started = False
         self._stopped_for_fork = True
         self._shutdown_failed = False
-        self._anchors: list[grpc.Channel] = []
+        self._idle_channels: list[grpc.Channel] = []
 
     def prepare(self) -> None:
         """Call it before making a driver."""
-        if self.stranded:
+        if self.lost_its_threads:
             raise TenureError(
                 "no client can work in this process, because it was forked while its parent was "
                 "using gRPC through an AsyncClient or another library. Close that before forking, "
@@ -82,23 +82,23 @@ class _Grpc:
         It shuts down on a thread of its own, under a lock. A child that is forked meanwhile
         inherits the lock without the thread, and hangs on its first call.
         """
-        if not self._anchors:
+        if not self._idle_channels:
             _fork_handlers.decide()
-            self._anchors.append(grpc.insecure_channel("127.0.0.1:0"))
+            self._idle_channels.append(grpc.insecure_channel("127.0.0.1:0"))
 
     def stop(self) -> None:
         if not self._started or _fork_handlers.decide():
             return
         with suppress(IndexError):
             while True:
-                self._anchors.pop().close()
-        if not pinned_by:
+                self._idle_channels.pop().close()
+        if not channel_holders:
             self._shutdown_failed = not self._await_shutdown()
-        self._stopped_for_fork = not (pinned_by or self._shutdown_failed)
+        self._stopped_for_fork = not (channel_holders or self._shutdown_failed)
 
     def forked(self) -> None:
         # More than one thread means that someone had started gRPC earlier, with its handlers.
-        self.stranded |= not self._stopped_for_fork and len(_thread_names()) <= 1
+        self.lost_its_threads |= not self._stopped_for_fork and len(_thread_names()) <= 1
 
     def _await_shutdown(self) -> bool:
         if self._shutdown_failed:  # What kept it running at the last fork probably still does.
@@ -113,7 +113,7 @@ class _Grpc:
         return _until(_grpc_has_no_threads, _PATIENCE_S)
 
 
-core = _Grpc()
+grpc_state = _GrpcState()
 
 
 class _Hooks:
@@ -129,7 +129,7 @@ class _Hooks:
         for driver in drivers.copy():
             driver.pause()
         _until(lambda: all(driver.offline for driver in drivers.copy()), _PATIENCE_S)
-        core.stop()
+        grpc_state.stop()
 
     def in_parent(self) -> None:
         self._last_ended_at = time.monotonic()
@@ -142,7 +142,7 @@ class _Hooks:
         own_forks.set(())
         under_way.clear()
         drivers.clear()
-        core.forked()
+        grpc_state.forked()
 
     def _await_break(self) -> None:
         while True:

@@ -8,6 +8,7 @@ from collections import deque
 
 from tenure._core.logs import Logger
 from tenure._core.promises import Callback
+from tenure._io.latch import exiting
 
 _CAPACITY = 10_000
 
@@ -41,17 +42,20 @@ class SideThread:
             )
             try:
                 self._thread.start()
-            except RuntimeError:  # As at interpreter exit. The work stays queued for `flush`.
+            except RuntimeError:  # As at interpreter exit. The work stays queued.
                 self._running.release()
 
     def flush(self, timeout_s: float) -> None:
         """Wait for the work that has been queued so far."""
-        if self._running.acquire(blocking=False):
-            self._work()
-        elif threading.current_thread() is not self._thread:
+        if exiting.is_set() and self._running.acquire(blocking=False):
+            self._work()  # Python may refuse a new thread now.
+        elif threading.current_thread() is not self._thread and self._is_busy():
             done = threading.Event()
             self.submit(done.set)
             done.wait(timeout_s)
+
+    def _is_busy(self) -> bool:
+        return bool(self._queue) or self._running.locked()
 
     def _work(self) -> None:
         while True:

@@ -79,7 +79,7 @@ class _Exchange:
 
 class ThreadDriver:
     def __init__(self, make_core: Callable[[Transport], Core], credentials: Credentials) -> None:
-        forks.core.prepare()
+        forks.grpc_state.prepare()
         self._is_greenlet = greenlets.are_threads_patched()
         if self._is_greenlet:
             # A driver from before the patch cannot share gRPC with greenlets.
@@ -277,7 +277,7 @@ class ThreadDriver:
         return threading.Thread(target=work, name="tenure", daemon=True)
 
     def _exchange(self, address: str, report: Callable[[Any], None]) -> _Exchange:
-        forks.core.keep_running()
+        forks.grpc_state.keep_running()
         return _Exchange(self._channels.borrow(address), report)
 
     def _begin(self, exchange: _Exchange, start: Callback) -> _Exchange:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tenure._types import addresses
 from tenure._types.errors import InvalidArgument, TenureError
-from tenure._worker import forked, logs
+from tenure._worker import handler_forks, logs
 from tenure._worker.event_loop import loop_on_a_thread
 from tenure._worker.handlers import describe, log
 from tenure._worker.run import WorkerRun
@@ -31,7 +31,7 @@ def run(target: str, address: str | None) -> int:
     # Renewals compete for the GIL with every busy handler. The user's module can override this.
     sys.setswitchinterval(0.001)
     # The command treats SIGTERM like Ctrl-C until the worker starts, and the module may fork.
-    forked.keep_from_children(signal.default_int_handler)
+    handler_forks.keep_from_children(signal.default_int_handler)
     try:
         if address is not None:
             # The handlers' own clients and processes must not talk to some other cluster.
@@ -84,8 +84,8 @@ def _serve(app: Worker, address: str | None) -> None:
         def respond(number: int, frame: object) -> None:
             next(responses)()
 
-        forked.keep_from_children(respond)
-        for number in forked.STOP_SIGNALS:
+        handler_forks.keep_from_children(respond)
+        for number in handler_forks.STOP_SIGNALS:
             before = signal.signal(number, respond)
             restoring.callback(signal.signal, number, before)
         worker.start()

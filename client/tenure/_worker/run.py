@@ -22,7 +22,7 @@ from tenure._core.promises import Promise
 from tenure._io.side_thread import log_writer
 from tenure._io.thread_driver import uncancellable_future
 from tenure._types.errors import InvalidArgument, Unavailable
-from tenure._worker import forked
+from tenure._worker import handler_forks
 from tenure._worker.handlers import Handler, log
 from tenure._worker.runners.processes import Processes
 from tenure._worker.runners.tasks import Tasks
@@ -62,7 +62,7 @@ class WorkerRun:
         self._scheduler = self._driver.core.scheduler
         self._loop = loop
         self._context = contextvars.copy_context()
-        self._leave_signals_alone = forked.keep_current_from_children(self._context)
+        self._leave_signals_alone = handler_forks.keep_current_from_children(self._context)
         self._grace_s = grace_s
         self._start_timeout_s = start_timeout_s
         self._slots: list[Slots] = []

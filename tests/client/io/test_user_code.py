@@ -192,3 +192,15 @@ def test_a_side_thread_drops_what_it_has_no_room_for_and_says_so(monkeypatch, lo
     release.set()
     until(lambda: logged("side fell behind, and skipped 7 items"))
     assert done == [0, 1, 2]
+
+
+def test_a_flush_leaves_the_work_to_the_side_thread_even_if_that_failed_to_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    side, ran_on = SideThread("side"), []
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        side.submit(lambda: ran_on.append(threading.current_thread().name))
+    side.flush(PATIENCE)
+    assert ran_on == ["side"]

@@ -19,7 +19,7 @@ from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import LeaseLost
 from tenure._types.records import Action, Message, Origin
-from tenure._worker import forked, logs
+from tenure._worker import handler_forks, logs
 from tenure._worker.handlers import HandlerFunction, trace_of
 from tenure._worker.runners.invoke import call_plain
 
@@ -103,8 +103,8 @@ def serve(packed: bytes, group: str, pipe: "Connection[Any, Any]", readable_logs
     # This imports the handler's module, which may never return. The bytes are the parent's own.
     function = pickle.loads(packed)
     # A service manager may signal every process, but only the parent may cut a job short.
-    forked.keep_from_children(_ignore)
-    for number in forked.STOP_SIGNALS:
+    handler_forks.keep_from_children(_ignore)
+    for number in handler_forks.STOP_SIGNALS:
         signal.signal(number, _ignore)
     Logger.overrule_disabled = True
     if readable_logs:

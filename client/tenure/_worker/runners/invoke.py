@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from tenure._types.records import Message
-from tenure._worker import forked
+from tenure._worker import handler_forks
 from tenure._worker.handlers import FailedAttempt, HandlerFunction
 from tenure._worker.runners.results import finish_async, finish_plain
 
 
 def call_plain(function: HandlerFunction, group: str, message: Message) -> FailedAttempt | None:
-    forks = forked.depth
+    forks = handler_forks.depth
     try:
         if _is_traced(message):
             with _span(group, message):
@@ -20,16 +20,16 @@ def call_plain(function: HandlerFunction, group: str, message: Message) -> Faile
         elif (result := function(message)) is not None:
             finish_plain(result)
     except BaseException as error:
-        if forked.depth != forks:
-            forked.exit_with(error)
+        if handler_forks.depth != forks:
+            handler_forks.exit_with(error)
         return FailedAttempt.of(error)
-    if forked.depth != forks:
-        forked.exit_with(None)
+    if handler_forks.depth != forks:
+        handler_forks.exit_with(None)
     return None
 
 
 async def call_async(function: HandlerFunction, group: str, message: Message) -> None:
-    forks = forked.depth
+    forks = handler_forks.depth
     try:
         if _is_traced(message):
             with _span(group, message):
@@ -37,11 +37,11 @@ async def call_async(function: HandlerFunction, group: str, message: Message) ->
         elif (result := await function(message)) is not None:
             await finish_async(result)
     except BaseException as error:
-        if forked.depth != forks:
-            forked.exit_with(error)
+        if handler_forks.depth != forks:
+            handler_forks.exit_with(error)
         raise
-    if forked.depth != forks:
-        forked.exit_with(None)
+    if handler_forks.depth != forks:
+        handler_forks.exit_with(None)
 
 
 def _is_traced(message: Message) -> bool:
