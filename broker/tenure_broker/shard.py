@@ -299,9 +299,6 @@ class Shard:
             ledger.oldest_ready_at_ms = wall_ms
         return ledger
 
-    def oldest_blocked_wall_ms(self, stream: str, group: str) -> int | None:
-        return self._group(stream, group).oldest_blocked_wall_ms()
-
     def is_classified(self, stream: str, group: str) -> bool:
         """False while records that count as Ready may yet turn out Delayed or blocked."""
         return self._group(stream, group).is_classified

@@ -24,11 +24,8 @@ class Job:
     lease: str | None = None
     holder: str = ""
     alone: bool = False
-    turn_ms: int = 0
-    """When it last got its turn after having been blocked."""
-    is_blocked: bool = False
     is_timed: bool = False
-    """It became grantable under rules that record when."""
+    """It became Ready under rules that record when."""
 
 
 @dataclass
@@ -84,24 +81,19 @@ class Group:
             if self.state(job) == READY:
                 job.has_turn = not job.key or job.key not in taken
                 taken.add(job.key)
-                if job.has_turn and job.is_blocked:
-                    job.turn_ms = self.stream.time_ms
-                job.is_blocked = not job.has_turn
         for job in self.jobs.values():
-            if not (job.place == "waiting" and job.has_turn and self.state(job) == READY):
+            if not (job.place == "waiting" and self.state(job) == READY):
                 job.is_timed = self.stream.rules > 1
 
     def oldest_ready_ms(self):
         """The least and the most that the shard may say. They differ just after an activation."""
+        ready = [job for job in self.at("waiting") if self.state(job) == READY]
+        if not ready:
+            return None
         if self.stream.rules == 1:
-            ready = [job for job in self.at("waiting") if self.state(job) == READY]
-            return (self.published_ms(ready[0]),) * 2 if ready else None
-        jobs = self.grantable()
-        times = [
-            max(job.due_ms, job.turn_ms) if job.is_timed else self.published_ms(job) for job in jobs
-        ]
-        seen = [at for job, at in zip(jobs, times, strict=True) if job.is_timed or job is jobs[0]]
-        return (min(times), min(seen)) if jobs else None
+            return (self.published_ms(ready[0]),) * 2
+        least = min(job.due_ms if job.is_timed else self.published_ms(job) for job in ready)
+        return least, min(job.due_ms for job in ready if job.is_timed or job is ready[0])
 
     def published_ms(self, job):
         return self.stream.records[job.offset][1]

@@ -87,9 +87,7 @@ class Process:
         self._resolver = Resolver(node.router, self, node.policy)
         self._budget = Budget(node.policy.max_payload_bytes, total_bytes=_BUDGET_BYTES, clock=now)
         self._services = (
-            AdminService(
-                node.router, self._resolver, node.policy, partial(cluster_status, node), node.clocks
-            ),
+            AdminService(node.router, self._resolver, node.policy, partial(cluster_status, node)),
             BrokerService(node.router, self._resolver, node.policy, node.gate),
             self,
         )

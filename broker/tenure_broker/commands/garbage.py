@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import cost
-from tenure_broker.queue.span_index import SpanState
+from tenure_broker.queue.span_index import SpanState, ready_times_id
 from tenure_broker.queue.spans import Span, ranges_below
 from tenure_broker.queue.streams import Stream, Streams
 from tenure_broker.storage import schema
@@ -72,7 +72,7 @@ def _clear_group(
             ranges = ranges_below([Span.decode(encoded)], aside_end)
             stream.aside.count(ranges, needed=-1, waiting=0 if state == SpanState.DEAD else -1)
     _clear(store, schema.DELAYS, group_id, budget)
-    _clear(store, schema.DELAYS, -group_id, budget)
+    _clear(store, schema.DELAYS, ready_times_id(group_id), budget)
     _clear(store, schema.KEY_QUEUES, group_id, budget)
     _clear(store, schema.KEY_OVERFLOW, group_id, budget)
 

@@ -25,7 +25,7 @@ from tenure_broker.log.ranges import Range
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.key_order import KeyOrder
 from tenure_broker.queue.leases import GroupLeases
-from tenure_broker.queue.span_index import GRANTABLE, SpanIndex, SpanState
+from tenure_broker.queue.span_index import SEEN_AS_READY, SpanIndex, SpanState
 from tenure_broker.queue.spans import Span, clip, without
 from tenure_broker.storage.budget import Budget
 from tenure_proto.v1.admin_pb2 import Ledger
@@ -104,7 +104,7 @@ class Group:
         count = self.spans.count
         ledger = Ledger(
             published=self.log.state.end - self.state.start + self.state.inherited,
-            ready=self.fresh + sum(map(count, GRANTABLE)) + count(SpanState.BLOCKED),
+            ready=self.fresh + sum(map(count, SEEN_AS_READY)),
             delayed=count(SpanState.DELAYED),
             inflight=self.inflight.records,
             completed=self.state.completed,
@@ -122,16 +122,15 @@ class Group:
         return max(first, min([self.state.cursor, *(span.first for span in spans if span)]))
 
     def oldest_ready_wall_ms(self) -> int | None:
-        """When the record that has waited longest for a consumer became Ready.
+        """When the record that has been Ready for longest, blocked or not, became so.
 
-        A blocked record waits for its key, and counts only from its turn. Rules 1 keep no such
-        times, so under them this is when the lowest Ready or blocked record was published.
+        For a blocked record whose delay has not ended, that is in the future. Rules 1 keep no such
+        times, so under them this is when the lowest Ready record was published.
         """
         if self.spans.keeps_ready_times:
             spans = self.spans.longest_ready()
         else:
-            lowest = map(self.spans.first, (SpanState.READY, SpanState.BLOCKED))
-            spans = [span._replace(due_ms=0) for span in sorted(filter(None, lowest))[:1]]
+            spans = [span._replace(due_ms=0) for span in self.spans.lowest_ready()[:1]]
         if self.fresh:
             spans.append(Span(self.state.cursor, self.log.state.end))
         shard = self.context.state
@@ -139,11 +138,6 @@ class Group:
         if since_publish := [span.first for span in spans if not span.due_ms]:
             times.append(self.log.extent(min(since_publish)).wall_ms)
         return min(times, default=None)
-
-    def oldest_blocked_wall_ms(self) -> int | None:
-        """When the lowest record that waits for its key's turn was published."""
-        span = self.spans.first(SpanState.BLOCKED)
-        return self.log.extent(span.first).wall_ms if span else None
 
     def find(self, ranges: Sequence[Range]) -> list[tuple[Span, State]]:
         """Return the state of the records in the ranges, from the group's first record on.

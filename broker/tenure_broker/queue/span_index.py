@@ -1,4 +1,8 @@
-"""A group's spans on disk, by state and offset. Inflight spans are in `leases` instead."""
+"""A group's spans on disk, by state and offset. Inflight spans are in `leases` instead.
+
+Two indexes order spans by `due_ms`, and share the table DELAYS. That of the Delayed spans says
+which falls due next. That of the spans which users see as Ready says which has waited longest.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -27,7 +31,13 @@ class SpanState(IntEnum):
 FIRST_STATES = 4
 """How many states a new group has a count for. It gains the others when it needs them."""
 GRANTABLE = (SpanState.READY, SpanState.SUSPECT)
-WAITING = (SpanState.BLOCKED, *GRANTABLE, SpanState.DELAYED)
+SEEN_AS_READY = (SpanState.BLOCKED, *GRANTABLE)
+WAITING = (*SEEN_AS_READY, SpanState.DELAYED)
+
+
+def ready_times_id(group_id: int) -> int:
+    """What a group's Ready times are filed under in DELAYS. No group has a negative id."""
+    return -group_id
 
 
 class SpanIndex:
@@ -63,18 +73,22 @@ class SpanIndex:
             return self.scan(SpanState.READY)
         return merge(*map(self.scan, GRANTABLE))
 
-    def longest_ready(self) -> list[Span]:
-        """Return grantable spans, among which is the one that has been Ready for longest.
+    def lowest_ready(self) -> list[Span]:
+        """The lowest span in each state that users see as Ready, in order."""
+        return sorted(filter(None, map(self.first, SEEN_AS_READY)))
 
-        Those with no time of their own date from their publish, so the lowest is the oldest.
+    def longest_ready(self) -> list[Span]:
+        """Return a few spans, among which is the one that has been Ready for longest.
+
+        A `due_ms` of 0 means Ready since its publish, so of such spans the lowest is the oldest.
         Any that became Ready under rules 1 are not indexed, and are seen only once the lowest.
         """
-        spans = self.lowest_grantable()
-        for due_ms in (0, 1) if spans else ():
-            if row := self._store.first(DELAYS, (-self._group_id,), (due_ms,)):
-                (_, _, end), _ = row
-                spans += filter(None, (self.first(state, end - 1) for state in GRANTABLE))
-        return spans
+        lowest = self.lowest_ready()
+        if not lowest:
+            return []
+        since_publish = self._first_ready_from(due_ms=0)
+        since_own_time = self._first_ready_from(due_ms=1)
+        return [*lowest, *since_publish, *since_own_time]
 
     def scan(self, state: SpanState, offset: int = 0) -> Iterator[Span]:
         """Yield whole spans in order, from the one that holds or follows an offset."""
@@ -143,11 +157,20 @@ class SpanIndex:
         """Remove and return the records inside the ranges that are in a state."""
         return self.take_from(state, self.overlapping(state, ranges), ranges)
 
+    def _first_ready_from(self, due_ms: int) -> list[Span]:
+        """The first span in the index of Ready times with at least this `due_ms`, if any."""
+        row = self._store.first(DELAYS, (ready_times_id(self._group_id),), (due_ms,))
+        if row is None:
+            return []
+        (_, _, end), _ = row
+        spans = (self.first(state, end - 1) for state in SEEN_AS_READY)
+        return [span for span in spans if span and span.end == end]
+
     def _time_keys(self, state: SpanState, spans: Sequence[Span]) -> list[tuple[int, int, int]]:
         if state is SpanState.DELAYED:
             return [(self._group_id, span.due_ms, span.end) for span in spans]
-        if state in GRANTABLE and self.keeps_ready_times:
-            return [(-self._group_id, span.due_ms, span.end) for span in spans]
+        if state in SEEN_AS_READY and self.keeps_ready_times:
+            return [(ready_times_id(self._group_id), span.due_ms, span.end) for span in spans]
         return []
 
     def _changed(self, state: SpanState, records: int) -> None:

@@ -30,7 +30,7 @@ from collections.abc import Sequence
 from tenure_broker.log.ranges import Range, ranges_at
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.leases import Lease, Leases
-from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanState
+from tenure_broker.queue.span_index import GRANTABLE, SEEN_AS_READY, WAITING, SpanState
 from tenure_broker.queue.spans import Span, count_records, join, ranges_below, split
 from tenure_broker.storage.budget import Budget
 from tenure_proto.tokens import LeaseId
@@ -152,7 +152,7 @@ def postpone(leases: Leases, gap_ms: int, time_ms: int) -> None:
 def complete_late(group: Group, lease_id: LeaseId, ranges: Sequence[Range]) -> list[Span]:
     """Complete the records of an expired lease that nobody has leased since, and return them."""
     completed = []
-    for state in (SpanState.BLOCKED, *GRANTABLE):
+    for state in SEEN_AS_READY:
         expired = [
             span
             for span in group.spans.overlapping(state, ranges)
@@ -278,12 +278,7 @@ def _unblock_next(group: Group, heads: list[Span]) -> None:
     """Take records off the heads of their keys' queues, and unblock the next of each key."""
     if group.ordered:
         following = ranges_at(group.key_order.pop_heads(heads))
-        time_ms = group.context.state.time_ms
-        unblocked = [
-            span._replace(due_ms=max(span.due_ms, time_ms))
-            for span in group.spans.take(SpanState.BLOCKED, following)
-        ]
-        _make_ready_or_delayed(group, unblocked)
+        _make_ready_or_delayed(group, group.spans.take(SpanState.BLOCKED, following))
 
 
 def _restore_order(group: Group, spans: list[Span]) -> None:

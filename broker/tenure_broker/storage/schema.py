@@ -41,8 +41,8 @@ ID_BATCHES = Table[tuple[int, int]]("id_batches", key=(int, int), large=True)
 SPANS = Table[tuple[int, int, int]]("spans", key=(int, int, int))
 """group, SpanState, end -> Span"""
 DELAYS = Table[tuple[int, int, int]]("delays", key=(int, int, int))
-"""group, due_ms, end of a Delayed span. Since version 2, the same for each Ready span, under the
-negative of the group's id."""
+"""group, due_ms, end of a Delayed span. Since version 2, the same for each span that users see
+as Ready, under `ready_times_id` of the group."""
 KEY_QUEUES = Table[tuple[int, int]]("turns", key=(int, int))
 """group, key's hash -> KeyQueue"""
 KEY_OVERFLOW = Table[tuple[int, int, int]]("backlogs", key=(int, int, int))

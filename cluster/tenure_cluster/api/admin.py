@@ -17,7 +17,6 @@ from tenure_cluster.api.backup import Backups
 from tenure_cluster.api.resolver import Resolver, named_shard
 from tenure_cluster.catalog import declarations
 from tenure_cluster.catalog.machine import Catalog
-from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
@@ -54,9 +53,7 @@ class AdminService:
         resolver: Resolver,
         policy: Policy,
         status: Callable[[], pb.StatusResponse],
-        clocks: Clocks,
     ) -> None:
-        self._clocks = clocks
         self._router = router
         self._resolver = resolver
         self._policy = policy
@@ -140,9 +137,11 @@ class AdminService:
     # Served by a shard's leader.
 
     async def get_ledger(self, request: pb.LedgerRequest) -> pb.Ledger:
-        return await self._read_group(
-            request, partial(self._ledger, name=request, with_oldest=request.with_oldest)
-        )
+        def read(leader: ShardLeader) -> pb.Ledger:
+            stream, group = request.stream, request.group
+            return leader.shard.ledger(stream, group, with_oldest=request.with_oldest)
+
+        return await self._read_group(request, read)
 
     async def get_ledgers(self, request: pb.LedgersRequest) -> pb.LedgersResponse:
         limits.check_size("the request", len(request.groups), _MAX_LEDGERS_PER_CALL, "groups")
@@ -210,15 +209,6 @@ class AdminService:
                 break
         return page
 
-    def _ledger(
-        self, leader: ShardLeader, name: pb.GroupName | pb.LedgerRequest, *, with_oldest: bool
-    ) -> pb.Ledger:
-        ledger = leader.shard.ledger(name.stream, name.group, with_oldest=with_oldest)
-        if with_oldest and ledger.ready and not ledger.HasField("oldest_ready_at_ms"):
-            # They all wait for their keys' turns, so none has any age yet.
-            ledger.oldest_ready_at_ms = self._clocks.wall_ms()
-        return ledger
-
     async def _read_ledgers(
         self, leader: ShardLeader, names: dict[int, pb.GroupName], response: pb.LedgersResponse
     ) -> dict[int, pb.GroupName]:
@@ -231,7 +221,7 @@ class AdminService:
                     raise leader.redirect
                 yield_at = time.monotonic() + _SLICE_S
             with suppress(RefusedError):
-                ledger = self._ledger(leader, name, with_oldest=True)
+                ledger = leader.shard.ledger(name.stream, name.group, with_oldest=True)
                 response.ledgers[index].CopyFrom(ledger)
                 if not leader.shard.is_classified(name.stream, name.group):
                     inexact[index] = name

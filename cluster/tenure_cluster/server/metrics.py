@@ -146,11 +146,6 @@ class _NodeCollector(Collector):
         oldest = _family(
             "group_oldest_ready_age_seconds", "The longest that a record has been Ready.", *labels
         )
-        blocked = _family(
-            "group_oldest_blocked_age_seconds",
-            "Since the publish of the first record that waits for its key's turn.",
-            *labels,
-        )
         omitted = self._node.router.catalog.state.groups
         yield_at, give_up_at = 0.0, time.monotonic() + _GROUPS_TIMEOUT_S
         for stream, group in islice(self._group_names(), self._settings.metrics_max_groups):
@@ -160,16 +155,15 @@ class _NodeCollector(Collector):
                     break
                 yield_at = time.monotonic() + _SLICE_S
             omitted = max(0, omitted - 1)  # Groups may be added during the scrape.
-            for shard, ledger, blocked_at_ms in self._ledgers(stream, group):
+            for shard, ledger in self._ledgers(stream, group):
                 values = [stream, group, str(shard)]
                 published.add_metric(values, ledger.published)
                 for state in _STATES:
                     records.add_metric([*values, state], getattr(ledger, state))
                 has_age = ledger.HasField("oldest_ready_at_ms")
                 oldest.add_metric(values, self._age_s(ledger.oldest_ready_at_ms) if has_age else 0)
-                blocked.add_metric(values, self._age_s(blocked_at_ms) if blocked_at_ms else 0)
         left_out = _gauge("groups_omitted", "Groups that have no metrics of their own.", omitted)
-        return [published, records, oldest, blocked, left_out]
+        return [published, records, oldest, left_out]
 
     def _group_names(self) -> Iterator[tuple[str, str]]:
         after = ("", "")
@@ -180,13 +174,11 @@ class _NodeCollector(Collector):
     def _age_s(self, wall_ms: int) -> float:
         return max(0, self._node.clocks.wall_ms() - wall_ms) / SECOND_MS
 
-    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[int, Ledger, int | None]]:
+    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[int, Ledger]]:
         for shard, host in self._node.hosts.shards.items():
             if host.leader is not None and host.leader.serving:
                 with contextlib.suppress(RefusedError):
-                    machine = host.leader.shard
-                    ledger = machine.ledger(stream, group, with_oldest=True)
-                    yield shard, ledger, machine.oldest_blocked_wall_ms(stream, group)
+                    yield shard, host.leader.shard.ledger(stream, group, with_oldest=True)
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

@@ -244,7 +244,7 @@ class Server:
                 router, resolver, node.policy, node.gate
             ),
             admin_pb2.DESCRIPTOR.services_by_name["Admin"]: AdminService(
-                router, resolver, node.policy, partial(cluster_status, node), node.clocks
+                router, resolver, node.policy, partial(cluster_status, node)
             ),
             peer_pb2.DESCRIPTOR.services_by_name["Peer"]: PeerService(
                 router, transport, resolver, self._handshake, receive, on_close

@@ -148,13 +148,11 @@ def test_the_age_of_a_delayed_job_counts_from_when_it_fell_due(start_server, mon
     monkeypatch.setenv("TENURE_ADDRESS", node.address)
     with Client() as client:
         client.declare_group("jobs", "w", ordered=True)
-        client.publish("jobs", "first", key="k", delay=24 * 3600)
-        published_at = client.read(
-            "jobs", *client.publish("jobs", "next", key="k")[:2]
-        ).published_at
-        node.advance(3600)
-        # Ready, but only waiting for its key: it has a time, as in 0.1.0, and no age.
-        assert client.ledger("jobs", "w").oldest_ready_at == published_at + timedelta(hours=1)
-        node.advance(24 * 3600)
-        assert client.ledger("jobs", "w").oldest_ready_at == published_at + timedelta(hours=24)
+        first = client.publish("jobs", "first", key="k", delay=25 * 3600)
+        client.publish("jobs", "next", key="k", delay=24 * 3600)
+        due_at = client.read("jobs", *first[:2]).published_at + timedelta(hours=24)
+        # The second is Ready all along, at first behind its key's head.
+        for hours in (1, 23.5, 0.5):
+            node.advance(hours * 3600)
+            assert client.ledger("jobs", "w").oldest_ready_at == due_at
     assert tenure("group", "list").rows[1].startswith("jobs w 2 0 0 0 1h ")

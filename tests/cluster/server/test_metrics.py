@@ -137,22 +137,18 @@ def test_promtool_accepts_the_metrics_and_the_rules_fire(promtool, start_server,
     promtool("test", "rules", Path(__file__).with_name("alerts_test.yaml"))
 
 
-def test_the_age_counts_from_becoming_ready_and_waiting_for_a_key_has_its_own(
-    start_server, connect, metrics
-):
-    def ages():
-        seen = scrape(metrics)
-        names = (f"tenure_group_oldest_{state}_age_seconds" for state in ("ready", "blocked"))
-        return [seen[name, "workers", "0", "jobs"] for name in names]
+def test_a_backlog_behind_one_key_ages_from_when_it_fell_due(start_server, connect, metrics):
+    def age_s():
+        return scrape(metrics)["tenure_group_oldest_ready_age_seconds", "workers", "0", "jobs"]
 
     node = start_server(frozen=True, metrics_listen=metrics)
     wire = connect(node.address)
     wire.declare_group("jobs", "workers", ordered=True)
-    wire.publish("jobs", Outgoing(key="k", delay_ms=86_400_000), Outgoing(key="k"))
-    node.advance(86_000)
-    assert ages() == [0, 86_000]
-    node.advance(403)
-    assert ages() == [3, 86_403]
+    wire.publish("jobs", Outgoing(key="k", delay_ms=86_400_000), Outgoing(key="k", delay_ms=60_000))
+    node.advance(59)
+    assert age_s() == 0
+    node.advance(3001)
+    assert age_s() == 3000
 
 
 def test_groups_that_take_too_long_are_omitted_and_the_rest_is_served(
