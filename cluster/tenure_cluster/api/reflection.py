@@ -5,6 +5,7 @@ by a renamed copy of that, in a descriptor pool of this node's own.
 """
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor, ServiceDescriptor
@@ -18,9 +19,24 @@ from tenure_cluster.api.binding import StreamingCall
 _V1_NAME = "grpc.reflection.v1.ServerReflection"
 
 
+class _PoolWithMethods:
+    """A descriptor pool that counts a method as a symbol, as reflection does."""
+
+    def __init__(self, pool: descriptor_pool.DescriptorPool) -> None:
+        self._pool = pool
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._pool, name)
+
+    def FindFileContainingSymbol(self, symbol: str) -> object:
+        with suppress(KeyError):
+            symbol = self._pool.FindMethodByName(symbol).containing_service.full_name
+        return self._pool.FindFileContainingSymbol(symbol)
+
+
 class ReflectionService:
     def __init__(self, services: Sequence[str], pool: descriptor_pool.DescriptorPool) -> None:
-        self._servicer = reflection.aio.ReflectionServicer(services, pool)
+        self._servicer = reflection.aio.ReflectionServicer(services, _PoolWithMethods(pool))
 
     async def server_reflection_info(self, stream: StreamingCall) -> None:
         async def requests() -> AsyncIterator[object]:
