@@ -282,12 +282,14 @@ class Dispatcher:
         """Whether there is work for a consumer, given how many records the next entry appends."""
         group_id, consumer = attachment.group_id, attachment.consumer
         is_busy = self._is_too_busy_for_suspect(attachment)
-        if is_busy and self._part_of(attachment) == Notice.DRAIN:
+        # One that says it is busy withholds its own credit, unless it heeds another shard's choice.
+        if is_busy and self._part_of(attachment) == Notice.DRAIN and not attachment.says_busy:
             return False
         return coming > 0 or self._shard.can_grant(group_id, consumer, skip_suspects=is_busy)
 
     def _grant(self, attachment: Attachment, share_bytes: int) -> Grant:
-        if self._part_of(attachment) == Notice.DRAIN:
+        is_busy = self._is_too_busy_for_suspect(attachment)
+        if self._part_of(attachment) == Notice.DRAIN and not is_busy:
             self.drains.drained(attachment.group_id)
         self._granting[attachment.group_id, attachment.consumer] = attachment
         max_bytes = attachment.byte_limit - attachment.bytes_sent
@@ -299,7 +301,7 @@ class Dispatcher:
             max_bytes=max_bytes if attachment.strict else min(max_bytes, share_bytes),
             lease_ms=attachment.request.lease_ms,
             strict=attachment.strict,
-            skip_suspects=self._is_too_busy_for_suspect(attachment),
+            skip_suspects=is_busy,
         )
 
     def _update_notice(self, attachment: Attachment) -> None:

@@ -6,8 +6,10 @@ holds. The others skip the suspects and go on.
 
 The chosen one may hold a job that takes hours. So it drains only for a turn, and then the next
 takes over. Each turn that ends without success doubles the next, so that one is in the end long
-enough for jobs of any length. Consumers take their turns in order of name, which a consumer has on
-all shards alike. Shards with suspects of the same crash therefore tend to choose the same one.
+enough for jobs of any length. Consumers take their turns in order of name.
+
+Each shard chooses by itself, so several may choose different consumers. The consumers settle that:
+each heeds only the lowest shard that has a suspect, and the other shards go on granting to it.
 
 None of this is replicated. A new leader starts again from the first turn.
 """

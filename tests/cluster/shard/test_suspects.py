@@ -41,9 +41,9 @@ class Busy:
 
 
 class Scene:
-    """Three busy consumers, and the jobs of a fourth that is about to die."""
+    """Some busy consumers, and the jobs of another that is about to die."""
 
-    def __init__(self, client, consumers, *, shards=1, suspects=1, ordered=False):
+    def __init__(self, client, consumers, *, shards=1, suspects=1, ordered=False, busy=3):
         self.client, self._serial = client, 0
         client.declare_stream("s", shards=shards)
         client.declare_group("s", "g", lease=LONG_LEASE_S, max_attempts=2, ordered=ordered)
@@ -52,7 +52,7 @@ class Scene:
         while len(self._doomed) < suspects:
             self._doomed += client.poll("s", "g", limit=suspects, wait=PATIENCE)
         self.busy = []
-        for _ in range(3):
+        for _ in range(busy):
             self.busy.append(consumer := Busy(client, consumers))
             self._publish("long", 1)
             until(lambda consumer=consumer: consumer.long)
@@ -62,9 +62,10 @@ class Scene:
             self._serial += 1
             self.client.publish("s", text, key=str(self._serial))
 
-    def kill_worker(self, advance=lambda seconds: None):
+    def kill_worker(self, advance=lambda seconds: None, shard=None):
         for message in self._doomed:
-            message.extend(0.1)
+            if shard in (None, message.shard):
+                message.extend(0.1)
         advance(0.2)
 
     def who_drains(self):
@@ -111,6 +112,21 @@ def test_one_consumer_drains_and_then_runs_every_suspect_alone(node, make_scene,
 def test_shards_with_suspects_of_one_crash_choose_the_same_consumer(node, make_scene):
     scene = make_scene(node.address, shards=3, suspects=12)
     scene.kill_worker(node.advance)
+
+    scene.who_drains().finish_long_job()
+
+    until(lambda: len(scene.suspects_run()) == 12)
+    assert set(scene.suspects_run()) == {("suspect", 2, True)}
+
+
+@pytest.mark.parametrize("busy", [2, 3])
+def test_one_consumer_drains_though_each_shard_has_chosen_another(node, make_scene, busy):
+    scene = make_scene(node.address, shards=3, suspects=12, busy=busy)
+    scene.kill_worker(node.advance, shard=0)
+    for shard in (1, 2):
+        scene.who_drains()
+        node.advance(shard * TURN_S)  # The shards that have suspects move on to their next turns.
+        scene.kill_worker(node.advance, shard=shard)
 
     scene.who_drains().finish_long_job()
 

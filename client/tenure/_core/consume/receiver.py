@@ -7,8 +7,9 @@ it shares the credit out again.
 
 A record on its last attempt after an expiry may be a poison message, so it must be held alone. One
 that arrives beside others is released. Its shard then tells one consumer to drain: that one
-withholds all credit until its window is empty, and then gives it to that shard. A shard under rules
-1 tells nobody, so there the consumer that released the record drains.
+withholds all credit until its window is empty, and then gives it to that shard. Each shard chooses
+by itself, so a consumer heeds only the lowest shard that has a suspect, or all might drain at once.
+A shard under rules 1 tells nobody, so there the consumer that released the record drains.
 
 Stopping takes a round trip. A grant may be under way, so the receiver asks each shard to detach it
 and releases whatever arrives before the shard confirms.
@@ -219,7 +220,10 @@ class Receiver:
             if source and is_awaited and source.suspects == Notice.SUSPECTS_UNSPECIFIED:
                 return source
             self._awaited_alone = None
-        return next((each for each in reachable.values() if each.suspects == Notice.DRAIN), None)
+        for _, attachment in sorted(reachable.items()):
+            if attachment.suspects in (Notice.SKIP, Notice.DRAIN):
+                return attachment if attachment.suspects == Notice.DRAIN else None
+        return None
 
     def _detached(self, shard: int) -> None:
         attachment = self.attachments.pop(shard)
