@@ -29,6 +29,8 @@ from tenure_proto import _fork_handlers
 _PATIENCE_S = 2.0
 """How long a fork waits for the drivers, and then for gRPC. Old versions take a second to stop."""
 _USUAL_SHUTDOWN_S = 0.1
+_QUICK_SHUTDOWN_S = 0.01
+"""The wait after a shutdown has failed. With none at all, no later one could succeed."""
 _POLL_S = 0.0005
 _MAX_STREAK_S = 2.0
 _BREAK_S = 0.5
@@ -102,7 +104,7 @@ class _GrpcState:
 
     def _await_shutdown(self) -> bool:
         if self._shutdown_failed:  # What kept it running at the last fork probably still does.
-            return _grpc_has_no_threads()
+            return _until(_grpc_has_no_threads, _QUICK_SHUTDOWN_S)
         if _THREADS.exists() and _until(_grpc_has_no_threads, _USUAL_SHUTDOWN_S):
             return True
         # A call or a channel that is part of a cycle keeps gRPC running.

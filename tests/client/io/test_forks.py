@@ -247,5 +247,9 @@ def test_only_the_first_fork_waits_for_a_late_user_of_grpc(program):
         fork()
         gc.collect, forks._USUAL_SHUTDOWN_S = lambda: print("collected"), 3600
         fork()
+        theirs.close()
+        client.status()
+        forks._QUICK_SHUTDOWN_S = 30
+        fork()
     """
-    assert output_of(program(source)) == "True\nTrue\n"
+    assert output_of(program(source)) == "True\nTrue\n1\n"
