@@ -142,7 +142,7 @@ def place(client):
     return first.shard, first.offset
 
 
-@pytest.mark.parametrize("backoff", [None, lambda attempts: 1 / 0, lambda attempts: -1])
+@pytest.mark.parametrize("backoff", [None, lambda attempts: 1 / 0, lambda attempts: "soon"])
 def test_the_default_backoff_applies_unless_a_good_one_is_given(backoff, tenure_server, client):
     client.publish("jobs", "raise")
     tenure_server.drain(worker("async", backoff=backoff))
