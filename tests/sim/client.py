@@ -49,6 +49,9 @@ class _Driver:
     def link(self, address: str, receive: Callable, ended: Callable) -> Connection:
         return self._connect(address, "Link", None, partial(_report, ended), receive)
 
+    def is_connected(self, address: str) -> bool:
+        return True
+
     def redial(self, address: str) -> None:
         """Every call has a connection of its own."""
 

@@ -6,21 +6,21 @@ once. The others read one shard after another.
 
 Offsets mean nothing across a restore: the log is shorter, and new records take the offsets of those
 that were lost. A reader that went on would skip them, so it raises `NotFound` instead. A restored
-cluster usually has a new id, but not if the same backup was restored before. So whenever a node may
-have been replaced, the reader also checks that the log still holds what it has read.
+cluster usually has a new id, but not if the same backup was restored before. So after a retry, and
+on a new connection, the reader also checks that the log still holds what it has read.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tenure._core.core import Core
 from tenure._core.net import unary
-from tenure._core.net.leaders import IDLE_S
 from tenure._core.net.routes import Route
-from tenure._core.promises import Callback, Promise
+from tenure._core.promises import Promise
 from tenure._core.scheduler import Task
 from tenure._core.transport import FETCH, LIST_DEAD_LETTERS
 from tenure._types import results
@@ -105,7 +105,8 @@ class _Progress:
     """The offset at which to stop."""
     log_end: int
     """Where the log ended at the last reply."""
-    replied_at: float
+    socket_serial: int | None = None
+    """Of the connection on which the last page came."""
     last_published_at_ms: int | None = None
     """Of the record before `start`, if it was read."""
 
@@ -145,25 +146,27 @@ class LogReader(_Reader[Record]):
             if self.endless or not start.HasField("beginning"):
                 start = Position(offset=pinned.next_offset)
             stop = math.inf if self.endless else pinned.end_offset
-            now = self._core.scheduler.now()
-            self._progress[shard] = _Progress(start, stop, pinned.end_offset, now)
+            self._progress[shard] = _Progress(start, stop, pinned.end_offset)
             if pinned.next_offset < stop:
                 self._unfinished.append(shard)
 
     async def _page(self, shard: int) -> None:
-        progress, now = self._progress[shard], self._core.scheduler.now
+        progress = self._progress[shard]
         deadline = math.inf if self.endless else self._core.deadline(self._timeout_s)
         request = FetchRequest(start=progress.start, max_bytes=_PAGE_BYTES)
-        interrupted = now() > progress.replied_at + IDLE_S
-        request.wait_ms = _LONG_POLL_MS if self.endless and not interrupted else 0
+        sockets: list[int] = []
 
-        def before_retry() -> None:
-            nonlocal interrupted
-            interrupted, request.wait_ms = True, 0
+        def is_interrupted() -> bool:
+            return sockets != [progress.socket_serial]
 
-        page = await self._fetch(shard, request, deadline, before_retry)
+        def before_attempt(address: str) -> None:
+            # The last two attempts are enough to show that there was a retry.
+            sockets[:] = [*sockets[-1:], self._core.cluster.endpoints[address].socket_serial]
+            request.wait_ms = _LONG_POLL_MS if self.endless and not is_interrupted() else 0
+
+        page = await self._fetch(shard, request, deadline, before_attempt)
         if page.end_offset < progress.log_end or (
-            interrupted and not await self._still_has_last_read(shard, deadline)
+            is_interrupted() and not await self._still_has_last_read(shard, deadline)
         ):
             raise NotFound(
                 f"stream {self._stream!r} has lost records on shard {shard}, as in a restore, "
@@ -174,7 +177,7 @@ class LogReader(_Reader[Record]):
             self._buffer.extend(record for record in records if record.offset < progress.stop)
             progress.last_published_at_ms = chunk.published_at_ms
         progress.start = Position(offset=page.next_offset)
-        progress.log_end, progress.replied_at = page.end_offset, now()
+        progress.log_end, progress.socket_serial = page.end_offset, sockets[-1]
         if page.next_offset >= progress.stop:
             self._unfinished.remove(shard)
 
@@ -196,13 +199,13 @@ class LogReader(_Reader[Record]):
         shard: int,
         request: FetchRequest,
         deadline: float,
-        before_retry: Callback = lambda: None,
+        before_attempt: Callable[[str], None] = lambda address: None,
     ) -> FetchResponse:
         route, cluster = self._route, self._core.cluster
         request.stream, request.stream_id, request.shard = route.stream, route.stream_id, shard
         try:
             page = await unary.call(
-                cluster, shard, FETCH, request, deadline, before_retry=before_retry
+                cluster, shard, FETCH, request, deadline, before_attempt=before_attempt
             )
         except (NotFound, InvalidArgument):
             self._check_cluster()

@@ -81,5 +81,8 @@ class Transport(Protocol):
     ) -> LinkCall:
         """Start a Broker.Link."""
 
+    def is_connected(self, address: str) -> bool:
+        """Whether a connection stands. If none does, the next call makes one without a word."""
+
     def redial(self, address: str) -> None:
         """Use a new connection for later calls and links. Those under way keep the old one."""

@@ -60,6 +60,8 @@ class Endpoint:
     failure: Failure | None = None
     connection: int = 0
     """How many times it was dialled anew."""
+    socket_serial: int = 0
+    """Differs for each connection that the client has made, counting those that gRPC remade."""
     replies: int = 0
     asked_at: float = -math.inf
     heard_at: float = -math.inf

@@ -6,12 +6,13 @@ lower one, and a failed call drops the leader that it was sent to.
 
 An endpoint is used only after the node there has said who it is. So the client works behind port
 mappings and load balancers, where advertised addresses are unreachable, and does not write to
-another cluster that has taken over an address. gRPC reconnects an idle channel without a word, so
-an endpoint that has been idle must say so again. All endpoints are probed at once, so a hung node
-holds up no search.
+another cluster that has taken over an address. gRPC would remake a lost connection without a word,
+so the client looks before each use, and the node on a new one must say so again. All endpoints are
+probed at once, so a hung node holds up no search.
 """
 
 from collections.abc import Sequence
+from itertools import count
 from random import Random
 from typing import NamedTuple
 
@@ -27,8 +28,6 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 ANY_NODE = -2
 """In place of a shard, for a call that any node answers."""
-IDLE_S = 0.05
-"""After this long without a call, the node at the other end may have been replaced."""
 
 _PROBE_TIMEOUT_S = 1.5
 _FOREIGN = Failure(Fault.BROKEN, "it belongs to another cluster")
@@ -57,6 +56,7 @@ class Cluster:
         self.on_replaced: list[Callback] = []
         """Called once another cluster, restored or empty, has taken the place of this one."""
         self._shards = 0
+        self._socket_serials = count(1)
         self._leaders: dict[int, _Leader] = {}
         self._denial: Failure | None = None
         self._changed = Signal()
@@ -77,23 +77,22 @@ class Cluster:
         """
         self._denial = None
         now = self.scheduler.now
-        recently, searching = now() - IDLE_S, False
+        searching = False
         while True:
             address = self.address_of(shard)
-            if address is not None and self.endpoints[address].heard_at >= recently:
-                return address
+            if address is not None:
+                if self.transport.is_connected(address):
+                    return address
+                self._disconnect(address, None)
+                continue
             if 0 < self._shards <= shard:
                 return REPLACED
             if now() >= deadline:
                 return None
-            if address is not None and not searching:
-                pause_s = HEAD_START_S
-                self.probe(address, 0)
-            else:
-                if searching:
-                    self.still_waiting(shard, endless=endless)
-                pause_s = self._outages.pause_s(name_of(shard))
-                self.probe_all(pause_s)
+            if searching:
+                self.still_waiting(shard, endless=endless)
+            pause_s = self._outages.pause_s(name_of(shard))
+            self.probe_all(pause_s)
             searching = True
             await self.scheduler.wait(self._changed.next(), until=min(now() + pause_s, deadline))
             if self._denial is not None:
@@ -118,6 +117,9 @@ class Cluster:
                 self._probed(address, reply)
 
         endpoint.asked_at = now
+        # Only a probe makes a connection, since `find` gives out no address that lacks one.
+        if not self.transport.is_connected(address):
+            endpoint.socket_serial = next(self._socket_serials)
         call: Call = self.transport.call(address, STATUS, StatusRequest(), done)
         endpoint.probe = call
         timer: Timer = self.scheduler.at(

@@ -1,6 +1,7 @@
 """A unary call to a shard's leader, retried through redirects and elections."""
 
 import math
+from collections.abc import Callable
 from typing import Generic
 
 from google.protobuf.message import Message as Proto
@@ -52,7 +53,7 @@ async def call(
     request: Proto,
     deadline: float,
     *,
-    before_retry: Callback = lambda: None,
+    before_attempt: Callable[[str], None] = lambda address: None,
 ) -> Reply:
     """Ask a shard's leader, and repeat until it answers or the deadline passes."""
     unanswered, endless = 0, deadline == math.inf
@@ -68,6 +69,7 @@ async def call(
             break
         if isinstance(address, Failure):
             raise address.error()
+        before_attempt(address)
         stall_timeout_s = stall_detector.TIMEOUT_S * (1 + unanswered)
         attempt = _Attempt[Reply](cluster, address, stall_timeout_s, on_silence)
         pending = cluster.transport.call(address, rpc, request, attempt.ended.set_result)
@@ -94,7 +96,6 @@ async def call(
             shard = CATALOG
         retry_at = cluster.failed(shard, address, reply, endless=endless)
         await cluster.scheduler.wait(until=min(retry_at, deadline))
-        before_retry()
     message = f"{rpc.method} at {name_of(shard)} timed out"
     if unanswered and rpc.changes:
         raise OutcomeUnknown(f"{message} and may have taken effect ({cluster.diagnose(shard)})")

@@ -1,7 +1,6 @@
 """Three real nodes behind one load balancer, with their own addresses out of the client's reach."""
 
 import itertools
-import math
 import socket
 import threading
 from contextlib import ExitStack, closing
@@ -10,7 +9,6 @@ import pytest
 
 import tenure
 from tenure import Ledger
-from tenure._core.net import leaders
 from tenure._io import channels
 from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.security import starter
@@ -118,7 +116,7 @@ def test_a_connection_that_has_silently_moved_to_another_node_is_found_out(
     async def reconnect_as_grpc_would(core):
         core.cluster.transport.redial(core.cluster.address_of(shard))
 
-    monkeypatch.setattr(leaders, "IDLE_S", math.inf)
+    monkeypatch.setattr(channels.Channels, "is_connected", lambda self, address: True)
     firewall(cluster)
     client = connect(balance(cluster).address, timeout=10)
     [shard] = client.declare_stream(stream).shard_ids

@@ -2,11 +2,13 @@
 
 import itertools
 import shutil
+import time
 
 import pytest
 
 import tenure
 from tenure import Ledger, Outgoing
+from tenure._io.channels import Channels
 from tenure_cluster.local import LocalCluster
 from tests import commands
 from tests.client.awaiting import one_client
@@ -189,7 +191,6 @@ def test_readers_of_what_an_empty_cluster_lacks_are_told_so(site, connect, meanw
 @pytest.mark.parametrize("waiting", [True, False], ids=["waiting", "busy"])
 @pytest.mark.parametrize("restores_before", [0, 1])
 @pytest.mark.parametrize("published", [0, 5])
-@one_client
 def test_a_subscriber_skips_no_record_that_takes_the_offset_of_a_lost_one(
     site, connect, meanwhile, waiting, restores_before, published
 ):
@@ -205,6 +206,25 @@ def test_a_subscriber_skips_no_record_that_takes_the_offset_of_a_lost_one(
         site.restore(lambda client: client.publish_many("s", ["new"] * published))
         with pytest.raises(tenure.NotFound, match=r"gone with the cluster|has lost records"):
             (reading or meanwhile(next, records)).result(10)
+
+
+def test_pauses_on_a_standing_connection_cost_no_extra_calls(client, monkeypatch):
+    def counted(channels, channel, rpc, request):
+        methods.append(rpc.method)
+        return call(channels, channel, rpc, request)
+
+    methods, call = [], Channels.call
+    with client.subscribe("s") as records:
+        monkeypatch.setattr(Channels, "call", counted)
+        for _ in range(5):
+            receipt = client.publish("s", "x")
+            next(records)
+            time.sleep(0.06)
+            client.read("s", receipt.shard, receipt.offset)
+            time.sleep(0.06)
+    assert [each for each in methods if each != "Status"] == ["Fetch", "Read"] * 5
+    # The stall detector pings when a reply is slow, as one may be on a busy machine.
+    assert methods.count("Status") < 5
 
 
 @one_client
