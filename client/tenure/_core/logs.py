@@ -6,6 +6,7 @@ call the client. So a thread that calls wait for sets `deferral`, and then only 
 
 import logging
 import sys
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -28,15 +29,20 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
         file, line, function, _stack = logger.findCaller(stacklevel=2)
         error = sys.exception() if exc_info is True else exc_info
         details = None if error is None else (type(error), error, error.__traceback__)
+        logged_at = time.time()
 
         def write() -> None:
             if Logger.overrule_disabled:
                 logger.disabled = False
             # Even this check can wait: for a lock that `dictConfig` holds while it makes handlers.
             if logger.isEnabledFor(level):
-                logger.handle(
-                    logger.makeRecord(logger.name, level, file, line, msg, args, details, function)
+                record = logger.makeRecord(
+                    logger.name, level, file, line, msg, args, details, function
                 )
+                # It may be written long after, behind a handler that blocked.
+                record.relativeCreated -= (record.created - logged_at) * 1000
+                record.created, record.msecs = logged_at, logged_at % 1 * 1000 // 1
+                logger.handle(record)
 
         if (defer := deferral.get()) is None:
             write()
