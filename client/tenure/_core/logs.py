@@ -6,7 +6,6 @@ call the client. So a thread that calls wait for sets `deferral`, and then only 
 
 import logging
 import sys
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -29,7 +28,8 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
         file, line, function, _stack = logger.findCaller(stacklevel=2)
         error = sys.exception() if exc_info is True else exc_info
         details = None if error is None else (type(error), error, error.__traceback__)
-        logged_at = time.time()
+        # It only keeps the time. The real one comes from the program's record factory, later.
+        stamp = logging.LogRecord(logger.name, level, file, line, msg, None, None)
 
         def write() -> None:
             if Logger.overrule_disabled:
@@ -40,8 +40,8 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
                     logger.name, level, file, line, msg, args, details, function
                 )
                 # It may be written long after, behind a handler that blocked.
-                record.relativeCreated -= (record.created - logged_at) * 1000
-                record.created, record.msecs = logged_at, logged_at % 1 * 1000 // 1
+                record.created, record.msecs = stamp.created, stamp.msecs
+                record.relativeCreated = stamp.relativeCreated
                 logger.handle(record)
 
         if (defer := deferral.get()) is None:
