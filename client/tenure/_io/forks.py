@@ -91,9 +91,11 @@ class _GrpcState:
     def stop(self) -> None:
         if not self._started or _fork_handlers.decide():
             return
-        with suppress(IndexError):
-            while True:
-                self._idle_channels.pop().close()
+        # Each stays listed until it is closed, so that a fork on another thread waits for it too.
+        for channel in self._idle_channels.copy():
+            channel.close()
+            with suppress(ValueError):
+                self._idle_channels.remove(channel)
         if not channel_holders:
             self._shutdown_failed = not self._await_shutdown()
         self._stopped_for_fork = not (channel_holders or self._shutdown_failed)
@@ -164,7 +166,10 @@ def _until(condition: Callable[[], bool], timeout_s: float) -> bool:
 
 
 def _grpc_has_no_threads() -> bool:
-    return not any(name.startswith(_GRPC_THREAD_NAMES) for name in _thread_names())
+    """gRPC's last threads start one that shuts it down, which a single listing can miss."""
+    return not any(
+        name.startswith(_GRPC_THREAD_NAMES) for _ in range(2) for name in _thread_names()
+    )
 
 
 def _thread_names() -> list[str]:
