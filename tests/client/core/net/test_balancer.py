@@ -14,6 +14,7 @@ from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.security import starter
 from tests.balancer import Balancer
 from tests.client.awaiting import one_client
+from tests.cluster.wire import Wire
 from tests.relay import Relay
 from tests.waiting import until
 
@@ -143,8 +144,11 @@ def test_a_port_mapping_is_seldom_redialled_and_the_error_names_the_node_out_of_
     cluster, firewall, connect, stream
 ):
     [shard] = connect(cluster.address).declare_stream(stream).shard_ids
+    address = cluster.addresses[cluster.names[shard - 1]]
+    with closing(Wire(address)) as wire:
+        wire.await_name(stream)  # Or the error would be about the catalog's leader.
     firewall(cluster, "hangs up")
-    with closing(Balancer([cluster.addresses[cluster.names[shard - 1]]])) as mapping:
+    with closing(Balancer([address])) as mapping:
         client = connect(mapping.address)
         with pytest.raises(tenure.Unavailable) as raised:
             client.publish(stream, "x", timeout=1.5)

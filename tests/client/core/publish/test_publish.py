@@ -184,7 +184,7 @@ def test_bad_input_is_refused_without_a_server(connect, dead_address):
         ({"json": 1, "delay": math.inf}, tenure.InvalidArgument, "delay"),
         ({"json": 1, "delay": timedelta(days=367)}, tenure.InvalidArgument, "366 d"),
         ({"json": 1, "delay": "5s"}, TypeError, "timedelta"),
-        ({"json": 1, "timeout": -1}, tenure.InvalidArgument, "timeout"),
+        ({"json": 1, "timeout": math.nan}, tenure.InvalidArgument, "timeout"),
     ]:
         with pytest.raises(error, match=cause):
             client.publish("s", **arguments)
