@@ -141,21 +141,23 @@ class Process:
         self._relay.start_deliveries(self.node.hosts.catalog.leader)
 
     def _send(self) -> None:
-        for peer, frame in self.stepper.take_messages():
+        for peers, frame in self.stepper.take_messages():
             if self._machine.is_old and not self._machine.by_hold:
                 for report, field in itertools.product(frame.reports, _NEWER_REPORT_FIELDS):
                     report.ClearField(field)
-            self._machine.send(peer, frame)
+            for peer in peers:
+                self._machine.send(peer, frame)
 
     def _start_flush(self, shard: int, job: Callable[[], None]) -> None:
         """One that takes time reaches the disk at some moment within it, while steps go on."""
         took_s = self._machine.draw_flush_s()
         if not took_s:
-            self.stepper.flush_done(shard, None, took_s)
+            self.stepper.flush_done(shard, job, None, took_s)
             return
         self._machine.witness.counts["late flushes"] += 1
         self._loop.call_later(took_s * self._machine.rng.random(), self.pass_event, job)
-        self._loop.call_later(took_s, self.pass_event, self.stepper.flush_done, shard, None, took_s)
+        done = partial(self.stepper.flush_done, shard, job, None, took_s)
+        self._loop.call_later(took_s, self.pass_event, done)
 
     def _finish_job(self, shard: int, job: Callable[[], None]) -> None:
         applier = self.node.hosts.all[shard].replica._raft.applier

@@ -133,6 +133,7 @@ class CatalogLeader(Leadership[Catalog]):
         entry.wall_ms = self._clocks.wall_ms()
         entry.DiscardUnknownFields()
         self.propose(entry.SerializeToString(), reply)
+        self.wake()
 
     def _answer_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []

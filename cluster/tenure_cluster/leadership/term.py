@@ -37,12 +37,12 @@ class Leadership(Generic[M]):
         self.redirect: RefusedError | None = None
         """Set when the term ends: the refusal for any later request."""
         self._proposed: dict[int, Reply[Any]] = {}
-        self._reads: deque[_Read] = deque()
+        self.reads: deque[_Read] = deque()
 
     @property
     def is_current(self) -> bool:
         """Whether the replica still leads, in this term."""
-        return self.replica.is_leader and self.replica.term == self.term
+        return self.replica.leading_term == self.term
 
     @property
     def caught_up(self) -> bool:
@@ -56,7 +56,10 @@ class Leadership(Generic[M]):
         return self.caught_up
 
     def propose(self, command: bytes, reply: Reply[Any]) -> None:
-        """Append an entry, and reply with the result of applying it."""
+        """Append an entry, and reply with the result of applying it.
+
+        Outside a step, call `wake` too.
+        """
         if self.redirect is not None:
             reply(self.redirect)
         elif not (self.is_current and self.replica.can_propose):
@@ -65,7 +68,6 @@ class Leadership(Generic[M]):
             reply(busy("changes"))
         else:
             self._proposed[self.replica.propose(command)] = reply
-            self.wake()
 
     def read(self, reply: Reply[None]) -> None:
         """Reply once the machine shows every write that was confirmed before now."""
@@ -73,10 +75,10 @@ class Leadership(Generic[M]):
             reply(self.redirect)
         elif not self.is_current:
             reply(RefusedError(Refusal.NO_LEADER, "this node has just stopped leading; try again"))
-        elif len(self._reads) >= MAX_WAITING:
+        elif len(self.reads) >= MAX_WAITING:
             reply(busy("reads"))
         else:
-            self._reads.append(_Read(self.replica.begin_read(), reply))
+            self.reads.append(_Read(self.replica.begin_read(), reply))
             self.wake()
 
     # Called by the replica's host.
@@ -95,11 +97,9 @@ class Leadership(Generic[M]):
 
     def answer_reads(self) -> None:
         for _ in range(_READS_PER_STEP):
-            if not (
-                self._reads and self.serving and self.replica.read_ready(self._reads[0].ticket)
-            ):
+            if not (self.reads and self.serving and self.replica.read_ready(self.reads[0].ticket)):
                 return
-            self._reads.popleft().reply(None)
+            self.reads.popleft().reply(None)
         self.wake()
 
     def end(self, redirect: RefusedError) -> None:
@@ -107,5 +107,5 @@ class Leadership(Generic[M]):
         proposed, self._proposed = self._proposed, {}
         for reply in proposed.values():
             reply(outcome_unknown())
-        while self._reads:
-            self._reads.popleft().reply(redirect)
+        while self.reads:
+            self.reads.popleft().reply(redirect)

@@ -99,7 +99,7 @@ class ReplicaHost(Generic[M, L]):
             if self.leader is not None:
                 self.leader.applied(entry)
         self._follow_role()
-        if self.leader is not None:
+        if self.leader is not None and self.leader.reads:
             self._catching_damage(self.leader.answer_reads)
 
     def end_step(self, now: float) -> None:
@@ -125,9 +125,10 @@ class ReplicaHost(Generic[M, L]):
         It cannot wait for the next step: a follower may install a snapshot, which closes the
         state machine that the `Leadership` refers to.
         """
-        if self.leader is not None and not self.leader.is_current:
+        term = self.replica.leading_term
+        if self.leader is not None and self.leader.term != term:
             self._end_leadership()
-        if self.leader is None and self.replica.is_leader and not self._has_resigned:
+        if self.leader is None and term is not None and not self._has_resigned:
             self.leader = self._new_leader()
             self.meters.elections_won += 1
 

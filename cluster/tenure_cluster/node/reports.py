@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from tenure_cluster.node.flush_times import FlushTimes
 from tenure_cluster.node.peer_status import REPORT_PERIOD_S, PeerTable
-from tenure_cluster.node.replica_host import Hosts
+from tenure_cluster.node.replica_host import AnyHost, Hosts
 from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.shard.shard_clock import ShardClock
 from tenure_proto.refusals import CATALOG
@@ -39,7 +39,7 @@ class Reports:
         self._gate = gate
         self._shard_clocks = shard_clocks
         self._clock = clock
-        self._reported_roles: list[bool] = []
+        self._was_serving = dict.fromkeys(hosts.all, False)
         self._period_ends_at = 0.0
 
     def send_soon(self) -> None:
@@ -53,18 +53,19 @@ class Reports:
         self.leaving = True
         self.send_soon()
 
-    def take(self) -> Report | None:
-        """This node's report, if one is due."""
-        roles = [host.is_serving for host in self._hosts.all.values()]
+    def note_role(self, host: AnyHost) -> None:
+        if (is_serving := host.is_serving) != self._was_serving[host.shard]:
+            self._was_serving[host.shard] = is_serving
+            self.send_soon()
+
+    def take(self) -> Report:
+        """This node's report. Send it once `due_at` has come."""
         now = self._clock()
-        if now < self.due_at and roles == self._reported_roles:
-            return None
         # Align with Raft's heartbeats, so that both go out in one frame.
         self.due_at = (now // REPORT_PERIOD_S + 1) * REPORT_PERIOD_S
         if now >= self._period_ends_at:
             self._period_ends_at = self.due_at
             self.flush_times.end_period()
-        self._reported_roles = roles
         report = self._build()
         self._peers.record(self._name, report, connection=0)
         return report

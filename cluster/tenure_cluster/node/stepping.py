@@ -10,11 +10,15 @@ The driver (the server, or the simulation) passes in events as they happen, and 
     take_jobs       all other work on the disk, for another thread; report each to `job_done`
     next_step       when to step again, unless an event comes first
 
-A step visits only the replicas that were woken by an event or whose timers are due.
+A step visits only the replicas that were woken by an event or whose timers are due. Once it
+has spent `_APPLY_S` on applying, it leaves the other replicas' entries to the next step. So however
+many shards have large entries at once, heartbeats wait for only one of them.
 """
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from tenure_cluster.config.data_dir import replica_directory
 from tenure_cluster.config.placement import Formation
@@ -26,6 +30,14 @@ from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.raft import DiskJob
 from tenure_proto.formats import DamagedError
 from tenure_proto.v1.peer_pb2 import PeerFrame
+
+_APPLY_S = 0.02
+_step_at = attrgetter("step_at")
+
+
+class Outgoing(NamedTuple):
+    peers: list[str]
+    frame: PeerFrame
 
 
 class Stepper:
@@ -51,9 +63,8 @@ class Stepper:
         self._handover = handover
         self._gate = gate
         self._clock = clock
+        self._order = list(hosts.all.values())
         self._in_step: list[AnyHost] = []
-        self._flush_bytes: dict[int, int] = {}
-        """The size of each shard's flush that is running."""
 
     # Events.
 
@@ -79,8 +90,10 @@ class Stepper:
             host.wake()
             host.replica.peer_down(peer)
 
-    def flush_done(self, shard: int, error: BaseException | None, took_s: float) -> None:
-        self._reports.flush_times.add(took_s, self._flush_bytes.pop(shard))
+    def flush_done(
+        self, shard: int, job: DiskJob, error: BaseException | None, took_s: float
+    ) -> None:
+        self._reports.flush_times.add(took_s, job.size_bytes)
         self._hosts[shard].flush_done(error, took_s)
 
     def job_done(self, shard: int, error: BaseException | None) -> None:
@@ -98,36 +111,45 @@ class Stepper:
 
     def advance(self) -> None:
         now = self._clock()
-        self._in_step = [host for host in self._hosts.values() if host.step_at <= now]
+        self._in_step = [host for host in self._order if host.step_at <= now]
         for host in self._in_step:
             host.advance()
 
-    def take_messages(self) -> Iterator[tuple[str, PeerFrame]]:
-        """The frames to send, each with its recipient."""
+    def take_messages(self) -> list[Outgoing]:
+        outgoing: list[Outgoing] = []
         for host in self._in_step:
+            framed = None
             for peer, message in host.replica.take_messages():
-                # Passing the message to a constructor would encode and decode its payloads.
-                frame = PeerFrame()
-                frame.envelopes.add(shard=host.shard).message.CopyFrom(message)
-                yield peer, frame
-        if (report := self._reports.take()) is not None:
+                if message is not framed:
+                    # Passing the message to a constructor would encode and decode its payloads.
+                    frame, framed = PeerFrame(), message
+                    frame.envelopes.add(shard=host.shard).message.CopyFrom(message)
+                    outgoing.append(Outgoing([], frame))
+                outgoing[-1].peers.append(peer)
+        if self._clock() >= self._reports.due_at:
+            report = self._reports.take()
             self._handover.start_transfers(leaving=report.leaving)
-            for peer in self._formation.nodes:
-                if peer != self._name:
-                    yield peer, PeerFrame(reports=[report])
+            peers = [node for node in self._formation.nodes if node != self._name]
+            outgoing.append(Outgoing(peers, PeerFrame(reports=[report])))
+        return outgoing
 
     def take_flushes(self) -> Iterator[tuple[int, DiskJob]]:
         for host in self._in_step:
             if (job := host.replica.take_flush()) is not None:
-                self._flush_bytes[host.shard] = job.size_bytes
                 yield host.shard, job
 
     def apply(self) -> None:
-        for host in self._in_step:
+        until = self._clock() + _APPLY_S
+        for done, host in enumerate(self._in_step, 1):
             host.apply()
-        if self._gate.follow(self._catalog.replica.machine.rules):
+            if done < len(self._in_step) and self._clock() > until:
+                self._put_off(self._in_step[done:])
+                break
+        if self._catalog in self._in_step and self._gate.follow(
+            self._catalog.replica.machine.rules
+        ):
             # Wake idle shards too: each leader must now propose an Activate.
-            for host in self._hosts.values():
+            for host in self._order:
                 host.wake()
 
     def take_jobs(self) -> Iterator[tuple[int, DiskJob]]:
@@ -140,7 +162,14 @@ class Stepper:
         now = self._clock()
         for host in self._in_step:
             host.end_step(now)
-        return min(self._reports.due_at, *[host.step_at for host in self._hosts.values()])
+            self._reports.note_role(host)
+        return min(self._reports.due_at, *map(_step_at, self._order))
+
+    def _put_off(self, hosts: list[AnyHost]) -> None:
+        """Have these replicas apply in the next step, before the others."""
+        self._order = hosts + [host for host in self._order if host not in hosts]
+        for host in hosts:
+            host.wake()
 
     def _shared_with(self, peer: str) -> list[AnyHost]:
         members = self._formation.members

@@ -13,7 +13,7 @@ if its stream is down or its queue is full, and Raft sends again what matters.
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
 import grpc
@@ -85,9 +85,11 @@ class Transport:
                 tasks.create_task(self._keep_dialling(node, self._main[node]))
                 tasks.create_task(self._keep_dialling(node, self._bulk[node]))
 
-    def send(self, node: str, frame: PeerFrame) -> None:
+    def send(self, nodes: Iterable[str], frame: PeerFrame) -> None:
         bulk = frame.envelopes and is_bulk(frame.envelopes[0].message)
-        (self._bulk if bulk else self._main)[node].send(frame.SerializeToString())
+        streams, encoded = self._bulk if bulk else self._main, frame.SerializeToString()
+        for node in nodes:
+            streams[node].send(encoded)
 
     def accept(self, hello: Hello) -> None:
         """Check a peer that has dialled this node, and dial it back without waiting for backoff."""

@@ -16,7 +16,7 @@ import math
 import random
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pysyncobj import SyncObj, SyncObjConf, syncobj
 from pysyncobj.node import Node
@@ -50,11 +50,19 @@ _library_journal = syncobj.createJournal
 class _Random:
     @staticmethod
     def random() -> float:
-        return _current.log.options.rng.random() if _current.log else random.random()
+        return random.random() if _current.log is None else _current.log.options.rng.random()
 
 
-syncobj.monotonicTime = lambda: _current.log.options.clock() if _current.log else _library_clock()
-syncobj.createJournal = lambda path: _current.log or _library_journal(path)
+def _clock() -> Any:
+    return _library_clock() if _current.log is None else _current.log.options.clock()
+
+
+def _create_journal(path: str | None) -> Any:
+    return _library_journal(path) if _current.log is None else _current.log
+
+
+syncobj.monotonicTime = _clock
+syncobj.createJournal = _create_journal
 syncobj.random = _Random
 
 
@@ -62,7 +70,6 @@ class _Log:
     """The journal in the form that the library expects.
 
     That is a list of (command, index, term), whose item 0 is the last entry of the snapshot.
-    Every call into the library is made inside `with log`, which sets `_current`.
     """
 
     def __init__(self, options: Options, journal: Journal, commit_index: int) -> None:
@@ -71,23 +78,14 @@ class _Log:
         self._journal = journal
         self._initial_commit_index = commit_index
 
-    def __enter__(self) -> None:
-        _current.log = self
-
-    def __exit__(self, *_: object) -> None:
-        _current.log = None
-
-    def __bool__(self) -> bool:
-        return True
-
     def __len__(self) -> int:
         return self._journal.last.index - self._journal.base.index + 1
 
     def __getitem__(self, at: int | slice) -> Any:
         journal = self._journal
         if isinstance(at, int):
-            position = journal.last if at == -1 else journal.base
-            return Entry(b"", position.index, position.term)
+            term, index = journal.last if at == -1 else journal.base
+            return b"", index, term
         first = journal.base.index + at.start
         if at.stop is None and self.leading:
             return journal.read(first, self.options.bounds.batch_bytes)
@@ -95,7 +93,7 @@ class _Log:
         # whether another entry follows. So no command is read from disk.
         count = 2 if at.stop is None else at.stop - at.start
         indexes = range(first, min(first + count, journal.last.index + 1))
-        return [(b"", index, journal.position(index).term) for index in indexes]
+        return [(b"", index, journal.term_at(index)) for index in indexes]
 
     def add(self, command: bytes, index: int, term: int) -> None:
         # Proposals bypass the library, so on a leader this is always the term's no-op.
@@ -124,10 +122,17 @@ class _Log:
         """Nothing is written on a timer."""
 
 
-class _Node(Node):  # type: ignore[misc]
-    def __hash__(self) -> int:
-        # The library iterates over sets of nodes, and a string's hash differs between processes.
-        return int(self.rank)
+class _Node(int, Node):  # type: ignore[misc]
+    """A member, which hashes and compares as its number.
+
+    The library iterates over sets of nodes, and a name's hash would differ between processes.
+    """
+
+    def __new__(cls, name: str, number: int) -> Self:
+        return super().__new__(cls, number)
+
+    def __init__(self, name: str, number: int) -> None:
+        Node.__init__(self, name)
 
 
 class _Transport(Transport):  # type: ignore[misc]
@@ -167,39 +172,22 @@ class _Core(SyncObj):  # type: ignore[misc]
 
 
 class Engine:
-    """A replica's term, vote, role and commit index, kept by the library."""
+    """A replica's term, vote, role and commit index, kept by the library.
+
+    The four attributes are copies of the library's, which `_call` makes after each call into it.
+    """
+
+    term: int
+    is_leader: bool
+    leader: str | None
+    commit_index: int
 
     def __init__(self, options: Options, journal: Journal, commit_index: int) -> None:
         self._journal = journal
         self._log = _Log(options, journal, commit_index)
         self._transport = _Transport()
-        self._nodes = {name: _Node(name, rank=at) for at, name in enumerate(options.members)}
-        peers = [self._nodes[peer] for peer in options.peers]
-        with self._log:
-            self._core = _Core(
-                self._nodes[options.name],
-                peers,
-                self._configuration(options),
-                transport=self._transport,
-            )
-        self._core._SyncObj__raftLastApplied = 0
-
-    @property
-    def term(self) -> int:
-        return self._journal.hard_state.term
-
-    @property
-    def is_leader(self) -> bool:
-        return self._log.leading
-
-    @property
-    def leader(self) -> str | None:
-        node = self._core._getLeader()
-        return None if node is None else str(node.id)
-
-    @property
-    def commit_index(self) -> int:
-        return int(self._core.raftCommitIndex)
+        self._nodes = {name: _Node(name, number) for number, name in enumerate(options.members, 1)}
+        self._call(self._create_core, options)
 
     @property
     def election_deadline(self) -> float:
@@ -210,7 +198,7 @@ class Engine:
         self._core._SyncObj__raftElectionDeadline = deadline
 
     def forget_leader(self) -> None:
-        self._core._SyncObj__raftLeader = None
+        self.leader = self._core._SyncObj__raftLeader = None
 
     def adopt_term(self, peer: str, term: int) -> None:
         """Become a follower in a later term.
@@ -248,12 +236,9 @@ class Engine:
         """Accept a leader's message. Any `entries` replace the log from the first of them on."""
         fields: dict[str, object] = {}
         if entries:
-            previous = self._journal.position(entries[0].index - 1)
-            fields = {
-                "prevLogTerm": previous.term,
-                "prevLogIdx": previous.index,
-                "entries": entries,
-            }
+            index = entries[0].index - 1
+            term = self._journal.term_at(index)
+            fields = {"prevLogTerm": term, "prevLogIdx": index, "entries": entries}
         self._deliver(leader, "append_entries", term=self.term, commit_index=commit_index, **fields)
 
     def replicate(self, follower: str, next_index: int, send: SendBatch) -> None:
@@ -265,8 +250,7 @@ class Engine:
         # The library sends only to connected nodes, and none is connected at any other time.
         self._transport._onNodeConnected(node)
         try:
-            with self._log:
-                self._core._SyncObj__sendAppendEntries()
+            self._call(self._core._SyncObj__sendAppendEntries)
         finally:
             self._transport._onNodeDisconnected(node)
 
@@ -278,11 +262,11 @@ class Engine:
     def tick(self) -> None:
         """On a leader, advance the commit index, and step down if no majority is answering."""
         before = self.commit_index
-        with self._log:
-            self._core.doTick(0)
+        self._call(self._core.doTick, 0)
         if self.commit_index > max(before, self._journal.durable_index):
             # The library counts the leader's own copy whether or not it has been flushed.
-            self._core._SyncObj__raftCommitIndex = max(before, self._durable_commit_index())
+            self.commit_index = max(before, self._durable_commit_index())
+            self._core._SyncObj__raftCommitIndex = self.commit_index
 
     def _durable_commit_index(self) -> int:
         """The last entry of this term that a majority has flushed, or 0."""
@@ -291,8 +275,28 @@ class Engine:
         return index if self._journal.holds(Position(self.term, index)) else 0
 
     def _deliver(self, peer: str, kind: str, **fields: object) -> None:
-        with self._log:
-            self._transport._onMessageReceived(self._nodes[peer], {"type": kind, **fields})
+        self._call(self._transport._onMessageReceived, self._nodes[peer], {"type": kind, **fields})
+
+    def _call(self, function: Callable[..., object], *arguments: object) -> None:
+        """Call into the library, on this replica's behalf."""
+        _current.log = self._log
+        try:
+            function(*arguments)
+        finally:
+            _current.log = None
+        leader = self._core._SyncObj__raftLeader
+        self.term, self.is_leader = self._journal.hard_state.term, self._log.leading
+        self.leader = None if leader is None else leader.id
+        self.commit_index = self._core._SyncObj__raftCommitIndex
+
+    def _create_core(self, options: Options) -> None:
+        self._core = _Core(
+            self._nodes[options.name],
+            [self._nodes[peer] for peer in options.peers],
+            self._configuration(options),
+            transport=self._transport,
+        )
+        self._core._SyncObj__raftLastApplied = 0
 
     def _on_role_change(self, _: int, role: int) -> None:
         self._log.leading = role == syncobj._RAFT_STATE.LEADER

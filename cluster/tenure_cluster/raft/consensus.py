@@ -82,7 +82,7 @@ class Consensus(Generic[M]):
             self.rejoin.on_survey(peer, message.survey)
         elif kind == "survey_reply":
             self.rejoin.on_survey_reply(peer, message)
-        elif self.rejoin.can_take_part and self._accept_term(peer, message, now):
+        elif self.rejoin.vote_floor is not None and self._accept_term(peer, message, now):
             if kind in _FROM_LEADER:
                 self._on_leader_message(peer, message, now)
             elif kind == "append_reply" and self.leader:
@@ -116,16 +116,15 @@ class Consensus(Generic[M]):
             self._follower.tick(now)
         self._sync_role(now)
 
-    def take_flush(self) -> DiskJob | None:
-        if not self.journal.dirty:
-            return None
+    def take_flush(self) -> DiskJob:
         self._state_flush_at = None if self.journal.state_is_durable else self._options.clock()
         return self.journal.take_flush()
 
     def flushed(self) -> None:
         now = self._options.clock()
+        self.send_queue.release()
         if self.leader:
-            self.leader.commit(now)  # Its own copy may have completed a majority.
+            self.leader.on_flushed(now)
             self._sync_role(now)
         elif self._state_flush_at is not None:
             self._election.on_state_flushed(now - self._state_flush_at)
@@ -138,11 +137,12 @@ class Consensus(Generic[M]):
         # An idle group saves nothing, but must still drop what it kept for a slow member.
         if applier.durable_index > self._trimmed_index or self._options.clock() >= self._trim_at:
             self._trim()
+            if removal := self.journal.take_removal():
+                return removal
         if files is None:
             return applier.take_save()
         return (
             self.rejoin.take_withdrawal(files)
-            or self.journal.take_removal()
             or applier.take_save()
             or self._follower.take_import(files)
         )
@@ -207,9 +207,9 @@ class Consensus(Generic[M]):
     def _sync_role(self, now: float) -> None:
         """Start and end `Leader` and `Follower` to match the engine's term and role."""
         engine, log = self.engine, self._options.log
-        if self.rejoin.can_take_part and not self._taking_part:
+        was_taking_part, self._taking_part = self._taking_part, self.rejoin.vote_floor is not None
+        if self._taking_part and not was_taking_part:
             self._election.begin(now)
-        self._taking_part = self.rejoin.can_take_part
         if self._follower.term != engine.term:
             self._follower.close()
             self._follower = self._new_follower()

@@ -57,7 +57,7 @@ class Election:
     def next_tick(self) -> float:
         # Until its vote is on disk, its peers have not heard of it and cannot have answered.
         is_voting = bool(self._options.peers) and not self._journal.state_is_durable
-        if self._engine.is_leader or is_voting or not self._rejoin.can_take_part:
+        if self._engine.is_leader or is_voting or self._rejoin.vote_floor is None:
             return math.inf
         return max(self._engine.election_deadline, self._next_pre_vote_at)
 

@@ -58,10 +58,12 @@ class Follower:
     def on_append_entries(self, leader: str, request: RaftMessage.AppendEntries) -> None:
         previous = from_wire(request.previous)
         entries = list(map(Entry, request.commands, count(previous.index + 1), request.terms))
-        if any(len(entry.command) > MAX_ENTRY_BYTES for entry in entries):
-            return
-        for position in (previous, *(entry.position for entry in entries)):
-            self._check_committed(leader, position)
+        self._check_committed(leader, previous)
+        for entry in entries:
+            if len(entry.command) > MAX_ENTRY_BYTES:
+                return
+            if entry.index <= self._engine.commit_index:
+                self._check_committed(leader, entry.position)
         accepted = self._has(previous)
         new_entries = []
         if accepted:
@@ -122,6 +124,8 @@ class Follower:
 
     def _strip_held(self, entries: list[Entry]) -> list[Entry]:
         """Skip entries that the log has: the library would truncate it there even if they match."""
+        if not entries or entries[0].index > self._journal.last.index:
+            return entries
         return list(dropwhile(lambda entry: self._has(entry.position), entries))
 
     def _covers_snapshot(self, position: Position) -> bool:
@@ -139,7 +143,7 @@ class Follower:
         if committed and not journal.holds(position):
             raise DivergedError(
                 f"committed entry {position.index} has term "
-                f"{journal.position(position.index).term} in {journal.directory}, "
+                f"{journal.term_at(position.index)} in {journal.directory}, "
                 f"but term {position.term} on {leader}"
             )
 

@@ -56,20 +56,19 @@ class DiskJob:
 
 
 class Lane:
-    """Hands out jobs from `next_job` one at a time, so that no two of them overlap."""
+    """Hands out jobs one at a time, so that no two of them overlap."""
 
-    def __init__(self, next_job: Callable[[], DiskJob | None]) -> None:
-        self._next_job = next_job
+    def __init__(self) -> None:
         self._taken: DiskJob | None = None
 
     @property
     def is_idle(self) -> bool:
         return self._taken is None
 
-    def take(self) -> DiskJob | None:
+    def take(self, next_job: Callable[[], DiskJob | None]) -> DiskJob | None:
         if self._taken is not None:
             return None
-        self._taken = self._next_job()
+        self._taken = next_job()
         return self._taken
 
     def finish(self, error: BaseException | None = None) -> None:
@@ -84,8 +83,8 @@ class Lane:
         if self._taken is not None:
             self._taken.cancel()
 
-    def drain(self) -> None:
+    def drain(self, next_job: Callable[[], DiskJob | None]) -> None:
         """Run all the jobs that there are, on this thread."""
         self.finish()
-        while self.take():
+        while self.take(next_job):
             self.finish()

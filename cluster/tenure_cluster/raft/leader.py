@@ -11,6 +11,8 @@ The leader sends entries before it has flushed them, so that all the disks work 
 is committed once any majority has flushed it, with or without the leader (Ongaro's thesis, section
 10.2.1).
 
+Followers that are at the same place are sent the same message, so that it is built only once.
+
 No heartbeat waits behind much data. Once more than `Bounds.bulk_bytes` would be in flight, entries
 are marked as bulk, and the host sends them another way. Later entries follow them there until they
 are acknowledged, to stay in order. So does the heartbeat that names the last entry sent, while one
@@ -31,7 +33,10 @@ so that no proposal is left with an unknown outcome.
 """
 
 import math
+from collections.abc import Iterable
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
@@ -46,6 +51,7 @@ from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _TICKET_RADIX = 2**64
 """A read ticket is a number of three digits in this radix: term, round and read index."""
+_commit_notice_at, _match_index = attrgetter("commit_notice_at"), attrgetter("match_index")
 
 
 class Leader:
@@ -72,7 +78,7 @@ class Leader:
         self._round = 0
         self._read_waiting = False
         self._may_commit = False
-        """Whether a follower has acknowledged an uncommitted entry since the last `commit`."""
+        """Whether a follower has acknowledged an uncommitted entry since the last `_commit`."""
         self._heartbeat_at = self._next_heartbeat(options.clock())
         self._transfer_until = math.inf
 
@@ -80,16 +86,16 @@ class Leader:
     def next_tick(self) -> float:
         if self._may_commit or self._read_waiting:
             return -math.inf
-        notices = (follower.commit_notice_at for follower in self.followers.values())
+        notices = map(_commit_notice_at, self.followers.values())
         return min(self._heartbeat_at, self._transfer_until, *notices)
 
     @property
     def replicated_index(self) -> int:
         """The index up to which no follower needs entries from the journal."""
-        needs = (
+        needs = [
             follower.upload.position.index if follower.upload else follower.match_index
             for follower in self.followers.values()
-        )
+        ]
         return min(needs, default=self._journal.last.index)
 
     def is_catching_up(self, index: int, now: float) -> bool:
@@ -106,13 +112,12 @@ class Leader:
         return index
 
     def replicate(self, now: float) -> None:
-        for follower in self.followers.values():
-            self._replicate(follower, now)
+        self._replicate(self.followers.values(), now)
 
     def tick(self, now: float) -> None:
         beat = now >= self._heartbeat_at
         if beat or self._may_commit:
-            self.commit(now)
+            self._commit(now)
         if not self._engine.is_leader:
             return
         if now >= self._transfer_until:
@@ -123,12 +128,18 @@ class Leader:
         for follower in self.followers.values():
             if beat:
                 self._check_upload(follower, now)
-                self._replicate(follower, now)
+                self._replicate([follower], now)
             if beat or now >= follower.commit_notice_at:
                 self.heartbeat(follower, probe=beat)
         self.send_read_round()
 
-    def commit(self, now: float) -> None:
+    def on_flushed(self, now: float) -> None:
+        """The leader's own copy may complete a majority."""
+        held = map(_match_index, self.followers.values())
+        if max(held, default=math.inf) > self._engine.commit_index:
+            self._commit(now)
+
+    def _commit(self, now: float) -> None:
         """Advance the commit index if a majority allows, and plan to tell the followers."""
         before, self._may_commit = self._engine.commit_index, False
         self._engine.tick()
@@ -142,10 +153,10 @@ class Leader:
     def heartbeat(self, follower: Progress, *, probe: bool = True) -> None:
         """With `probe`, find out even behind bulk entries whether the follower has missed any."""
         if follower.has_bulk:
-            self._send(follower, ORIGIN, [], bulk=False)
+            self._send([follower], ORIGIN, [], bulk=False)
         if probe or not follower.has_bulk:
             index = max(follower.next_index - 1, self._journal.base.index)
-            self._send(follower, self._journal.position(index), [], bulk=follower.has_bulk)
+            self._send([follower], self._journal.position(index), [], bulk=follower.has_bulk)
 
     def on_append_reply(self, peer: str, reply: RaftMessage.AppendReply, now: float) -> None:
         if reply.verified_index > self._journal.last.index or reply.round > self._round:
@@ -166,7 +177,8 @@ class Leader:
             self._rewind(follower, held)
         elif reply.accepted:
             follower.advance(held)
-        self._replicate(follower, now)
+        if follower.next_index <= self._journal.last.index:
+            self._replicate([follower], now)
         if follower is self.successor:
             self._send_timeout_now()
 
@@ -237,29 +249,36 @@ class Leader:
         self._round += 1
         follower.rewind(held_index, self._round)
 
-    def _replicate(self, follower: Progress, now: float) -> None:
-        if follower.link_broken or follower.upload is not None:
-            return
-        if follower.next_index <= self._journal.base.index:
-            answering = now - follower.heard_at < self._options.timers.election_min_s
-            if answering and now >= follower.next_upload_at:
-                self._begin_upload(follower)
-        elif follower.next_index <= self._journal.last.index and self._has_room(follower):
-            send = partial(self._send_batch, follower)
-            self._engine.replicate(follower.name, follower.next_index, send)
+    def _replicate(self, followers: Iterable[Progress], now: float) -> None:
+        by_next_index: dict[int, list[Progress]] = {}
+        for follower in followers:
+            if follower.link_broken or follower.upload is not None:
+                continue
+            if follower.next_index <= self._journal.base.index:
+                answering = now - follower.heard_at < self._options.timers.election_min_s
+                if answering and now >= follower.next_upload_at:
+                    self._begin_upload(follower)
+            elif follower.next_index <= self._journal.last.index and self._has_room(follower):
+                by_next_index.setdefault(follower.next_index, []).append(follower)
+        for next_index, alike in by_next_index.items():
+            self._engine.replicate(alike[0].name, next_index, partial(self._send_batch, alike))
 
     def _has_room(self, follower: Progress) -> bool:
         return follower.in_flight_bytes < self._options.bounds.in_flight_bytes
 
-    def _send_batch(self, follower: Progress, previous: Position, entries: list[Entry]) -> bool:
-        follower.sent(entries[-1].index, sum(entry.weight for entry in entries))
-        if follower.has_bulk or follower.in_flight_bytes > self._options.bounds.bulk_bytes:
-            follower.bulk_index = entries[-1].index
-        self._send(follower, previous, entries, bulk=follower.has_bulk)
-        return self._has_room(follower)
+    def _send_batch(
+        self, followers: list[Progress], previous: Position, entries: list[Entry]
+    ) -> bool:
+        """If one follower's window is full, the others get more when they reply to this batch."""
+        last_index, weight = entries[-1].index, sum([entry.weight for entry in entries])
+        for follower in followers:
+            follower.sent(last_index, weight, self._options.bounds.bulk_bytes)
+        for bulk, alike in groupby(followers, attrgetter("has_bulk")):
+            self._send(alike, previous, entries, bulk=bulk)
+        return all(map(self._has_room, followers))
 
     def _send(
-        self, follower: Progress, previous: Position, entries: list[Entry], *, bulk: bool
+        self, followers: Iterable[Progress], previous: Position, entries: list[Entry], *, bulk: bool
     ) -> None:
         # Filled in place: a message that is passed to a constructor is copied, payloads and all.
         message = RaftMessage(term=self.term)
@@ -272,8 +291,9 @@ class Leader:
         for entry in entries:
             request.terms.append(entry.term)
             request.commands.append(entry.command)
-        self._send_queue.send_early(follower.name, message)
-        follower.commit_notice_at = math.inf
+        for follower in followers:
+            self._send_queue.send_early(follower.name, message)
+            follower.commit_notice_at = math.inf
 
     def _begin_upload(self, follower: Progress) -> None:
         self._round += 1

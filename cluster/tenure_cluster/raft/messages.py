@@ -7,7 +7,6 @@ early: a leader's, and a follower's answer to a heartbeat.
 """
 
 from collections import deque
-from itertools import pairwise
 from typing import Any
 
 from tenure_cluster.raft.entries import Position
@@ -65,7 +64,7 @@ def _is_log(request: RaftMessage.AppendEntries, term: int) -> bool:
     return (
         _is_position(request.previous, term)
         and len(request.terms) == len(request.commands)
-        and all(earlier <= later for earlier, later in pairwise(terms))
+        and terms == sorted(terms)
     )
 
 
@@ -74,34 +73,30 @@ class SendQueue:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._ready: deque[tuple[str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
+        self.ready: deque[tuple[str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
         self._held: deque[tuple[int, str, RaftMessage]] = deque(maxlen=_MAX_QUEUED)
         """Each with the count of the journal's changes that must be durable before it leaves."""
-
-    @property
-    def has_ready(self) -> bool:
-        self.release()
-        return bool(self._ready)
 
     def send(self, peer: str, **body: Any) -> None:
         """Queue a message to leave once the journal, as it is now, is on disk."""
         message = RaftMessage(term=self._journal.hard_state.term, **body)
         self._held.append((self._journal.changes, peer, message))
+        self.release()
 
     def send_early(self, peer: str, message: RaftMessage) -> None:
         """Queue a message that need not wait for a flush."""
-        self._ready.append((peer, message))
+        self.ready.append((peer, message))
 
     def release(self) -> None:
+        """Call this after each flush."""
         while self._held:
             changes, peer, message = self._held[0]
             if changes > self._journal.durable_changes:
                 return
             self._held.popleft()
-            self._ready.append((peer, message))
+            self.ready.append((peer, message))
 
     def take(self) -> list[tuple[str, RaftMessage]]:
-        self.release()
-        messages = list(self._ready)
-        self._ready.clear()
+        messages = list(self.ready)
+        self.ready.clear()
         return messages

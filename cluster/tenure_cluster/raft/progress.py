@@ -43,10 +43,12 @@ class Progress:
         """Whether entries that were sent as bulk are in flight."""
         return self.bulk_index > self.match_index
 
-    def sent(self, last_index: int, weight: int) -> None:
+    def sent(self, last_index: int, weight: int, bulk_bytes: int) -> None:
         self.next_index = last_index + 1
         self.in_flight.append(_Batch(last_index, weight))
         self.in_flight_bytes += weight
+        if self.has_bulk or self.in_flight_bytes > bulk_bytes:
+            self.bulk_index = last_index
 
     def advance(self, held_index: int) -> None:
         self.match_index = max(self.match_index, held_index)

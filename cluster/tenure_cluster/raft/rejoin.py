@@ -51,19 +51,17 @@ class Rejoin:
         self._send_queue = send_queue
         self._files = files
         self._has_set_aside = files is not None and files.has_set_aside
-        self._vote_floor: Position | None = None
+        self.vote_floor: Position | None = None
+        """None for as long as the replica can take no part."""
         self._nonce = options.rng.getrandbits(64)
         self._replies: dict[str, RaftMessage] = {}
         self._next_survey_at = -math.inf
         self._failed_surveys = 0
         self._empty_members: list[str] = []
         self._must_withdraw = False
-        if self._is_intact:
+        self._is_intact = False
+        if journal.hard_state.integrity is Integrity.INTACT:
             self._become_intact()
-
-    @property
-    def can_take_part(self) -> bool:
-        return self._vote_floor is not None
 
     @property
     def next_tick(self) -> float:
@@ -72,7 +70,7 @@ class Rejoin:
     @property
     def waiting_for(self) -> str | None:
         """Why the replica cannot take part yet, in words for an operator."""
-        if self.can_take_part:
+        if self.vote_floor is not None:
             return None
         if self._needs_operator:
             return (
@@ -85,7 +83,7 @@ class Rejoin:
 
     def may_vote_for(self, last: Position) -> bool:
         """Whether a log that ends at `last` may have this replica's vote."""
-        return self._vote_floor is not None and last >= self._vote_floor
+        return self.vote_floor is not None and last >= self.vote_floor
 
     def tick(self, now: float) -> None:
         """Survey again while there is no leader: the peer that set the floor may lose its log."""
@@ -135,10 +133,6 @@ class Rejoin:
         return DiskJob(files.withdraw_acceptance)
 
     @property
-    def _is_intact(self) -> bool:
-        return self._journal.hard_state.integrity is Integrity.INTACT
-
-    @property
     def _needs_operator(self) -> bool:
         return self._failed_surveys >= _SURVEYS_BEFORE_ALARM
 
@@ -156,7 +150,7 @@ class Rejoin:
         if self._may_join():
             self._join(newest)
         elif not self.may_vote_for(newest):
-            self._vote_floor = None
+            self.vote_floor = None
             self._failed_surveys += 1
             if self._failed_surveys == _SURVEYS_BEFORE_ALARM:
                 self._options.log.error("replica cannot join", why=self.waiting_for)
@@ -178,12 +172,12 @@ class Rejoin:
         for peer, message in self._replies.items():
             if message.term > self._engine.term:
                 self._engine.adopt_term(peer, message.term)
-        if not self.can_take_part:
+        if self.vote_floor is None:
             self._engine.forfeit_vote()
-        self._vote_floor, self._failed_surveys = vote_floor, 0
+        self.vote_floor, self._failed_surveys = vote_floor, 0
         self.check_caught_up()
 
     def _become_intact(self) -> None:
-        self._vote_floor = ORIGIN
+        self.vote_floor, self._is_intact = ORIGIN, True
         self._journal.set_hard_state(self._journal.hard_state._replace(integrity=Integrity.INTACT))
         self._must_withdraw = self._files is not None and self._files.loss_accepted

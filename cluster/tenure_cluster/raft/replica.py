@@ -22,9 +22,9 @@ The protocol itself is in `Consensus`. This module adds the handling of failures
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import Generic
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import structlog
 from structlog.typing import FilteringBoundLogger
@@ -46,6 +46,27 @@ from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _LONGEST_SLEEP_S = 1.0
 _TIMERS, _BOUNDS, _DISK = Timers(), Bounds(), Disk()
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _guarded(
+    method: Callable[Concatenate["Replica[Any]", P], R],
+) -> Callable[Concatenate["Replica[Any]", P], R | None]:
+    """Make a method rebuild after damage, and stop the replica after any other error."""
+
+    @wraps(method)
+    def guarded(replica: "Replica[Any]", /, *arguments: P.args, **named: P.kwargs) -> R | None:
+        if replica._stopped:
+            raise ReplicaStoppedError(replica._stopped)
+        try:
+            return method(replica, *arguments, **named)
+        except Exception as error:
+            replica._recover(error)
+            return None
+
+    return guarded
 
 
 class Replica(Generic[M]):
@@ -90,11 +111,9 @@ class Replica(Generic[M]):
         )
         self._opener = Opener(options, machine_type, self._files)
         self._stopped: str | None = None
-        self._flushes, self._jobs = Lane(lambda: self._raft.take_flush()), Lane(self._next_job)
+        self._flushes, self._jobs = Lane(), Lane()
         self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
-        self._had_event = False
-        """Whether a message or the end of a job, which can call for a job, followed `take_job`."""
         try:
             self._raft = self._opener.open()
         except (DamagedError, DivergedError, OSError) as error:
@@ -117,11 +136,18 @@ class Replica(Generic[M]):
 
     @property
     def is_leader(self) -> bool:
-        return self._leader is not None
+        return self.leading_term is not None
+
+    @property
+    def leading_term(self) -> int | None:
+        """The term in which it leads, if it does."""
+        leader = self._raft.leader
+        return None if leader is None or self._stopped else leader.term
 
     @property
     def can_propose(self) -> bool:
-        return self._leader is not None and self._leader.successor is None
+        leader = self._raft.leader
+        return leader is not None and leader.successor is None and not self._stopped
 
     @property
     def commit_index(self) -> int:
@@ -151,34 +177,35 @@ class Replica(Generic[M]):
             return self._raft.journal.durable_index
         return self._leader.followers[peer].match_index if self._leader else 0
 
+    @_guarded
     def receive(self, peer: str, message: RaftMessage) -> None:
-        self._had_event = True
-        with self._guard():
-            if self._talks_to(peer) and is_well_formed(message):
-                self._raft.receive(peer, message)
+        if self._talks_to(peer) and is_well_formed(message):
+            self._raft.receive(peer, message)
 
+    @_guarded
     def peer_up(self, peer: str) -> None:
-        with self._guard():
-            if self._talks_to(peer):
-                self._raft.peer_up(peer)
+        if self._talks_to(peer):
+            self._raft.peer_up(peer)
 
+    @_guarded
     def peer_down(self, peer: str) -> None:
-        with self._guard():
-            if self._talks_to(peer):
-                self._raft.peer_down(peer)
+        if self._talks_to(peer):
+            self._raft.peer_down(peer)
 
+    @_guarded
     def tick(self) -> None:
-        with self._guard():
-            if not self._rebuilding:
-                self._raft.tick()
+        if not self._rebuilding:
+            self._raft.tick()
 
     def next_tick(self) -> float:
-        """The time by which the host must take another step."""
+        """The time by which the host must take another step, unless an event comes first."""
         self._check_running()
         raft, now = self._raft, self._options.clock()
-        must_flush = raft.journal.dirty and self._flushes.is_idle
-        may_have_job = self._had_event and self._jobs.is_idle
-        if raft.can_apply or must_flush or may_have_job or raft.send_queue.has_ready:
+        if (
+            raft.send_queue.ready
+            or raft.can_apply
+            or (raft.journal.dirty and self._flushes.is_idle)
+        ):
             return now
         tick_at = math.inf if self._rebuilding else raft.next_tick
         save_at = raft.applier.next_save if self._jobs.is_idle else math.inf
@@ -190,21 +217,21 @@ class Replica(Generic[M]):
         The command took effect if the entry that is applied at that index has the current term.
         """
         leader = self._require_leader()
-        if not self.can_propose:
+        if leader.successor is not None:
             raise RuntimeError(f"{self._label} is transferring its leadership")
         if len(command) > MAX_ENTRY_BYTES:
             raise ValueError(f"an entry of {len(command):,} bytes exceeds {MAX_ENTRY_BYTES:,}")
         index = leader.propose(command)
-        with self._guard():
-            leader.replicate(self._options.clock())
+        self._replicate(leader)
         return index
 
     def take_messages(self) -> list[tuple[str, RaftMessage]]:
         """The messages that may leave now, each with its recipient."""
         self._check_running()
-        if self._leader:
-            self._leader.send_read_round()
-        return self._raft.send_queue.take()
+        raft = self._raft
+        if raft.leader:
+            raft.leader.send_read_round()
+        return raft.send_queue.take() if raft.send_queue.ready else []
 
     def flush(self) -> None:
         if self.take_flush() or not self._flushes.is_idle:
@@ -213,13 +240,12 @@ class Replica(Generic[M]):
     def take_flush(self) -> DiskJob | None:
         """The journal's next flush. The host runs it on any thread, and calls `flush_done`."""
         self._check_running()
-        return self._flushes.take()
+        return self._flushes.take(self._raft.take_flush) if self._raft.journal.dirty else None
 
+    @_guarded
     def flush_done(self, error: BaseException | None) -> None:
-        self._had_event = True
-        with self._guard():
-            self._flushes.finish(error)
-            self._raft.flushed()
+        self._flushes.finish(error)
+        self._raft.flushed()
 
     def apply(self) -> Iterator[Applied]:
         """Apply committed entries lazily, one for each `next`, up to `Bounds.apply_bytes`."""
@@ -235,17 +261,14 @@ class Replica(Generic[M]):
         self._check_running()
         return self._leader is not None and self._leader.read_ready(ticket)
 
+    @_guarded
     def take_job(self) -> DiskJob | None:
         """Any other work on the disk. The host runs it on any thread, and calls `job_done`."""
-        self._had_event = False
-        with self._guard():
-            return self._jobs.take()
-        return None
+        return self._jobs.take(self._next_job)
 
+    @_guarded
     def job_done(self, error: BaseException | None) -> None:
-        self._had_event = True
-        with self._guard():
-            self._jobs.finish(error)
+        self._jobs.finish(error)
 
     def export(self, index: int) -> Generator[bytes, None, None] | None:
         """Export the machine if its last save includes `index`. If not, make a save due."""
@@ -257,10 +280,10 @@ class Replica(Generic[M]):
         self._check_running()
         return self._leader is not None and self._leader.transfer(to, self._options.clock())
 
+    @_guarded
     def report_damage(self, error: DamagedError) -> None:
         """Handle damage that the host found while it read the machine."""
-        with self._guard():
-            raise error
+        raise error
 
     def close(self) -> None:
         """Save, unless the replica has stopped, and close the files."""
@@ -282,18 +305,24 @@ class Replica(Generic[M]):
 
     def _require_leader(self) -> Leader:
         self._check_running()
-        if self._leader is None:
+        if self._raft.leader is None:
             raise RuntimeError(f"{self._options.name} does not lead {self._label}")
-        return self._leader
+        return self._raft.leader
+
+    @_guarded
+    def _replicate(self, leader: Leader) -> None:
+        leader.replicate(self._options.clock())
 
     def _apply(self, budget_bytes: int) -> Iterator[Applied]:
         while budget_bytes > 0 and self._raft.can_apply:
-            applied = None
-            with self._guard():
-                applied, weight = self._raft.applier.apply_next()
+            if (outcome := self._apply_next()) is not None:
+                applied, weight = outcome
                 budget_bytes -= weight
-            if applied is not None:
                 yield applied
+
+    @_guarded
+    def _apply_next(self) -> tuple[Applied, int]:
+        return self._raft.applier.apply_next()
 
     def _talks_to(self, peer: str) -> bool:
         return peer in self._options.peers and not self._rebuilding
@@ -305,28 +334,26 @@ class Replica(Generic[M]):
 
     def _save_all(self) -> None:
         self._raft.end_transfers()
-        self._flushes.drain()
-        self._jobs.drain()
+        self._flushes.finish()
+        if self._raft.journal.dirty:
+            self._raft.journal.flush()
+        self._jobs.drain(self._next_job)
         # Add an empty frame, so that damage to the last real one is not taken for a torn write.
         self._raft.journal.flush()
         self._raft.applier.save_at = -math.inf
-        self._jobs.drain()
+        self._jobs.drain(self._next_job)
 
     def _check_running(self) -> None:
         if self._stopped:
             raise ReplicaStoppedError(self._stopped)
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        """Rebuild after damage, and stop after any other error."""
-        self._check_running()
+    def _recover(self, error: Exception) -> None:
         try:
-            try:
-                yield
-            except DamagedError as damage:
-                self._rebuild(damage)
-        except Exception as error:
-            raise self._stop(error) from error
+            if not isinstance(error, DamagedError):
+                raise error
+            self._rebuild(error)
+        except Exception as fatal:
+            raise self._stop(fatal) from fatal
 
     def _stop(self, error: Exception) -> ReplicaStoppedError:
         expected = isinstance(error, DamagedError | DivergedError | OSError | UnknownFormatError)

@@ -32,6 +32,7 @@ from tenure_cluster.node.status import cluster_status
 from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.peers.outbox_relay import OutboxRelay
 from tenure_cluster.peers.transport import Transport
+from tenure_cluster.raft import DiskJob
 from tenure_cluster.recovery import startup
 from tenure_cluster.security.guard import Guard
 from tenure_cluster.security.keyring import Keyring
@@ -151,11 +152,10 @@ class Server:
             await self._sleep(stepper.next_step() - node.clocks.timer())
 
     def _send(self) -> bool:
-        sent = False
-        for peer, frame in self.node.stepper.take_messages():
-            self._transport.send(peer, frame)
-            sent = True
-        return sent
+        outgoing = self.node.stepper.take_messages()
+        for peers, frame in outgoing:
+            self._transport.send(peers, frame)
+        return bool(outgoing)
 
     async def _sleep(self, seconds: float) -> None:
         """Return when woken or after `seconds`, and in any case let other tasks run."""
@@ -169,11 +169,11 @@ class Server:
 
     def _flush(self) -> None:
         for shard, job in self.node.stepper.take_flushes():
-            if outcome := self._disk.flush(job, partial(self._on_flush_done, shard)):
-                self.node.stepper.flush_done(shard, outcome.error, outcome.took_s)
+            if outcome := self._disk.flush(job, partial(self._on_flush_done, shard, job)):
+                self.node.stepper.flush_done(shard, job, outcome.error, outcome.took_s)
 
-    def _on_flush_done(self, shard: int, outcome: Outcome) -> None:
-        self._pass_event(self.node.stepper.flush_done, shard, outcome.error, outcome.took_s)
+    def _on_flush_done(self, shard: int, job: DiskJob, outcome: Outcome) -> None:
+        self._pass_event(self.node.stepper.flush_done, shard, job, outcome.error, outcome.took_s)
 
     def _on_job_done(self, shard: int, outcome: Outcome) -> None:
         self._pass_event(self.node.stepper.job_done, shard, outcome.error)

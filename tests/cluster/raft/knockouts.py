@@ -39,13 +39,12 @@ def _queue_in_library(leader, command):
 
 
 def _release_unflushed(send_queue):
-    send_queue._ready.extend((peer, message) for _, peer, message in send_queue._held)
+    send_queue.ready.extend((peer, message) for _, peer, message in send_queue._held)
     send_queue._held.clear()
 
 
 def _tick_unchecked(engine):
-    with engine._log:
-        engine._core.doTick(0)
+    engine._call(engine._core.doTick, 0)
 
 
 def _replay_without_flush(segments):
@@ -66,8 +65,9 @@ def _has_any_blank_sector(segment, offset):
 
 def _claim_unflushed_entries(follower, leader, round):
     follower._reply(leader, True, round)
-    _, peer, message = follower._send_queue._held.pop()
-    follower._send_queue.send_early(peer, message)
+    if follower._send_queue._held:
+        _, peer, message = follower._send_queue._held.pop()
+        follower._send_queue.send_early(peer, message)
 
 
 def _may_lead_while_installing(election):

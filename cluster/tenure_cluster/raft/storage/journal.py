@@ -17,6 +17,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Position
@@ -26,6 +27,7 @@ from tenure_cluster.raft.storage.segments import Segments
 from tenure_proto.units import KIB
 
 _MAX_QUICK_FRAME_BYTES = 256 * KIB
+_index = attrgetter("index")
 
 
 class Journal:
@@ -73,14 +75,19 @@ class Journal:
         """Whether the hard state and the last reset are on disk, whatever entries are not."""
         return self.durable_changes >= self._last_state_change
 
-    def position(self, index: int) -> Position:
+    def term_at(self, index: int) -> int:
         assert self.base.index <= index <= self.last.index
-        at = bisect_right(self._term_starts, index, key=_index)
-        return Position(self._term_starts[at - 1].term, index)
+        starts = self._term_starts
+        if index >= starts[-1].index:
+            return starts[-1].term
+        return starts[bisect_right(starts, index, key=_index) - 1].term
+
+    def position(self, index: int) -> Position:
+        return Position(self.term_at(index), index)
 
     def holds(self, position: Position) -> bool:
-        in_range = self.base.index <= position.index <= self.last.index
-        return in_range and self.position(position.index) == position
+        term, index = position
+        return self.base.index <= index <= self.last.index and self.term_at(index) == term
 
     def read(self, first: int, max_bytes: int) -> list[Entry]:
         """Return entries from `first` on: at least one, and more only within `max_bytes`."""
@@ -209,7 +216,3 @@ class Journal:
         if position.term != self.last.term:
             self._term_starts.append(position)
         self.last = position
-
-
-def _index(position: Position) -> int:
-    return position.index

@@ -24,6 +24,8 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import compress
+from operator import not_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -290,10 +292,9 @@ def _encode(
     entries: Sequence[Entry],
 ) -> list[bytes]:
     table = b"".join(
-        _TABLE_ROW.pack(entry.term, len(entry.command), zlib.crc32(entry.command))
-        for entry in entries
+        [_TABLE_ROW.pack(term, len(command), zlib.crc32(command)) for command, _, term in entries]
     )
-    body = b"".join([table, *(entry.command for entry in entries)])
+    body = b"".join([table, *[entry.command for entry in entries]])
     head = _FRAME_HEAD.pack(
         salt,
         kind,
@@ -312,7 +313,10 @@ def _encode(
 def _count_filled_sectors(body: bytes, offset: int) -> int:
     """Of the sectors that begin inside `body`, stored at `offset`, those that are not blank."""
     starts = range(-offset % _SECTOR_BYTES, len(body), _SECTOR_BYTES)
-    return sum(not _BLANK_SECTOR.startswith(body[at : at + _SECTOR_BYTES]) for at in starts)
+    # Only a sector whose first byte is zero needs a closer look.
+    doubtful = compress(starts, map(not_, body[starts.start :: _SECTOR_BYTES]))
+    blank = [at for at in doubtful if _BLANK_SECTOR.startswith(body[at : at + _SECTOR_BYTES])]
+    return len(starts) - len(blank)
 
 
 def _checked(fields: bytes, seed: int = 0) -> bytes:
