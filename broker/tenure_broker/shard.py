@@ -186,6 +186,9 @@ class Shard:
     def has_session(self, session: int) -> bool:
         return session in self._sessions
 
+    def has_group(self, group_id: int) -> bool:
+        return self._streams.group(group_id) is not None
+
     def ready(self, group_id: int, *, skip_suspects: bool = False) -> int:
         """How many records grants could hand out now."""
         group = self._streams.group(group_id)

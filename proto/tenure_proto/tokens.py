@@ -4,6 +4,7 @@ A token names one record of a lease, as LEASE.OFFSET. It is unrelated to a beare
 """
 
 import re
+from itertools import repeat
 from typing import NamedTuple
 
 from tenure_proto.limits import MAX_OFFSET
@@ -29,7 +30,7 @@ def parse_lease(lease: str) -> LeaseId:
     match = _LEASE.fullmatch(lease)
     if match is None:
         raise invalid(f"{quoted(lease)} is not a lease that Tenure gave out")
-    return LeaseId(*(int(part, 16) for part in match.groups()))
+    return LeaseId(*map(int, match.groups(), repeat(16)))
 
 
 def format_token(lease: str, offset: int) -> str:

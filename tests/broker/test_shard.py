@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from tenure_broker import RULES, Effects, Shard
+from tenure_broker.log import batch_cache
 from tenure_broker.storage.schema import EXTENTS
 from tenure_proto.batches import Item
 from tenure_proto.formats import DamagedError, UnknownFormatError
@@ -70,7 +71,16 @@ def test_a_damaged_record_is_not_delivered(driver, tmp_path):
         driver.poll("s", "g", "w")
 
 
-def test_a_missing_batch_is_not_skipped(driver):
+def test_a_new_batch_is_granted_and_delivered_without_reading_a_row(driver):
+    driver.publish("s", [Item(b"new")])
+    statements = []
+    driver.shard._store._db.set_trace_callback(statements.append)
+    assert [job.item.payload for job in driver.poll("s", "g", "w")] == [b"new"]
+    assert statements == []
+
+
+def test_a_missing_batch_is_not_skipped(driver, monkeypatch):
+    monkeypatch.setattr(batch_cache, "NEWEST_BYTES", 0)
     for _ in range(3):
         driver.publish("s", [Item(b"")])
     driver.shard._store.delete(EXTENTS, (1, 2))

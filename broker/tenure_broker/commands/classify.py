@@ -17,6 +17,8 @@ from tenure_proto.v1.state_pb2 import Extent
 
 def classify(group: Group, budget: Budget) -> None:
     """Take in whole batches until the group is classified or the budget is spent."""
+    if group.is_classified:
+        return
     inherit(group, budget)
     while budget and not group.is_classified:
         log, cursor = group.log, group.state.cursor

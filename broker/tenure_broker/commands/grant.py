@@ -18,7 +18,7 @@ from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.leases import Lease
 from tenure_broker.queue.span_index import SpanState
-from tenure_broker.queue.spans import Span, join
+from tenure_broker.queue.spans import Span, join, ranges_of
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError
 from tenure_proto.tokens import LeaseId
@@ -57,7 +57,11 @@ def has_suspect(group: Group) -> bool:
 
 def can_grant(group: Group, consumer: str, *, skip_suspects: bool = False) -> bool:
     """When skipping, this takes a suspect for an ordinary record until a grant has met it."""
-    if not (group.grantable_unskipped if skip_suspects else group.grantable) or room(group) <= 0:
+    return _has_work_for(group, consumer, skip_suspects=skip_suspects) and room(group) > 0
+
+
+def _has_work_for(group: Group, consumer: str, *, skip_suspects: bool) -> bool:
+    if not (group.grantable_unskipped if skip_suspects else group.grantable):
         return False
     held = group.inflight.consumers.get(consumer)
     if not held:
@@ -70,17 +74,19 @@ def can_grant(group: Group, consumer: str, *, skip_suspects: bool = False) -> bo
 def grant(group: Group, command: Grant) -> Lease | None:
     """Lease what fits. A strict grant raises `RefusedError` if the first record is too large."""
     skip = command.skip_suspects and may_skip_suspects(group.context)
-    if not (command.max_records and can_grant(group, command.consumer, skip_suspects=skip)):
+    most_records = min(command.max_records, room(group))
+    if most_records <= 0 or not _has_work_for(group, command.consumer, skip_suspects=skip):
         return None
     most_bytes = limits.MAX_ENTRY_BYTES if command.strict else limits.MAX_DELIVERY_BYTES
     selection = _Selection(
         group.log,
-        records_left=min(command.max_records, room(group)),
+        records_left=most_records,
         bytes_left=min(command.max_bytes, most_bytes),
         strict=command.strict,
     )
     ready, skipped = _pick(group, selection, skip_suspects=skip)
-    transitions.file_suspects(group, skipped)
+    if skipped:
+        transitions.file_suspects(group, skipped)
     if not selection.end:
         return None
     shard = group.context.state
@@ -173,12 +179,11 @@ def _pick(
 
 def size_bytes(log: Log, lease: Lease) -> int:
     """The size of what `deliver` would read."""
-    held = (Span(span.first, span.end) for span in lease.spans.values())
-    return sum(
-        delivery_bytes(extent, max(span.first, extent.first), min(span.end, extent.end))
-        for span in join(sorted(held))
-        for extent in log.extents(span.first, span.end)
-    )
+    size = 0
+    for first, end in ranges_of(lease.spans.values()):
+        for extent in log.extents(first, end):
+            size += delivery_bytes(extent, max(first, extent.first), min(end, extent.end))
+    return size
 
 
 def deliver(log: Log, lease: Lease) -> Delivery:
@@ -186,7 +191,7 @@ def deliver(log: Log, lease: Lease) -> Delivery:
     delivery = Delivery(
         consumer=lease.consumer, lease=str(lease.id), lease_ms=lease.lease_ms, alone=lease.alone
     )
-    held = (Span(span.first, span.end, attempts=span.attempts) for span in lease.spans.values())
+    held = [Span(span.first, span.end, attempts=span.attempts) for span in lease.spans.values()]
     extent = Extent()
     for span in join(sorted(held)):
         first = span.first

@@ -1,5 +1,7 @@
 """Applying a Settle: what its lease still holds is settled, and the rest is reported lost."""
 
+from operator import add
+
 from tenure_broker.log.ranges import Range, union
 from tenure_broker.queue import transitions
 from tenure_broker.queue.group import Group
@@ -52,10 +54,10 @@ def _report_lost(group: Group | None, ranges: list[Range], lookups: Budget) -> S
 
 def _ranges(command: Settle) -> list[Range]:
     numbers = list(command.ranges)
-    pairs = list(zip(numbers[::2], numbers[1::2], strict=False))
-    limits.check_size("the settlement", sum(numbers[1::2]), limits.MAX_LEASE_RECORDS, "records")
+    firsts, counts = numbers[::2], numbers[1::2]
+    limits.check_size("the settlement", sum(counts), limits.MAX_LEASE_RECORDS, "records")
     limits.check_offset(max(numbers, default=0))
-    return union((first, first + count) for first, count in pairs)
+    return union(zip(firsts, map(add, firsts, counts), strict=False))
 
 
 def _settle_held(

@@ -1,14 +1,23 @@
-"""A cache of decoded batches. Leases often take a batch in parts, and each would decode it anew."""
+"""The batches that a shard keeps in memory, so that most grants and deliveries read no row.
+
+A batch is usually delivered right after it is appended, so the newest are kept as they came. Leases
+often take a batch in parts, and each would decode it anew, so those decoded lately are kept too.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from itertools import accumulate
+from typing import NamedTuple
 
 from tenure_proto import batches
-from tenure_proto.units import MIB
+from tenure_proto.units import KIB, MIB
 from tenure_proto.v1.records_pb2 import Batch
+from tenure_proto.v1.state_pb2 import Extent
 
-CACHE_BYTES = 8 * MIB
+NEWEST_BYTES = 3 * MIB
+"""More than an entry of ordinary batches holds."""
+DECODED_BYTES = 6 * MIB
+_EXTENT_BYTES = KIB
 _RECORD_BYTES = 100
 """What a decoded record takes beside its text and payload, roughly."""
 
@@ -35,21 +44,39 @@ class DecodedBatch:
         ).SerializeToString()
 
 
+class NewBatch(NamedTuple):
+    extent: Extent
+    encoded: bytes
+
+    @property
+    def memory_bytes(self) -> int:
+        return len(self.encoded) + _EXTENT_BYTES + 8 * len(self.extent.totals)
+
+
 class BatchCache:
-    """Drops the least recently used batches once it holds more than `CACHE_BYTES`."""
-
     def __init__(self) -> None:
-        self._recent: OrderedDict[Hashable, DecodedBatch] = OrderedDict()
-        self._memory_bytes = 0
+        self.newest: OrderedDict[tuple[int, int], NewBatch] = OrderedDict()
+        """By stream id and first offset, oldest first. Retention may have trimmed some since."""
+        self._newest_bytes = 0
+        self._decoded: OrderedDict[Hashable, DecodedBatch] = OrderedDict()
+        """Least recently used first."""
+        self._decoded_bytes = 0
 
-    def get(self, key: Hashable, read: Callable[[], bytes]) -> DecodedBatch:
-        decoded = self._recent.get(key)
+    def add_newest(self, stream_id: int, batch: NewBatch) -> None:
+        self.newest[stream_id, batch.extent.first] = batch
+        self._newest_bytes += batch.memory_bytes
+        while self._newest_bytes > NEWEST_BYTES:
+            _, oldest = self.newest.popitem(last=False)
+            self._newest_bytes -= oldest.memory_bytes
+
+    def decoded(self, key: Hashable, read: Callable[[], bytes]) -> DecodedBatch:
+        decoded = self._decoded.get(key)
         if decoded is not None:
-            self._recent.move_to_end(key)
+            self._decoded.move_to_end(key)
             return decoded
-        decoded = self._recent[key] = DecodedBatch(read())
-        self._memory_bytes += decoded.memory_bytes
-        while self._memory_bytes > CACHE_BYTES:
-            _, oldest = self._recent.popitem(last=False)
-            self._memory_bytes -= oldest.memory_bytes
+        decoded = self._decoded[key] = DecodedBatch(read())
+        self._decoded_bytes += decoded.memory_bytes
+        while self._decoded_bytes > DECODED_BYTES:
+            _, oldest = self._decoded.popitem(last=False)
+            self._decoded_bytes -= oldest.memory_bytes
         return decoded

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, repeat
 from operator import add
 
-from tenure_broker.log.batch_cache import BatchCache, DecodedBatch
+from tenure_broker.log.batch_cache import BatchCache, DecodedBatch, NewBatch
 from tenure_broker.storage.schema import BATCHES, DELAYED_BATCHES, EXTENTS
 from tenure_broker.storage.store import Store
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Position
@@ -74,6 +74,7 @@ class Log:
             totals=totals,
         )
         self.put(extent, encoded)
+        self._cache.add_newest(self.stream_id, NewBatch(extent, encoded))
         if has_delays:
             self._store.put(DELAYED_BATCHES, (self.stream_id, extent.end))
             state.delaying_end = extent.end
@@ -109,6 +110,9 @@ class Log:
 
     def extents(self, first: int, end: int) -> Iterator[Extent]:
         """Yield the extents that cover a range of records, all of which must be stored."""
+        while first < end and (batch := self._newest(first)):
+            yield batch.extent
+            first = batch.extent.end
         if first >= end:
             return
         for _, encoded in self._store.rows(EXTENTS, (self.stream_id,), (first + 1,)):
@@ -122,7 +126,8 @@ class Log:
         raise self._store.damaged(f"offset {first} of stream {self.state.info.name} is missing")
 
     def extent(self, offset: int) -> Extent:
-        return next(self.extents(offset, offset + 1))
+        batch = self._newest(offset)
+        return batch.extent if batch else next(self.extents(offset, offset + 1))
 
     def next_extent(self, offset: int) -> Extent | None:
         """Return the first extent that holds or follows an offset."""
@@ -143,7 +148,7 @@ class Log:
 
     def decode(self, extent: Extent) -> DecodedBatch:
         key = (self.stream_id, extent.first, extent.end)
-        return self._cache.get(key, lambda: self._encoded(extent))
+        return self._cache.decoded(key, lambda: self._encoded(extent))
 
     def slice(self, extent: Extent, first: int, end: int) -> bytes:
         """Return an encoded batch of some of an extent's records."""
@@ -156,7 +161,16 @@ class Log:
         return Chunk(first_offset=first, published_at_ms=extent.wall_ms, batch=batch)
 
     def _encoded(self, extent: Extent) -> bytes:
-        return self._store.require(BATCHES, (self.stream_id, extent.end))
+        batch = self._newest(extent.first)
+        return (
+            batch.encoded if batch else self._store.require(BATCHES, (self.stream_id, extent.end))
+        )
+
+    def _newest(self, first: int) -> NewBatch | None:
+        """The batch in memory that begins at an offset. Those kept aside are only in the store."""
+        if first < self.state.first:
+            return None
+        return self._cache.newest.get((self.stream_id, first))
 
     # Searching
 

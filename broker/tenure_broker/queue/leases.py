@@ -9,6 +9,7 @@ Each Inflight span is indexed twice: in its lease, and among its group's in orde
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from tenure_broker.log.ranges import Range
@@ -74,6 +75,7 @@ class GroupLeases:
 
 
 _NO_LEASES = GroupLeases()
+_due_ms = attrgetter("due_ms")
 
 
 class Leases:
@@ -157,7 +159,8 @@ class Leases:
         held = [span for span in nearby if span.serial == lease.id.serial]
         taken, kept = split(held, ranges)
         self.remove_spans(lease, held)
-        self.add_spans(lease, kept)
+        if kept:
+            self.add_spans(lease, kept)
         return taken
 
     def close_if_empty(self, lease: Lease) -> None:
@@ -190,7 +193,7 @@ class Leases:
         """Recompute the deadline of each lease that has changed: once, however often it did."""
         for serial in self._stale_deadlines:
             lease = self._leases[serial]
-            due_ms = min(span.due_ms for span in lease.spans.values())
+            due_ms = min(map(_due_ms, lease.spans.values()))
             if due_ms != lease.due_ms:
                 self._remove_deadline(lease)
                 lease.due_ms = due_ms

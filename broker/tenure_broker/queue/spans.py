@@ -76,12 +76,13 @@ _HEADER_FORMATS = {
     "died_at_ms": "q",
 }
 _HEADER = struct.Struct(f">{''.join(_HEADER_FORMATS.values())}I")
+_range_of = attrgetter("first", "end")
 _header_of = attrgetter(*_HEADER_FORMATS)
 _state_of = attrgetter(*(name for name in Span._fields if name not in ("first", "end", "keys")))
 
 
 def count_records(spans: Iterable[Span]) -> int:
-    return sum(span.end - span.first for span in spans)
+    return sum([span.end - span.first for span in spans])
 
 
 def split(spans: Iterable[Span], ranges: Sequence[Range]) -> tuple[list[Span], list[Span]]:
@@ -127,7 +128,7 @@ def join(spans: Iterable[Span]) -> list[Span]:
 
 
 def ranges_of(spans: Iterable[Span]) -> list[Range]:
-    return union((span.first, span.end) for span in spans)
+    return union(map(_range_of, spans))
 
 
 def ranges_below(spans: Iterable[Span], end: int) -> list[Range]:

@@ -97,8 +97,9 @@ class Streams:
 
     def group(self, group_id: int) -> Group | None:
         if group := self._groups.get(group_id):
-            self._use(self.stream_of(group))
-        elif group_id < 2**63:  # A client may send any id, but SQLite's integers are signed.
+            self._use(self._cached[group.log.stream_id])
+            return group
+        if group_id < 2**63:  # A client may send any id, but SQLite's integers are signed.
             for (_, stream_id), _ in self._store.scan(GROUP_STREAMS, (group_id,), limit=1):
                 self.by_id(stream_id)
         return self._groups.get(group_id)

@@ -76,7 +76,9 @@ def file_suspects(group: Group, spans: list[Span]) -> None:
 
 def grant(group: Group, lease: Lease, ready: list[Span], end: int, *, skip_suspects: bool) -> None:
     """Lease all that is Ready below `end`: the `ready` spans, as just read, then fresh records."""
-    if skip_suspects or not group.spans.count(SpanState.SUSPECT):
+    if not ready:
+        spans = []
+    elif skip_suspects or not group.spans.count(SpanState.SUSPECT):
         spans = group.spans.take_from(SpanState.READY, ready, [(0, end)])
     else:
         spans = _take_grantable(group, [(0, end)])

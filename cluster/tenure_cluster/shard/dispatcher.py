@@ -18,7 +18,7 @@ While a suspected poison message waits, one consumer drains for it and the other
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -170,7 +170,8 @@ class Dispatcher:
 
     def plan(self, arriving: Mapping[str, int], time_ms: int) -> list[Grant]:
         """The grants for the next entry, which also appends `arriving` records to each stream."""
-        self._to_review.update(dict.fromkeys(self.drains.advance(time_ms)))
+        for group_id in self.drains.advance(time_ms):
+            self._to_review[group_id] = None
         for stream in arriving:
             self._to_review.update(self._groups_of_stream.get(stream, ()))
         chosen: list[Attachment] = []
@@ -233,19 +234,21 @@ class Dispatcher:
     def _choose(self, group_id: int, arriving: Mapping[str, int], chosen: list[Attachment]) -> None:
         """Add as many of a group's consumers to `chosen` as it has records for."""
         attached = self._attached.get(group_id, {})
-        exists = self._shard.group_by_id(group_id) is not None
         unclaimed = self._shard.ready(group_id)
-        skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True)
+        has_suspect = unclaimed > 0 and self._shard.has_suspect(group_id)
+        self._choose_who_drains(group_id, attached.values() if has_suspect else ())
+        if not (unclaimed or self._shard.has_group(group_id)):
+            for attachment in list(attached.values()):
+                self._end(attachment, _deleted(attachment.request).to_proto())
+            return
+        skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True) if has_suspect else 0
         # If a consumer that holds nothing could be granted nothing, then no other could.
-        is_open = self._shard.can_grant(group_id, "")
-        self._choose_who_drains(group_id, attached.values())
+        is_open = unclaimed > 0 and self._shard.can_grant(group_id, "")
         for attachment in list(attached.values()):
             coming = 0 if attachment.leaving else arriving.get(attachment.request.stream, 0)
-            if not exists:
-                self._end(attachment, _deleted(attachment.request).to_proto())
-            elif self.has_open_grant(attachment):
+            if self.has_open_grant(attachment):
                 continue
-            elif (
+            if (
                 len(chosen) < _GRANTS_PER_ENTRY
                 and (is_open or coming)
                 and attachment.has_credit
@@ -259,9 +262,10 @@ class Dispatcher:
             else:
                 self._to_notify[attachment] = None
 
-    def _choose_who_drains(self, group_id: int, attached: Iterable[Attachment]) -> None:
+    def _choose_who_drains(self, group_id: int, attached: Collection[Attachment]) -> None:
+        """Choose among these consumers. With none, nobody drains."""
         candidates = []
-        if self._shard.may_skip_suspects and self._shard.has_suspect(group_id):
+        if attached and self._shard.may_skip_suspects:
             candidates = [each.consumer for each in attached if not (each.once or each.leaving)]
         self.drains.choose(group_id, candidates)
 
@@ -289,7 +293,7 @@ class Dispatcher:
 
     def _grant(self, attachment: Attachment, share_bytes: int) -> Grant:
         is_busy = self._is_too_busy_for_suspect(attachment)
-        if self._part_of(attachment) == Notice.DRAIN and not is_busy:
+        if self.drains.consumer(attachment.group_id) == attachment.consumer and not is_busy:
             self.drains.drained(attachment.group_id)
         self._granting[attachment.group_id, attachment.consumer] = attachment
         max_bytes = attachment.byte_limit - attachment.bytes_sent

@@ -4,7 +4,7 @@ The queue has no bound of its own. A write counts against the node's budget (`ap
 is answered, and no more are read while that is used up.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,7 +40,7 @@ class Packed:
     """What one entry took from the queue."""
 
     requests: list[Request] = field(default_factory=list)
-    appended: Counter[str] = field(default_factory=Counter)
+    appended: dict[str, int] = field(default_factory=dict)
     """How many records they append to each stream."""
 
 
@@ -90,7 +90,8 @@ class RequestQueue:
                 case OpenSession():
                     operation.open_session.SetInParent()
             packed.requests.append(request)
-            packed.appended.update(cost.appended)
+            for stream, count in cost.appended.items():
+                packed.appended[stream] = packed.appended.get(stream, 0) + count
         return packed
 
     def close(self, redirect: RefusedError) -> None:
