@@ -32,6 +32,11 @@ class FlushTimes:
         self._in_period_s = None
 
 
+def slowness(quickest_us: Sequence[int]) -> int:
+    """How slow a disk's last period was, in steps so large that sound disks all have 0."""
+    return quickest_us[-1] // _SLOW_MARGIN_US if quickest_us else 0
+
+
 def is_much_slower(quickest_us: Sequence[int], other_us: Sequence[int]) -> bool:
     """Whether a disk's best period was far worse than another disk's worst.
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tenure_cluster.config.placement import Formation
-from tenure_cluster.node.flush_times import is_much_slower
+from tenure_cluster.node.flush_times import is_much_slower, slowness
 from tenure_cluster.node.peer_status import PeerTable
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 
@@ -84,6 +84,8 @@ class Handover:
             and not peers[node].is_installing(host.shard)
             and replica.match_index(node) > max(0, replica.last_index - _MAX_LAG_ENTRIES)
         ]
+        # A disk that has only just slowed down does not count as slow yet, but is a poor choice.
+        candidates.sort(key=lambda node: slowness(peers[node].report.flush_us))
         return sorted(candidates, key=lambda node: self._was_slow(host.shard, node))
 
     def _better_leaders(self, host: AnyHost) -> list[str]:

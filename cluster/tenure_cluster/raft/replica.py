@@ -114,6 +114,8 @@ class Replica(Generic[M]):
         self._flushes, self._jobs = Lane(), Lane()
         self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
+        self._may_have_job = False
+        """Set by a message or the end of a job, until `take_job` has looked."""
         try:
             self._raft = self._opener.open()
         except (DamagedError, DivergedError, OSError) as error:
@@ -179,6 +181,7 @@ class Replica(Generic[M]):
 
     @_guarded
     def receive(self, peer: str, message: RaftMessage) -> None:
+        self._may_have_job = True
         if self._talks_to(peer) and is_well_formed(message):
             self._raft.receive(peer, message)
 
@@ -198,14 +201,12 @@ class Replica(Generic[M]):
             self._raft.tick()
 
     def next_tick(self) -> float:
-        """The time by which the host must take another step, unless an event comes first."""
+        """The time by which the host must take another step."""
         self._check_running()
         raft, now = self._raft, self._options.clock()
-        if (
-            raft.send_queue.ready
-            or raft.can_apply
-            or (raft.journal.dirty and self._flushes.is_idle)
-        ):
+        must_flush = raft.journal.dirty and self._flushes.is_idle
+        may_have_job = self._may_have_job and self._jobs.is_idle
+        if raft.send_queue.ready or raft.can_apply or must_flush or may_have_job:
             return now
         tick_at = math.inf if self._rebuilding else raft.next_tick
         save_at = raft.applier.next_save if self._jobs.is_idle else math.inf
@@ -244,6 +245,7 @@ class Replica(Generic[M]):
 
     @_guarded
     def flush_done(self, error: BaseException | None) -> None:
+        self._may_have_job = True
         self._flushes.finish(error)
         self._raft.flushed()
 
@@ -264,10 +266,12 @@ class Replica(Generic[M]):
     @_guarded
     def take_job(self) -> DiskJob | None:
         """Any other work on the disk. The host runs it on any thread, and calls `job_done`."""
+        self._may_have_job = False
         return self._jobs.take(self._next_job)
 
     @_guarded
     def job_done(self, error: BaseException | None) -> None:
+        self._may_have_job = True
         self._jobs.finish(error)
 
     def export(self, index: int) -> Generator[bytes, None, None] | None:
