@@ -262,10 +262,13 @@ class Stream:
         )
 
     def catch_up(self):
+        """Return whether retention had anything to do."""
         for group in self.groups.values():
             group.catch_up()
+        has_acted = False
         while self.end_a_reservation() or self.trim_a_batch():
-            pass
+            has_acted = True
+        return has_acted
 
     def end_a_reservation(self):
         piece = min(self.reserved(), key=lambda each: each.reserved_due_ms, default=None)

@@ -23,6 +23,7 @@ from tenure_proto.v1.commands_pb2 import (
     RELEASE,
     RETRY,
     RETRY_AFTER,
+    Command,
     Sweep,
 )
 from tenure_proto.v1.log_pb2 import Configure
@@ -52,6 +53,7 @@ class History:
         # A second stream pushes the first out of a small cache.
         self.other_id = twins.add_stream("other")
         self.deliveries = []
+        self.sweeps_overtaken = set()
         self.do_declare()
 
     def any_group(self):
@@ -136,8 +138,7 @@ class History:
         if not sweep.all:
             sweep.offsets.extend(self.random.choices(range(len(self.stream.records) + 2), k=20))
         dead = [job for job in group.at("dead") if sweep.all or job.offset in sweep.offsets]
-        assert self.twins.sweep(sweep) == len(dead)
-        for job in dead:
+        for job in self.swept(sweep, dead):
             job.place = "discarded"
             if action == Sweep.REDRIVE:
                 group.redrive(job)
@@ -149,9 +150,29 @@ class History:
             stream="s", group=name, action=Sweep.PURGE, before_ms=self.twins.epoch_ms + before_ms
         )
         old = [job for job in group.at("waiting") if self.stream.records[job.offset][1] < before_ms]
-        assert self.twins.sweep(sweep) == len(old)
-        for job in old:
+        for job in self.swept(sweep, old):
             job.place = "discarded"
+
+    def swept(self, sweep, jobs):
+        """Run a sweep that must take just these jobs, and yield each once the shard has taken it.
+
+        Each step is an entry of its own, so retention acts on what a sweep has half done. A
+        redriven record may block the one that pinned the log, while later ones are still dead.
+        """
+        while (step := self.twins.run(Command(sweep=sweep)).swept).HasField("cursor"):
+            sweep.cursor.CopyFrom(step.cursor)
+            passed = sum(job.offset < step.cursor.next_offset for job in jobs)
+            # Besides, a purge takes all the fresh records at once. They are the last ones.
+            fresh = step.count - passed
+            assert fresh == 0 or (fresh > 0 and sweep.action == Sweep.PURGE)
+            yield from jobs[:passed] + jobs[len(jobs) - fresh :]
+            jobs = jobs[passed : len(jobs) - fresh]
+            # Catch up only for retention, so that other steps still meet overdue timers.
+            if self.stream.catch_up():
+                self.twins.advance()
+                self.sweeps_overtaken.add(sweep.action)
+        assert step.count == len(jobs)
+        yield from jobs
 
     def do_advance(self):
         duration_ms = self.random.choice(DURATIONS_MS)
@@ -258,6 +279,16 @@ class History:
         assert self.shard.next_due_ms() is None
 
 
+def cramp(monkeypatch):
+    """Make steps and caches so small that a short history outgrows them."""
+    monkeypatch.setattr(budget, "STEP_ROWS", 3)
+    monkeypatch.setattr(key_order, "FRONT_LENGTH", 2)
+    monkeypatch.setattr(key_order, "REFILL_LENGTH", 2)
+    monkeypatch.setattr(key_order, "MAX_CACHED", 2)
+    monkeypatch.setattr(dedupe, "GENERATION_IDS", 2)
+    monkeypatch.setattr(streams, "MAX_CACHED", 0)
+
+
 @pytest.mark.parametrize("activation_step", [None, 40, 0], ids=["rules 1", "both", "rules 2"])
 @pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
 @settings(
@@ -272,16 +303,22 @@ def test_the_shard_agrees_with_the_model(
     random, cramped, activation_step, tmp_path_factory, monkeypatch
 ):
     if cramped:
-        monkeypatch.setattr(budget, "STEP_ROWS", 3)
-        monkeypatch.setattr(key_order, "FRONT_LENGTH", 2)
-        monkeypatch.setattr(key_order, "REFILL_LENGTH", 2)
-        monkeypatch.setattr(key_order, "MAX_CACHED", 2)
-        monkeypatch.setattr(dedupe, "GENERATION_IDS", 2)
-        monkeypatch.setattr(streams, "MAX_CACHED", 0)
+        cramp(monkeypatch)
     with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:
         history = History(random, twins)
         history.play(120, activation_step)
         history.check_nothing_is_left_behind()
+
+
+@pytest.mark.parametrize(
+    ("seed", "action"), [(13, Sweep.PURGE), (125, Sweep.REDRIVE)], ids=["purge", "redrive"]
+)
+def test_retention_acts_between_the_steps_of_a_sweep(seed, action, tmp_path, monkeypatch):
+    cramp(monkeypatch)
+    with closing(Twins(tmp_path)) as twins:
+        history = History(Random(seed), twins)
+        history.play(120, activation_step=0)
+    assert action in history.sweeps_overtaken, "History has changed: find another seed"
 
 
 def finish_migrating(context, *_):
