@@ -13,6 +13,8 @@ x-node: &node
     args:
       BASE_IMAGE: ${TENURE_BASE_IMAGE:-python:3.13-slim}
   init: true
+  # A node writes only to its volume.
+  read_only: true
   restart: unless-stopped
 
 x-settings: &settings

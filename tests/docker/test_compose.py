@@ -66,6 +66,14 @@ def test_a_node_does_not_run_as_root(compose):
     assert int(user) != 0
 
 
+def test_a_node_can_write_to_no_directory_for_temporary_files(compose):
+    """So every other test here shows that a node needs none."""
+    # The directories that SQLite tries, and the volume.
+    search = "find /var/tmp /usr/tmp /tmp . /data -maxdepth 0 -writable || true"
+    writable, _, _ = compose.exec_in_container(["sh", "-c", search], "a")
+    assert writable.split() == ["/data"]
+
+
 def test_the_image_has_pinned_runtime_packages_and_no_test_tools(compose):
     listing, _, _ = compose.exec_in_container(["pip", "list", "--format=json"], "a")
     installed = {package["name"]: package["version"] for package in json.loads(listing)}
