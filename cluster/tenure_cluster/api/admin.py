@@ -5,7 +5,6 @@ A call that reaches the wrong node is refused with a redirect; it is not forward
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -42,8 +41,6 @@ _MAX_CLASSIFY_PAUSES_PER_BATCH = 20
 _MAX_LEDGERS_PER_CALL = 200
 _ITEMS_PER_PAGE = 500
 """A page of streams with their groups ends at the stream that brings it to this many of both."""
-_SLICE_S = 0.005
-"""A long read lets the node step this often."""
 
 
 class AdminService:
@@ -106,7 +103,7 @@ class AdminService:
             if visible or not page:
                 return pb.ListStreamsResponse(streams=visible)
             after = page[-1].name
-            await allowance.get().turn()
+            await allowance.get().time_slice()
 
     async def declare_group(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
@@ -213,13 +210,11 @@ class AdminService:
         self, leader: ShardLeader, names: dict[int, pb.GroupName], response: pb.LedgersResponse
     ) -> dict[int, pb.GroupName]:
         """Put ledgers into the response. Return the groups whose counts are not yet exact."""
-        inexact, yield_at = {}, time.monotonic() + _SLICE_S
+        call, inexact = allowance.get(), {}
         for index, name in names.items():
-            if time.monotonic() > yield_at:
-                await allowance.get().turn()
-                if leader.redirect is not None:
-                    raise leader.redirect
-                yield_at = time.monotonic() + _SLICE_S
+            await call.time_slice(mid_work=True)
+            if leader.redirect is not None:
+                raise leader.redirect
             with suppress(RefusedError):
                 ledger = leader.shard.ledger(name.stream, name.group, with_oldest=True)
                 response.ledgers[index].CopyFrom(ledger)

@@ -11,6 +11,7 @@ reads the records. The reply counts until gRPC has sent it.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 
 from tenure_cluster.api.budget import WINDOW_BYTES, Budget, Read
 from tenure_cluster.api.pools import Claim
@@ -21,7 +22,6 @@ allowance: ContextVar["Allowance"] = ContextVar("allowance")
 
 _COPIES = 2
 """Of a reply while it is sent, ours and gRPC's. Of a unary request, as it came and as a write."""
-_HEADERS_BYTES = 1024
 
 
 class Allowance:
@@ -30,24 +30,25 @@ class Allowance:
         self._budget = budget
         self._rpc = rpc
         self._connection = budget.begin_call(address, rpc)
-        self._connection.explain(_HEADERS_BYTES)
+        self.time_slice = partial(budget.time_slices.wait, self._connection)
+        """Await this before any piece of work. See `TimeSlices.wait`."""
         self._is_closed = False
+        self._read: Read | None = None
+        """Room for the request that is being read."""
         self._request: Claim | None = None
-        self._reserved: Claim | None = None
-        """Room for a reply that has not been made yet."""
+        """Room for the last request that was read."""
+        self._queued: Claim | None = None
+        """Room for a reply, while the call waits for it."""
         self._reply: Claim | None = None
-
-    async def turn(self) -> None:
-        """Wait until the event loop has time for this client. Call it before any piece of work."""
-        await self._budget.turns.wait(self._connection)
+        """Room for the reply that is being made or sent."""
 
     def close(self) -> None:
         self._is_closed = True
         self.release_request()
         self.sent()
-        if (reserved := self._reserved) is not None:
-            reserved.release()
-            reserved.wake()
+        if (queued := self._queued) is not None:
+            queued.release()
+            queued.wake()  # A poll's task outlives its call.
         self._budget.end_call(self._connection, self._rpc)
 
     # Requests.
@@ -56,39 +57,49 @@ class Allowance:
         self, receive: Callable[[], Awaitable[bytes | None]], expected_bytes: int | None
     ) -> bytes | None:
         """Read a request. `expected_bytes` is None if it holds no writes, and so needs no room."""
-        connection = self._connection
-        self.release_request()
-        reads: list[Read] = []
+        budget, connection = self._budget, self._connection
+        if self._request is not None:
+            self.release_request()
         size_bytes = WINDOW_BYTES  # If the call ends meanwhile, gRPC drops up to this much.
         try:
+            was_waived = False
             if expected_bytes is not None:
-                await self._wait_to_read(expected_bytes, reads)
-            size_bytes = self._budget.max_payload_bytes
+                if expected_bytes > WINDOW_BYTES:
+                    was_waived = not await self._wait_to_read(expected_bytes)
+                # A link is mostly idle, so it claims nothing for a small frame unless it must wait.
+                is_small = was_waived or expected_bytes <= WINDOW_BYTES
+                if is_small and not budget.request_pools[0].has_room(connection):
+                    await self._wait_to_read(min(expected_bytes, WINDOW_BYTES))
+            size_bytes = budget.max_payload_bytes
             data = await receive()
             size_bytes = len(data or b"")
-            was_waived = bool(reads) and not reads[0].claim.is_granted
             if size_bytes > WINDOW_BYTES:
-                self._check_large_request(reads)
+                self._check_large_request()
             if expected_bytes is not None or size_bytes > WINDOW_BYTES:
-                self._count_request(size_bytes, 0 if was_waived else expected_bytes or 0)
+                # One that is smaller than its claim stays in that pool, so that the next ones wait.
+                pool = budget.request_pool(
+                    max(size_bytes, 0 if was_waived else expected_bytes or 0)
+                )
+                copies = 1 if self._rpc == "Link" else _COPIES
+                self._request = pool.take(connection, copies * size_bytes)
         finally:
-            connection.explain(size_bytes)
-            for read in reads:
-                del connection.reads[read]
-                read.claim.release()
+            connection.account_for(size_bytes)
+            if self._read is not None:
+                self._end_read(self._read)
         if size_bytes > WINDOW_BYTES:
-            connection.release_surprise()
+            connection.release_unexpected()
         elif was_waived:
             connection.waive_next_read()  # This one was small, and so may the next be.
-        await self.turn()
+        await self.time_slice()
         return data
 
-    def hold_request(self, cost_bytes: int = 0) -> Callable[[], None]:
+    def hold_request(self, cost_bytes: int) -> Callable[[], None]:
         """Keep counting the last request, as at least this much, until the result is called."""
-        request = self._request
-        pool = request.pool if request else self._budget.request_pool(cost_bytes)
-        held = pool.take(self._connection, max(cost_bytes, request.size_bytes if request else 0))
-        self.release_request()
+        held, self._request = self._request, None
+        if held is None:
+            held = self._budget.request_pool(cost_bytes).take(self._connection, cost_bytes)
+        elif cost_bytes > held.size_bytes:
+            held.resize(cost_bytes)
         return held.release
 
     def release_request(self) -> None:
@@ -96,83 +107,78 @@ class Allowance:
             self._request.release()
             self._request = None
 
-    async def _wait_to_read(self, expected_bytes: int, reads: list[Read]) -> None:
-        if expected_bytes > WINDOW_BYTES and await self._claim_room(expected_bytes, reads):
-            return
-        # A link is idle most of the time, so it claims nothing for a small frame unless it must.
-        if not self._budget.request_pool(0).has_room(self._connection):
-            await self._claim_room(min(expected_bytes, WINDOW_BYTES), reads)
-
-    async def _claim_room(self, size_bytes: int, reads: list[Read]) -> bool:
-        """Return True when the room is granted, or False if the claim is waived."""
+    async def _wait_to_read(self, size_bytes: int) -> bool:
+        """Return True when the room is granted, or False if the watch waives the claim."""
+        if self._read is not None:
+            self._end_read(self._read)
         ready = asyncio.Event()
         claim = self._budget.request_pool(size_bytes).ask(self._connection, size_bytes, ready.set)
-        reads.append(read := Read(claim, self._budget.clock()))
+        self._read = read = Read(claim, self._budget.clock())
         self._connection.reads[read] = None
         if not claim.is_granted:
             await ready.wait()
             read.began_at = self._budget.clock()
         return claim.is_granted
 
-    def _count_request(self, size_bytes: int, claimed_bytes: int) -> None:
-        """One that is smaller than its claim stays in that pool, so that those behind it wait."""
-        pool = self._budget.request_pool(max(size_bytes, claimed_bytes))
-        copies = 1 if self._rpc == "Link" else _COPIES
-        self._request = pool.take(self._connection, copies * size_bytes)
+    def _end_read(self, read: Read) -> None:
+        self._read = None
+        del self._connection.reads[read]
+        read.claim.release()
 
-    def _check_large_request(self, reads: list[Read]) -> None:
+    def _check_large_request(self) -> None:
         """Many links that were idle may all send at once. Drop what the budget cannot hold."""
-        surprise = self._connection.surprise
-        had_room = any(read.room_bytes for read in reads) or (surprise and surprise.is_granted)
+        read, unexpected = self._read, self._connection.unexpected
+        had_room = (read and read.room_bytes) or (unexpected and unexpected.is_granted)
         if not had_room and self._budget.free_bytes < 0:
             raise busy("large requests")
 
     # Replies.
 
     async def reserve(self, size_bytes: int) -> None:
-        """Wait for room for a reply of about this size, and then for a turn in which to make it."""
+        """Wait for room for a reply of at most about this size, and then for time to make it."""
         ready = asyncio.Event()
         while not self.try_reserve(size_bytes, ready.set):
             await ready.wait()
-        await self.turn()
+        await self.time_slice()
 
     def try_reserve(self, size_bytes: int, wake: Callable[[], None]) -> bool:
-        """Whether there is room for a reply. If not, queue for it; ask again after `wake`."""
-        if self._is_closed:
+        """Whether there is room for a reply. If not, queue for it; ask again after `wake`.
+
+        A size of 0 needs no room, and gives up the place in the queue.
+        """
+        pool = self._budget.reply_pool(size_bytes) if size_bytes and not self._is_closed else None
+        if self._queued is not None and self._queued.pool is not pool:
+            self._queued.release()
+            self._queued = None
+        if pool is None:
             return True
-        pool = self._budget.reply_pool(size_bytes)
-        if self._reserved is None or self._reserved.pool is not pool:
-            self.stop_waiting()
-            self._drop_reply()
-            self._reserved = pool.ask(self._connection, _COPIES * size_bytes, wake)
-        if not self._reserved.is_granted:
+        if self._queued is None:
+            if self._reply is not None:
+                self.sent()  # It was reserved, but never made.
+            self._queued = pool.ask(self._connection, _COPIES * size_bytes, wake)
+        if not self._queued.is_granted:
             return False
-        self._reply, self._reserved = self._reserved, None
+        self._reply, self._queued = self._queued, None
         return True
 
-    def stop_waiting(self) -> None:
-        """Give up the place that `try_reserve` took in the queue."""
-        if self._reserved is not None:
-            self._reserved.release()
-            self._reserved = None
-
-    def hold_replies(self, size_bytes: int) -> Callable[[], None]:
-        """Count replies that are made but wait behind another, until the result is called."""
-        return self._budget.reply_pool(size_bytes).take(self._connection, size_bytes).release
+    def hold_reserved(self) -> Callable[[], None]:
+        """Keep what was reserved until the result is called, for records that go out one by one."""
+        held, self._reply = self._reply, None
+        return held.release if held else lambda: None
 
     def sending(self, size_bytes: int) -> None:
-        """Count a reply at its true size, in place of what was reserved for it, until `sent`."""
-        claim = self._budget.reply_pool(size_bytes).take(self._connection, _COPIES * size_bytes)
-        self._drop_reply()
-        self._reply = claim
-        self._connection.explain(sent_bytes=size_bytes)
+        """Count a reply at its true size until `sent`.
+
+        It stays in the pool where it was reserved, so that those who queue there wait for it.
+        """
+        if self._reply is None:
+            self._reply = Claim(self._budget.reply_pool(size_bytes), self._connection)
+        self._reply.resize(_COPIES * size_bytes)
+        self._connection.account_for(sent_bytes=size_bytes)
         self._connection.writes[self] = self._budget.clock()
 
     def sent(self) -> None:
         self._connection.writes.pop(self, None)
-        self._drop_reply()
-
-    def _drop_reply(self) -> None:
         if self._reply is not None:
             self._reply.release()
             self._reply = None

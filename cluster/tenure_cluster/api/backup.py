@@ -12,6 +12,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
+from tenure_cluster.api.allowance import allowance
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import busy, reply_to
 from tenure_cluster.leadership.term import Leadership
@@ -53,7 +54,9 @@ class Backups:
             raise not_found("this node does not have that copy; start again")
         if request.sequence == copy.sequence + 1:
             copy.sequence, copy.chunk = request.sequence, next(copy.chunks, b"")
-        elif request.sequence != copy.sequence:
+        if request.sequence == copy.sequence:
+            await allowance.get().reserve(len(copy.chunk))  # It can hold the largest record.
+        if request.sequence != copy.sequence or self._open.get(copy_id) is not copy:
             raise not_found(f"chunk {request.sequence} is out of turn; start again")
         if copy.chunk:
             copy.expiry.cancel()

@@ -11,6 +11,8 @@ client streamed, which is the same on the wire, and the node decides when to rea
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -21,7 +23,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from tenure_cluster.api.allowance import Allowance, allowance
-from tenure_cluster.api.budget import Budget
+from tenure_cluster.api.budget import WINDOW_BYTES, Budget
 from tenure_cluster.security.guard import Guard, is_for_peers
 from tenure_proto import fields
 from tenure_proto._statuses import status_of
@@ -35,9 +37,11 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _CHANGING = ("Publish", "Settle", "Sweep", "Declare", "Update", "Delete")
 """How the names of the RPCs begin whose reply says what they did. It is sent whatever the token
 has become meanwhile, because a refusal would say that nothing was done."""
-_PAGE_BYTES = {"ListDeadLetters": MIB, "ListStreams": MIB, "ListGroups": MIB, "Backup": MIB}
+_PAGE_BYTES = {"ListDeadLetters": MIB, "ListStreams": MIB, "ListGroups": MIB}
 """The room that these RPCs wait for, since their replies can be large but cannot be sized first."""
 _MAX_KEPT_REQUEST_BYTES = 4 * KIB
+_OWN_HEADERS_BYTES = KIB
+"""For the headers that gRPC keeps to itself, and does not show as metadata."""
 
 
 class StreamingCall:
@@ -78,7 +82,7 @@ class _ClientCall(StreamingCall):
         self._method = method
         self._guard = guard
         self._max_payload_bytes = budget.max_payload_bytes
-        self._allowance = Allowance(budget, _address(context), method.name)
+        self._allowance = Allowance(budget, _address(context.peer()), method.name)
         allowance.set(self._allowance)
         _when_call_ends(self._allowance.close)
         self._request: Message | None = None
@@ -162,7 +166,6 @@ def _handler(
 
     async def respond(context: Context) -> bytes | RefusedError | None:
         try:
-            guard.identify(method, context)
             call = _begin(method, context, guard, budget)
             arguments = [] if streams_in else [await _read_only_request(call)]
             guard.authorize(method, *arguments)
@@ -190,15 +193,26 @@ def _handler(
 def _begin(
     method: MethodDescriptor, context: Context, guard: Guard, budget: Budget
 ) -> StreamingCall:
-    if not is_for_peers(method):
-        return _ClientCall(method, context, guard, budget)
-    count_call(budget, context, method.name, is_peer=True)
-    return StreamingCall(method, context)
+    metadata = chain.from_iterable(context.invocation_metadata() or ())
+    arrived_bytes = _OWN_HEADERS_BYTES + sum(map(len, metadata))
+    try:
+        guard.identify(method, context)
+        if not is_for_peers(method):
+            return _ClientCall(method, context, guard, budget)
+        count_call(budget, context, method.name, is_peer=True)
+        return StreamingCall(method, context)
+    except RefusedError:
+        if method.name in ("Publish", "Settle"):
+            arrived_bytes += WINDOW_BYTES  # gRPC drops what it has of the request.
+        raise
+    finally:
+        if connection := budget.connections.get(_address(context.peer())):
+            connection.account_for(arrived_bytes)
 
 
 def count_call(budget: Budget, context: Context, rpc: str, *, is_peer: bool = False) -> None:
     """Count a call that has no allowance. A client's may be refused as BUSY."""
-    connection = budget.begin_call(_address(context), rpc, is_peer=is_peer)
+    connection = budget.begin_call(_address(context.peer()), rpc, is_peer=is_peer)
     _when_call_ends(lambda: budget.end_call(connection, rpc))
 
 
@@ -215,9 +229,10 @@ def _when_call_ends(callback: Callable[[], None]) -> None:
     task.add_done_callback(lambda _: callback())
 
 
-def _address(context: Context) -> str:
+@lru_cache(maxsize=1024)
+def _address(peer: str) -> str:
     """The caller's HOST:PORT, from a URI such as `ipv6:%5B::1%5D:40000`."""
-    return re.sub(r"^\w+:|\[|(%\w+)?\]", "", unquote(context.peer()))
+    return re.sub(r"^\w+:|\[|(%\w+)?\]", "", unquote(peer))
 
 
 def _decode(message_type: type[Message], data: bytes) -> Message:

@@ -12,7 +12,6 @@ ReadIndex round, so they see every write that was confirmed before the call.
 import asyncio
 import contextlib
 import itertools
-from collections import deque
 from collections.abc import Iterable
 
 from tenure_cluster.api import unary
@@ -33,15 +32,13 @@ from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1 import broker_pb2 as pb
 from tenure_proto.v1.commands_pb2 import Appended, Command, Settle, Settled, Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, ServerFrame
-from tenure_proto.v1.records_pb2 import Batch, Outgoing, Position, Record
+from tenure_proto.v1.records_pb2 import Outgoing, Position, Record
 from tenure_proto.v1.settings_pb2 import StreamInfo
 
 _DEFAULT_POLL_BYTES = 3 * MIB
 _SUBSCRIBE_BYTES = MIB // 4
 _PAGE_LIFE_S = 1.0
 """The records that a subscriber has not taken by then are dropped, and read again later."""
-_RECORD_BYTES = 256
-"""What an unpacked record takes in memory beside its contents."""
 
 
 class BrokerService:
@@ -85,7 +82,7 @@ class BrokerService:
 
         async def lease(leader: ShardLeader) -> pb.PollResponse:
             poll = unary.Poll(leader, attach, request.limit or 1, max_bytes)
-            return pb.PollResponse(messages=await poll.run(request.wait_ms / SECOND_MS))
+            return await poll.run(request.wait_ms / SECOND_MS)
 
         return await self._resolver.serve(
             lease, request.stream, request.group, shard=named_shard(request), create=True
@@ -118,9 +115,9 @@ class BrokerService:
 
         async def read(leader: ShardLeader) -> Record:
             await unary.catch_up(leader)
-            await _reserve(leader, request.stream, request.offset, 0)
+            await _reserve(leader, leader.shard.chunks_bytes(request.stream, request.offset, 0))
             chunk = leader.shard.read(request.stream, request.offset)
-            return next(unary.unpack(chunk)).record(leader.shard_id)
+            return next(unary.unpack([chunk], leader.shard_id))
 
         return await self._resolver.serve(read, request.stream, shard=named_shard(request))
 
@@ -163,6 +160,7 @@ class BrokerService:
 
         link = self._router.shard_leader(first.open.shard).links.open(wake, caller.get())
         link.open_session(first.open.session)
+        del first  # Nothing counts it from here on, and it may have been padded.
         reader = asyncio.create_task(read_into(link, stream, readable))
 
         async def take() -> ServerFrame:
@@ -203,23 +201,26 @@ async def _send_page(leader: ShardLeader, fetch: pb.FetchRequest, stream: Stream
     """Send a subscriber its next records, and return the offset after the last that was sent."""
     call, offset = allowance.get(), fetch.start.offset
     fetched = await _fetch(leader, fetch)
-    page = deque(itertools.chain.from_iterable(map(unary.unpack, fetched.chunks)))
-    # Each record is counted while it is written, so a page of one large record needs no more.
-    page_bytes = fetched.ByteSize() + _RECORD_BYTES * len(page) if len(page) > 1 else 0
-    release = call.hold_replies(page_bytes)
+    page, end = unary.unpack(fetched.chunks, leader.shard_id), fetched.next_offset
     del fetched
+    if end == offset + 1:
+        # It may be large. Its room passes to the write, and no variable keeps another copy.
+        await stream.write(list(page).pop())
+        return end
+    release = call.hold_reserved()
 
     def drop_page() -> None:
-        page.clear()
+        page.close()
         release()
 
-    # A slow subscriber may take minutes over a page, and must not hold the budget for that long.
+    # A slow subscriber may take minutes over a page, and must not hold its room for that long.
     expiry = asyncio.get_running_loop().call_later(_PAGE_LIFE_S, drop_page)
     try:
-        while page:
-            offset = page[0].offset + 1
-            await stream.write(page.popleft().record(leader.shard_id))
-            await call.turn()
+        for record in page:
+            offset, written = record.offset + 1, stream.write(record)
+            del record
+            await written
+            await call.time_slice()
     finally:
         expiry.cancel()
         drop_page()
@@ -246,25 +247,26 @@ async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchRespo
         if leader.redirect is not None:
             raise leader.redirect
         check_same_stream()
-    has_records = request.max_bytes and offset < shard.end_offset(name)
-    max_bytes = min(request.max_bytes, limits.MAX_DELIVERY_BYTES)
-    if has_records:
-        await _reserve(leader, name, offset, max_bytes)
+    max_bytes, room_bytes = min(request.max_bytes, limits.MAX_DELIVERY_BYTES), 0
+    while max_bytes and (size_bytes := shard.chunks_bytes(name, offset, max_bytes)) > room_bytes:
+        # The stream may grow while this waits, but the reply must not.
+        room_bytes, max_bytes = size_bytes, min(max_bytes, size_bytes)
+        await _reserve(leader, room_bytes)
         check_same_stream()
-        if request.start.HasField("beginning"):
-            offset = shard.offset_at(name, request.start)  # Retention may have moved it meanwhile.
+        if not request.start.HasField("beginning"):
+            break
+        offset = shard.offset_at(name, request.start)  # Retention may have moved it meanwhile.
     fetched = pb.FetchResponse(next_offset=offset, end_offset=shard.end_offset(name))
-    if has_records and offset < fetched.end_offset:
+    if max_bytes and offset < fetched.end_offset:
         for chunk in shard.chunks(name, offset, max_bytes):
             fetched.chunks.add().CopyFrom(chunk)  # `extend` would encode and decode it.
         last = fetched.chunks[-1]
-        fetched.next_offset = last.first_offset + len(Batch.FromString(last.batch).payload_sizes)
+        fetched.next_offset = last.first_offset + unary.count_records(last)
     return fetched
 
 
-async def _reserve(leader: ShardLeader, stream: str, offset: int, max_bytes: int) -> None:
-    """Wait until there is room to send the records from an offset on."""
-    await allowance.get().reserve(leader.shard.chunks_bytes(stream, offset, max_bytes))
+async def _reserve(leader: ShardLeader, size_bytes: int) -> None:
+    await allowance.get().reserve(size_bytes)
     if leader.redirect is not None:
         raise leader.redirect
 
@@ -278,7 +280,7 @@ async def _wait_for_growth(leader: ShardLeader, stream: str) -> None:
             await woken.wait()
     finally:
         stop_watching()
-    await allowance.get().turn()
+    await allowance.get().time_slice()
     if leader.redirect is not None:
         raise leader.redirect
 

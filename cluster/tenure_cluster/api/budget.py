@@ -8,7 +8,7 @@ through its `allowance`, and waits while its pool is full. That is the backpress
 
 Two things cannot be seen from inside a call: a message that is still arriving, since gRPC hands it
 over only when it is whole, and a client that has stopped reading. `server.connection_watch` finds
-both from the sockets, and keeps the last fields of each `Connection` up to date.
+both from the sockets. For that, each `Connection` keeps a record of what its calls read and send.
 
 Peers are outside the budget. Raft bounds what they send.
 """
@@ -16,12 +16,11 @@ Peers are outside the budget. Raft bounds what they send.
 import math
 import time
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tenure_cluster.api.pools import Claim, Pool
-from tenure_cluster.api.turns import Turns
+from tenure_cluster.api.time_slices import TimeSlices
 from tenure_cluster.leadership.replies import busy
 from tenure_proto.units import KIB, MIB
 
@@ -35,6 +34,7 @@ _CALL_BYTES, _CONNECTION_BYTES = 28 * KIB, 20 * KIB  # As measured.
 _SIZE_CLASSES = (WINDOW_BYTES, 2 * MIB)
 _REQUEST_SHARES = (1 / 32, 2 / 32, 5 / 32)
 _REPLY_SHARES = (2 / 32, 3 / 32, 14 / 32)
+"""Of the memory for messages, for each class of size from the smallest up."""
 _ALWAYS_ADMITTED = "Status"
 """It is served on any connection, so that an operator can look at a node that is full."""
 _CROWDED_CALLS = 5000
@@ -42,6 +42,8 @@ _FEW_CALLS = 16
 """Beyond `_CROWDED_CALLS`, a connection may have only this many calls of each RPC."""
 _FRAMING_BYTES, _BYTES_PER_FRAMING_BYTE = 128, 400
 """Upper bounds on what HTTP/2 and TLS make a client send for each message, in either direction."""
+_CALL_WEIGHTS = {"Publish": 1 + WINDOW_BYTES // _CALL_BYTES}
+"""A publish that waits to be read also has a window's worth in gRPC's buffers."""
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +55,7 @@ class Read:
 
     @property
     def room_bytes(self) -> int:
-        """0 while it waits, and again once its claim has been waived or has lapsed."""
+        """0 while it waits, and again once the watch has taken the claim away."""
         return self.claim.size_bytes if self.claim.is_granted else 0
 
 
@@ -62,26 +64,29 @@ class Connection:
     """A connection that has made a call. The watch forgets it once its socket has closed."""
 
     is_peer: bool = False
-    calls: Counter[str] = field(default_factory=Counter)
-    """How many there are of each RPC."""
+    calls: dict[str, int] = field(default_factory=dict)
+    """How many are open, of each RPC that has any."""
+    is_in_use: bool = False
+    """Whether it has a call that takes one of the places for clients."""
     reads: dict[Read, None] = field(default_factory=dict)
+    """Those that have claimed room, oldest first."""
     writes: dict[object, float] = field(default_factory=dict)
     """When each reply that gRPC has yet to send was handed to it, oldest first."""
-    explained_bytes: int = 0
+    accounted_bytes: int = 0
     """How much of what has arrived, since the watch last looked, is no longer in gRPC's buffers."""
-    surprise: Claim | None = None
+    unexpected: Claim | None = None
     """The claim that the watch has made for a large message that no read expected."""
 
-    @property
-    def is_in_use(self) -> bool:
-        return len(self.calls) > (_ALWAYS_ADMITTED in self.calls)
-
-    def explain(self, received_bytes: int = 0, sent_bytes: int = 0) -> None:
+    def account_for(self, received_bytes: int = 0, sent_bytes: int = 0) -> None:
+        """Note a message in or out, so that the watch does not take its bytes for buffered ones."""
         framing = _FRAMING_BYTES + (received_bytes + sent_bytes) // _BYTES_PER_FRAMING_BYTE
-        self.explained_bytes += received_bytes + framing
+        self.accounted_bytes += received_bytes + framing
 
     def waive_next_read(self, began_before: float = math.inf) -> None:
-        """Let one read that waits for much room go on without, since it seems to be small."""
+        """Let one read that waits for much room go on without, since it seems to be small.
+
+        Otherwise small publishes would queue behind large ones, as their sizes are not yet known.
+        """
         for read in self.reads:
             if not read.claim.is_granted and read.claim.size_bytes > WINDOW_BYTES:
                 if read.began_at < began_before:
@@ -89,10 +94,10 @@ class Connection:
                     read.claim.wake()
                 return
 
-    def release_surprise(self) -> None:
-        if self.surprise is not None:
-            self.surprise.release()
-            self.surprise = None
+    def release_unexpected(self) -> None:
+        if self.unexpected is not None:
+            self.unexpected.release()
+            self.unexpected = None
 
 
 class Budget:
@@ -107,19 +112,21 @@ class Budget:
         """`max_clients` is how many connections may be in use before a client's is refused."""
         self.max_payload_bytes = max_payload_bytes
         self.clock = clock
-        self.turns = Turns(clock)
+        self.time_slices = TimeSlices(clock)
         self.connections: dict[str, Connection] = {}
-        self.request_pools = list(map(self._new_pool, _REQUEST_SHARES))
-        self.reply_pools = list(map(self._new_pool, _REPLY_SHARES))
-        self.message_bytes = total_bytes
+        self.request_pools = [Pool(0) for _ in _REQUEST_SHARES]
+        self.reply_pools = [Pool(0) for _ in _REPLY_SHARES]
+        self.pools = [*self.request_pools, *self.reply_pools]
+        self.message_bytes = 0
         """What the calls and connections leave for messages."""
-        self.turned_away: set[str] = set()
+        self.refused_addresses: set[str] = set()
         """The addresses refused for lack of a place, until the watch has tried to make some."""
         self._total_bytes = total_bytes
         self._max_clients = max_clients
         self._calls = 0
         self._in_use = 0
         """How many connections are in use."""
+        self._share_out(total_bytes)
 
     @property
     def is_quiet(self) -> bool:
@@ -128,8 +135,7 @@ class Budget:
 
     @property
     def free_bytes(self) -> int:
-        pools = (*self.request_pools, *self.reply_pools)
-        return self.message_bytes - sum(pool.used_bytes for pool in pools)
+        return self.message_bytes - sum(pool.used_bytes for pool in self.pools)
 
     def request_pool(self, size_bytes: int) -> Pool:
         return self.request_pools[bisect_left(_SIZE_CLASSES, size_bytes)]
@@ -151,31 +157,31 @@ class Budget:
     def end_call(self, connection: Connection, rpc: str) -> None:
         self._count_call(connection, rpc, -1)
         if not connection.calls:
-            connection.release_surprise()
+            connection.release_unexpected()
 
     def _admit(self, address: str, connection: Connection, rpc: str) -> None:
         needs_place = rpc != _ALWAYS_ADMITTED and not connection.is_in_use
         if needs_place and self._in_use >= self._max_clients:
-            self.turned_away.add(address)
+            self.refused_addresses.add(address)
             raise busy("connections")
-        if self._calls >= (MAX_CALLS if connection.calls[rpc] < _FEW_CALLS else _CROWDED_CALLS):
-            connection.explain(WINDOW_BYTES if rpc == "Publish" else 0)
+        if self._calls >= (
+            MAX_CALLS if connection.calls.get(rpc, 0) < _FEW_CALLS else _CROWDED_CALLS
+        ):
             raise busy("calls")
 
     def _count_call(self, connection: Connection, rpc: str, change: int) -> None:
-        was_in_use = connection.is_in_use
-        connection.calls[rpc] += change
-        if not connection.calls[rpc]:
-            del connection.calls[rpc]
+        calls, was_in_use = connection.calls, connection.is_in_use
+        if count := calls.pop(rpc, 0) + change:
+            calls[rpc] = count
+        connection.is_in_use = len(calls) > (_ALWAYS_ADMITTED in calls)
         self._in_use += connection.is_in_use - was_in_use
-        self._calls += change * _weight(rpc)
+        self._calls += change * _CALL_WEIGHTS.get(rpc, 1)
         taken = self._calls * _CALL_BYTES + len(self.connections) * _CONNECTION_BYTES
-        self.message_bytes = max(self._total_bytes - taken, self._total_bytes // 4)
+        left = max(self._total_bytes - taken, self._total_bytes // 4)
+        if abs(left - self.message_bytes) > self._total_bytes // 256:  # Not for every call.
+            self._share_out(left)
 
-    def _new_pool(self, share: float) -> Pool:
-        return Pool(lambda: int(share * self.message_bytes))
-
-
-def _weight(rpc: str) -> int:
-    """A publish that waits to be read also has a window's worth in gRPC's buffers."""
-    return 1 + WINDOW_BYTES // _CALL_BYTES if rpc == "Publish" else 1
+    def _share_out(self, message_bytes: int) -> None:
+        self.message_bytes = message_bytes
+        for pool, share in zip(self.pools, _REQUEST_SHARES + _REPLY_SHARES, strict=True):
+            pool.set_limit(int(share * message_bytes))

@@ -1,21 +1,19 @@
 """A round-robin queue, in which a client with many waiters delays no other by more than one."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, KeysView
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
 
 class FairQueue(Generic[T]):
-    """Owners take turns, and each owner's items leave in the order of their arrival."""
+    """Owners are served in rotation, and each owner's items leave in the order of their arrival."""
 
     def __init__(self) -> None:
         self._by_owner: OrderedDict[Hashable, OrderedDict[T, None]] = OrderedDict()
-
-    @property
-    def owners(self) -> KeysView[Hashable]:
-        return self._by_owner.keys()
+        self.owners = self._by_owner.keys()
+        """A live view of those who have items."""
 
     def push(self, owner: Hashable, item: T) -> None:
         self._by_owner.setdefault(owner, OrderedDict())[item] = None

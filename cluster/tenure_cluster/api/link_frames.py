@@ -15,7 +15,7 @@ async def read_into(link: ClientLink, stream: StreamingCall, woken: asyncio.Even
     try:
         while (frame := await stream.read()) is not None:
             for _ in link.receive(frame, call.hold_request):
-                await call.turn()
+                await call.time_slice()
             del frame  # Free it before waiting: it can be megabytes.
             while not link.wants_input():
                 woken.clear()
@@ -37,11 +37,9 @@ async def next_frame(link: ClientLink, woken: asyncio.Event) -> ServerFrame | No
         if not link.has_output:
             await woken.wait()
             continue
-        await call.turn()
+        await call.time_slice()
         size_bytes = link.delivery_bytes()
-        if not size_bytes:
-            call.stop_waiting()
-        has_room = not size_bytes or call.try_reserve(size_bytes, woken.set)
+        has_room = call.try_reserve(size_bytes, woken.set)
         if (frame := link.take_frame(size_bytes if has_room else None)) is not None:
             return frame
         if not link.is_closed:

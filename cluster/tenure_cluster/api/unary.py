@@ -7,9 +7,7 @@ one kind of consumer to serve.
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, repeat
-from typing import NamedTuple
+from collections.abc import Generator, Iterable, Sequence
 
 from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.link_frames import next_frame
@@ -20,7 +18,7 @@ from tenure_cluster.shard.request_queue import NO_SESSION
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import batches, tokens
 from tenure_proto.refusals import RefusedError
-from tenure_proto.v1.broker_pb2 import Message
+from tenure_proto.v1.broker_pb2 import PollResponse
 from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Settle, Verb, Write
 from tenure_proto.v1.link_pb2 import Attach, Delivery, Demand
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Record
@@ -32,7 +30,7 @@ _WRITE_BYTES = 2048
 async def catch_up(leader: ShardLeader) -> None:
     """Wait for a ReadIndex round, after which the shard has every write confirmed before now."""
     await reply_to(leader.read)
-    await allowance.get().turn()  # One round answers all who wait.
+    await allowance.get().time_slice()  # One round answers all who wait.
     if leader.redirect is not None:
         raise leader.redirect
 
@@ -63,28 +61,24 @@ async def commit(leader: ShardLeader, write: Write) -> Sequence[Outcome]:
     return answer.outcomes
 
 
-class Unpacked(NamedTuple):
-    """A record that has been taken out of its batch. It is quicker to make than a `Record`."""
-
-    offset: int
-    item: batches.Item
-    published_at_ms: int
-
-    def record(self, shard: int) -> Record:
-        return Record(
-            shard=shard,
-            offset=self.offset,
-            payload=self.item.payload,
-            key=self.item.key,
-            id=self.item.id,
-            headers=self.item.headers,
-            published_at_ms=self.published_at_ms,
-        )
+def unpack(chunks: Iterable[Chunk], shard: int) -> Generator[Record, None, None]:
+    """Decodes a batch at a time, since small records take many times more memory once decoded."""
+    for chunk in chunks:
+        items = batches.items(Batch.FromString(chunk.batch))
+        for offset, item in enumerate(items, chunk.first_offset):
+            yield Record(
+                shard=shard,
+                offset=offset,
+                payload=item.payload,
+                key=item.key,
+                id=item.id,
+                headers=item.headers,
+                published_at_ms=chunk.published_at_ms,
+            )
 
 
-def unpack(chunk: Chunk) -> Iterator[Unpacked]:
-    items = batches.items(Batch.FromString(chunk.batch))
-    return map(Unpacked, count(chunk.first_offset), items, repeat(chunk.published_at_ms))
+def count_records(chunk: Chunk) -> int:
+    return len(Batch.FromString(chunk.batch).payload_sizes)
 
 
 class Poll:
@@ -101,7 +95,7 @@ class Poll:
         )
         self._delivery = Delivery()
 
-    async def run(self, wait_s: float) -> list[Message]:
+    async def run(self, wait_s: float) -> PollResponse:
         self._demand.attach.once, self._demand.detach = True, wait_s == 0
         self._link.receive_demand(self._demand)
         # The task outlives a caller who gives up, to release a lease that is granted meanwhile.
@@ -111,7 +105,7 @@ class Poll:
             await asyncio.wait([finished], timeout=wait_s or None)
             self._detach()
             await asyncio.shield(finished)
-            await allowance.get().turn()
+            await allowance.get().time_slice()
             self._access.require(Right.CONSUME, self._demand.attach.stream)
         except (asyncio.CancelledError, RefusedError):
             self._detach()
@@ -119,7 +113,7 @@ class Poll:
             raise
         finally:
             stop_watching()
-        return self._messages()
+        return self._response()
 
     def _detach_if_denied(self) -> None:
         if not self._access.allows(Right.CONSUME, self._demand.attach.stream):
@@ -142,22 +136,20 @@ class Poll:
         finally:
             self._link.close()
 
-    def _messages(self) -> list[Message]:
-        return [
-            Message(
-                record=each.record(self._leader.shard_id),
-                token=tokens.format_token(self._delivery.lease, each.offset),
-                attempts=leased.attempts,
-            )
-            for leased in self._delivery.leased
-            for each in unpack(leased.chunk)
-        ]
+    def _response(self) -> PollResponse:
+        response = PollResponse()
+        for leased in self._delivery.leased:
+            for record in unpack([leased.chunk], self._leader.shard_id):
+                token = tokens.format_token(self._delivery.lease, record.offset)
+                # Built in place: a constructor would encode and decode the record.
+                response.messages.add(token=token, attempts=leased.attempts).record.CopyFrom(record)
+        return response
 
     def _release(self, finished: "asyncio.Task[None]") -> None:
         if finished.cancelled() or finished.exception() or not self._delivery.lease:
             return
         release = Settle(lease=self._delivery.lease, verb=Verb.RELEASE)
-        for message in self._messages():
-            release.ranges.extend((message.record.offset, 1))
+        for leased in self._delivery.leased:
+            release.ranges.extend((leased.chunk.first_offset, count_records(leased.chunk)))
         write = Write(commands=[Command(settle=release)])
         self._leader.requests.write(NO_SESSION, write, lambda _: None)

@@ -3,11 +3,13 @@
 Bytes that have arrived on a socket, and that no call has been handed, are in gRPC's buffers. From
 that count, and from how much the client has acknowledged, each look draws these conclusions:
 
-- If next to nothing has arrived for a read, its claim lapses, or is waived if it is still waiting.
-- If a request arrives only slowly, its claim lapses too, so that the next in the queue can be read.
+- If next to nothing has arrived for a read, the request is small or is not coming. The read goes on
+  without its claim. (One that was still waiting for the room is said to be waived.)
+- If a request arrives only slowly, it loses its claim too, so that the next in the queue is read.
 - If a large request is arriving that no read expected, as on a link that had been idle, the watch
   makes a claim for it, and pauses the socket until that is granted.
-- If a reply is not being taken while others wait for its room, the connection is closed.
+- If replies that are not being taken hold much of a pool that others wait for, their connections
+  are closed.
 - If too much has arrived without a claim, connections are closed until the rest fit.
 - If connections are running out, idle ones are closed.
 
@@ -23,6 +25,7 @@ from dataclasses import dataclass
 import structlog
 
 from tenure_cluster.api.budget import WINDOW_BYTES, Budget, Connection
+from tenure_cluster.api.pools import Pool
 from tenure_cluster.server import sockets
 from tenure_cluster.server.breaker import Breaker
 from tenure_cluster.server.open_files import ConnectionLimits
@@ -45,6 +48,8 @@ _STUCK_S = 1.0
 """A connection that moves less than `_PROGRESS_BYTES` in these times is slow, or stuck."""
 _LONGEST_TRANSFER_S = 30.0
 """After this a message is stuck, however much its connection moves for other calls."""
+_STUCK_SHARE = 1 / 4
+"""How much of a pool stuck connections may keep, so that a paused subscriber is left alone."""
 _SILENT_S = 2.0
 """A connection without a message for this long gives up its place to a client that has none."""
 _LOG_PERIOD_S = 10.0
@@ -111,7 +116,7 @@ class ConnectionWatch:
         return (
             self._has_paused
             or len(self._watched) >= self._limits.clients
-            or any(pool.waiting.owners for pool in (*budget.request_pools, *budget.reply_pools))
+            or any(pool.waiting.owners for pool in budget.pools)
             or (newest is not None and newest not in self._watched)
         )
 
@@ -129,6 +134,7 @@ class ConnectionWatch:
         connections = self._budget.connections
         earlier, self._watched = self._watched, {}
         unclaimed: dict[_Watched, int] = {}
+        stuck: dict[Connection, _Watched] = {}
         for socket in accepted:
             watched = earlier.get(socket.address) or _Watched.new(socket, now)
             self._watched[socket.address] = watched
@@ -138,19 +144,22 @@ class ConnectionWatch:
             watched.is_in_use = connection.is_in_use
             if watched.is_in_use:
                 watched.in_use_at = now
-            if connection.explained_bytes or connection.is_peer or watched.is_paused:
+            if connection.accounted_bytes or connection.is_peer or watched.is_paused:
                 watched.spoke_at = now
             if not (connection.is_peer and connection.calls):
                 self._measure(watched, connection, arrived_bytes, now)
                 self._check_reads(watched, connection, arrived_bytes, now)
-                self._check_surprise(watched, connection, arrived_bytes)
+                self._check_unexpected(watched, connection, arrived_bytes)
                 unclaimed[watched] = _unclaimed_bytes(watched, connection)
-                self._check_writes(watched, connection, now)
+                if _is_stuck(watched, connection, now):
+                    stuck[connection] = watched
         for address in connections.keys() - self._watched.keys():
             if not connections[address].calls:
                 del connections[address]
         self._has_paused = any(watched.is_paused for watched in unclaimed)
         self._breaker.descriptors = [watched.socket.descriptor for watched in unclaimed]
+        for pool in self._budget.reply_pools:
+            self._free_reply_room(pool, stuck, now)
         self._shed(unclaimed, now)
         self._make_places(now)
 
@@ -159,24 +168,24 @@ class ConnectionWatch:
         unused.sort(key=lambda each: each.in_use_at)
         for watched in unused[: max(0, len(self._watched) - self._limits.kept)]:
             self._close(watched, "it is idle, and the node is short of connections", now)
-        if turned_away := self._budget.turned_away:
+        if refused_addresses := self._budget.refused_addresses:
             in_use = (each for each in self._watched.values() if each.is_in_use)
             silent = [each for each in in_use if now - each.spoke_at > _SILENT_S]
-            for watched in sorted(silent, key=lambda each: each.spoke_at)[: len(turned_away)]:
+            for watched in sorted(silent, key=lambda each: each.spoke_at)[: len(refused_addresses)]:
                 self._close(watched, "it is silent, and another client needs its place", now)
-            turned_away.clear()
+            refused_addresses.clear()
 
     def _measure(
         self, watched: _Watched, connection: Connection, arrived_bytes: int, now: float
     ) -> None:
-        change = max(0, arrived_bytes - _NOISE_BYTES) - connection.explained_bytes
+        change = max(0, arrived_bytes - _NOISE_BYTES) - connection.accounted_bytes
         watched.buffered_bytes = max(0, watched.buffered_bytes + change)
-        connection.explained_bytes = 0
+        connection.accounted_bytes = 0
         if not connection.calls and now - watched.in_use_at > _SILENT_S:
             watched.buffered_bytes = 0  # They were of calls that never reached the budget.
         watched.sending.note(watched.socket.sent_bytes, now)
         watched.receiving.note(watched.socket.received_bytes, now)
-        if watched.is_paused and connection.surprise is not None:
+        if watched.is_paused and connection.unexpected is not None:
             watched.sending.at = watched.receiving.at = now  # It is the node that holds it up.
 
     def _check_reads(
@@ -196,9 +205,9 @@ class ConnectionWatch:
         if has_little:
             connection.waive_next_read(now - _REQUEST_DUE_S)
         if has_little or (is_slow and not watched.is_paused):
-            connection.release_surprise()
+            connection.release_unexpected()
 
-    def _check_surprise(
+    def _check_unexpected(
         self, watched: _Watched, connection: Connection, arrived_bytes: int
     ) -> None:
         size_bytes = self._budget.max_payload_bytes
@@ -206,51 +215,51 @@ class ConnectionWatch:
         # A paused client can send no more than its window, so a full one is a large request.
         least_bytes = WINDOW_BYTES * 7 // 8 if watched.is_paused else _PROGRESS_BYTES
         if (
-            connection.surprise is None
+            connection.unexpected is None
             and connection.calls
             and arrived_bytes >= _LITTLE_BYTES
             and _unclaimed_bytes(watched, connection) > least_bytes
         ):
-            connection.surprise = pool.ask(
+            connection.unexpected = pool.ask(
                 connection, size_bytes, lambda: self._set_paused(watched, False)
             )
-        if connection.surprise is not None:
-            must_wait = not connection.surprise.is_granted
+        if connection.unexpected is not None:
+            must_wait = not connection.unexpected.is_granted
         else:
             # A link that is paused while silent costs a window, and not megabytes, if it wakes.
             must_wait = pool.is_full and not arrived_bytes and "Link" in connection.calls
         # A read that has its room must go on, or the room would never be free again.
         self._set_paused(watched, must_wait and not any(r.room_bytes for r in connection.reads))
 
-    def _check_writes(self, watched: _Watched, connection: Connection, now: float) -> None:
-        oldest_s = now - next(iter(connection.writes.values()), now)
-        is_overdue = oldest_s > _LONGEST_TRANSFER_S
-        if not is_overdue and min(oldest_s, now - watched.sending.at) <= _STUCK_S:
-            return
-        for pool in self._budget.reply_pools:
-            # While the pool has room, only this connection's other calls can be waiting for it.
-            waiting = pool.waiting.owners
-            has_others = any(each is not connection for each in waiting)
+    def _free_reply_room(self, pool: Pool, stuck: dict[Connection, _Watched], now: float) -> None:
+        waiting = pool.waiting.owners
+        holders = [each for each in stuck if each in pool.held]
+        # The largest go first. Among equals, those that began last, so that a slow one can finish.
+        holders.sort(key=lambda each: (-pool.held[each], _oldest_write_s(each, now)))
+        excess_bytes = sum(pool.held[each] for each in holders) - _STUCK_SHARE * pool.limit_bytes
+        for connection in holders:
+            has_others = len(waiting) > (connection in waiting)
             blocks_others = pool.is_full and (has_others or self._budget.free_bytes < 0)
-            if connection in pool.held and (
-                blocks_others or (is_overdue and connection in waiting)
-            ):
-                self._close(watched, "it does not read its replies, and the room is needed", now)
-                return
+            # Its own calls may be those of several clients, behind a proxy.
+            is_overdue = _oldest_write_s(connection, now) > _LONGEST_TRANSFER_S
+            if excess_bytes > 0 and (blocks_others or (is_overdue and connection in waiting)):
+                excess_bytes -= pool.held[connection]
+                why = "it does not read its replies, and the room is needed"
+                self._close(stuck[connection], why, now)
 
     def _shed(self, unclaimed: dict[_Watched, int], now: float) -> None:
         total_bytes = self._budget.message_bytes
         room_bytes = min(max(self._budget.free_bytes, total_bytes // 4), total_bytes // 2)
         excess_bytes = sum(unclaimed.values()) - room_bytes
 
-        def worth(watched: _Watched) -> tuple[bool, int]:
+        def closing_order(watched: _Watched) -> tuple[bool, int]:
             """The stuck and the greedy go first, and then those with the least to send again."""
             size_bytes = unclaimed[watched]
             if now - watched.receiving.at > _STUCK_S or size_bytes > MAX_MESSAGE_BYTES:
                 return False, -size_bytes
             return True, size_bytes
 
-        for watched in sorted(unclaimed, key=worth) if excess_bytes > 0 else ():
+        for watched in sorted(unclaimed, key=closing_order) if excess_bytes > 0 else ():
             if excess_bytes > 0 and unclaimed[watched] > WINDOW_BYTES // 2:
                 excess_bytes -= unclaimed[watched]
                 self._close(watched, "more requests are arriving than the node has room for", now)
@@ -268,9 +277,21 @@ class ConnectionWatch:
             log.warning("closed a client's connection", client=watched.socket.address, why=why)
 
 
+def _oldest_write_s(connection: Connection, now: float) -> float:
+    return now - next(iter(connection.writes.values()), now)
+
+
+def _is_stuck(watched: _Watched, connection: Connection, now: float) -> bool:
+    """Whether the client is not taking its replies, or only very slowly."""
+    oldest_s = _oldest_write_s(connection, now)
+    return oldest_s > _LONGEST_TRANSFER_S or min(oldest_s, now - watched.sending.at) > _STUCK_S
+
+
 def _unclaimed_bytes(watched: _Watched, connection: Connection) -> int:
     claimed = sum(read.room_bytes for read in connection.reads)
-    if connection.surprise is not None and connection.surprise.is_granted:
-        claimed += connection.surprise.size_bytes
+    if connection.unexpected is not None and connection.unexpected.is_granted:
+        claimed += connection.unexpected.size_bytes
     # The budget has counted a window for each publish already.
-    return max(0, watched.buffered_bytes - claimed - WINDOW_BYTES * connection.calls["Publish"])
+    return max(
+        0, watched.buffered_bytes - claimed - WINDOW_BYTES * connection.calls.get("Publish", 0)
+    )

@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 import tenure
-from tenure_cluster.api.budget import MAX_CALLS
+from tenure_cluster.api.budget import MAX_CALLS, Budget
 from tenure_proto.units import KIB, MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.commands_pb2 import Write
@@ -196,6 +196,86 @@ def test_pages_that_are_never_taken_do_not_pile_up(alone, wire, connect, rpc):
     assert getattr(wire.admin, rpc)(request, timeout=PATIENCE).ByteSize() > MIB // 2
     assert growth() < 100 * MIB
     del deaf
+
+
+def test_a_backup_chunk_of_a_large_record_waits_for_room_of_its_size(alone, wire, connect):
+    wire.publish("jobs", LARGE)
+    request = admin_pb2.BackupRequest(copy_id=1, shard=0)
+    while len(wire.admin.Backup(request).chunk) < len(LARGE):
+        request.sequence += 1
+    growth = watch_memory(alone, "a")
+    wires = [connect(alone.address, DEAF) for _ in range(4)]
+    deaf = [never_read(each, "Backup", request) for each in wires * 8]
+
+    until(lambda: closings(alone))
+
+    assert growth() < 220 * MIB
+    del deaf
+
+
+def test_a_fetch_reads_no_more_than_it_has_room_for_though_the_stream_grows(alone, wire, connect):
+    request = broker_pb2.FetchRequest(**FROM_THE_START, max_bytes=4 * MIB, wait_ms=120_000)
+    link, reader = RawLink(wire, 0), connect(alone.address, ANY_SIZE)
+    deaf = connect(alone.address, DEAF)
+    calls = [never_read(deaf, "Fetch", request) for _ in range(600)]
+    deaf.status()  # It is answered after the fetches have been read.
+    last = reader.broker.Fetch.future(request, timeout=PATIENCE)
+    growth = watch_memory(alone, "a")
+
+    # The first record wakes them all, and the second arrives while they wait for their time.
+    link.write(1, append("jobs", b"a"))
+    link.write(2, append("jobs", bytes(3 * MIB)))
+
+    assert last.result().chunks
+    deaf.status()
+    assert growth() < 220 * MIB
+    del calls
+
+
+def test_subscribers_to_a_backlog_of_tiny_records_hold_little_and_get_on(alone, wire, connect):
+    link = RawLink(wire, 0)
+    for sequence in range(1, 33):
+        link.write(sequence, append("jobs", *[b"a"] * 4096))
+    growth = watch_memory(alone, "a")
+    request = broker_pb2.SubscribeRequest(**FROM_THE_START)
+    calls = [connect(alone.address).broker.Subscribe(request, timeout=PATIENCE) for _ in range(16)]
+    for call in calls:
+        assert [next(call).offset for _ in range(100)] == list(range(100))
+    assert growth() < 48 * MIB
+
+
+def test_a_paused_subscriber_that_holds_little_is_left_alone_in_a_crowd(alone, wire, connect):
+    wire.publish("jobs", *[bytes(100 * KIB)] * 8)
+    wire.publish("other", bytes(MIB))
+    request = broker_pb2.SubscribeRequest(**FROM_THE_START)
+    paused = connect(alone.address, DEAF).broker.Subscribe(request, timeout=2 * PATIENCE)
+    assert next(paused).offset == 0
+    wires = [connect(alone.address, DEAF) for _ in range(4)]
+    deaf = [never_read(each, "Read", broker_pb2.ReadRequest(stream="other")) for each in wires * 10]
+
+    until(lambda: sum(call.done() for call in deaf) >= 20)
+
+    assert [next(paused).offset for _ in range(7)] == list(range(1, 8))
+
+
+def test_large_metadata_is_not_taken_for_a_request_that_is_still_arriving(
+    start_server, connect, monkeypatch
+):
+    monkeypatch.setitem(Budget.__init__.__kwdefaults__, "total_bytes", 4 * MIB)
+    address = start_server(memory=True, shards=1, max_payload=64 * KIB).address
+    wire = connect(address)
+    wire.declare_stream("jobs")
+    link, metadata = RawLink(wire, 0), [("trace", "x" * 7000)]
+    for _ in range(1000):
+        wire.admin.Resolve(admin_pb2.ResolveRequest(stream="jobs"), metadata=metadata)
+
+    # The node has looked at all its connections by the time that it closes this one.
+    wire.publish("jobs", *[bytes(60 * KIB)] * 16)
+    request = broker_pb2.FetchRequest(**FROM_THE_START, max_bytes=MIB)
+    deaf = [never_read(connect(address, DEAF), "Fetch", request) for _ in range(2)]
+    until(lambda: any(call.done() for call in deaf))
+
+    assert link.write(1, append("jobs", b"a")).outcomes[0].HasField("appended")
 
 
 def test_one_stuck_client_is_left_alone_and_delays_no_other(alone, wire, connect):

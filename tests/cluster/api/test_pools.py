@@ -4,11 +4,11 @@ import asyncio
 from functools import partial
 
 from tenure_cluster.api.pools import Pool
-from tenure_cluster.api.turns import Turns
+from tenure_cluster.api.time_slices import TimeSlices
 
 
 def test_a_full_pool_serves_its_owners_in_turn():
-    pool, served = Pool(lambda: 10), []
+    pool, served = Pool(10), []
     blocking = pool.take("first", 10)
     claims = {
         name: pool.ask(name[0], 10, partial(served.append, name))
@@ -27,19 +27,41 @@ def test_a_full_pool_serves_its_owners_in_turn():
 
 
 def test_one_owner_gets_half_of_a_pool_and_a_claim_need_not_fit():
-    pool = Pool(lambda: 100)
+    pool = Pool(100)
     greedy = [pool.ask("greedy", 10, lambda: None) for _ in range(20)]
     assert sum(claim.is_granted for claim in greedy) == 5
     assert pool.ask("other", 1000, lambda: None).is_granted
     assert not pool.ask("third", 1, lambda: None).is_granted
 
 
-async def test_the_loop_turns_between_slices_and_clients_alternate():
+def test_a_pool_that_grows_serves_those_who_wait():
+    pool, served = Pool(10), []
+    pool.take("stuck", 10)
+    pool.ask("other", 1, partial(served.append, "other"))
+    pool.set_limit(11)
+    assert (served, pool.used_bytes) == (["other"], 11)
+
+
+async def test_work_that_is_under_way_goes_on_to_the_end_of_a_slice():
     now, seen = [0.0], []
-    turns = Turns(lambda: now[0])
+    time_slices = TimeSlices(lambda: now[0])
+
+    async def work(name, pieces):
+        for _ in range(pieces):
+            await time_slices.wait(name, mid_work=True)
+            now[0] += 0.004  # Three of these use up a slice.
+            seen.append(name)
+
+    await asyncio.gather(work("a", 7), work("b", 3))
+    assert "".join(seen) == "aaaaaabbba"
+
+
+async def test_the_loop_runs_on_between_slices_and_clients_alternate():
+    now, seen = [0.0], []
+    time_slices = TimeSlices(lambda: now[0])
 
     async def work(name):
-        await turns.wait(name[0])
+        await time_slices.wait(name[0])
         now[0] += 0.006  # Two of these use up a slice.
         seen.append(name)
 
@@ -56,10 +78,10 @@ async def test_the_loop_turns_between_slices_and_clients_alternate():
 
 async def test_a_waiter_that_is_cancelled_holds_up_no_other():
     now = [0.0]
-    turns = Turns(lambda: now[0])
+    time_slices = TimeSlices(lambda: now[0])
 
     async def work():
-        await turns.wait("a")
+        await time_slices.wait("a")
         now[0] += 1
 
     first, second, third = (asyncio.create_task(work()) for _ in range(3))

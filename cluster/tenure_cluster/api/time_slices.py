@@ -1,9 +1,10 @@
-"""Limits the time that clients take of each turn of the event loop.
+"""Limits how long clients keep the event loop from Raft's own work.
 
-An event loop runs every callback that is ready before it looks at its sockets and timers again. If
-one publish wakes a thousand readers, a heartbeat waits for them all, and the followers elect
-another leader. So a call awaits `Turns.wait` before each piece of work. Once clients have had their
-slice of a turn, the rest queue up, and some turns go by without them. Peers never wait here.
+In each iteration, an event loop runs every callback that is ready before it looks at its sockets
+and timers again. If one publish wakes a thousand readers, a heartbeat waits for them all, and the
+followers elect another leader. So a call awaits `TimeSlices.wait` before each piece of work. All
+clients share one slice of time. Once it is used up the rest queue, and a few iterations go by
+without them before the next slice begins. Peers never wait here.
 """
 
 import asyncio
@@ -13,12 +14,12 @@ from collections.abc import Callable, Hashable
 from tenure_cluster.api.fair_queue import FairQueue
 
 _SLICE_S = 0.01
-_FREE_TURNS = 3
-"""How many turns pass between two slices while clients queue. A Raft message needs several."""
+_FREE_ITERATIONS = 3
+"""How many pass between two slices while clients queue. A Raft message needs several."""
 _WOKEN_PER_SLICE = 64
 
 
-class Turns:
+class TimeSlices:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._slice_began_at: float | None = None
@@ -27,8 +28,13 @@ class Turns:
         self._missed: deque[asyncio.Event] = deque()
         """Those that were woken but found the slice used up. They are first in the next."""
 
-    async def wait(self, client: Hashable) -> None:
-        if not self._waiters and self._has_time():
+    async def wait(self, client: Hashable, *, mid_work: bool = False) -> None:
+        """Return when there is time for a piece of work.
+
+        `mid_work` is for the many small pieces of one request. They go on until the slice is used
+        up, where a new request would queue behind the other clients.
+        """
+        if (mid_work or not self._waiters) and self._has_time():
             return
         woken = asyncio.Event()
         self._queue.push(client, woken)
@@ -44,18 +50,20 @@ class Turns:
             self._queue.discard(client, woken)
 
     def _has_time(self) -> bool:
+        """Begins a slice if none is open."""
         if self._slice_began_at is None:
             self._slice_began_at = self._clock()
-            asyncio.get_running_loop().call_soon(self._end_slice, _FREE_TURNS)
+            asyncio.get_running_loop().call_soon(self._end_slice, _FREE_ITERATIONS)
+            return True
         return self._clock() - self._slice_began_at < _SLICE_S
 
-    def _end_slice(self, turns_left: int) -> None:
-        """Runs once in each turn, for as long as a slice is open or anyone waits."""
+    def _end_slice(self, iterations_left: int) -> None:
+        """Runs once in each iteration, for as long as a slice is open or anyone waits."""
         if not self._waiters:
             self._slice_began_at = None
             self._missed.clear()
-        elif turns_left:
-            asyncio.get_running_loop().call_soon(self._end_slice, turns_left - 1)
+        elif iterations_left:
+            asyncio.get_running_loop().call_soon(self._end_slice, iterations_left - 1)
         else:
             asyncio.get_running_loop().call_soon(self._begin_slice)
             for _ in range(_WOKEN_PER_SLICE):
