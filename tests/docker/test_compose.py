@@ -178,9 +178,9 @@ async def test_records_outlive_the_containers(compose):
     assert record.text == "still here"
 
 
-def restore_recipes():
+def recipes(heading):
     page = (Path(__file__).parents[2] / "docs/how-to/back-up-and-restore.md").read_text()
-    return re.findall(r"```sh\n(.*?)```", page.partition("## Restore under Docker")[2], re.DOTALL)
+    return re.findall(r"```sh\n(.*?)```", page.partition(f"## {heading}")[2], re.DOTALL)
 
 
 @pytest.fixture
@@ -194,9 +194,17 @@ def backup(tmp_path):
     return path
 
 
+def test_the_recipe_takes_a_backup_with_docker_alone(compose, tmp_path):
+    recipe = recipes("Take a backup")[1].replace("deploy/", f"{compose.context}/")
+    subprocess.run(["sh", "-c", recipe], cwd=tmp_path, check=True)
+    backup, data_dir = tmp_path / "nightly.tenure", tmp_path / "data"
+    assert backup.stat().st_uid == os.getuid()
+    assert "Restored" in commands.tenure_server("restore", backup, "--data-dir", data_dir).out
+
+
 def test_the_recipe_restores_a_backup_and_spares_the_cluster_a_bad_one(compose, backup):
     def follow_recipe():
-        recipe = restore_recipes()[0].replace("deploy/", f"{compose.context}/")
+        recipe = recipes("Restore under Docker")[0].replace("deploy/", f"{compose.context}/")
         status = subprocess.run(["sh", "-c", recipe], cwd=backup.parent).returncode
         with tenure.Client(from_host()) as client:
             return status, client.declare_group(stream, "g") and client.ledger(
@@ -212,7 +220,11 @@ def test_the_recipe_restores_a_backup_and_spares_the_cluster_a_bad_one(compose, 
 
 def test_a_backup_is_restored_without_compose_and_a_mounted_one_says_how(backup):
     image, volume = f"{project()}-a", f"{project()}-restored"
-    recipe = restore_recipes()[1].replace("tenure-data", volume).replace(" tenure ", f" {image} ")
+    recipe = (
+        recipes("Restore under Docker")[1]
+        .replace("tenure-data", volume)
+        .replace(" tenure ", f" {image} ")
+    )
     try:
         said = subprocess.check_output(["sh", "-c", recipe], cwd=backup.parent, text=True)
     finally:
