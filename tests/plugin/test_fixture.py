@@ -167,7 +167,7 @@ def test_a_fork(tenure_server):
     tenure.Client().publish("jobs", "job")
     if not (pid := os.fork()):
         # The child makes no call, because under the oldest gRPC's handlers that can hang.
-        os._exit(forks.grpc_state.lost_its_threads)
+        os._exit(forks.grpc_reload._current() is not forks.grpc_reload._ORIGINAL)
     assert os.waitpid(pid, 0)[1] == 0
 """
 

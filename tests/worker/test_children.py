@@ -127,7 +127,7 @@ def test_an_async_handler_whose_client_is_open(project, server, client):
             await awaiting.publish("seen", msg.text)
             WAYS[msg.text]()
     """)
-    assert_all_complete(project, server, client, EVERY_WAY)
+    assert_all_complete(project, server, client, [*EVERY_WAY, "publish in a pool"])
 
 
 def test_a_handler_inside_an_application_that_handles_signals(project, server, client):

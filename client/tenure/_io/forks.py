@@ -6,6 +6,7 @@ offline until no fork is under way, and then resumes as after any lost connectio
 A child has none of its parent's threads, gRPC's among them. If gRPC's fork handlers are installed,
 they start new ones. If not (`tenure_proto._fork_handlers` says why), gRPC has to shut down before
 the fork, so that the child starts it afresh. It does that by itself when its last channel closes.
+Where that fails, or is in any doubt, the child gets a new core from `grpc_reload`.
 
 The hooks take no locks. Under gevent several greenlets of one thread can be inside them at once.
 """
@@ -23,8 +24,8 @@ from weakref import WeakSet
 
 import grpc
 
-from tenure._types.errors import TenureError
-from tenure_proto import _fork_handlers
+from tenure._io import grpc_reload
+from tenure_proto import _fork_handlers, _grpc_users
 
 _PATIENCE_S = 2.0
 """How long a fork waits for the drivers, and then for gRPC. Old versions take a second to stop."""
@@ -60,8 +61,6 @@ class _GrpcState:
     """The state of gRPC's core in this process."""
 
     def __init__(self) -> None:
-        self.lost_its_threads = False
-        """It was running when this process was forked, and its threads stayed with the parent."""
         self._started = False
         self._stopped_for_fork = True
         self._shutdown_failed = False
@@ -69,13 +68,7 @@ class _GrpcState:
 
     def prepare(self) -> None:
         """Call it before making a driver."""
-        if self.lost_its_threads:
-            raise TenureError(
-                "no client can work in this process, because it was forked while its parent was "
-                "using gRPC through an AsyncClient or another library. Close that before forking, "
-                "or start the child with the 'spawn' method. If it is another library, you can "
-                "also start the parent with GRPC_ENABLE_FORK_SUPPORT=1."
-            )
+        grpc_reload.load_if_needed()
         self._started = True
 
     def keep_running(self) -> None:
@@ -88,21 +81,32 @@ class _GrpcState:
             _fork_handlers.decide()
             self._idle_channels.append(grpc.insecure_channel("127.0.0.1:0"))
 
-    def stop(self) -> None:
+    def stop(self, *, drivers_offline: bool) -> None:
         if not self._started or _fork_handlers.decide():
+            return
+        if not drivers_offline:  # One may start gRPC at any moment, even if it has stopped now.
+            self._stopped_for_fork = False
             return
         # Each stays listed until it is closed, so that a fork on another thread waits for it too.
         for channel in self._idle_channels.copy():
             channel.close()
             with suppress(ValueError):
                 self._idle_channels.remove(channel)
-        if not channel_holders:
-            self._shutdown_failed = not self._await_shutdown()
-        self._stopped_for_fork = not (channel_holders or self._shutdown_failed)
+        if channel_holders:
+            self._stopped_for_fork = False
+        else:
+            self._stopped_for_fork = self._await_shutdown()
+            self._shutdown_failed = not self._stopped_for_fork
 
     def forked(self) -> None:
-        # More than one thread means that someone had started gRPC earlier, with its handlers.
-        self.lost_its_threads |= not self._stopped_for_fork and len(_thread_names()) <= 1
+        # Another thread may have opened an AsyncClient since `stop`.
+        was_running = bool(channel_holders) or not self._stopped_for_fork
+        lost_threads = was_running and not _fork_handlers.decide() and not _has_native_threads()
+        grpc_reload.forked(lost_threads=lost_threads)
+        if lost_threads:
+            self._idle_channels = []
+            self._stopped_for_fork, self._shutdown_failed = True, False
+        channel_holders.clear()
 
     def _await_shutdown(self) -> bool:
         if self._shutdown_failed:  # What kept it running at the last fork probably still does.
@@ -114,7 +118,8 @@ class _GrpcState:
         if not _THREADS.exists():  # There is no telling, so allow it the usual time.
             time.sleep(_USUAL_SHUTDOWN_S)
             return True
-        return _until(_grpc_has_no_threads, _PATIENCE_S)
+        patience_s = _QUICK_SHUTDOWN_S if _grpc_users.are_loaded() else _PATIENCE_S
+        return _until(_grpc_has_no_threads, patience_s)
 
 
 grpc_state = _GrpcState()
@@ -132,8 +137,8 @@ class _Hooks:
         under_way.add(over)
         for driver in drivers.copy():
             driver.pause()
-        _until(lambda: all(driver.offline for driver in drivers.copy()), _PATIENCE_S)
-        grpc_state.stop()
+        offline = _until(lambda: all(driver.offline for driver in drivers.copy()), _PATIENCE_S)
+        grpc_state.stop(drivers_offline=offline)
 
     def in_parent(self) -> None:
         self._last_ended_at = time.monotonic()
@@ -170,6 +175,11 @@ def _grpc_has_no_threads() -> bool:
     return not any(
         name.startswith(_GRPC_THREAD_NAMES) for _ in range(2) for name in _thread_names()
     )
+
+
+def _has_native_threads() -> bool:
+    """In a new child that means that someone had started gRPC before Tenure, with its handlers."""
+    return len(_thread_names()) > threading.active_count()
 
 
 def _thread_names() -> list[str]:

@@ -1,8 +1,10 @@
 """Programs that start processes while they use a client."""
 
+import os
 import subprocess
 import sys
 
+import grpc
 import pytest
 
 from tenure import Ledger
@@ -84,52 +86,175 @@ def test_a_program_that_never_stops_forking_still_reaches_a_distant_node(
     assert len(list(client.replay("s"))) == 1
 
 
-def test_a_program_that_uses_grpc_itself_keeps_that_working_in_its_children(client, program):
-    source = """
-        import grpc
-        from grpc_health.v1 import health_pb2, health_pb2_grpc
+LIBRARY = """
+import os
+import grpc
 
-        def ask(address):
-            channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-            health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=30)
+def connect():
+    channel = grpc.insecure_channel(os.environ["TENURE_ADDRESS"], [("grpc.enable_http_proxy", 0)])
+    ask(channel)
+    return channel
 
-        client = tenure.Client()
-        client.publish("s", "parent")
-        theirs = grpc.insecure_channel("127.0.0.1:0")
-        if not os.fork():
-            ask(os.environ["TENURE_ADDRESS"])
-            client.publish("s", "child")
+def ask(channel):
+    channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
+"""
+IN_CHILD = """
+    def in_child(work):
+        if not (pid := os.fork()):
+            try:
+                work()
+            except Exception as error:
+                print(type(error).__name__, error, flush=True)
             os._exit(0)
-        print(os.wait()[1])
+        assert os.waitpid(pid, 0)[1] == 0
+
+    client = tenure.Client()
+"""
+
+
+@pytest.fixture
+def site_packages(tmp_path):
+    """It holds `library`, a user of gRPC, but no metadata that says so."""
+    directory = tmp_path / "site-packages"
+    directory.mkdir()
+    (directory / "library.py").write_text(LIBRARY)
+    return directory
+
+
+def path_with(directory):
+    return os.pathsep.join(filter(None, [str(directory), os.environ.get("PYTHONPATH")]))
+
+
+def add_metadata(site_packages, requirement):
+    (info := site_packages / "library-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: library\nVersion: 1\nRequires-Dist: {requirement}\n")
+
+
+@pytest.mark.skipif(
+    grpc.__version__.startswith("1.6"), reason="old fork handlers break such channels"
+)
+def test_a_child_can_use_the_channel_of_a_library_that_was_imported_late(
+    client, program, site_packages
+):
+    add_metadata(site_packages, "grpcio>=1.60")
+    source = """
+    client.publish("s", "parent")
+    import library
+    theirs = library.connect()
+    in_child(lambda: [library.ask(theirs), library.connect(), client.publish("s", "child")])
     """
-    assert program(source).communicate(timeout=60)[0] == "0\n"
-    assert len(list(client.replay("s"))) == 2
+    process = program(IN_CHILD + source, PYTHONPATH=path_with(site_packages))
+    assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
+    assert [record.text for record in client.replay("s")] == ["parent", "child"]
 
 
-def test_children_forked_beside_an_open_async_client_live_and_are_told_why_not_to_connect(
+@pytest.mark.parametrize(
+    "first", ["", "from gevent import monkey; monkey.patch_all()"], ids=["threads", "gevent"]
+)
+def test_descendants_can_connect_beside_a_user_of_grpc_that_gave_no_sign(
+    client, program, site_packages, first
+):
+    source = """
+    def connect_and_fork(generations):
+        channel = library.connect()
+        client.publish("s", str(generations))
+        if generations:
+            in_child(lambda: connect_and_fork(generations - 1))
+        library.ask(channel)
+
+    client.publish("s", "first")
+    import library
+    connect_and_fork(2)
+    """
+    process = program(IN_CHILD + source, first=first, PYTHONPATH=path_with(site_packages))
+    assert output_of(process) == ""
+    assert [record.text for record in client.replay("s")] == ["first", "2", "1", "0"]
+
+
+def test_an_inherited_channel_that_cannot_work_raises_and_can_be_let_go(program, site_packages):
+    source = """
+    client.status()
+    import library
+    theirs = [library.connect()]
+    theirs.append(theirs[0].unary_stream("/grpc.health.v1.Health/Watch")(b""))
+    next(theirs[1])
+    in_child(lambda: library.ask(theirs[0]))
+    for _ in range(5):
+        in_child(lambda: [theirs[0].close(), client.status()])
+        in_child(lambda: [theirs.clear(), client.status()])
+        in_child(sys.exit)
+    library.ask(theirs[0])
+    """
+    output = output_of(program(IN_CHILD + source, PYTHONPATH=path_with(site_packages)))
+    assert [line.split()[0] for line in output.splitlines()] == ["TypeError"]
+
+
+def test_children_forked_beside_an_open_async_client_use_a_client_and_run_subprocesses(
     client, program
 ):
     source = """
-        import multiprocessing
+    import multiprocessing
 
-        def publish(text):
-            try:
-                tenure.Client().publish("s", text)
-            except tenure.TenureError as error:
-                return str(error)
+    def publish(text):
+        tenure.Client().publish("s", text)
 
-        async def main():
-            async with tenure.AsyncClient() as client:
-                for _ in range(10):
-                    await client.publish("s", "parent")
-                    with multiprocessing.get_context("fork").Pool(2) as pool:
-                        refusal = pool.apply(publish, ["child"])
-                print(refusal)
+    async def main():
+        async with tenure.AsyncClient() as awaiting:
+            for _ in range(5):
+                await awaiting.publish("s", "parent")
+                with multiprocessing.get_context("fork").Pool(2) as pool:
+                    pool.apply(publish, ["child"])
+            in_child(lambda: [client.status(), run_children(), sys.stdout.flush()])
 
-        asyncio.run(main())
+    asyncio.run(main())
     """
-    assert "through an AsyncClient" in output_of(program(source))
-    assert [record.text for record in client.replay("s")] == ["parent"] * 10
+    process = program(RUN_CHILDREN + IN_CHILD + source, GRPC_POLL_STRATEGY="poll")
+    assert output_of(process) == "{(0, b'', False)}\n"
+    assert [record.text for record in client.replay("s")] == ["parent", "child"] * 5
+
+
+def test_a_child_that_cannot_load_grpc_again_says_what_to_do(program, tmp_path):
+    source = f"""
+    import tempfile
+    tempfile.tempdir = {str(tmp_path / "missing")!r}
+
+    async def main():
+        async with tenure.AsyncClient() as awaiting:
+            await awaiting.status()
+            in_child(client.status)
+
+    asyncio.run(main())
+    """
+    output = output_of(program(IN_CHILD + source))
+    assert output.startswith("TenureError") and "GRPC_ENABLE_FORK_SUPPORT=1" in output
+
+
+def test_a_child_works_though_a_driver_started_grpc_after_the_fork_gave_up_on_it(client, program):
+    """The driver is held up until Tenure's hook has run, and connects before the fork itself."""
+    hook = "import os; os.register_at_fork(before=lambda: let_the_driver_connect())"
+    source = """
+    import threading
+    from tenure._io import forks
+
+    held, go, connected = threading.Event(), threading.Event(), threading.Event()
+
+    def connect_late():
+        held.set()
+        go.wait()
+        forks.grpc_state.keep_running()
+        connected.set()
+
+    def let_the_driver_connect():
+        go.set()
+        connected.wait()
+
+    forks._PATIENCE_S = 0.05
+    client._driver().post(connect_late)
+    held.wait()
+    in_child(lambda: client.publish("s", "child", timeout=10))
+    """
+    assert output_of(program(IN_CHILD + source, first=hook)) == ""
+    assert [record.text for record in client.replay("s")] == ["child"]
 
 
 def test_a_fork_hook_that_calls_the_client_does_not_hang(client, program):
@@ -209,6 +334,8 @@ def test_a_node_inside_the_program_keeps_grpcs_fork_handlers(program):
         ("jobs", "import grpc as rpc", True),
         ("tenure_jobs", "import grpc", True),
         ("grpc_clients", "import grpc", True),
+        ("jobs", "def later():\n import grpc", True),
+        ("jobs", "class Later:\n def call(self):\n  from api import orders_pb2_grpc", True),
         ("jobs", "from tenure_cluster.local import LocalCluster", False),
         ("jobs", "class Lazy:\n def __getattribute__(*_): raise OSError\nproxy = Lazy()", False),
     ],
@@ -217,39 +344,47 @@ def test_other_users_of_grpc_are_found(program, tmp_path, module, line, installe
     (tmp_path / f"{module}.py").write_text(line)
     source = f"""
         sys.path.append({str(tmp_path)!r})
-        import {module}
+        __import__({module!r})
         from tenure_proto import _fork_handlers
         print(_fork_handlers.decide())
     """
     assert output_of(program(source)) == f"{installed}\n"
 
 
-def test_only_the_first_fork_waits_for_a_late_user_of_grpc(program):
+@pytest.mark.parametrize(
+    ("requirement", "installed"),
+    [
+        ("grpcio (>=1.60) ; python_version >= '3.11'", True),
+        ("google-api-core[grpc]>=2", True),
+        ("grpcio ; extra == 'grpc'", False),
+        ("requests", False),
+    ],
+)
+def test_installed_users_of_grpc_are_found(program, site_packages, requirement, installed):
+    add_metadata(site_packages, requirement)
+    source = "from tenure_proto import _fork_handlers; print(_fork_handlers.decide())"
+    assert output_of(program(source, PYTHONPATH=path_with(site_packages))) == f"{installed}\n"
+
+
+def test_only_the_first_fork_waits_for_a_late_user_of_grpc(program, site_packages):
     source = """
-        import gc
-        from tenure._io import forks
+    import gc
+    from tenure._io import forks
 
-        def fork():
-            if not os.fork():
-                try:
-                    print(client.publish("s", "child").offset, flush=True)
-                except tenure.TenureError as error:
-                    print("GRPC_ENABLE_FORK_SUPPORT=1" in str(error), flush=True)
-                os._exit(0)
-            os.wait()
+    def say_whether_reloaded():
+        print(forks.grpc_reload._current() is not forks.grpc_reload._ORIGINAL, flush=True)
 
-        client = tenure.Client()
-        client.publish("s", "parent")
-        import grpc
-        address = os.environ["TENURE_ADDRESS"]
-        theirs = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-        theirs.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
-        fork()
-        gc.collect, forks._USUAL_SHUTDOWN_S = lambda: print("collected"), 3600
-        fork()
-        theirs.close()
-        client.status()
-        forks._QUICK_SHUTDOWN_S = 30
-        fork()
+    client.status()
+    import library
+    theirs = library.connect()
+    forks._PATIENCE_S = 3600
+    in_child(say_whether_reloaded)
+    gc.collect, forks._USUAL_SHUTDOWN_S = lambda: print("collected"), 3600
+    in_child(say_whether_reloaded)
+    theirs.close()
+    client.status()
+    forks._QUICK_SHUTDOWN_S = 30
+    in_child(say_whether_reloaded)
     """
-    assert output_of(program(source)) == "True\nTrue\n1\n"
+    process = program(IN_CHILD + source, PYTHONPATH=path_with(site_packages))
+    assert output_of(process) == "True\nTrue\nFalse\n"
