@@ -9,7 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from tenure._core.core import CLOSE_S, HASTY_CLOSE_S, Core
-from tenure._core.publish.backlog import MAX_UNSENT_BYTES
+from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.transport import Transport
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses, arguments

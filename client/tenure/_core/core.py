@@ -11,8 +11,8 @@ from tenure._core.net.leaders import Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
 from tenure._core.promises import Callback, Promise
-from tenure._core.publish.backlog import MAX_UNSENT_BYTES
 from tenure._core.publish.publisher import Publisher
+from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.scheduler import Scheduler, Task
 from tenure._core.transport import Transport
 from tenure._types.failures import CLOSED

@@ -49,7 +49,7 @@ class PendingCommand(Callers[C], ABC):
     """One command, from being queued to being answered. Callers may join it until it is `sent`."""
 
     urgent = False
-    """It goes ahead of publishes, so that a backlog of those lets no lease lapse."""
+    """It goes ahead of publishes, so that a queue of those lets no lease lapse."""
 
     def __init__(self, session: "Session", what: str) -> None:
         super().__init__(session.scheduler, what, session.diagnose)

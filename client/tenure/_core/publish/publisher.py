@@ -2,7 +2,7 @@
 
 A publish joins the open batch of its stream and shard, which stays open until the session sends
 it. While it waits it holds only a reference to its caller's payload. Bytes are copied when a write
-is made, and the session bounds the writes in flight. `backlog` bounds what waits.
+is made, and the session bounds the writes in flight. `unsent` bounds what waits.
 
 Publishes to one shard are stored in the order made, even across a stale route. When a shard refuses
 a batch for that reason, it and all unsent batches are taken apart and held back. Once the batches
@@ -22,8 +22,8 @@ from tenure._core.net.leaders import ANY_NODE
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Route, Routes
 from tenure._core.promises import Callback, Gather, GatherItem, GatherSlice, Signal, Waiter
-from tenure._core.publish.backlog import CALLER_BYTES, SHARE_BYTES, Backlog, StallWatch
 from tenure._core.publish.batching import COMMAND_BYTES, Batch, BulkBatch, Publish, new_publish
+from tenure._core.publish.unsent import CALLER_BYTES, SHARE_BYTES, StallWatch, UnsentLimit
 from tenure._types.errors import TenureError, Unavailable
 from tenure._types.failures import CLOSED, Failure
 from tenure._types.outgoing import Prepared
@@ -65,9 +65,9 @@ class _StreamPublisher:
         """The publishes that wait for a route."""
         self._held_bytes = 0
         self.allowance_bytes = SHARE_BYTES
-        """How much more may be added before the backlog is counted again."""
+        """How much more may be added before the unsent bytes are counted again."""
         self.past_bound_from: float = math.inf
-        """The serial from which its publishes were let in past the backlog's bound."""
+        """The serial from which its publishes were let in past `max_unsent_bytes`."""
         self.watch = StallWatch(self._scheduler, self._progress_marks)
 
     def unsent_bytes(self) -> int:
@@ -230,7 +230,7 @@ class Publisher:
         self._routes = routes
         self._links = links
         self._scheduler = links.cluster.scheduler
-        self._backlog = Backlog(self.streams, max_unsent_bytes, self._scheduler.now)
+        self._unsent = UnsentLimit(self.streams, max_unsent_bytes, self._scheduler.now)
         self._serial = 0
 
     def publish(
@@ -282,7 +282,7 @@ class Publisher:
             raise CLOSED.error()
         publisher = self.streams.get(stream) or self._add_stream(stream)
         if publisher.allowance_bytes <= 0:
-            allowance_bytes = self._backlog.allowance_bytes(stream)
+            allowance_bytes = self._unsent.allowance_bytes(stream)
             # Dropping abandoned publishes may have left the publisher idle, and so removed it.
             publisher = self.streams.get(stream) or self._add_stream(stream)
             if allowance_bytes:
@@ -298,13 +298,13 @@ class Publisher:
     def _shed(self, stream: str) -> None:
         """Bring a stream that has stalled back within the bound."""
         publisher = self.streams[stream]
-        if publisher.past_bound_from < math.inf and not self._backlog.allowance_bytes(stream):
+        if publisher.past_bound_from < math.inf and not self._unsent.allowance_bytes(stream):
             publisher.refuse_past_bound(self._why_refused(stream))
 
     def _why_refused(self, stream: str) -> str:
         return (
             f"the publish to {stream!r} was not sent: the stream has stalled, and this client's "
-            f"max_unsent_bytes, {self._backlog.max_bytes:,}, are taken up by publishes that wait"
+            f"max_unsent_bytes, {self._unsent.max_bytes:,}, are taken up by publishes that wait"
         )
 
     def _add_stream(self, stream: str) -> _StreamPublisher:

@@ -11,7 +11,7 @@ import pytest
 
 import tenure
 from tenure._core.net import session
-from tenure._core.publish import backlog
+from tenure._core.publish import unsent
 from tenure_proto.units import KIB, MIB
 from tests.waiting import eventually
 
@@ -21,7 +21,7 @@ PAYLOAD = bytes(64 * KIB)
 @pytest.fixture(params=["no route", "no answers"])
 async def stalled(request, server, relay, monkeypatch):
     """A client with room for 4 MiB whose publishes to "s" wait, and a way to let them through."""
-    monkeypatch.setattr(backlog, "STALL_S", 0.3)
+    monkeypatch.setattr(unsent, "STALL_S", 0.3)
     between = relay(server.address)
     async with tenure.AsyncClient(between.address, max_unsent_bytes=4 * MIB) as client:
         await (client.status() if request.param == "no route" else client.publish("s", "x"))
@@ -64,7 +64,7 @@ async def test_past_the_bound_a_publish_to_a_stalled_stream_is_refused_and_other
 
 @pytest.mark.parametrize("blocked_s", [0, 1.2], ids=["at once", "with the loop blocked"])
 async def test_a_burst_past_the_bound_is_stored_in_order(server, monkeypatch, blocked_s):
-    monkeypatch.setattr(backlog, "STALL_S", 1)
+    monkeypatch.setattr(unsent, "STALL_S", 1)
     async with tenure.AsyncClient(server.address, max_unsent_bytes=MIB) as client:
         await client.publish("s", "x")
         tasks = await start(client, 200)
@@ -77,7 +77,7 @@ async def test_a_burst_past_the_bound_is_stored_in_order(server, monkeypatch, bl
 async def test_a_slow_shard_has_not_stalled_even_for_a_stream_that_waits_behind_another(
     start_server, relay, monkeypatch
 ):
-    monkeypatch.setattr(backlog, "STALL_S", 1)
+    monkeypatch.setattr(unsent, "STALL_S", 1)
     between, payload = relay(start_server(shards=1).address), bytes(MIB)
     async with tenure.AsyncClient(between.address, max_unsent_bytes=MIB) as client:
         for stream in ("first", "second"):

@@ -13,7 +13,7 @@ down holds up no other stream. So for stalled streams, not counting the last cal
     bytes waiting <= max_bytes + SHARE_BYTES * streams
 
 A waiter cannot say when its caller leaves, so finding those means a pass over every publish. That
-is made whenever the backlog has doubled, and at most once a second while it is full.
+is made whenever the bytes waiting have doubled, and at most once a second at the bound.
 """
 
 import math
@@ -77,7 +77,7 @@ class StallWatch:
         return bool(silent and silent & self._marks())
 
 
-class Backlog:
+class UnsentLimit:
     def __init__(
         self, queues: Mapping[str, Queue], max_bytes: int, now: Callable[[], float]
     ) -> None:
