@@ -19,7 +19,7 @@ _DEFAULTS: dict[signal.Signals, SignalHandler | signal.Handlers] = {
 }
 STOP_SIGNALS = tuple(_DEFAULTS)
 
-depth = 0
+_depth = 0
 """How many forks lie behind this process. It is cheaper to read for each job than the pid."""
 
 
@@ -61,11 +61,24 @@ def keep_current_from_children(jobs: Context) -> Callable[[], None]:
     return stop
 
 
-def exit_with(error: BaseException | None) -> NoReturn:
-    """End a child that has left its handler, as Python would end a script.
+class ChildrenExit:
+    """A block around a handler. A child that is forked inside it exits on leaving it.
 
-    It must not go on as the worker: it would report on its parent's job, and never exit.
+    The child must not go on as the worker: it would report on its parent's job, and never exit.
     """
+
+    __slots__ = ("_entered_at_depth",)
+
+    def __enter__(self) -> None:
+        self._entered_at_depth = _depth
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if _depth != self._entered_at_depth:
+            _exit_with(error)
+
+
+def _exit_with(error: BaseException | None) -> NoReturn:
+    """End the process as Python would end a script."""
     status = 0
     with suppress(Exception):
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
@@ -94,8 +107,8 @@ def _unblock() -> None:
 
 
 def _in_child() -> None:
-    global depth
-    depth += 1
+    global _depth
+    _depth += 1
     if (fork := _fork.get()) is not None:
         # Through this file an event loop of the parent's would take the child's signals as its own.
         signal.set_wakeup_fd(-1)

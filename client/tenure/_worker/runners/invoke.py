@@ -6,42 +6,31 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from tenure._types.records import Message
-from tenure._worker import handler_forks
+from tenure._worker.handler_forks import ChildrenExit
 from tenure._worker.handlers import FailedAttempt, HandlerFunction
 from tenure._worker.runners.results import finish_async, finish_plain
 
 
 def call_plain(function: HandlerFunction, group: str, message: Message) -> FailedAttempt | None:
-    forks = handler_forks.depth
     try:
-        if _is_traced(message):
-            with _span(group, message):
-                finish_plain(function(message))
-        elif (result := function(message)) is not None:
-            finish_plain(result)
+        with ChildrenExit():
+            if _is_traced(message):
+                with _span(group, message):
+                    finish_plain(function(message))
+            elif (result := function(message)) is not None:
+                finish_plain(result)
     except BaseException as error:
-        if handler_forks.depth != forks:
-            handler_forks.exit_with(error)
         return FailedAttempt.of(error)
-    if handler_forks.depth != forks:
-        handler_forks.exit_with(None)
     return None
 
 
 async def call_async(function: HandlerFunction, group: str, message: Message) -> None:
-    forks = handler_forks.depth
-    try:
+    with ChildrenExit():
         if _is_traced(message):
             with _span(group, message):
                 await finish_async(function(message))
         elif (result := await function(message)) is not None:
             await finish_async(result)
-    except BaseException as error:
-        if handler_forks.depth != forks:
-            handler_forks.exit_with(error)
-        raise
-    if handler_forks.depth != forks:
-        handler_forks.exit_with(None)
 
 
 def _is_traced(message: Message) -> bool:
