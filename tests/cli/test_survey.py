@@ -116,6 +116,16 @@ def test_a_stream_out_of_reach_is_not_said_to_have_no_groups(run):
     assert len(run("stream", "list", "--json").json) == 4
 
 
+def test_group_show_gives_the_settings_of_a_group_whose_ledger_is_out_of_reach(run):
+    text, as_json = run("group", "show", "wide", "w"), run("group", "show", "wide", "w", "--json")
+    assert b"max attempts" in text.data and b"ready" not in text.data
+    assert (json.loads(as_json.data)["name"], json.loads(as_json.data)["ledger"]) == ("w", None)
+    for ran in (text, as_json, run("group", "delete", "wide", "w")):
+        assert "cannot read 1 group (wide/w)" in ran.complaint(3)
+    assert run("group", "show", "y", "w", "--json").json["ledger"]["ready"] == 2
+    assert "no group 'other'" in run("group", "show", "z", "other").complaint(1)
+
+
 def test_a_declare_that_waits_for_a_dead_shard_holds_up_no_reader(tmp_path):
     with LocalCluster(tmp_path, options=["--replicas=1"]) as nodes, Client(nodes.address) as client:
         client.declare_stream("wide", shards=3)
@@ -130,7 +140,8 @@ def test_a_declare_that_waits_for_a_dead_shard_holds_up_no_reader(tmp_path):
             assert "cannot read 2 groups (wide/late, wide/w)" in ran.complaint(3)
 
 
-def test_a_named_stream_is_found_among_its_neighbours(server, client):
+def test_a_named_stream_is_found_among_its_neighbours(server, client, monkeypatch):
+    monkeypatch.setattr(admin, "_ITEMS_PER_PAGE", 4)
     streams = [
         "-",
         "a",
@@ -167,6 +178,18 @@ def test_without_the_catalog_a_nodes_own_copy_lists_the_groups(tmp_path):
             assert "may be out of date" in named.complaint(3)
             assert ["x", "w"] in [line.split()[:2] for line in named.data.decode().splitlines()]
         unknown = tenure("stream", "show", "new", "--address", nodes.address)
+        streams, group, no_group = (
+            tenure(*command, "--json", "--address", nodes.address, *NO_TIMEOUT)
+            for command in (
+                ("stream", "list"),
+                ("group", "show", "x", "w"),
+                ("group", "show", "x", "new"),
+            )
+        )
+    assert [each["name"] for each in json.loads(streams.data)] == ["x", "y"]
+    assert json.loads(group.data)["ledger"]["ready"] == 0
+    assert "may be out of date" in streams.complaint(3) == group.complaint(3)
+    assert "a copy of it lacks group 'new'" in no_group.complaint(3)
     assert "the catalog has no leader" in unknown.complaint(3)
     assert [each["stream"] for each in json.loads(ran.data)] == ["x"]
     assert "(y/w): the catalog has no leader; shard 1 has no leader" in ran.complaint(3)

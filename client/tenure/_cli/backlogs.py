@@ -1,14 +1,14 @@
 """Groups with their ledgers, which `group`, `stream` and `top` all show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from tenure import Client, GroupInfo, Ledger, NotFound
 from tenure._cli import formatting
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
 from tenure._cli.survey import survey
-from tenure._types import results
+from tenure._types import arguments, results
 
 _MAX_NAMED = 10
 
@@ -51,40 +51,54 @@ class Backlogs:
     groups: list[Backlog]
     gap: str | None = None
     """A line on what could not be read, if anything."""
+    unread: list[GroupInfo] = field(default_factory=list)
+    """The groups that were left out."""
 
     def require_whole(self) -> None:
         if self.gap is not None:
             raise CommandError(self.gap, Exit.UNAVAILABLE)
 
 
-def of_group(client: Client, stream: str, group: str) -> Backlog:
-    ledger = client.ledger(stream, group)
-    for info in client.groups(stream):
-        if info.name == group:
-            return Backlog(info, ledger)
+def of_group(client: Client, stream: str, group: str) -> Backlogs:
+    """Read one group. Without a gap, the result holds exactly that group."""
+    arguments.check_group(stream, group)
+    found = of_streams(client, [stream], group_name=group)
+    if found.groups or found.unread:
+        return found
+    if found.gap:
+        raise CommandError(
+            f"the catalog has no leader, and a copy of it lacks group {group!r}", Exit.UNAVAILABLE
+        )
     raise NotFound(f"there is no group {group!r} of stream {stream!r}")
 
 
 def of_streams(
-    client: Client, streams: Sequence[str] | None, *, missing_ok: bool = False
+    client: Client,
+    streams: Sequence[str] | None,
+    *,
+    missing_ok: bool = False,
+    group_name: str | None = None,
 ) -> Backlogs:
     """Read the groups of some streams, or of all."""
-    found = client._driver().run(lambda core: survey(core, streams, missing_ok=missing_ok))
+    found = client._driver().run(
+        lambda core: survey(core, streams, missing_ok=missing_ok, group_name=group_name)
+    )
     backlogs, unread = [], []
     for info, shard_ids, ledgers in found.groups:
         if len(ledgers) == len(shard_ids):
             backlogs.append(Backlog(results.group_info(info), results.ledger(ledgers)))
         elif not found.failures.keys().isdisjoint(shard_ids):  # Otherwise it has been deleted.
-            unread.append(f"{info.stream}/{info.name}")
-    return Backlogs(backlogs, _describe_gap(unread, found.failures) if found.failures else None)
+            unread.append(results.group_info(info))
+    return Backlogs(backlogs, describe_gap(found.failures, unread), unread)
 
 
-def _describe_gap(unread: Sequence[str], failures: Mapping[int, str]) -> str:
+def describe_gap(failures: Mapping[int, str], unread: Sequence[GroupInfo] = ()) -> str | None:
     causes = list(failures.values())
     if not unread:
-        return f"{'; '.join(causes)}, so the list of groups may be out of date"
+        return f"{'; '.join(causes)}, so what is shown may be out of date" if causes else None
     count = formatting.counted(len(unread), "group")
-    return f"cannot read {count} ({_first_few(unread, ', ')}): {_first_few(causes, '; ')}"
+    names = [f"{each.stream}/{each.name}" for each in unread]
+    return f"cannot read {count} ({_first_few(names, ', ')}): {_first_few(causes, '; ')}"
 
 
 def _first_few(texts: Sequence[str], separator: str) -> str:

@@ -1,10 +1,17 @@
-"""Looking up a stream by name, and the shard that a bare offset refers to."""
+"""Looking up streams, and the shard that a bare offset refers to."""
 
 from tenure import Client, StreamInfo
+from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
 from tenure._cli.options import ShardOffset
-from tenure._cli.survey import look_up_stream
+from tenure._cli.survey import list_streams, look_up_stream
 from tenure._types import results
+
+
+def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:
+    """Also return a line on why the list may be out of date, if it may."""
+    streams, failures = client._driver().run(list_streams)
+    return [results.stream_info(each) for each in streams], describe_gap(failures)
 
 
 def stream_info(client: Client, stream: str) -> StreamInfo:

@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from string import ascii_letters, digits
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message as Proto
@@ -25,7 +24,6 @@ from tenure._core.scheduler import Task
 from tenure._core.transport import Reply, Rpc
 from tenure._types import arguments
 from tenure._types.errors import NotFound, Unavailable, Unsupported
-from tenure_proto.limits import MAX_NAME_LENGTH
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
@@ -33,7 +31,6 @@ from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 T = TypeVar("T")
 
 _GET_LEDGERS = Rpc("Admin", "GetLedgers", pb.LedgersResponse)
-_NAME_CHARACTERS = ascii_letters + digits + "._-:"
 _LEDGERS_PER_CALL = 200
 _CALLS_AT_ONCE = 16
 _STATUS_PERIOD_S = 0.25
@@ -56,12 +53,15 @@ class Survey:
     """By shard, why it could not be read. For the catalog, a node's own copy was read instead."""
 
 
-async def survey(core: Core, streams: Sequence[str] | None, *, missing_ok: bool) -> Survey:
-    """Read the groups of some streams, or of all."""
+async def survey(
+    core: Core, streams: Sequence[str] | None, *, missing_ok: bool, group_name: str | None
+) -> Survey:
+    """Read the groups of some streams, or of all. With `group_name`, read only those so named."""
     if streams is None:
         found = Survey(*await _read_catalog(core, partial(_list_all, core)))
     else:
         found = Survey(*await _read_catalog(core, partial(_list_named, core, streams, missing_ok)))
+    found.groups = [each for each in found.groups if group_name in (None, each.info.name)]
     by_shard = defaultdict(list)
     for group in found.groups:
         for shard in group.shard_ids:
@@ -74,6 +74,20 @@ async def survey(core: Core, streams: Sequence[str] | None, *, missing_ok: bool)
 async def look_up_stream(core: Core, stream: str) -> StreamInfo:
     page, _ = await _read_catalog(core, partial(_page_of, core, stream, with_groups=False))
     return page.streams[0]
+
+
+async def list_streams(core: Core) -> tuple[list[StreamInfo], dict[int, str]]:
+    """Return the streams, and failures as in a `Survey`."""
+
+    async def read(source: int) -> list[StreamInfo]:
+        streams: list[StreamInfo] = []
+        request = pb.ListStreamsRequest(from_copy=source == ANY_NODE)
+        while page := (await _call(core, source, rpcs.LIST_STREAMS, request)).streams:
+            streams += page
+            request.after = page[-1].name
+        return streams
+
+    return await _read_catalog(core, read)
 
 
 async def _read_catalog(
@@ -116,23 +130,20 @@ async def _page_of(
     """List just one stream. Resolve would wait until its shards had every change to the catalog."""
     arguments.check_stream(stream)
     request = pb.ListStreamsRequest(
-        after=_name_before(stream), with_groups=with_groups, from_copy=source == ANY_NODE
+        after=stream[:-1], with_groups=with_groups, from_copy=source == ANY_NODE
     )
-    page = await _call(core, source, rpcs.LIST_STREAMS, request)
-    if page.streams and page.streams[0].name == stream:
-        del page.streams[1:]
-        return page
+    while request.after < stream:
+        page = await _call(core, source, rpcs.LIST_STREAMS, request)
+        if named := [each for each in page.streams if each.name == stream]:
+            return pb.ListStreamsResponse(
+                streams=named, has_groups=page.has_groups, groups=page.groups
+            )
+        request.after = page.streams[-1].name if page.streams else stream
     if source == ANY_NODE:
         raise Unavailable(f"the catalog has no leader, and a copy of it lacks stream {stream!r}")
     # This raises whichever applies: that there is no such stream, or that the token may not see it.
     found = await _call(core, CATALOG, rpcs.RESOLVE, pb.ResolveRequest(stream=stream, fresh=True))
     return pb.ListStreamsResponse(streams=[found.stream])
-
-
-def _name_before(name: str) -> str:
-    """The last valid name that sorts before this one, or "" if there is none."""
-    lower = [each for each in _NAME_CHARACTERS if each < name[-1]]
-    return (name[:-1] + max(lower)).ljust(MAX_NAME_LENGTH, "z") if lower else name[:-1]
 
 
 async def _groups_in(core: Core, page: pb.ListStreamsResponse) -> list[Surveyed]:

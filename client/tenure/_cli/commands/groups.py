@@ -49,13 +49,14 @@ def show(
 ) -> None:
     """Show a group's settings, its ledger and the age of its oldest Ready job."""
     with connection.client() as client:
-        backlog = backlogs.of_group(client, stream, group)
-    if json:
-        print(output.encode(backlog.json()))
+        found = backlogs.of_group(client, stream, group)
+    if found.groups:
+        _show_backlog(found.groups[0], json)
+    elif json:
+        print(output.encode({**asdict(found.unread[0]), "ledger": None}))
     else:
-        counts = {name: n for name, n in asdict(backlog.ledger).items() if isinstance(n, int)}
-        oldest = formatting.age(backlog.oldest_age_s)
-        output.show_fields({**_settings(backlog.group), **counts, "oldest ready": oldest})
+        output.show_fields(_settings(found.unread[0]))
+    found.require_whole()
 
 
 @app.command
@@ -164,7 +165,9 @@ def delete(
     """Delete a group with its leases and dead letters. The stream keeps its records."""
     with connection.client() as client:
         if not yes:
-            backlog = backlogs.of_group(client, stream, group)
+            found = backlogs.of_group(client, stream, group)
+            found.require_whole()
+            [backlog] = found.groups
             output.confirm(
                 f"delete group {group!r} of stream {stream!r} with "
                 f"{formatting.counted(backlog.unfinished, 'unfinished job')} and "
@@ -195,6 +198,15 @@ def locate(
         print(output.encode({"shard": shard, "offset": wanted.offset, **location}))
     else:
         output.show_fields({"place": ShardOffset(shard, wanted.offset), **location})
+
+
+def _show_backlog(backlog: Backlog, as_json: bool) -> None:
+    if as_json:
+        print(output.encode(backlog.json()))
+    else:
+        counts = {name: n for name, n in asdict(backlog.ledger).items() if isinstance(n, int)}
+        oldest = formatting.age(backlog.oldest_age_s)
+        output.show_fields({**_settings(backlog.group), **counts, "oldest ready": oldest})
 
 
 def _show_settings(info: GroupInfo, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from cyclopts import App
 from tenure import Client, NoDurableStorage, StreamInfo
 from tenure._cli import backlogs, formatting, lookup, output
 from tenure._cli.backlogs import Backlog, Backlogs
-from tenure._cli.exits import usage_error
+from tenure._cli.exits import CommandError, Exit, usage_error
 from tenure._cli.options import DEFAULT, Connection, Count, Duration, Json, Size, Yes
 
 app = App(name="stream", help="List, show, declare, update and delete streams.")
@@ -17,11 +17,13 @@ app = App(name="stream", help="List, show, declare, update and delete streams.")
 def list_(*, json: Json = False, connection: Connection = DEFAULT) -> None:
     """List the streams."""
     with connection.client() as client:
-        streams = client.streams()
+        streams, gap = lookup.all_streams(client)
     if json:
         output.show_json_list(map(asdict, streams))
-    else:
+    elif streams or not gap:
         output.show_list(streams, _row, "There are no streams.")
+    if gap:
+        raise CommandError(gap, Exit.UNAVAILABLE)
 
 
 @app.command
