@@ -96,7 +96,13 @@ def connect():
     return channel
 
 def ask(channel):
-    channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
+    # Under gRPC's fork handlers, a child's first calls may meet the parent's closed connection.
+    while True:
+        try:
+            return channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise
 """
 IN_CHILD = """
     def in_child(work):
