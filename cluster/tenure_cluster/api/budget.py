@@ -40,8 +40,9 @@ _ALWAYS_ADMITTED = "Status"
 _CROWDED_CALLS = 5000
 _FEW_CALLS = 16
 """Beyond `_CROWDED_CALLS`, a connection may have only this many calls of each RPC."""
-_FRAMING_BYTES, _BYTES_PER_FRAMING_BYTE = 128, 400
-"""Upper bounds on what HTTP/2 and TLS make a client send for each message, in either direction."""
+_FRAMING_BYTES, _BYTES_PER_FRAMING_BYTE = 128, 64
+"""Upper bounds on what HTTP/2 and TLS make a client send for each message, in either direction.
+They are generous, since a proxy may send small frames, and any shortfall adds up without end."""
 _CALL_WEIGHTS = {"Publish": 1 + WINDOW_BYTES // _CALL_BYTES}
 """A publish that waits to be read also has a window's worth in gRPC's buffers."""
 
