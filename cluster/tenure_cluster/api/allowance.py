@@ -21,7 +21,7 @@ allowance: ContextVar["Allowance"] = ContextVar("allowance")
 """That of the call being served."""
 
 _COPIES = 2
-"""Of a reply while it is sent, ours and gRPC's. Of a unary request, as it came and as a write."""
+"""Of a reply while it is sent, ours and gRPC's. Of a unary request, decoded and as a write."""
 
 
 class Allowance:

@@ -174,7 +174,8 @@ def _handler(
             if streams_out:
                 await serve(*arguments, call)
                 return None
-            return call.encode_reply(await serve(*arguments))
+            # No reference stays here, so the method can free its request before it waits.
+            return call.encode_reply(await serve(arguments.pop()))
         except ConnectionResetError:
             return None
         except RefusedError as error:

@@ -13,6 +13,7 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import Iterable
+from functools import partial
 
 from tenure_cluster.api import unary
 from tenure_cluster.api.allowance import allowance
@@ -49,26 +50,26 @@ class BrokerService:
         self._gate = gate
 
     async def publish(self, request: pb.PublishRequest) -> pb.PublishResponse:
-        if not request.records:
+        name, shard, count = request.stream, named_shard(request), len(request.records)
+        if not count:
             raise invalid("give at least one record")
-        limits.check_size("the request", len(request.records), limits.MAX_BATCH_RECORDS, "records")
+        limits.check_size("the request", count, limits.MAX_BATCH_RECORDS, "records")
+        keys_and_ids = {(each.key, each.id) for each in request.records}
+        encoded = self._encode(request.records)
+        del request  # With many headers it takes far more memory than has been counted for it.
+        await allowance.get().time_slice(mid_work=True)
+        batches.check(encoded, self._policy.max_payload_bytes)
         write = Write()  # Built in place: a constructor would copy the batch once more.
         append = write.commands.add().append
-        append.stream, append.batch = request.stream, self._encode(request.records)
+        append.stream, append.batch = name, encoded
+        del encoded
 
         async def store(leader: ShardLeader) -> pb.PublishResponse:
             [outcome] = await unary.commit(leader, write)
-            return pb.PublishResponse(
-                receipts=_receipts(leader.shard_id, len(request.records), outcome.appended)
-            )
+            return pb.PublishResponse(receipts=_receipts(leader.shard_id, count, outcome.appended))
 
-        return await self._resolver.serve(
-            store,
-            request.stream,
-            shard=named_shard(request),
-            choose=lambda stream: self._shard_for(request.records, stream),
-            create=True,
-        )
+        choose = partial(self._shard_for, keys_and_ids)
+        return await self._resolver.serve(store, name, shard=shard, choose=choose, create=True)
 
     async def poll(self, request: pb.PollRequest) -> pb.PollResponse:
         limits.check_size(
@@ -181,15 +182,14 @@ class BrokerService:
             batches.Item(each.payload, each.key, each.id, each.headers, each.delay_ms)
             for each in records
         ]
-        for item in items:
-            batches.check_item(item, self._policy.max_payload_bytes)
-        encoded = batches.encode(items)
-        batches.check(encoded, self._policy.max_payload_bytes)
-        return encoded
+        for item in items:  # The rest is quicker to check in the batch.
+            limits.check_size("the payload", len(item.payload), self._policy.max_payload_bytes)
+            limits.check_delay(item.delay_ms)
+        return batches.encode(items)
 
-    def _shard_for(self, records: Iterable[Outgoing], stream: StreamInfo) -> int:
+    def _shard_for(self, keys_and_ids: Iterable[tuple[str, str]], stream: StreamInfo) -> int:
         """The shard that the keys and ids route to. If there are none, prefer a local leader."""
-        routes = {routing.route(each.key, each.id, stream.shard_ids) for each in records}
+        routes = {routing.route(*each, stream.shard_ids) for each in keys_and_ids}
         routed = sorted(shard for shard in routes if shard is not None)
         if len(routed) > 1:
             raise invalid(f"the records belong on shards {routed}; one call serves one shard")

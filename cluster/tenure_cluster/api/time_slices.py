@@ -17,6 +17,9 @@ _SLICE_S = 0.01
 _FREE_ITERATIONS = 3
 """How many pass between two slices while clients queue. A Raft message needs several."""
 _WOKEN_PER_SLICE = 64
+_LONG_SLICE_S, _REST_S = 0.05, 0.02
+"""A piece of work cannot be interrupted. After a slice that ran this long, clients also wait for a
+time, since a few iterations are over before gRPC's threads have moved a message."""
 
 
 class TimeSlices:
@@ -53,17 +56,23 @@ class TimeSlices:
         """Begins a slice if none is open."""
         if self._slice_began_at is None:
             self._slice_began_at = self._clock()
-            asyncio.get_running_loop().call_soon(self._end_slice, _FREE_ITERATIONS)
+            asyncio.get_running_loop().call_soon(self._end_slice, self._slice_began_at)
             return True
         return self._clock() - self._slice_began_at < _SLICE_S
 
-    def _end_slice(self, iterations_left: int) -> None:
-        """Runs once in each iteration, for as long as a slice is open or anyone waits."""
+    def _end_slice(self, began_at: float) -> None:
+        """Runs in the iteration after the one in which the slice began."""
         if not self._waiters:
             self._slice_began_at = None
             self._missed.clear()
-        elif iterations_left:
-            asyncio.get_running_loop().call_soon(self._end_slice, iterations_left - 1)
+        elif self._clock() - began_at > _LONG_SLICE_S:
+            asyncio.get_running_loop().call_later(_REST_S, self._rest, _FREE_ITERATIONS)
+        else:
+            self._rest(_FREE_ITERATIONS)
+
+    def _rest(self, iterations_left: int) -> None:
+        if iterations_left:
+            asyncio.get_running_loop().call_soon(self._rest, iterations_left - 1)
         else:
             asyncio.get_running_loop().call_soon(self._begin_slice)
             for _ in range(_WOKEN_PER_SLICE):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from tenure_proto.limits import MAX_MESSAGE_BYTES
+from tenure_proto.limits import MAX_HEADERS, MAX_MESSAGE_BYTES
 from tenure_proto.units import MIB
 from tenure_proto.v1 import broker_pb2
 from tenure_proto.v1.commands_pb2 import Append, Command, Write
@@ -137,6 +137,15 @@ def test_a_flood_of_calls_waits_and_all_of_it_is_stored(wire, growth):
         receipts = callers.map(lambda _: wire.publish("jobs", RECORD), range(500))
         assert sorted(receipt.offset for [receipt] in receipts) == list(range(500))
     assert growth() < 250 * MIB
+
+
+def test_publishes_of_many_small_headers_wait_in_their_encoded_form(alone, wire, connect, growth):
+    record = {"headers": {chr(ord("!") + number): "" for number in range(MAX_HEADERS)}}
+    data = broker_pb2.PublishRequest(stream="jobs", records=[record] * 3200).SerializeToString()
+    channels = [connect(alone.address).channel for _ in range(12)]
+    calls = [each.unary_unary("/tenure.v1.Broker/Publish").future(data) for each in channels]
+    assert {call.code() for call in calls} == {grpc.StatusCode.OK}
+    assert growth() < 100 * MIB
 
 
 def test_calls_that_wait_their_turn_are_not_read_ahead(wire, growth):

@@ -76,6 +76,20 @@ async def test_the_loop_runs_on_between_slices_and_clients_alternate():
     assert slices == [["a1", "a2"], ["a3", "b1"], ["a4", "b2"], ["a5", "a6"]]
 
 
+async def test_some_time_passes_after_a_long_slice_and_not_only_iterations():
+    now, seen = [0.0], []
+    time_slices = TimeSlices(lambda: now[0])
+
+    async def work():
+        await time_slices.wait("a")
+        now[0] += 0.2
+        seen.append("work")
+        asyncio.get_running_loop().call_later(0.005, seen.append, "timer")
+
+    await asyncio.gather(work(), work(), work())
+    assert seen[:5] == ["work", "timer", "work", "timer", "work"]
+
+
 async def test_a_waiter_that_is_cancelled_holds_up_no_other():
     now = [0.0]
     time_slices = TimeSlices(lambda: now[0])
