@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 
 from tenure_broker import RULES, timers
 from tenure_broker.commands import grant, retention
-from tenure_broker.log import dedupe
+from tenure_broker.log import id_table
+from tenure_broker.log.dedupe import Dedupe
+from tenure_broker.log.id_index import IdIndex
 from tenure_broker.queue import key_order, streams, transitions
 from tenure_broker.queue.span_index import WAITING, SpanIndex
 from tenure_broker.storage import budget
 from tenure_broker.testing import records
 from tenure_proto.batches import Item
+from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.commands_pb2 import (
     COMPLETE,
@@ -29,6 +32,7 @@ from tenure_proto.v1.commands_pb2 import (
 from tenure_proto.v1.log_pb2 import Configure
 from tenure_proto.v1.settings_pb2 import GroupSettings, StreamSettings
 from tests.broker import model
+from tests.broker.small_index import shrink_id_index
 from tests.broker.twins import Twins
 
 CONSUMERS = ["w1", "w2", "w3"]
@@ -285,7 +289,8 @@ def cramp(monkeypatch):
     monkeypatch.setattr(key_order, "FRONT_LENGTH", 2)
     monkeypatch.setattr(key_order, "REFILL_LENGTH", 2)
     monkeypatch.setattr(key_order, "MAX_CACHED", 2)
-    monkeypatch.setattr(dedupe, "GENERATION_IDS", 2)
+    monkeypatch.setattr(id_table, "GENERATION_IDS", 2)
+    shrink_id_index(monkeypatch)
     monkeypatch.setattr(streams, "MAX_CACHED", 0)
 
 
@@ -321,6 +326,10 @@ def test_retention_acts_between_the_steps_of_a_sweep(seed, action, tmp_path, mon
     assert action in history.sweeps_overtaken, "History has changed: find another seed"
 
 
+def forget_old_ids(dedupe):
+    dedupe._table.look_up = lambda stream, ids, after_ms: {}
+
+
 def finish_migrating(context, *_):
     context.state.is_migrating = False
 
@@ -334,12 +343,19 @@ def finish_migrating(context, *_):
         (timers, "migrate_streams", finish_migrating),
         (grant, "may_skip_suspects", lambda context: False),
         (SpanIndex, "keeps_ready_times", False),
+        (IdIndex, "_not_ruled_out", lambda index, depth, hashes: {}),
+        (IdIndex, "save", lambda index: None),
+        (Dedupe, "begin_id_log", forget_old_ids),
     ],
-    ids=["keeping delays aside", "reserving", "inheriting", "migrating", "skipping", "ready times"],
+    ids=[
+        *("keeping delays aside", "reserving", "inheriting", "migrating", "skipping"),
+        *("ready times", "the id index's levels", "saving its top", "ids from rules 1"),
+    ],
 )
 def test_the_model_notices_a_missing_part_of_rules_2(knockout, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(*knockout)
-    with pytest.raises((AssertionError, RefusedError)):
+    shrink_id_index(monkeypatch)
+    with pytest.raises((AssertionError, RefusedError, DamagedError)):
         for seed in range(40):
             with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:
                 History(Random(seed), twins).play(120, activation_step=40)

@@ -20,6 +20,7 @@ import tarfile
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -42,6 +43,9 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 LINE = [f"in line {number}" for number in range(40)]
 """More records of one key than fit in the row of its queue."""
 FAR = timedelta(days=360)
+OLD_ID = Outgoing(b"", id="from rules 1")
+NEW_IDS = [Outgoing(b"", id=str(number)) for number in range(1500)]
+"""Enough for three levels of the id index, if it spills as early as `make` has it do."""
 
 
 def unpack(archive, directory):
@@ -62,6 +66,9 @@ def check(server, facts):
             [job] = client.poll("line", "w", limit=2)
             assert job.text == text
             job.complete()
+        if facts.get("has_id_levels"):
+            receipts = client.publish_many("ids", [OLD_ID, *NEW_IDS])
+            assert [each.offset for each in receipts] == list(range(1 + len(NEW_IDS)))
         _check_timers(server, client, facts)
         if facts.get("has_delays_aside"):
             _check_delays_aside(server, client)
@@ -125,6 +132,7 @@ def make(archive):
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch("tenure_cluster.server.server.Node", node),
+        patch("tenure_broker.log.id_index.BUCKET_ENTRIES", 1),
     ):
         facts = _record(Path(scratch))
         Path(scratch, "facts.json").write_text(json.dumps(facts))
@@ -135,7 +143,13 @@ def make(archive):
 
 def _record(directory):
     at, settings = round(time.time()), Settings(data_dir=directory / "stopped")
-    with EmbeddedNode(settings, frozen=True, at=at) as node, closing(Wire(node.address)) as wire:
+    with (
+        EmbeddedNode(replace(settings, hold_rules=1), frozen=True, at=at) as node,
+        closing(Wire(node.address)) as wire,
+        Client(node.address) as client,
+    ):
+        client.declare_stream("ids", dedupe_window=FAR)
+        client.publish_many("ids", [OLD_ID])
         [shard] = wire.declare_stream("session").shard_ids
         link = RawLink(wire, shard)
         link.write(1, append("session", b"first"))
@@ -146,6 +160,7 @@ def _record(directory):
     ):
         facts = sample.fill(client, reach.node(node), partial(node.advance, 1))
         _fill_delays_aside(node, client)
+        client.publish_many("ids", NEW_IDS)
         client.declare_group("line", "w", ordered=True)
         client.publish_many("line", [Outgoing(text, key="k") for text in LINE])
         client.poll("line", "w", limit=2)[0].release()
@@ -155,7 +170,8 @@ def _record(directory):
         shutil.copytree(directory / "stopped", directory / "killed")
         assert tenure("backup", directory / "backup", "--address", node.address).status == 0
         _stop_amid_work(node, client)
-    return {**facts, "session": link.session, "at": at, "has_delays_aside": True}
+    features = {"has_delays_aside": True, "has_id_levels": True}
+    return {**facts, **features, "session": link.session, "at": at}
 
 
 def _stop_amid_work(node, client):

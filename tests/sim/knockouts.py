@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 from tenure_broker import timers
 from tenure_broker.commands import grant, retention
 from tenure_broker.log.aside import Aside
-from tenure_broker.log.dedupe import Dedupe
+from tenure_broker.log.dedupe import Dedupe, NewIds
+from tenure_broker.log.id_index import IdIndex
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanIndex
 from tenure_broker.sessions import Sessions
@@ -120,7 +121,8 @@ KNOCKOUTS = {
     "session_dedupe": Knockout(
         [(Sessions, "write", _apply_repeats_again)], "repeated", _has_fault("lose_replies")
     ),
-    "id_dedupe": Knockout([(Dedupe, "check", lambda *_: ({}, {}))], "repeated"),
+    "id_dedupe": Knockout([(Dedupe, "check", lambda *_: (NewIds({}, {}), {}))], "repeated"),
+    "id_levels": Knockout([(IdIndex, "_not_ruled_out", lambda *_: {})], "repeated", _is_new),
     "key_order": Knockout(
         [(Group, "__init__", _ignore_order)], "out of turn", lambda plan: plan.group.ordered
     ),

@@ -6,6 +6,9 @@ aside and moves on, so in the end the stream's log is empty.
 
 A second stream gets one such job before the run, and is not touched again. Only the activation
 itself can set its retention going.
+
+The jobs' ids expire within a second, so their tombstones pass through the shard's id index among
+the ids of the main stream, which must stay.
 """
 
 import asyncio
@@ -43,7 +46,7 @@ _IDLE_JOB = _Job(_IDLE_STREAM, b"from before the run", offset=0, delay_s=_MONTH_
 
 async def declare_reminders(client: AsyncClient) -> None:
     for stream in (_STREAM, _IDLE_STREAM):
-        await client.declare_stream(stream, max_age=0.1)
+        await client.declare_stream(stream, max_age=0.1, dedupe_window=1)
         await client.declare_group(stream, _GROUP, lease=0.5, max_attempts=1000)
     await client.publish(_IDLE_STREAM, _IDLE_JOB.payload, delay=_IDLE_JOB.delay_s)
 
@@ -63,7 +66,9 @@ class Reminders:
             payload = b"reminder %d" % serial
             delay_s = self._rng.choice([_SOON_S, _SOON_S, _MONTH_S, None])
             with suppress(Unavailable, OutcomeUnknown):
-                receipt = await self._client.publish(_STREAM, payload, delay=delay_s, timeout=2)
+                receipt = await self._client.publish(
+                    _STREAM, payload, id=str(serial), delay=delay_s, timeout=2
+                )
                 self._confirmed.append(_Job(_STREAM, payload, receipt.offset, delay_s, self._rules))
             await asyncio.sleep(self._rng.uniform(0, 2))
             self._inspect_retention()

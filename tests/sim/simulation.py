@@ -22,6 +22,7 @@ from tenure_cluster.config.placement import Formation
 from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
 from tenure_proto.formats import DamagedError
+from tests.broker.small_index import shrink_id_index
 from tests.cluster.raft import disk
 from tests.sim.checks import violations
 from tests.sim.client import SimulatedClient
@@ -235,6 +236,7 @@ def _scaled_down() -> Iterator[None]:
         patch.setattr(disk, "SECTOR_BYTES", _SECTOR_BYTES)
         patch.setattr(snapshot, "CHUNK_BYTES", 8192)
         patch.setattr(transitions, "TAKEOVER_GRACE_MS", 500)
+        shrink_id_index(patch)
         # It is measured on the real clock, which would make runs differ.
         patch.setattr(async_client, "_YIELD_EVERY_S", float("inf"))
         yield

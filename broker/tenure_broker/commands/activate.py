@@ -14,6 +14,8 @@ from tenure_broker.storage.schema import GROUP_STREAMS
 
 def activate(context: Context, rules: int) -> None:
     if rules > context.rules:
+        if not context.dedupe.uses_id_log:
+            context.dedupe.begin_id_log()
         context.store.migrate(rules)
         context.state.is_migrating = context.store.first(GROUP_STREAMS) is not None
 

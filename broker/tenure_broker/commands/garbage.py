@@ -15,12 +15,13 @@ from tenure_broker.storage import schema
 from tenure_broker.storage.budget import ROW_BYTES, STEP_ROWS, Budget
 from tenure_broker.storage.store import Store
 from tenure_broker.storage.tables import K, Table
-from tenure_proto.v1.state_pb2 import Extent
+from tenure_proto.v1.state_pb2 import Extent, IdLogState
 
 
 def add(stream: Stream, group_id: int = 0) -> None:
     """Mark a stream's rows, or those of one of its groups, for removal."""
-    stream.context.store.put(schema.GARBAGE, (stream.id, group_id, stream.state.first))
+    id_log = b"" if group_id else stream.state.id_log.SerializeToString()
+    stream.context.store.put(schema.GARBAGE, (stream.id, group_id, stream.state.first), id_log)
     stream.context.state.has_garbage = True
 
 
@@ -29,9 +30,10 @@ def collect(context: Context, streams: Streams) -> None:
     while budget:
         row = store.first(schema.GARBAGE)
         if row is None:
-            context.state.has_garbage = False
+            context.dedupe.collect_garbage(budget)
+            context.state.has_garbage = not budget
             break
-        key, _ = row
+        key, encoded = row
         stream_id, group_id, aside_end = key
         if group_id:
             context.key_queues.clear()
@@ -42,6 +44,9 @@ def collect(context: Context, streams: Streams) -> None:
             _clear_group(store, stream, group_id, aside_end, budget)
         else:
             _clear_stream(store, stream_id, budget)
+            id_log = IdLogState.FromString(encoded)
+            context.dedupe.clear_id_log(stream_id, id_log, budget)
+            store.put(schema.GARBAGE, key, id_log.SerializeToString())
         if budget:
             store.delete(schema.GARBAGE, key)
             budget.spend(8)

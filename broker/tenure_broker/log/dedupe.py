@@ -1,32 +1,31 @@
 """Deduplication: the ids that each stream has seen within its dedupe window.
 
-The table IDS maps an id to its record. ID_BATCHES lists the same ids in the order of their
-arrival, so that the oldest can be expired. Nearly every id is new, so a Bloom filter in memory
-saves most of them the look-up. The filter changes no result: an id that it cannot rule out is
-looked up.
+Under rules 1 new ids go into `id_table`, and since rules 2 into `id_log`. An activation moves
+nothing: a stream's ids in the table are looked up as before, until the last has left the window.
 """
 
-import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-from zlib import crc32
 
+from tenure_broker.log.id_buckets import Hash
+from tenure_broker.log.id_index import IdIndex
+from tenure_broker.log.id_log import IdLog
+from tenure_broker.log.id_table import IdTable
 from tenure_broker.storage.budget import Budget
-from tenure_broker.storage.schema import ID_BATCHES, IDS
 from tenure_broker.storage.store import Store
 from tenure_proto.units import SECOND_MS
-from tenure_proto.v1.state_pb2 import IdBatch, ShardState, StreamState
+from tenure_proto.v1.state_pb2 import IdLogState, ShardState, StreamState
 
-FILTER_BITS = 2**25
-GENERATION_IDS = 2**21
 
-_ID_ROW = struct.Struct(">qq")
-"""The offset of an id's record, and when it was published."""
+class NewIds(NamedTuple):
+    offsets: dict[str, int]
+    """The offset that each will get."""
+    hashes: dict[str, Hash]
+    """Made for the look-up, and kept to save making them again."""
 
 
 class CheckedIds(NamedTuple):
-    new: dict[str, int]
-    """The offset that each new id will get."""
+    new: NewIds
     duplicates: dict[int, int]
     """For the index of each duplicate in the batch, the offset of the original."""
 
@@ -35,113 +34,77 @@ class Dedupe:
     def __init__(self, store: Store, shard: ShardState) -> None:
         self._store = store
         self._shard = shard
-        self._filter = BloomFilter(shard.time_ms)
+        self._table = IdTable(store, shard)
+        self._index = IdIndex(store, shard)
+        self._log = IdLog(store, shard, self._index)
+
+    @property
+    def uses_id_log(self) -> bool:
+        return self._store.version >= 2
+
+    def begin_id_log(self) -> None:
+        """Call this when rules 2 are activated."""
+        self._shard.id_index.salt = self._shard.salt
+        self._table.drop_filter()
 
     def check(self, stream: StreamState, ids: Sequence[str]) -> CheckedIds:
         """Find the ids of a batch that repeat an earlier record's, also within the batch."""
-        checked = CheckedIds({}, {})
         if not (ids and stream.info.settings.dedupe_window_ms):
-            return checked
-        known = self._look_up(stream, ids)
+            return CheckedIds(NewIds({}, {}), {})
+        after_ms = self._window_start_ms(stream)
+        known, hashes = self._table.look_up(stream, ids, after_ms), {}
+        if self.uses_id_log:
+            hashes = self._log.hash(stream.info.id, ids)
+            known |= self._log.look_up(stream.info.id, stream.id_log, hashes, after_ms)
+        offsets: dict[str, int] = {}
+        duplicates: dict[int, int] = {}
+        end = stream.end
         for index, record_id in enumerate(ids):
             if record_id in known:
-                checked.duplicates[index] = known[record_id]
+                duplicates[index] = known[record_id]
             elif record_id:
-                offset = stream.end + index - len(checked.duplicates)
-                checked.new[record_id] = known[record_id] = offset
-        return checked
+                offsets[record_id] = known[record_id] = end + index - len(duplicates)
+        return CheckedIds(NewIds(offsets, hashes), duplicates)
 
-    def remember(self, stream: StreamState, offsets: dict[str, int]) -> None:
+    def remember(self, stream: StreamState, new: NewIds) -> None:
         """Store the new ids of the batch that was just appended."""
-        if not offsets:
+        if not new.offsets:
             return
-        stream_id, time_ms = stream.info.id, self._shard.time_ms
-        rows = [((stream_id, each), _ID_ROW.pack(at, time_ms)) for each, at in offsets.items()]
-        self._store.put_many(IDS, rows)
-        self._filter.add(stream_id, offsets, time_ms)
-        batch = IdBatch(time_ms=time_ms, ids=list(offsets))
-        self._store.put(ID_BATCHES, (stream_id, stream.end), batch.SerializeToString())
-        if not stream.HasField("oldest_id_ms"):
-            stream.oldest_id_ms = time_ms
+        if self.uses_id_log:
+            self._log.append(stream.info.id, stream.id_log, new.offsets, new.hashes)
+        else:
+            self._table.add(stream, new.offsets)
 
     def due_ms(self, stream: StreamState) -> int | None:
         """When `expire` next has something to do."""
-        if not stream.HasField("oldest_id_ms"):
+        if stream.HasField("oldest_id_ms"):
+            oldest_ms = stream.oldest_id_ms
+        elif stream.id_log.first < stream.id_log.end:
+            oldest_ms = stream.id_log.oldest_ms
+        else:
             return None
         # `check` ignores ids that have left the window, so expiring once a second is enough.
-        end_ms = stream.oldest_id_ms + stream.info.settings.dedupe_window_ms
+        end_ms = oldest_ms + stream.info.settings.dedupe_window_ms
         return end_ms + -end_ms % SECOND_MS
 
     def expire(self, stream: StreamState, budget: Budget) -> None:
         """Delete ids that have left the window."""
-        store, stream_id = self._store, stream.info.id
-        while row := store.first(ID_BATCHES, (stream_id,)):
-            (_, batch_end), encoded = row
-            batch = IdBatch.FromString(encoded)
-            stream.oldest_id_ms = batch.time_ms
-            if self._is_in_window(stream, batch.time_ms) or not budget:
-                return
-            expired = []
-            for key, value in store.get_many(IDS, (stream_id,), list(batch.ids)):
-                offset, _ = _ID_ROW.unpack(value)
-                # Otherwise the id has been published again since, and the row is the newer one's.
-                if offset < batch_end:
-                    expired.append(key)
-            store.delete_many(IDS, expired)
-            store.delete(ID_BATCHES, (stream_id, batch_end))
-            budget.spend(4 + len(batch.ids))
-        stream.ClearField("oldest_id_ms")
+        until_ms = self._window_start_ms(stream)
+        self._table.expire(stream, until_ms, budget)
+        self._log.expire(stream.info.id, stream.id_log, until_ms, budget)
 
-    def _look_up(self, stream: StreamState, ids: Sequence[str]) -> dict[str, int]:
-        """Return the offsets of those ids that are stored and still inside the window."""
-        window_start_ms = self._shard.time_ms - stream.info.settings.dedupe_window_ms
-        # The filter is of use only if it has seen every id that could match.
-        if max(stream.oldest_id_ms, window_start_ms) > self._filter.since_ms:
-            ids = self._filter.possible(stream.info.id, ids)
-        known = {}
-        for (_, record_id), value in self._store.get_many(IDS, (stream.info.id,), ids):
-            offset, time_ms = _ID_ROW.unpack(value)
-            if time_ms > window_start_ms:
-                known[record_id] = offset
-        return known
+    def clear_id_log(self, stream_id: int, log: IdLogState, budget: Budget) -> None:
+        """Delete the ids of a deleted stream. If budget is left, there are no more."""
+        self._log.expire(stream_id, log, self._shard.time_ms, budget)
 
-    def _is_in_window(self, stream: StreamState, time_ms: int) -> bool:
-        return self._shard.time_ms < time_ms + stream.info.settings.dedupe_window_ms
+    def collect_garbage(self, budget: Budget) -> None:
+        """Delete what an emptied index has left behind. If budget is left, there is no more."""
+        if self.uses_id_log:
+            self._index.delete_unused_rows(budget)
 
+    def save(self) -> None:
+        self._index.save()
 
-class BloomFilter:
-    """A Bloom filter with one hash function, over the ids that were stored lately.
-
-    Bits cannot be cleared one by one, so it keeps two generations. When the newer has
-    `GENERATION_IDS` ids, the older is dropped.
-    """
-
-    def __init__(self, time_ms: int) -> None:
-        self.since_ms = time_ms
-        """It holds every id that was stored later than this."""
-        self._both = self._newer = bytearray()
-        self._newer_since_ms = time_ms
-        self._newer_ids = 0
-
-    def possible(self, stream_id: int, ids: Collection[str]) -> list[str]:
-        """Return the ids that may have been added. The others certainly were not."""
-        if not (both := self._both):
-            return []
-        bits = zip(ids, _bits(stream_id, ids), strict=True)
-        return [each for each, bit in bits if both[bit >> 3] & 1 << (bit & 7)]
-
-    def add(self, stream_id: int, ids: Collection[str], time_ms: int) -> None:
-        if not self._both or self._newer_ids >= GENERATION_IDS:
-            self._both = self._newer or bytearray(FILTER_BITS // 8)
-            self._newer = bytearray(FILTER_BITS // 8)
-            self.since_ms, self._newer_since_ms = self._newer_since_ms, time_ms
-            self._newer_ids = 0
-        self._newer_ids += len(ids)
-        both, newer = self._both, self._newer
-        for bit in _bits(stream_id, ids):
-            both[bit >> 3] |= 1 << (bit & 7)
-            newer[bit >> 3] |= 1 << (bit & 7)
-
-
-def _bits(stream_id: int, ids: Iterable[str]) -> list[int]:
-    return [crc32(each, stream_id) % FILTER_BITS for each in map(str.encode, ids)]
+    def _window_start_ms(self, stream: StreamState) -> int:
+        """The window holds the ids that were stored later than this."""
+        return self._shard.time_ms - stream.info.settings.dedupe_window_ms

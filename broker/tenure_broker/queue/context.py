@@ -30,4 +30,5 @@ class Context:
     def save(self) -> None:
         self.leases.save()
         self.key_queues.save()
+        self.dedupe.save()
         self.store.put(SHARD, (0,), self.state.SerializeToString())

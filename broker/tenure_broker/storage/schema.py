@@ -16,7 +16,8 @@ LEASES = Table[tuple[int]]("leases", key=(int,), large=True)
 TIMERS = Table[tuple[int, int]]("timers", key=(int, int))
 """due_ms, stream"""
 GARBAGE = Table[tuple[int, int, int]]("garbage", key=(int, int, int))
-"""stream, group (0 for the stream itself), the stream's first offset at the deletion"""
+"""stream, group (0 for the stream itself), the stream's first offset at the deletion -> for a
+stream, what is left of its IdLogState"""
 
 STREAMS = Table[tuple[int]]("streams", key=(int,), large=True)
 """stream -> StreamState, with its groups"""
@@ -34,9 +35,16 @@ DELAYED_BATCHES = Table[tuple[int, int]]("delaying", key=(int, int))
 RESERVATIONS = Table[tuple[int, int, int]]("reservations", key=(int, int, int), since=2)
 """stream, due_ms, end of a batch that is kept aside for groups to come"""
 IDS = Table[tuple[int, str]]("ids", key=(int, str))
-"""stream, id -> offset and time"""
+"""stream, id -> offset and time. Like ID_BATCHES, it gets no new rows since version 2."""
 ID_BATCHES = Table[tuple[int, int]]("id_batches", key=(int, int), large=True)
 """stream, end -> IdBatch"""
+ID_LOG = Table[tuple[int, int]]("id_log", key=(int, int), large=True, gapless=True, since=2)
+"""stream, number -> IdBatch"""
+ID_BUCKETS = Table[tuple[int, int]]("id_buckets", key=(int, int), large=True, gapless=True, since=2)
+"""depth, place in that level -> a Bucket of the id index"""
+ID_DEEP = Table[tuple[int, int]]("id_deep", key=(int, int), large=True, gapless=True, since=2)
+"""The same from depth 2 on. These rows last longer, and fewer pages are rewritten if they share
+none with the others."""
 
 SPANS = Table[tuple[int, int, int]]("spans", key=(int, int, int))
 """group, SpanState, end -> Span"""
@@ -55,6 +63,6 @@ SCHEMA = Schema(
         *(STREAMS, STREAM_NAMES, GROUP_STREAMS),
         *(BATCHES, EXTENTS, DELAYED_BATCHES, IDS, ID_BATCHES),
         *(SPANS, DELAYS, KEY_QUEUES, KEY_OVERFLOW),
-        RESERVATIONS,
+        *(RESERVATIONS, ID_LOG, ID_BUCKETS, ID_DEEP),
     ),
 )

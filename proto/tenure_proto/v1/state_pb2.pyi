@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ShardState(_message.Message):
-    __slots__ = ("time_ms", "wall_ms", "salt", "catalog_version", "leases_granted", "session_uses", "has_garbage", "is_migrating", "migrated_group_id", "session_salt")
+    __slots__ = ("time_ms", "wall_ms", "salt", "catalog_version", "leases_granted", "session_uses", "has_garbage", "is_migrating", "migrated_group_id", "id_index", "session_salt")
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     WALL_MS_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class ShardState(_message.Message):
     HAS_GARBAGE_FIELD_NUMBER: _ClassVar[int]
     IS_MIGRATING_FIELD_NUMBER: _ClassVar[int]
     MIGRATED_GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_INDEX_FIELD_NUMBER: _ClassVar[int]
     SESSION_SALT_FIELD_NUMBER: _ClassVar[int]
     time_ms: int
     wall_ms: int
@@ -27,11 +28,41 @@ class ShardState(_message.Message):
     has_garbage: bool
     is_migrating: bool
     migrated_group_id: int
+    id_index: IdIndexState
     session_salt: int
-    def __init__(self, time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., salt: _Optional[int] = ..., catalog_version: _Optional[int] = ..., leases_granted: _Optional[int] = ..., session_uses: _Optional[int] = ..., has_garbage: bool = ..., is_migrating: bool = ..., migrated_group_id: _Optional[int] = ..., session_salt: _Optional[int] = ...) -> None: ...
+    def __init__(self, time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., salt: _Optional[int] = ..., catalog_version: _Optional[int] = ..., leases_granted: _Optional[int] = ..., session_uses: _Optional[int] = ..., has_garbage: bool = ..., is_migrating: bool = ..., migrated_group_id: _Optional[int] = ..., id_index: _Optional[_Union[IdIndexState, _Mapping]] = ..., session_salt: _Optional[int] = ...) -> None: ...
+
+class IdIndexState(_message.Message):
+    __slots__ = ("salt", "ids", "top_entries", "levels")
+    class Level(_message.Message):
+        __slots__ = ("entries", "merged")
+        ENTRIES_FIELD_NUMBER: _ClassVar[int]
+        MERGED_FIELD_NUMBER: _ClassVar[int]
+        entries: int
+        merged: int
+        def __init__(self, entries: _Optional[int] = ..., merged: _Optional[int] = ...) -> None: ...
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    TOP_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    salt: int
+    ids: int
+    top_entries: int
+    levels: _containers.RepeatedCompositeFieldContainer[IdIndexState.Level]
+    def __init__(self, salt: _Optional[int] = ..., ids: _Optional[int] = ..., top_entries: _Optional[int] = ..., levels: _Optional[_Iterable[_Union[IdIndexState.Level, _Mapping]]] = ...) -> None: ...
+
+class IdLogState(_message.Message):
+    __slots__ = ("first", "end", "oldest_ms")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_MS_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    end: int
+    oldest_ms: int
+    def __init__(self, first: _Optional[int] = ..., end: _Optional[int] = ..., oldest_ms: _Optional[int] = ...) -> None: ...
 
 class StreamState(_message.Message):
-    __slots__ = ("info", "first", "end", "first_bytes", "end_bytes", "oldest_end", "oldest_time_ms", "latest_wall_ms", "delaying_end", "oldest_id_ms", "due_ms", "turn", "groups", "waiting_bytes", "reserved_bytes")
+    __slots__ = ("info", "first", "end", "first_bytes", "end_bytes", "oldest_end", "oldest_time_ms", "latest_wall_ms", "delaying_end", "oldest_id_ms", "due_ms", "turn", "groups", "waiting_bytes", "reserved_bytes", "id_log")
     INFO_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +78,7 @@ class StreamState(_message.Message):
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     WAITING_BYTES_FIELD_NUMBER: _ClassVar[int]
     RESERVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ID_LOG_FIELD_NUMBER: _ClassVar[int]
     info: _settings_pb2.StreamInfo
     first: int
     end: int
@@ -62,7 +94,8 @@ class StreamState(_message.Message):
     groups: _containers.RepeatedCompositeFieldContainer[GroupState]
     waiting_bytes: int
     reserved_bytes: int
-    def __init__(self, info: _Optional[_Union[_settings_pb2.StreamInfo, _Mapping]] = ..., first: _Optional[int] = ..., end: _Optional[int] = ..., first_bytes: _Optional[int] = ..., end_bytes: _Optional[int] = ..., oldest_end: _Optional[int] = ..., oldest_time_ms: _Optional[int] = ..., latest_wall_ms: _Optional[int] = ..., delaying_end: _Optional[int] = ..., oldest_id_ms: _Optional[int] = ..., due_ms: _Optional[int] = ..., turn: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[GroupState, _Mapping]]] = ..., waiting_bytes: _Optional[int] = ..., reserved_bytes: _Optional[int] = ...) -> None: ...
+    id_log: IdLogState
+    def __init__(self, info: _Optional[_Union[_settings_pb2.StreamInfo, _Mapping]] = ..., first: _Optional[int] = ..., end: _Optional[int] = ..., first_bytes: _Optional[int] = ..., end_bytes: _Optional[int] = ..., oldest_end: _Optional[int] = ..., oldest_time_ms: _Optional[int] = ..., latest_wall_ms: _Optional[int] = ..., delaying_end: _Optional[int] = ..., oldest_id_ms: _Optional[int] = ..., due_ms: _Optional[int] = ..., turn: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[GroupState, _Mapping]]] = ..., waiting_bytes: _Optional[int] = ..., reserved_bytes: _Optional[int] = ..., id_log: _Optional[_Union[IdLogState, _Mapping]] = ...) -> None: ...
 
 class GroupState(_message.Message):
     __slots__ = ("info", "start", "cursor", "lanes", "completed", "discarded", "deaths", "wake_ms", "inherited", "first_inherited", "inherit_cursor")
@@ -117,12 +150,14 @@ class Extent(_message.Message):
     def __init__(self, first: _Optional[int] = ..., end: _Optional[int] = ..., time_ms: _Optional[int] = ..., wall_ms: _Optional[int] = ..., latest_wall_ms: _Optional[int] = ..., bytes_before: _Optional[int] = ..., size_bytes: _Optional[int] = ..., totals: _Optional[_Iterable[int]] = ..., needed: _Optional[int] = ..., waiting: _Optional[int] = ..., reserved: bool = ...) -> None: ...
 
 class IdBatch(_message.Message):
-    __slots__ = ("time_ms", "ids")
+    __slots__ = ("time_ms", "ids", "offsets")
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
     time_ms: int
     ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, time_ms: _Optional[int] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, time_ms: _Optional[int] = ..., ids: _Optional[_Iterable[str]] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class LeaseState(_message.Message):
     __slots__ = ("lease", "consumer", "lease_ms", "alone", "spans")

@@ -5,13 +5,14 @@ from contextlib import closing
 
 import pytest
 
-from tenure import Client
+from tenure import Client, Outgoing
 from tenure._cli.commands import backup
 from tenure_cluster.api import backup as service
 from tenure_cluster.local import free_ports
 from tenure_proto import backups
 from tenure_proto.v1.admin_pb2 import BackupRequest
 from tenure_proto.v1.backup_pb2 import BackupHeader
+from tests.broker.small_index import shrink_id_index
 from tests.cluster.wire import Wire, refusal
 from tests.commands import tenure, tenure_server
 from tests.waiting import until
@@ -96,3 +97,15 @@ def test_a_copy_that_loses_its_leader_starts_again(cluster, start_server, folder
     assert tenure_server("restore", folder / "nightly", "--data-dir", tmp_path / "new").status == 0
     with Client(start_server(data_dir=tmp_path / "new").address) as client:
         assert [record.payload for record in client.replay("jobs")] == payloads
+
+
+def test_a_backup_has_the_ids_on_every_level_of_the_index(start_server, folder, monkeypatch):
+    shrink_id_index(monkeypatch)
+    records = [Outgoing(b"", id=f"{number}-job") for number in range(100)]
+    server = start_server(shards=1)
+    with Client(server.address) as client:
+        client.publish_many("jobs", records)
+    assert tenure("backup", folder / "nightly", "--address", server.address).status == 0
+    assert tenure_server("restore", folder / "nightly", "--data-dir", folder / "new").status == 0
+    with Client(start_server(data_dir=folder / "new").address) as client:
+        assert client.publish_many("jobs", records) == [(0, offset, True) for offset in range(100)]

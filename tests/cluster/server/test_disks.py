@@ -132,6 +132,7 @@ def test_a_node_that_returns_empty_gets_a_snapshot_while_the_leader_serves(three
     three.resume(empty)
     until(lambda: events(three, empty, "snapshot installed"))
     make_leader(three, empty)
+    publish(three, *RECORDS)  # Their ids came with the snapshot.
     assert stored(three) == (empty, [*payloads, b"meanwhile", b"last"])
 
 

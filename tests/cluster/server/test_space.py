@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from tenure_proto.units import MIB
+from tenure_broker.log import id_index
+from tenure_proto.units import KIB, MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.commands_pb2 import Sweep
 from tenure_proto.v1.records_pb2 import Outgoing
@@ -133,6 +134,35 @@ def test_a_deletion_gives_a_streams_space_back_to_a_full_disk(full, tmp_path):
     delete(wire)
     until(lambda: attempt(wire.publish, "other", b"a") is None)
     until(lambda: size_of(tmp_path, "state.db") < 4 * MIB)
+
+
+@pytest.mark.parametrize("ending", ["expiry", "deletion"])
+def test_ids_give_their_space_back_to_a_full_disk(
+    ending, small_disk, start_server, connect, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(id_index, "BUCKET_ENTRIES", 2)
+    node = start_server(frozen=True, shards=1)
+    wire = connect(node.address)
+    wire.declare_stream("jobs", max_age_ms=1, dedupe_window_ms=HOUR * 1000)
+    records = [Outgoing(id=str(number).ljust(KIB, ".")) for number in range(6000)]
+    for first in range(0, len(records), 500):
+        wire.publish("jobs", *records[first : first + 500])
+        node.advance(1)
+    assert all(receipt.duplicate for receipt in wire.publish("jobs", *records[::20]))
+    node.advance(60)
+    until(lambda: size_of(tmp_path, "state.db") > 6 * MIB)
+    small_disk.total = size_of(tmp_path)
+    assert until(lambda: attempt(wire.publish, "jobs", b"a")).reason == "DISK_FULL"
+    if ending == "expiry":
+        node.advance(HOUR)
+    else:
+        delete(wire)
+
+    def has_shrunk():
+        node.advance(5)
+        return size_of(tmp_path, "state.db") < 3 * MIB
+
+    until(has_shrunk)
 
 
 def test_publishing_resumes_when_an_operator_makes_room(small_disk, start_server, connect):
