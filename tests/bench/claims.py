@@ -106,6 +106,8 @@ AT_SCALE = (
     _memory("memory-ids", "1 million ids, then deleted"),
     _memory("memory-streams", "10,000 streams"),
     _memory("memory-held", "one held, 1 million completed"),
+    Claim("id-writes-1m", "Written for a record with a random id, first million", "kB"),
+    Claim("id-writes-5m", "Written for a record with a random id, fifth million", "kB", "<", 2),
     Claim("redrive", "Redriving 1 million", "s"),
     Claim("purge", "Purging 1 million", "s"),
     Claim("delete", "Deleting 1 million", "s"),

@@ -22,6 +22,11 @@ def peak_memory_mib(pid: int) -> float:
     return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) / 1024
 
 
+def written_bytes(pid: int) -> int:
+    """What a process has sent towards the disk, in whole pages. In memory that is nothing."""
+    return int(_field(f"/proc/{pid}/io", "write_bytes"))
+
+
 def evict_from_page_cache(directory: Path) -> None:
     """Make the next read of each file come from the disk."""
     for path in filter(Path.is_file, directory.rglob("*")):

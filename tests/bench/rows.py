@@ -85,6 +85,7 @@ SCALE = {
     "delayed": Row(scale.delayed, ("memory-delayed", "purge"), once=True),
     "dead": Row(scale.dead, ("memory-dead", "redrive"), once=True),
     "many-ids": Row(scale.ids, ("memory-ids", "delete"), once=True),
+    "id-writes": Row(scale.id_writes, ("id-writes-1m", "id-writes-5m"), once=True),
     "many-streams": Row(scale.streams, ("memory-streams",), once=True),
     "held": Row(scale.held, ("memory-held",), once=True),
 }

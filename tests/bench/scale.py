@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 import tenure
+from tests.bench import machine
 from tests.bench.backlog import MILLION, expect, fill, peak_memory_mib
 from tests.bench.load import Load, Sizes, TrialError
 from tests.bench.meter import Meter
@@ -18,6 +20,7 @@ from tests.bench.systems.tenure_nodes import TenureCluster
 _HOUR_S = 3600
 _LONGEST_STEP_S = 180
 _PREFETCH = 4000
+_SMALL_BYTES = 32
 _QUIET_CORES = 0.1
 _QUIET_S = 0.25
 """How long the nodes must be quiet. The figure includes it."""
@@ -57,8 +60,7 @@ def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
 
 def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     stream, count, meter = _begin(cluster, sizes)
-    items = (tenure.Outgoing(each, id=scattered_id(number_of(each))) for each in _payloads(count))
-    fill(cluster, stream, items)
+    fill(cluster, stream, map(_with_id, _payloads(count)))
     if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
         raise TrialError("the first id was forgotten")
     expect(cluster, stream, ready=count)
@@ -68,6 +70,27 @@ def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     cut = "" if _falls_quiet(cluster) else f"still busy after {_LONGEST_CLEAN_UP_S} s"
     yield _duration("delete", bulk, "; ".join(filter(None, [sizes.shrink_note, cut])))
     yield _memory("memory-ids", cluster, meter, sizes)
+
+
+def id_writes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    """What a node writes for a small record, journal and all, in the first and fifth million."""
+    stream, count, _ = _begin(cluster, sizes)
+    cluster.client.update_stream(stream, dedupe_window=_HOUR_S)
+    items = map(_with_id, numbered(_SMALL_BYTES, Progress()))
+
+    def publish(figure: str) -> Sample:
+        meter, before = Meter(cluster), _written_bytes(cluster)
+        fill(cluster, stream, itertools.islice(items, count))
+        each_kb = (_written_bytes(cluster) - before) / count / 1000
+        if not each_kb:
+            raise TrialError("the file system does not count the bytes written")
+        return Sample(figure, each_kb, meter.read(), sizes.shrink_note)
+
+    yield publish("id-writes-1m")
+    fill(cluster, stream, itertools.islice(items, 3 * count))
+    yield publish("id-writes-5m")
+    if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
+        raise TrialError("the first id was forgotten")
 
 
 def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -97,6 +120,14 @@ def _begin(cluster: TenureCluster, sizes: Sizes) -> tuple[str, int, Meter]:
 
 def _payloads(count: int) -> Iterator[bytes]:
     return itertools.islice(numbered(Load().payload_bytes, Progress()), count)
+
+
+def _with_id(payload: bytes) -> tenure.Outgoing:
+    return tenure.Outgoing(payload, id=scattered_id(number_of(payload)))
+
+
+def _written_bytes(cluster: TenureCluster) -> float:
+    return statistics.mean(map(machine.written_bytes, cluster.pids.values()))
 
 
 def _settle(
