@@ -5,8 +5,8 @@ run in a child of `subprocess` that is about to exec, wherever that takes a real
 with `user=`. There the threads meet closed files, write to standard error and abort the child.
 
 So Tenure turns the handlers off, and its client shuts gRPC down for an `os.fork` instead. Another
-user of gRPC may need them, and they cannot be turned on again. So at any sign of one, present or to
-come, Tenure leaves gRPC's default alone.
+user of gRPC may need them, and they cannot be turned on again. So if one has been imported by
+then, Tenure leaves gRPC's default alone.
 """
 
 import os
@@ -52,7 +52,7 @@ def start_without() -> None:
 def _decide(needed: bool) -> bool:
     if _VARIABLE in os.environ:
         return os.environ[_VARIABLE].lower() not in _OFF
-    if needed or _grpc_users.expected():
+    if needed or _grpc_users.are_loaded():
         return True
     start_without()
     return False

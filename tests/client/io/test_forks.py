@@ -120,7 +120,7 @@ IN_CHILD = """
 
 @pytest.fixture
 def site_packages(tmp_path):
-    """It holds `library`, a user of gRPC, but no metadata that says so."""
+    """It holds `library`, a user of gRPC."""
     directory = tmp_path / "site-packages"
     directory.mkdir()
     (directory / "library.py").write_text(LIBRARY)
@@ -131,25 +131,25 @@ def path_with(directory):
     return os.pathsep.join(filter(None, [str(directory), os.environ.get("PYTHONPATH")]))
 
 
-def add_metadata(site_packages, requirement):
-    (info := site_packages / "library-1.dist-info").mkdir()
-    (info / "METADATA").write_text(f"Name: library\nVersion: 1\nRequires-Dist: {requirement}\n")
-
-
 @pytest.mark.skipif(
     grpc.__version__.startswith("1.6"), reason="old fork handlers break such channels"
 )
-def test_a_child_can_use_the_channel_of_a_library_that_was_imported_late(
-    client, program, site_packages
+@pytest.mark.parametrize(
+    ("first", "variables"),
+    [("import library", {}), ("", {"GRPC_ENABLE_FORK_SUPPORT": "1"})],
+    ids=["imported first", "imported late, with the variable"],
+)
+def test_a_child_can_use_the_inherited_channel_of_a_library(
+    client, program, site_packages, first, variables
 ):
-    add_metadata(site_packages, "grpcio>=1.60")
     source = """
     client.publish("s", "parent")
     import library
     theirs = library.connect()
     in_child(lambda: [library.ask(theirs), library.connect(), client.publish("s", "child")])
     """
-    process = program(IN_CHILD + source, PYTHONPATH=path_with(site_packages))
+    path = path_with(site_packages)
+    process = program(IN_CHILD + source, first=first, PYTHONPATH=path, **variables)
     assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
     assert [record.text for record in client.replay("s")] == ["parent", "child"]
 
@@ -157,7 +157,7 @@ def test_a_child_can_use_the_channel_of_a_library_that_was_imported_late(
 @pytest.mark.parametrize(
     "first", ["", "from gevent import monkey; monkey.patch_all()"], ids=["threads", "gevent"]
 )
-def test_descendants_can_connect_beside_a_user_of_grpc_that_gave_no_sign(
+def test_descendants_can_connect_beside_a_user_of_grpc_that_was_imported_late(
     client, program, site_packages, first
 ):
     source = """
@@ -340,8 +340,7 @@ def test_a_node_inside_the_program_keeps_grpcs_fork_handlers(program):
         ("jobs", "import grpc as rpc", True),
         ("tenure_jobs", "import grpc", True),
         ("grpc_clients", "import grpc", True),
-        ("jobs", "def later():\n import grpc", True),
-        ("jobs", "class Later:\n def call(self):\n  from api import orders_pb2_grpc", True),
+        ("jobs", "def later():\n import grpc", False),
         ("jobs", "from tenure_cluster.local import LocalCluster", False),
         ("jobs", "class Lazy:\n def __getattribute__(*_): raise OSError\nproxy = Lazy()", False),
     ],
@@ -355,21 +354,6 @@ def test_other_users_of_grpc_are_found(program, tmp_path, module, line, installe
         print(_fork_handlers.decide())
     """
     assert output_of(program(source)) == f"{installed}\n"
-
-
-@pytest.mark.parametrize(
-    ("requirement", "installed"),
-    [
-        ("grpcio (>=1.60) ; python_version >= '3.11'", True),
-        ("google-api-core[grpc]>=2", True),
-        ("grpcio ; extra == 'grpc'", False),
-        ("requests", False),
-    ],
-)
-def test_installed_users_of_grpc_are_found(program, site_packages, requirement, installed):
-    add_metadata(site_packages, requirement)
-    source = "from tenure_proto import _fork_handlers; print(_fork_handlers.decide())"
-    assert output_of(program(source, PYTHONPATH=path_with(site_packages))) == f"{installed}\n"
 
 
 def test_only_the_first_fork_waits_for_a_late_user_of_grpc(program, site_packages):
