@@ -17,6 +17,7 @@ from pathlib import Path
 from tenure_broker.apply import Operations
 from tenure_broker.commands import bulk, grant
 from tenure_broker.effects import Effects
+from tenure_broker.log.batch_store import JournalEntry
 from tenure_broker.queue import transitions
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
@@ -27,6 +28,7 @@ from tenure_broker.storage.snapshot import Importer
 from tenure_broker.storage.store import Store
 from tenure_broker.timers import Timers
 from tenure_proto import _rules
+from tenure_proto._files import FileOffset
 from tenure_proto.formats import UnknownFormatError
 from tenure_proto.limits import check_offset
 from tenure_proto.refusals import RefusedError, not_found, quoted
@@ -58,8 +60,9 @@ class Shard:
         """Open or create the shard's database at a path, or in memory."""
         self._store = store = Store(path, SCHEMA, create_version=_rules.FIRST)
         try:
-            self._context = Context(shard_id, store)
+            self._context = Context(shard_id, store, path)
             self._state, self._leases = self._context.state, self._context.leases
+            self._batches = self._context.batches
             self._sessions = Sessions(store, self._state)
             self._streams = Streams(self._context)
             self._timers = Timers(self._context, self._streams)
@@ -85,8 +88,13 @@ class Shard:
     def applied(self) -> tuple[int, int]:
         return self._applied
 
-    def apply(self, index: int, term: int, command: bytes, /) -> Effects:
-        """Apply an encoded Entry whose commands the leader has checked, or b"" for nothing."""
+    def apply(
+        self, index: int, term: int, command: bytes, /, stored_at: FileOffset | None = None
+    ) -> Effects:
+        """Apply an encoded Entry whose commands the leader has checked, or b"" for nothing.
+
+        If a file holds the command durably and for good, its large batches need not be copied.
+        """
         effects = Effects()
         if command:
             entry = Entry.FromString(command)
@@ -95,7 +103,9 @@ class Shard:
                     f"entry {index} of shard {self._context.shard_id} follows rules "
                     f"{entry.rules}; this version of Tenure knows up to {RULES}"
                 )
+            self._batches.entry = JournalEntry(command, stored_at) if stored_at else None
             effects = self._apply(entry)
+            self._batches.entry = None
         self._applied = (index, term)
         return effects
 
@@ -129,7 +139,7 @@ class Shard:
     def unsaved_bytes(self) -> int:
         parts = (self._streams.unsaved, self._leases.unsaved, self._sessions.unsaved)
         changed = sum(map(len, parts)) + (self._applied != self._store.applied)
-        return self._store.unsaved_bytes + _UNSAVED_BYTES * changed
+        return self._store.unsaved_bytes + self._batches.unsaved_bytes + _UNSAVED_BYTES * changed
 
     @property
     def free_bytes(self) -> int:
@@ -144,6 +154,7 @@ class Shard:
 
     def make_durable(self) -> None:
         self._store.make_durable()
+        self._batches.make_durable()
 
     @property
     def accepts_writes(self) -> bool:
@@ -151,7 +162,7 @@ class Shard:
         return self._store.accepts_writes
 
     def export(self) -> Generator[bytes, None, None]:
-        return self._store.export()
+        return self._batches.export()
 
     def close(self) -> None:
         self._store.close()

@@ -1,9 +1,15 @@
-"""Making files durable."""
+"""Making files durable, and naming a place in one."""
 
 import errno
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
+
+
+class FileOffset(NamedTuple):
+    path: Path
+    offset: int
 
 
 def flush_descriptor(descriptor: int, *, data_only: bool = False) -> None:

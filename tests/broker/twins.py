@@ -2,20 +2,25 @@
 
 from tenure_broker import Shard
 from tenure_broker.testing import Driver
+from tests.broker.segments import Segments
 
 
 class Twins(Driver):
-    """`shard` is in memory, serves the reads and is saved last. `twin` is on disk."""
+    """`shard` is in memory, serves the reads and is saved last. `twin` is on disk.
+
+    Only the twin is told where its entries are stored, so only it has payload files.
+    """
 
     def __init__(self, directory):
         super().__init__()
         self.path = directory / "twin.db"
         self.twin = Shard(0, self.path)
         self.unsaved = []
+        self.segments = Segments(directory, segment_bytes=1024)
 
     def commit(self, entry):
         effects = super().commit(entry)
-        self.unsaved.append((*self.shard.applied, entry))
+        self.unsaved.append((*self.shard.applied, entry, self.segments.write(entry)))
         assert self.twin.apply(*self.unsaved[-1]).results == effects.results
         assert self.twin.next_due_ms() == self.shard.next_due_ms()
         return effects

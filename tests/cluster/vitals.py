@@ -71,11 +71,13 @@ def _applied(cluster):
 
 
 def size_of(directory, pattern="*"):
-    total = 0
+    """A file with several names counts once."""
+    sizes = {}
     for path in directory.rglob(pattern):
         with contextlib.suppress(FileNotFoundError):
-            total += path.stat().st_size
-    return total
+            status = path.stat()
+            sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def count_elections(cluster):

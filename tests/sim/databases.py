@@ -1,6 +1,7 @@
 """What a power cut does to SQLite, which writes its own files past the simulated disk.
 
-The model is coarse: a save that has not been made durable is either kept or lost whole.
+The model is coarse: a save that has not been made durable is either kept or lost whole, and
+the links to payload files that were made since are lost in any case.
 """
 
 from pathlib import Path
@@ -14,6 +15,7 @@ class Database:
     def __init__(self, replica: Replica, directory: Path) -> None:
         self.replica = replica
         self._files = [directory / "current" / name for name in ("state.db", "state.db-wal")]
+        self._payloads = directory / "current" / "state.db-payloads"
         self.remember()
 
     def remember(self) -> None:
@@ -21,6 +23,7 @@ class Database:
         if self.replica.machine._store._path is not None:
             self._machine = self.replica.machine
             self._durable = {path: path.read_bytes() for path in self._files}
+            self._links = set(self._payloads.glob("*"))
 
     def abandon(self, *, lose_save: bool) -> None:
         """Close it as the end of its process would."""
@@ -30,6 +33,8 @@ class Database:
             importer.abort()
         self._machine.close()
         raft.applier.machine.close()
+        for link in set(self._payloads.glob("*")) - self._links:
+            link.unlink()
         if raft.applier._is_saving and lose_save:
             for path, content in self._durable.items():
                 path.write_bytes(content)

@@ -94,6 +94,8 @@ class Storm:
                 self._fragile.append(machine)
             else:
                 machine = self._rng.choice(self._fragile)
+        if kind in _LOSSES_OF_FILES:
+            self._witness.harmed.add(machine.name)
         self.injected[kind] += 1
         self._witness.counts["faults among old nodes"] += bool(self._witness.rules.old_nodes)
         self._witness.counts["faults during an activation"] += self._witness.rules.is_activating
@@ -236,9 +238,9 @@ class Storm:
             os.truncate(path, self._rng.randrange(path.stat().st_size))
 
     def _stored_file(self, machine: Machine) -> Path | None:
-        """Stop the machine, and pick a database or a segment of its journals."""
+        """Stop the machine, and pick a database, a payload file or a segment of its journals."""
         machine.cut_power()
-        patterns = ("*/current/state.db", "*/current/journal/*.segment")
+        patterns = ("*/current/state.db", "*/current/*/*.segment")
         paths = sorted(path for pattern in patterns for path in machine.directory.glob(pattern))
         paths = [path for path in paths if path.stat().st_size]
         return self._rng.choice(paths) if paths else None

@@ -12,6 +12,7 @@ from tenure_broker.queue.group import Group
 from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanIndex
 from tenure_broker.sessions import Sessions
 from tenure_broker.storage import migrations, snapshot
+from tenure_broker.storage.payload_files import PayloadFiles
 from tenure_broker.storage.store import Store
 from tenure_cluster.node.peer_status import PeerStatus, PeerTable
 from tenure_cluster.node.rules_gate import RulesGate
@@ -36,6 +37,7 @@ class Knockout(NamedTuple):
 
 _write, _make_group, _trim = Sessions.write, Group.__init__, Aside.trim
 _make_leader, _open_store = ShardLeader.__init__, Store._open
+_open_files, _save_files = PayloadFiles.__init__, PayloadFiles.save
 _migrate, _messages = migrations.migrate, snapshot._messages
 
 
@@ -74,8 +76,8 @@ def _create_every_table(db, schema, old_version, new_version):
             db.execute(table.create_sql)
 
 
-def _export_first_tables(db, tables):
-    return _messages(db, [table for table in tables if table.since <= FIRST])
+def _export_first_tables(db, tables, conversions):
+    return _messages(db, [table for table in tables if table.since <= FIRST], conversions)
 
 
 def _trim_long_delays(aside, oldest, dead, waiting, reservations):
@@ -83,6 +85,20 @@ def _trim_long_delays(aside, oldest, dead, waiting, reservations):
     if any(each.due_ms > oldest.time_ms + DAY_MS for each in reservations):
         waiting = reservations = []
     _trim(aside, oldest, dead, waiting, reservations)
+
+
+def _open_without_linking(files, store, database):
+    def link(*_):
+        raise store.damaged("a payload file is missing")
+
+    files._link = link
+    _open_files(files, store, database)
+    del files._link
+
+
+def _save_and_remove(files):
+    _save_files(files)
+    files.make_durable()
 
 
 def _skip_migration(context, *_):
@@ -173,6 +189,11 @@ KNOCKOUTS = {
         "sent early",
         _rebuilds_in_upgrade,
     ),
+    # Payload files.
+    "link_again": Knockout(
+        [(PayloadFiles, "__init__", _open_without_linking)], "false damage", _is_new
+    ),
+    "remove_late": Knockout([(PayloadFiles, "save", _save_and_remove)], "false damage", _is_new),
     # Suspects and ages.
     "skip_suspects": Knockout([(grant, "may_skip_suspects", lambda _: False)], "held up"),
     "ready_times": Knockout([(SpanIndex, "keeps_ready_times", False)], "wrong age", _is_new),

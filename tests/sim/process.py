@@ -43,6 +43,7 @@ _BOUNDS = Bounds(
     hold_bytes=0,
     catch_up_hold_bytes=8192,
     bulk_bytes=1024,
+    large_entry_bytes=0,
 )
 """A dozen entries are enough to roll a segment, save, trim and need a snapshot."""
 _BUDGET_BYTES = 65_536

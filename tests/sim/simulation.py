@@ -16,8 +16,9 @@ import pytest
 import structlog
 
 from tenure._api import async_client
+from tenure_broker.log import batch_cache, batch_store
 from tenure_broker.queue import transitions
-from tenure_broker.storage import snapshot, tables
+from tenure_broker.storage import payload_files, snapshot, tables
 from tenure_cluster.config.placement import Formation
 from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
@@ -184,6 +185,7 @@ class SimulatedCluster:
         worker.cancel()
         await self._converge()
         reminders.check_kept()
+        self.witness.check_rebuilds()
 
     def start(self) -> list[SimulatedClient]:
         for machine in self.machines:
@@ -235,6 +237,10 @@ def _scaled_down() -> Iterator[None]:
         patch.setattr(segment, "_SECTOR_BYTES", _SECTOR_BYTES)
         patch.setattr(disk, "SECTOR_BYTES", _SECTOR_BYTES)
         patch.setattr(snapshot, "CHUNK_BYTES", 8192)
+        patch.setattr(batch_cache, "NEWEST_BYTES", 2048)
+        patch.setattr(batch_store, "LARGE_BYTES", 32)
+        patch.setattr(batch_store, "MOVED_BYTES_PER_SAVE", 64)
+        patch.setattr(payload_files, "SPARE_BYTES", 4096)
         patch.setattr(transitions, "TAKEOVER_GRACE_MS", 500)
         shrink_id_index(patch)
         # It is measured on the real clock, which would make runs differ.

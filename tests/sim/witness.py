@@ -29,6 +29,9 @@ class Witness:
         self.counts: Counter[str] = Counter()
         self.trace = hashlib.sha256()
         self.rules = RulesWitness(self.counts)
+        self.harmed: set[str] = set()
+        """The nodes whose files a fault has spoiled."""
+        self.rebuilt: set[str] = set()
         self._now = now
         self._verbose = verbose
         self._applied: dict[tuple[int, int], tuple[int, object]] = {}
@@ -44,13 +47,20 @@ class Witness:
 
     def hear_log(self, _: object, level: str, event: MutableMapping[str, Any]) -> None:
         """A structlog processor. Paths differ from run to run, so no detail enters the trace."""
-        what = event.pop("event")
-        self.note(f"{event.pop('node', '')} {event.pop('shard', '')}: {what}")
+        what, node = event.pop("event"), event.pop("node", "")
+        if what == "damaged files set aside":
+            self.rebuilt.add(node)
+        self.note(f"{node} {event.pop('shard', '')}: {what}")
         if self._verbose:
             print(f"         {event}")
         if what in _COUNTED:
             self.counts[_COUNTED[what]] += 1
         raise structlog.DropEvent
+
+    def check_rebuilds(self) -> None:
+        """No kill or power cut may leave files that pass for damaged."""
+        unharmed = sorted(self.rebuilt - self.harmed)
+        assert not unharmed, f"false damage: {unharmed} set sound files aside"
 
     def watch(self, node: str, shard: int, replica: Replica) -> None:
         """Check that a replica keeps what it acknowledges, and applies what the others do."""

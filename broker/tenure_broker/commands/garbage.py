@@ -43,7 +43,7 @@ def collect(context: Context, streams: Streams) -> None:
                 streams.reschedule(stream)
             _clear_group(store, stream, group_id, aside_end, budget)
         else:
-            _clear_stream(store, stream_id, budget)
+            _clear_stream(context, stream_id, budget)
             id_log = IdLogState.FromString(encoded)
             context.dedupe.clear_id_log(stream_id, id_log, budget)
             store.put(schema.GARBAGE, key, id_log.SerializeToString())
@@ -54,11 +54,12 @@ def collect(context: Context, streams: Streams) -> None:
     store.shrink(2 * max(STEP_ROWS, budget.spent) * ROW_BYTES)
 
 
-def _clear_stream(store: Store, stream_id: int, budget: Budget) -> None:
+def _clear_stream(context: Context, stream_id: int, budget: Budget) -> None:
     def weigh(extent: bytes) -> int:
         return 2 + Extent.FromString(extent).size_bytes // ROW_BYTES
 
-    store.delete_many(schema.BATCHES, _clear(store, schema.EXTENTS, stream_id, budget, weigh))
+    store = context.store
+    context.batches.delete(_clear(store, schema.EXTENTS, stream_id, budget, weigh))
     _clear(store, schema.DELAYED_BATCHES, stream_id, budget)
     _clear(store, schema.IDS, stream_id, budget)
     _clear(store, schema.ID_BATCHES, stream_id, budget)

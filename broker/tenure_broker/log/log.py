@@ -14,7 +14,8 @@ from itertools import accumulate, repeat
 from operator import add
 
 from tenure_broker.log.batch_cache import BatchCache, DecodedBatch, NewBatch
-from tenure_broker.storage.schema import BATCHES, DELAYED_BATCHES, EXTENTS
+from tenure_broker.log.batch_store import BatchStore
+from tenure_broker.storage.schema import DELAYED_BATCHES, EXTENTS
 from tenure_broker.storage.store import Store
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Position
 from tenure_proto.v1.state_pb2 import Extent, ShardState, StreamState
@@ -44,10 +45,13 @@ def delivery_bytes(extent: Extent, first: int, end: int) -> int:
 
 
 class Log:
-    __slots__ = ("_cache", "_store", "state", "stream_id")
+    __slots__ = ("_batches", "_cache", "_store", "state", "stream_id")
 
-    def __init__(self, store: Store, cache: BatchCache, state: StreamState) -> None:
+    def __init__(
+        self, store: Store, batches: BatchStore, cache: BatchCache, state: StreamState
+    ) -> None:
         self.state = state
+        self._batches = batches
         self._cache = cache
         self._store = store
         self.stream_id = state.info.id
@@ -97,14 +101,14 @@ class Log:
 
     def put(self, extent: Extent, encoded: bytes) -> None:
         self.update(extent)
-        self._store.put(BATCHES, (self.stream_id, extent.end), encoded)
+        self._batches.put((self.stream_id, extent.end), encoded)
 
     def update(self, extent: Extent) -> None:
         self._store.put(EXTENTS, (self.stream_id, extent.end), extent.SerializeToString())
 
     def delete(self, extent: Extent) -> None:
         self._store.delete(EXTENTS, (self.stream_id, extent.end))
-        self._store.delete(BATCHES, (self.stream_id, extent.end))
+        self._batches.delete([(self.stream_id, extent.end)])
 
     # Reading
 
@@ -162,9 +166,7 @@ class Log:
 
     def _encoded(self, extent: Extent) -> bytes:
         batch = self._newest(extent.first)
-        return (
-            batch.encoded if batch else self._store.require(BATCHES, (self.stream_id, extent.end))
-        )
+        return batch.encoded if batch else self._batches.get((self.stream_id, extent.end))
 
     def _newest(self, first: int) -> NewBatch | None:
         """The batch in memory that begins at an offset. Those kept aside are only in the store."""

@@ -1,6 +1,9 @@
 """What the streams and groups of one shard share."""
 
+from pathlib import Path
+
 from tenure_broker.log.batch_cache import BatchCache
+from tenure_broker.log.batch_store import BatchStore
 from tenure_broker.log.dedupe import Dedupe
 from tenure_broker.queue.key_order import KeyQueueCache
 from tenure_broker.queue.leases import Leases
@@ -10,9 +13,18 @@ from tenure_proto.v1.state_pb2 import ShardState
 
 
 class Context:
-    __slots__ = ("batch_cache", "dedupe", "key_queues", "leases", "shard_id", "state", "store")
+    __slots__ = (
+        "batch_cache",
+        "batches",
+        "dedupe",
+        "key_queues",
+        "leases",
+        "shard_id",
+        "state",
+        "store",
+    )
 
-    def __init__(self, shard_id: int, store: Store) -> None:
+    def __init__(self, shard_id: int, store: Store, database: Path | None) -> None:
         self.shard_id = shard_id
         self.store = store
         self.state = ShardState.FromString(store.get(SHARD, (0,)) or b"")
@@ -20,6 +32,7 @@ class Context:
         self.leases = Leases(store)
         self.key_queues = KeyQueueCache(store)
         self.dedupe = Dedupe(store, self.state)
+        self.batches = BatchStore(store, database)
         self.batch_cache = BatchCache()
 
     @property
@@ -28,6 +41,7 @@ class Context:
         return self.store.version
 
     def save(self) -> None:
+        self.batches.save()
         self.leases.save()
         self.key_queues.save()
         self.dedupe.save()

@@ -29,7 +29,7 @@ class Stream:
         self.state = state
         self.id = state.info.id
         self.name = state.info.name
-        self.log = Log(context.store, context.batch_cache, state)
+        self.log = Log(context.store, context.batches, context.batch_cache, state)
         self.aside = Aside(context.store, self.log)
         self.groups = {
             each.info.name: Group(context, self.log, self.aside, each) for each in state.groups

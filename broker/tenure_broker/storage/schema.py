@@ -27,7 +27,11 @@ GROUP_STREAMS = Table[tuple[int, int]]("group_streams", key=(int, int))
 """group, stream"""
 
 BATCHES = Table[tuple[int, int]]("batches", key=(int, int), large=True, gapless=True)
-"""stream, end -> Batch"""
+"""stream, end -> Batch. Since version 2, for a large one, a pointer into a payload file."""
+POINTERS = Table[tuple[int, int]]("pointers", key=(int, int), gapless=True, since=2, local=True)
+"""payload file, offset -> the key in BATCHES of the row that points there"""
+PAYLOAD_FILES = Table[tuple[int]]("payload_files", key=(int,), since=2, local=True)
+"""payload file -> its size, its live bytes, and the journal's name for it"""
 EXTENTS = Table[tuple[int, int]]("extents", key=(int, int), large=True, gapless=True)
 """stream, end -> Extent"""
 DELAYED_BATCHES = Table[tuple[int, int]]("delaying", key=(int, int))
@@ -64,5 +68,6 @@ SCHEMA = Schema(
         *(BATCHES, EXTENTS, DELAYED_BATCHES, IDS, ID_BATCHES),
         *(SPANS, DELAYS, KEY_QUEUES, KEY_OVERFLOW),
         *(RESERVATIONS, ID_LOG, ID_BUCKETS, ID_DEEP),
+        *(POINTERS, PAYLOAD_FILES),
     ),
 )

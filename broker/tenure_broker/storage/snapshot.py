@@ -6,11 +6,11 @@ the chunks so far, which also catches one that is missing or repeated.
 """
 
 import sqlite3
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from zlib import crc32
 
 from tenure_broker.storage.migrations import stored_version
@@ -30,8 +30,15 @@ _IMPORT_ROWS = 128
 _IMPORT_FLUSH_BYTES = 8 * MIB
 
 
+Conversions: TypeAlias = Mapping[Table[Any], Callable[[bytes], bytes]]
+"""For a table whose stored values are not those to export, how to make one from the other."""
+
+
 def export(
-    db: sqlite3.Connection, schema: Schema, errors: ErrorTranslator
+    db: sqlite3.Connection,
+    schema: Schema,
+    errors: ErrorTranslator,
+    conversions: Conversions | None = None,
 ) -> Generator[bytes, None, None]:
     """Export a database as it is now. The generator takes over the connection."""
 
@@ -41,7 +48,8 @@ def export(
             version = stored_version(db)
             yield b""
             checksum = 0
-            for message in _messages(db, schema.tables_at(version)):
+            tables = [table for table in schema.tables_at(version) if not table.local]
+            for message in _messages(db, tables, conversions or {}):
                 message.version = version
                 encoded = message.SerializeToString()
                 checksum = crc32(encoded, checksum)
@@ -53,12 +61,16 @@ def export(
     return chunks
 
 
-def _messages(db: sqlite3.Connection, tables: Iterable[Table[Any]]) -> Iterator[ExportedRows]:
+def _messages(
+    db: sqlite3.Connection, tables: Iterable[Table[Any]], conversions: Conversions
+) -> Iterator[ExportedRows]:
     for table in tables:
+        convert = conversions.get(table)
         rows: list[tuple[Key, bytes]] = []
         total = 0
         for row in db.execute(table.scan_sql[0]):
             key, value = table.unseal(row)
+            value = convert(value) if convert else value
             size = _ROW_BYTES + len(value)
             if str in table.key:
                 size += sum(len(part.encode()) for part in key if isinstance(part, str))
@@ -117,7 +129,7 @@ class Importer:
             self._whole = True
             return
         table = self._tables.get(message.table)
-        if table is None:
+        if table is None or table.local:
             raise self._damaged(f"it has a table {message.table!r} that does not belong here")
         keys = zip(*(column.numbers or column.texts for column in message.columns), strict=True)
         rows = map(table.seal, keys, message.values)

@@ -15,6 +15,7 @@ import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -155,6 +156,14 @@ class Store:
                 _, value = table.unseal(row)
                 return value
         return next((value for _, value in self.get_many(table, key[:-1], key[-1:])), None)
+
+    def get_if_within(self, table: Table[K], key: K, most_bytes: int) -> bytes | None:
+        """Get a row only if its value is small. A larger one is not read."""
+        sql = f"{table.select_sql} {table.where_sql} AND length(value) <= ?"
+        with self._errors:
+            for _, value in map(table.unseal, self._db.execute(sql, (*key, most_bytes))):
+                return value
+        return None
 
     def require(self, table: Table[K], key: K) -> bytes:
         """Get a row that only damage can have removed."""
@@ -298,15 +307,21 @@ class Store:
         """False if further writes should wait for `make_durable`, which holds them in memory."""
         return self._checkpoint is None or self._checkpoint.accepts_writes
 
-    def export(self) -> Generator[bytes, None, None]:
+    def export(
+        self, conversions: snapshot.Conversions | None = None
+    ) -> Generator[bytes, None, None]:
         """Yield what has been saved by now, as chunks for an `Importer`.
 
         A store in memory keeps no earlier state, so it must have no unsaved writes.
         """
         with self._errors:
-            chunks = snapshot.export(self._snapshot(), self._schema, self._errors)
+            chunks = snapshot.export(self._snapshot(), self._schema, self._errors, conversions)
         self._exports.add(chunks)
         return chunks
+
+    @property
+    def is_exporting(self) -> bool:
+        return any(getgeneratorstate(chunks) != GEN_CLOSED for chunks in self._exports)
 
     def _snapshot(self) -> sqlite3.Connection:
         db = connect(self._path, SIDE_CACHE_BYTES)

@@ -38,6 +38,7 @@ class Table(Generic[K]):
     There are no secondary indexes, since SQLite would not check them: declare a second table.
     Set `large` if values often exceed a few KiB: they are then stored apart from the keys.
     Set `gapless` if its readers notice a missing row by themselves, which saves some checks.
+    Set `local` if replicas may differ in it. Exports then leave its rows out.
     `since` is the format version that added the table.
     """
 
@@ -48,12 +49,14 @@ class Table(Generic[K]):
         large: bool = False,
         gapless: bool = False,
         since: int = 1,
+        local: bool = False,
     ) -> None:
         self.name = name
         self.key = key
         self.large = large
         self.gapless = gapless
         self.since = since
+        self.local = local
         self._seed = crc32(name.encode())
 
     def columns(self, count: int | None = None) -> str:

@@ -111,7 +111,9 @@ class Node:
         return ReplicaHost(CATALOG, replica, new_leader, lambda: self.router.redirect(CATALOG))
 
     def _host_shard(self, shard: int, shard_clock: ShardClock) -> ReplicaHost[Shard, ShardLeader]:
-        machine_type = MachineType(partial(Shard, shard), Shard.importer, _accepts_writes)
+        machine_type = MachineType(
+            partial(Shard, shard), Shard.importer, _accepts_writes, Shard.apply
+        )
         replica = self._open_replica(shard, machine_type)
         short_of_space = partial(self.peers.short_of_space, self.formation.members(shard))
         admission = Admission(self.policy, short_of_space, self.gate.require)

@@ -85,14 +85,19 @@ class Applier(Generic[M]):
             batch = self._journal.read(self.applied.index + 1, self._options.bounds.batch_bytes)
             self._read_ahead.extend(batch)
         entry = self._read_ahead.popleft()
-        if not self._journal.holds(entry.position):
+        position = entry.position
+        if not self._journal.holds(position):
             # It was read before it was committed, and a later leader has replaced it.
             self._read_ahead.clear()
             return self.apply_next()
-        result = self.machine.apply(entry.index, entry.term, entry.command)
-        self.applied = entry.position
-        self._note_unsaved(entry.weight)
-        return Applied(entry.index, entry.term, result), entry.weight
+        apply_stored, stored_at = self._machine_type.apply_stored, self._journal.stored_at(position)
+        if apply_stored and stored_at:
+            result = apply_stored(self.machine, entry.index, entry.term, entry.command, stored_at)
+        else:
+            result = self.machine.apply(entry.index, entry.term, entry.command)
+        self.applied, weight = position, entry.weight
+        self._note_unsaved(weight)
+        return Applied(entry.index, entry.term, result), weight
 
     def take_save(self) -> DiskJob | None:
         """Save the machine if that is due, and return the job that flushes the save."""
@@ -142,6 +147,14 @@ class Applier(Generic[M]):
 
     def _end_save(self, _: None) -> None:
         self._is_saving, self.durable_index = False, self._saved.index
+        # A machine may spread work of its own over several saves, with no entry between them.
+        if unsaved_bytes := self.machine.unsaved_bytes:
+            timers, has_much = (
+                self._options.timers,
+                unsaved_bytes >= self._options.bounds.save_bytes,
+            )
+            wait_s = timers.save_again_s if has_much else timers.save_s
+            self.save_at = min(self.save_at, self._options.clock() + wait_s)
 
     def _note_unsaved(self, weight: int) -> None:
         options = self._options

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from tenure_cluster.raft.entries import Position
+from tenure_proto._files import FileOffset
 
 
 class Machine(Protocol):
@@ -79,3 +80,8 @@ class MachineType(Generic[M]):
     """Starts to build a database at a path, from a snapshot."""
     accepts_writes: Callable[[M], bool] = lambda _: False
     """Whether a machine can apply one more entry while its `make_durable` runs."""
+    apply_stored: Callable[[M, int, int, bytes, FileOffset], object] | None = None
+    """Replaces `apply` for a large entry that the journal has flushed, and says where it is.
+
+    Those bytes never change, so the machine may keep a hard link to the file in place of a copy.
+    """

@@ -31,6 +31,8 @@ class Timers:
     """A snapshot transfer that makes no progress for this long is abandoned."""
     save_s: float = 5.0
     """The longest that an applied entry waits to be saved."""
+    save_again_s: float = 0.05
+    """The pause after a save that has left the machine with much to save."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Bounds:
     """How many sets of damaged files are kept."""
     bulk_bytes: int = 128 * KIB
     """At most this much of the entries for a follower can be ahead of a heartbeat."""
+    large_entry_bytes: int = 8 * KIB
+    """The machine is told where the journal holds an entry of at least this size."""
 
 
 @dataclass(frozen=True)

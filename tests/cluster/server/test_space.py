@@ -125,15 +125,16 @@ def test_a_full_disk_is_drained_and_retention_then_makes_room(full, tmp_path):
     node.advance(HOUR)
     until(lambda: attempt(wire.publish, "jobs", b"a") is None)
     assert wire.ledger(**NAMES).published == ledger.published + 1
-    until(lambda: size_of(tmp_path, "state.db") < 20 * MIB)
+    until(lambda: size_of(tmp_path, "state.db-payloads/*") == 0)
 
 
 def test_a_deletion_gives_a_streams_space_back_to_a_full_disk(full, tmp_path):
     _, wire = full
-    assert size_of(tmp_path, "state.db") > 30 * MIB
+    assert size_of(tmp_path, "state.db-payloads/*") > 30 * MIB
     delete(wire)
     until(lambda: attempt(wire.publish, "other", b"a") is None)
-    until(lambda: size_of(tmp_path, "state.db") < 4 * MIB)
+    until(lambda: size_of(tmp_path, "state.db-payloads/*") == 0)
+    assert size_of(tmp_path, "state.db") < 4 * MIB
 
 
 @pytest.mark.parametrize("ending", ["expiry", "deletion"])
@@ -191,7 +192,8 @@ def test_a_followers_full_disk_refuses_publishes_in_its_name(tmp_path, connect):
 
 
 def test_free_pages_in_a_database_count_as_room(small_disk, start_server, connect, tmp_path):
-    node = start_server(frozen=True, shards=1, min_free_space=64 * MIB)
+    # Under rules 1 large records are in the database too, which fills it quickly.
+    node = start_server(frozen=True, shards=1, min_free_space=64 * MIB, hold_rules=1)
     wire = connect(node.address)
     wire.declare_stream("jobs", max_age_ms=HOUR * 1000)
     for _ in range(14):

@@ -1,6 +1,7 @@
 """A replica's directory, and the changes to it that must survive a crash at any point.
 
     current/state.db           the machine's database
+    current/state.db-*         the machine's other files, which go with it
     current/journal/           the journal's segments
     current/incoming.db        a snapshot that is arriving
     current/snapshot-N.db      a complete snapshot, to be installed if the journal starts at N
@@ -248,8 +249,9 @@ class ReplicaDirectory(Generic[M]):
         return sorted(int(match[1]) for match in matches if match)
 
     def _segments(self, parent: Path) -> Segments:
-        options = self._options
-        return Segments(self._disk, parent / _JOURNAL, options.bounds.segment_bytes, options.rng)
+        bounds, rng = self._options.bounds, self._options.rng
+        directory = parent / _JOURNAL
+        return Segments(self._disk, directory, bounds.segment_bytes, rng, bounds.large_entry_bytes)
 
     def _snapshot(self, position: Position) -> Path:
         return self._current / f"{_SNAPSHOT}{position.index}.db"

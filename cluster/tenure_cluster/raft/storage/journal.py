@@ -24,6 +24,7 @@ from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Pos
 from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.storage.segment import Kind, frame_bytes
 from tenure_cluster.raft.storage.segments import Segments
+from tenure_proto._files import FileOffset
 from tenure_proto.units import KIB
 
 _MAX_QUICK_FRAME_BYTES = 256 * KIB
@@ -99,6 +100,10 @@ class Journal:
                 break
             batch.append(entry)
         return batch
+
+    def stored_at(self, position: Position) -> FileOffset | None:
+        """Where a large entry's command is on disk, from its flush until it has been saved."""
+        return self._segments.large_entries.get(position) if self._segments else None
 
     def set_hard_state(self, state: HardState) -> None:
         if state != self.hard_state:

@@ -113,6 +113,14 @@ def frame_bytes(entries: Sequence[Entry]) -> int:
     return _FRAME_HEAD_BYTES + sum(_TABLE_ROW.size + len(entry.command) for entry in entries)
 
 
+def command_offsets(frame_offset: int, entries: Sequence[Entry]) -> Iterator[int]:
+    """Where in the file each entry's command begins."""
+    at = frame_offset + _FRAME_HEAD_BYTES + _TABLE_ROW.size * len(entries)
+    for entry in entries:
+        yield at
+        at += len(entry.command)
+
+
 class Segment:
     def __init__(self, disk: Disk, path: Path) -> None:
         self.path = path

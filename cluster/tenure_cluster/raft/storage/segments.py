@@ -9,6 +9,7 @@ a journal that does not reach back to the database.
 trimming use only the marks, which learn of a frame when `mark_written` is called after its write.
 """
 
+import math
 import random
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -26,8 +27,10 @@ from tenure_cluster.raft.storage.segment import (
     Header,
     Kind,
     Segment,
+    command_offsets,
     frame_bytes,
 )
+from tenure_proto._files import FileOffset
 
 _NAME = re.compile(r"([0-9]{10})\.segment")
 _BARE_FRAME_BYTES = frame_bytes(())
@@ -36,17 +39,28 @@ _BARE_FRAME_BYTES = frame_bytes(())
 class Segments:
     """Call `create`, or run `replay` to its end, before anything else."""
 
-    def __init__(self, disk: Disk, directory: Path, segment_bytes: int, rng: random.Random) -> None:
+    def __init__(
+        self,
+        disk: Disk,
+        directory: Path,
+        segment_bytes: int,
+        rng: random.Random,
+        large_entry_bytes: float = math.inf,
+    ) -> None:
         self.directory = directory
+        self.large_entries: dict[Position, FileOffset] = {}
+        """Where their commands are. It holds none that a trim has found saved."""
         self.hard_state = HardState(0, False, Integrity.EMPTY)
         self.dropped_frame = False
         """Whether `replay` found the last frame broken."""
         self._disk = disk
         self._segment_bytes = segment_bytes
         self._rng = rng
+        self._large_entry_bytes = large_entry_bytes
         self._last = ORIGIN
         self._marks = Marks()
         self._unmarked: list[tuple[Kind, Mark, Position]] = []
+        self._unmarked_entries: dict[Position, FileOffset] = {}
         self._first_number = 1
         self._open: Segment | None = None
         self._end = 0
@@ -97,6 +111,9 @@ class Segments:
             self._roll(size)
         self._tail.write(self._end, kind, state, previous, entries)
         self._note_frame(kind, previous, entries[-1].position if entries else previous)
+        if size >= self._large_entry_bytes:
+            for entry, offset in zip(entries, command_offsets(self._end, entries), strict=True):
+                self._note_command(entry.position, offset, len(entry.command))
         self.hard_state = state
         self._end += size
 
@@ -105,6 +122,8 @@ class Segments:
         for kind, mark, last in self._unmarked:
             self._marks.add(kind, mark, last)
         self._unmarked.clear()
+        self.large_entries |= self._unmarked_entries
+        self._unmarked_entries = {}
 
     def read(self, first: int, last: int) -> Iterator[Entry]:
         """Yield entries from `first` on: at least one, and none after `last`."""
@@ -124,6 +143,11 @@ class Segments:
 
         Those with entries after `wanted_index` stay, as far as `hold_bytes` allows.
         """
+        self.large_entries = {
+            position: at
+            for position, at in self.large_entries.items()
+            if position.index > saved_index
+        }
         marks = self._marks
         oldest_held = marks.newest.number - hold_bytes // self._segment_bytes
         wanted = max(marks.segment_after(wanted_index), oldest_held)
@@ -193,6 +217,8 @@ class Segments:
             if follows_another and frame.previous != self._last:
                 raise segment.damaged("it does not continue the segment before it")
             self._note_frame(frame.kind, frame.previous, frame.last)
+            for slot in frame.slots:
+                self._note_command(slot.position, slot.offset, slot.size)
             self.mark_written()
             self.hard_state, self._end = frame.hard_state, frame.end
             yield frame
@@ -215,6 +241,10 @@ class Segments:
         """Note the frame that is at `_end`, for `mark_written`."""
         self._unmarked.append((kind, Mark(previous, self._tail.header.number, self._end), last))
         self._last = last
+
+    def _note_command(self, position: Position, offset: int, size: int) -> None:
+        if size >= self._large_entry_bytes:
+            self._unmarked_entries[position] = FileOffset(self._tail.path, offset)
 
     def _roll(self, room_bytes: int) -> None:
         """Continue in a new segment, with room for a frame of `room_bytes`."""
