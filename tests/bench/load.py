@@ -25,6 +25,8 @@ class Load:
     payload_bytes: int = 256
     window: int = 1000
     """The most publishes that are unconfirmed, and the prefetch of each consumer."""
+    connections: int = 1
+    """Of the producer. With several, each has one publish in flight."""
 
     # The rest is for Tenure alone.
     publish_many: bool = False

@@ -1,6 +1,8 @@
 """What the producer's process and the consumer's do, whatever the system."""
 
 import asyncio
+import contextlib
+import copy
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,12 +28,17 @@ async def produce(parent: Parent, driver: Driver, progress: Progress) -> None:
     """Publish from the parent's cue until `progress.stop`, then wait for the queue to empty."""
     payloads = numbered(driver.load.payload_bytes, progress)
     times: dict[int, float] = {}
-    async with driver.producing():
-        await driver.warm_up(payloads)
+    drivers = [driver, *(copy.copy(driver) for _ in range(driver.load.connections - 1))]
+    async with contextlib.AsyncExitStack() as connected:
+        for each in drivers:
+            await connected.enter_async_context(each.producing())
+            await each.warm_up(payloads)
         await driver.is_empty()  # A first call may have to connect.
         parent.tell()
         await parent.cue()
         match driver.load.pace:
+            case Pace.FLOOD if len(drivers) > 1:
+                await asyncio.gather(*(_publish_and_wait(each, payloads) for each in drivers))
             case Pace.FLOOD:
                 await driver.flood(payloads)
             case Pace.SINGLE:
@@ -62,6 +69,11 @@ def _stamped(payloads: Iterator[bytes], times: dict[int, float]) -> Iterator[byt
     for payload in payloads:
         times[number_of(payload)] = time.monotonic()  # On Linux all processes share this clock.
         yield payload
+
+
+async def _publish_and_wait(driver: Driver, payloads: Iterator[bytes]) -> None:
+    for payload in payloads:
+        await driver.publish(payload)
 
 
 async def _publish_singly(driver: Driver, payloads: Iterator[bytes], progress: Progress) -> None:
