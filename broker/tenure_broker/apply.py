@@ -1,8 +1,10 @@
 """Running the operations of one entry, by handing each command to its module in `commands`."""
 
+from collections.abc import Iterable
+
 from tenure_broker.commands import bulk
 from tenure_broker.commands.activate import activate
-from tenure_broker.commands.append import append
+from tenure_broker.commands.append import Appends
 from tenure_broker.commands.configure import configure
 from tenure_broker.commands.grant import grant
 from tenure_broker.commands.settle import MAX_LOST_SPANS, settle
@@ -30,21 +32,28 @@ class Operations:
         self._effects = effects
         self._append_budget = Budget.steps(2)
         self._sweep_budget = Budget.steps()
+        self._appends = Appends(context, self._append_budget, effects)
 
-    def run(self, operation: Operation) -> Result:
-        match operation.WhichOneof("kind"):
-            case "write" if operation.write.session:
-                write = operation.write
-                return self._sessions.write(write.session, write.write, self._write)
-            case "write":
-                return self._write(operation.write.write)
+    def run_all(self, operations: Iterable[Operation]) -> None:
+        self._effects.results += map(self._run, operations)
+        self._appends.store_all()
+
+    def _run(self, operation: Operation) -> Result:
+        kind = operation.WhichOneof("kind")
+        if kind == "write":
+            session, write = operation.write.session, operation.write.write
+            return (
+                self._sessions.write(session, write, self._write) if session else self._write(write)
+            )
+        self._appends.store_all()
+        match kind:
             case "grant":
                 return self._grant(operation.grant)
             case "open_session":
                 return self._sessions.open()
             case "activate":
                 activate(self._context, operation.activate.rules)
-            case kind:
+            case _:
                 assert kind == "configure"
                 self._configure(operation.configure)
         return None
@@ -70,6 +79,7 @@ class Operations:
                 group = self._group(lease_id.group_id) if is_ours else None
                 return Outcome(settled=settle(group, lease_id, command.settle, lookups))
             case "sweep":
+                self._appends.store_all()
                 sweep = command.sweep
                 swept = self._changing(self._streams.named(sweep.stream).group(sweep.group))
                 return Outcome(swept=bulk.sweep(swept, sweep, self._sweep_budget))
@@ -82,11 +92,7 @@ class Operations:
         stream = self._streams.reschedule(self._streams.named(command.stream))
         if command.stream_id not in (0, stream.id):
             raise not_found(f"stream {quoted(stream.name)} was deleted and declared anew")
-        appended = append(stream, command.batch, self._append_budget)
-        if stream.state.end > appended.first_offset:
-            self._effects.streams.add(stream.name)
-            self._effects.groups.update(group.id for group in stream.groups.values())
-        return appended
+        return self._appends.append(stream, command.batch)
 
     def _grant(self, command: Grant) -> Granted:
         group = self._group(command.group_id)

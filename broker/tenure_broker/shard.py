@@ -114,8 +114,7 @@ class Shard:
         self._streams.begin_entry()
         self._move_time(entry)
         self._timers.step(effects)
-        operations = Operations(self._context, self._streams, self._sessions, effects)
-        effects.results += map(operations.run, entry.operations)
+        Operations(self._context, self._streams, self._sessions, effects).run_all(entry.operations)
         self._leases.update_deadlines()
         for stream in self._streams.end_entry():
             self._timers.schedule(stream)

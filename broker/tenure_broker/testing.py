@@ -1,6 +1,6 @@
 """Runs one shard without a cluster, for tests and demos. The caller moves its clock."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,6 +119,15 @@ class Driver:
     def publish(self, stream: str, items: Iterable[Item]) -> Appended:
         append = Append(stream=stream, batch=batches.encode(list(items)))
         return self.run(Command(append=append)).appended
+
+    def publish_together(self, appends: Iterable[tuple[str, Sequence[Item]]]) -> list[Outcome]:
+        """Make several appends, each of a stream and its records, in one entry."""
+        write = Write()
+        for stream, items in appends:
+            write.commands.add(append=Append(stream=stream, batch=batches.encode(items)))
+        (answer,) = self.apply(Operation(write=SessionWrite(write=write))).results
+        assert isinstance(answer, Answer)
+        return list(answer.outcomes)
 
     def poll(
         self, stream: str, group: str, consumer: str, limit: int = 1, *, skip_suspects: bool = False

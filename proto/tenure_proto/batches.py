@@ -7,6 +7,7 @@ one value for each record.
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, pairwise, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -16,6 +17,9 @@ from tenure_proto.refusals import invalid
 from tenure_proto.v1.records_pb2 import Batch, Headers
 
 VERSION = 1
+
+_BLANKS = {"keys": "", "ids": "", "headers": Headers(), "delays_ms": 0}
+"""For each optional column, the value of a record that does not use it."""
 
 
 class Item(NamedTuple):
@@ -40,6 +44,20 @@ def encode(items: Sequence[Item]) -> bytes:
     if any(delays_ms):
         batch.delays_ms.extend(delays_ms)
     return batch.SerializeToString()
+
+
+def merge(parts: Sequence[Batch]) -> Batch:
+    """Make one batch of the records of several, in order."""
+    sizes = [part.payload_sizes for part in parts]
+    blob = b"".join([part.payloads for part in parts])
+    merged = Batch(version=VERSION, payload_sizes=chain.from_iterable(sizes), payloads=blob)
+    for name, blank in _BLANKS.items():
+        columns = list(map(attrgetter(name), parts))
+        if any(columns):
+            for column, part_sizes in zip(columns, sizes, strict=True):
+                getattr(merged, name).extend(column or [blank] * len(part_sizes))
+    merged.DiscardUnknownFields()
+    return merged
 
 
 def payloads(batch: Batch) -> list[bytes]:

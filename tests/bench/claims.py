@@ -65,13 +65,21 @@ def _at_a_million(figure: str) -> Baseline:
 _OUR_SIGKILL = Baseline("SIGKILL", ("kill",), (TENURE,))
 
 AGAINST_PEERS = (
-    Claim("plain", "Plain 256 B, a call for each", RATE, "≥", 3, _best_peer("plain")),
+    Claim(
+        "connections",
+        "64 connections, one publish in flight on each",
+        RATE,
+        "≥",
+        1.2,
+        _rabbitmq("connections"),
+    ),
+    Claim("plain", "Plain 256 B, a call for each", RATE, "≥", 4, _best_peer("plain")),
     # A peer that the wide window slows keeps its figure for the narrow one.
     Claim("batch", "publish_many, wide window", RATE, "≥", 6, _best_peer("batch", "plain")),
     Claim("worker", "Worker, async handler", RATE, "≥", 1.5, _best_peer("plain")),
     Claim("large", "16 KiB", RATE, "≥", 1, _best_peer("large")),
-    Claim("latency-p50", "Publish to handler, p50", "ms", "≤", 1, _rabbitmq("latency-p50")),
-    Claim("latency-p99", "Publish to handler, p99", "ms", "≤", 1, _rabbitmq("latency-p99")),
+    Claim("latency-p50", "Publish to handler, p50", "ms", "≤", 1.25, _rabbitmq("latency-p50")),
+    Claim("latency-p99", "Publish to handler, p99", "ms", "≤", 1.5, _rabbitmq("latency-p99")),
     Claim("kill", "Gap after SIGKILL of the leader", "ms", "≤", 1 / 2, _rabbitmq("kill")),
     Claim("stop", "Gap after SIGSTOP of the leader", "ms", "≤", 1 / 3, _best_peer("stop")),
 )

@@ -55,6 +55,7 @@ def _on_cloud_disk(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
 
 SPEED = {
     "plain": _rate("plain", Load(), systems=_EVERY_SYSTEM),
+    "connections": _rate("connections", Load(connections=64), systems=_EVERY_SYSTEM),
     "batch": _rate("batch", Load(publish_many=True), wide=True, systems=_EVERY_SYSTEM),
     "worker": _rate("worker", Load(worker=True)),
     "latency": Row(measures.latency, ("latency-p50", "latency-p99"), _EVERY_SYSTEM),

@@ -1,6 +1,7 @@
 """Random histories, on which the shard must agree with a naive model and with its twin."""
 
 from contextlib import closing
+from itertools import count
 from random import Random
 
 import pytest
@@ -8,17 +9,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tenure_broker import RULES, timers
-from tenure_broker.commands import grant, retention
-from tenure_broker.log import id_table
+from tenure_broker.commands import append, grant, retention
+from tenure_broker.log import batch_cache, batch_store, id_table
 from tenure_broker.log.dedupe import Dedupe
 from tenure_broker.log.id_index import IdIndex
 from tenure_broker.queue import key_order, streams, transitions
 from tenure_broker.queue.span_index import WAITING, SpanIndex
-from tenure_broker.storage import budget
+from tenure_broker.storage import budget, payload_files
 from tenure_broker.testing import records
 from tenure_proto.batches import Item
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError
+from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import (
     COMPLETE,
     EXTEND,
@@ -91,6 +93,9 @@ class History:
             for _ in range(self.random.randint(1, 8))
         ]
         end = len(self.stream.records)
+        if end % 2 and not self.stream.settings.max_bytes:
+            self.publish_each(items)
+            return
         repeats = self.stream.publish(items)
         if repeats is None:
             with pytest.raises(RefusedError, match="is full"):
@@ -100,6 +105,17 @@ class History:
         assert appended.first_offset == end
         assert appended.duplicate_indexes == list(repeats)
         assert appended.duplicate_offsets == list(repeats.values())
+
+    def publish_each(self, items):
+        """An append for each item, all in one entry."""
+        receipts = []
+        for part in [items] if self.stream.rules > 1 else [[item] for item in items]:
+            offsets = count(len(self.stream.records))
+            repeats = self.stream.publish(part)
+            receipts += [repeats[at] if at in repeats else next(offsets) for at in range(len(part))]
+        outcomes = self.twins.publish_together([("s", [item]) for item in items])
+        appends = [outcome.appended for outcome in outcomes]
+        assert [[*each.duplicate_offsets, each.first_offset][0] for each in appends] == receipts
 
     def do_poll(self):
         name, group = self.any_group()
@@ -216,6 +232,8 @@ class History:
             elif not any(map(group.runs_alone, group.grantable())):
                 assert not self.shard.has_suspect(group_id)
             self.check_oldest_ready(name, group)
+        chunks = self.shard.chunks("s", self.stream.first, MIB)
+        assert [each.batch for each in chunks] == [each.encoded for each in self.stream.batches]
         assert (
             list(self.twins.replay("s"))
             == [(offset, item) for offset, (item, _) in enumerate(self.stream.records)][
@@ -292,6 +310,9 @@ def cramp(monkeypatch):
     monkeypatch.setattr(id_table, "GENERATION_IDS", 2)
     shrink_id_index(monkeypatch)
     monkeypatch.setattr(streams, "MAX_CACHED", 0)
+    monkeypatch.setattr(batch_cache, "NEWEST_BYTES", 2048)
+    monkeypatch.setattr(batch_store, "LARGE_BYTES", 20)
+    monkeypatch.setattr(payload_files, "SPARE_BYTES", 4096)
 
 
 @pytest.mark.parametrize("activation_step", [None, 40, 0], ids=["rules 1", "both", "rules 2"])
@@ -346,10 +367,12 @@ def finish_migrating(context, *_):
         (IdIndex, "_not_ruled_out", lambda index, depth, hashes: {}),
         (IdIndex, "save", lambda index: None),
         (Dedupe, "begin_id_log", forget_old_ids),
+        (append, "merges_appends", lambda context: False),
     ],
     ids=[
         *("keeping delays aside", "reserving", "inheriting", "migrating", "skipping"),
         *("ready times", "the id index's levels", "saving its top", "ids from rules 1"),
+        "merging",
     ],
 )
 def test_the_model_notices_a_missing_part_of_rules_2(knockout, tmp_path_factory, monkeypatch):

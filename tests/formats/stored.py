@@ -42,6 +42,7 @@ from tests.commands import tenure
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 LINE = [f"in line {number}" for number in range(40)]
 """More records of one key than fit in the row of its queue."""
+LARGE = b"stays in its segment" * KIB
 FAR = timedelta(days=360)
 OLD_ID = Outgoing(b"", id="from rules 1")
 NEW_IDS = [Outgoing(b"", id=str(number)) for number in range(1500)]
@@ -69,6 +70,8 @@ def check(server, facts):
         if facts.get("has_id_levels"):
             receipts = client.publish_many("ids", [OLD_ID, *NEW_IDS])
             assert [each.offset for each in receipts] == list(range(1 + len(NEW_IDS)))
+        if facts.get("has_payload_files"):
+            assert [record.payload for record in client.replay("large")] == [LARGE]
         _check_timers(server, client, facts)
         if facts.get("has_delays_aside"):
             _check_delays_aside(server, client)
@@ -136,7 +139,7 @@ def make(archive):
     ):
         facts = _record(Path(scratch))
         Path(scratch, "facts.json").write_text(json.dumps(facts))
-        with tarfile.open(archive, "x:xz") as files:
+        with tarfile.open(archive, "x:xz", dereference=True) as files:
             for path in sorted(Path(scratch).iterdir()):
                 files.add(path, path.name, filter=_anonymous)
 
@@ -161,6 +164,8 @@ def _record(directory):
         facts = sample.fill(client, reach.node(node), partial(node.advance, 1))
         _fill_delays_aside(node, client)
         client.publish_many("ids", NEW_IDS)
+        client.declare_stream("large", max_age=FAR)
+        client.publish("large", LARGE)
         client.declare_group("line", "w", ordered=True)
         client.publish_many("line", [Outgoing(text, key="k") for text in LINE])
         client.poll("line", "w", limit=2)[0].release()
@@ -170,7 +175,7 @@ def _record(directory):
         shutil.copytree(directory / "stopped", directory / "killed")
         assert tenure("backup", directory / "backup", "--address", node.address).status == 0
         _stop_amid_work(node, client)
-    features = {"has_delays_aside": True, "has_id_levels": True}
+    features = {"has_delays_aside": True, "has_id_levels": True, "has_payload_files": True}
     return {**facts, **features, "session": link.session, "at": at}
 
 

@@ -17,6 +17,7 @@ from tenure_broker.storage.store import Store
 from tenure_cluster.node.peer_status import PeerStatus, PeerTable
 from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.shard.shard_leader import ShardLeader
+from tenure_proto import batches
 from tenure_proto._rules import FIRST, NEWEST
 from tenure_proto.units import DAY_MS
 from tenure_proto.v1.peer_pb2 import Report
@@ -37,6 +38,7 @@ class Knockout(NamedTuple):
 
 _write, _make_group, _trim = Sessions.write, Group.__init__, Aside.trim
 _make_leader, _open_store = ShardLeader.__init__, Store._open
+_merge = batches.merge
 _open_files, _save_files = PayloadFiles.__init__, PayloadFiles.save
 _migrate, _messages = migrations.migrate, snapshot._messages
 
@@ -189,9 +191,14 @@ KNOCKOUTS = {
         "sent early",
         _rebuilds_in_upgrade,
     ),
+    "merged_order": Knockout(
+        [(batches, "merge", lambda parts: _merge(parts[::-1]))], "lost", _is_new
+    ),
     # Payload files.
     "link_again": Knockout(
-        [(PayloadFiles, "__init__", _open_without_linking)], "false damage", _is_new
+        [(PayloadFiles, "__init__", _open_without_linking)],
+        "no progress with a minority down",
+        _is_new,
     ),
     "remove_late": Knockout([(PayloadFiles, "save", _save_and_remove)], "false damage", _is_new),
     # Suspects and ages.

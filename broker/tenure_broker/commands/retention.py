@@ -34,21 +34,35 @@ SPARE_BYTES = 16 * MIB
 """Free space that stays in the file, since a stream that is trimmed will soon use it again."""
 
 
+def has_room(stream: Stream, size_bytes: int) -> bool:
+    """Whether this much fits beside the unfinished work."""
+    if not (max_bytes := _max_bytes(stream)):
+        return True
+    spare_bytes = max_bytes - size_bytes
+    stored_bytes = stream.log.size_bytes + stream.state.waiting_bytes
+    return stored_bytes <= spare_bytes or _held_bytes(stream) <= spare_bytes
+
+
 def check_room(stream: Stream, size_bytes: int) -> None:
     """Refuse a batch that does not fit beside the unfinished work, if any of that pins the log."""
-    state, max_bytes = stream.state, _max_bytes(stream)
-    if not max_bytes or stream.log.size_bytes + state.waiting_bytes + size_bytes <= max_bytes:
+    if has_room(stream, size_bytes):
         return
-    offset = _first_pinned(stream, _pinning_states(stream))
-    if offset == state.end:
-        return
-    held_bytes = state.end_bytes - stream.log.extent(offset).bytes_before + state.waiting_bytes
-    if held_bytes + size_bytes > max_bytes:
+    if _first_pinned(stream, _pinning_states(stream)) < stream.state.end:
         raise RefusedError(
             Refusal.STREAM_FULL,
-            f"stream {quoted(stream.name)} is full: unfinished work holds {held_bytes:,} bytes, "
-            f"the batch has {size_bytes:,}, and max_bytes allows {max_bytes:,} on this shard",
+            f"stream {quoted(stream.name)} is full: unfinished work holds "
+            f"{_held_bytes(stream):,} bytes, the batch has {size_bytes:,}, "
+            f"and max_bytes allows {_max_bytes(stream):,} on this shard",
         )
+
+
+def _held_bytes(stream: Stream) -> int:
+    """What retention cannot remove: the log from where it is pinned, and the work kept aside."""
+    state, offset = stream.state, _first_pinned(stream, _pinning_states(stream))
+    pinned_bytes = (
+        state.end_bytes - stream.log.extent(offset).bytes_before if offset < state.end else 0
+    )
+    return pinned_bytes + state.waiting_bytes
 
 
 def due_ms(stream: Stream) -> int | None:

@@ -47,7 +47,7 @@ class Dedupe:
         self._shard.id_index.salt = self._shard.salt
         self._table.drop_filter()
 
-    def check(self, stream: StreamState, ids: Sequence[str]) -> CheckedIds:
+    def check(self, stream: StreamState, ids: Sequence[str], first_offset: int) -> CheckedIds:
         """Find the ids of a batch that repeat an earlier record's, also within the batch."""
         if not (ids and stream.info.settings.dedupe_window_ms):
             return CheckedIds(NewIds({}, {}), {})
@@ -58,12 +58,11 @@ class Dedupe:
             known |= self._log.look_up(stream.info.id, stream.id_log, hashes, after_ms)
         offsets: dict[str, int] = {}
         duplicates: dict[int, int] = {}
-        end = stream.end
         for index, record_id in enumerate(ids):
             if record_id in known:
                 duplicates[index] = known[record_id]
             elif record_id:
-                offsets[record_id] = known[record_id] = end + index - len(duplicates)
+                offsets[record_id] = known[record_id] = first_offset + index - len(duplicates)
         return CheckedIds(NewIds(offsets, hashes), duplicates)
 
     def remember(self, stream: StreamState, new: NewIds) -> None:

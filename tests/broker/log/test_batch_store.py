@@ -11,12 +11,11 @@ from tenure_broker import Shard
 from tenure_broker.log import batch_cache, batch_store
 from tenure_broker.storage import payload_files
 from tenure_broker.testing import Driver
-from tenure_proto import batches
 from tenure_proto.batches import Item
 from tenure_proto.formats import DamagedError
 from tenure_proto.units import KIB
-from tenure_proto.v1.commands_pb2 import FAIL, Append, Command, Write
-from tenure_proto.v1.log_pb2 import Configure, Operation, SessionWrite
+from tenure_proto.v1.commands_pb2 import FAIL
+from tenure_proto.v1.log_pb2 import Configure
 from tenure_proto.v1.settings_pb2 import GroupSettings, StreamSettings
 from tests.broker.segments import Segments
 
@@ -94,9 +93,7 @@ def test_under_rules_1_every_batch_is_in_the_database(shard):
 def test_each_batch_of_an_entry_is_found_though_they_begin_alike(shard):
     shard.activate()
     payloads = [large(0) + end for end in (b"a", b"b", b"a")]
-    appends = [Append(stream="s", batch=batches.encode([Item(each)])) for each in payloads]
-    write = Write(commands=[Command(append=each) for each in appends])
-    shard.apply(Operation(write=SessionWrite(write=write)))
+    shard.publish_together([("s", [Item(each)]) for each in payloads])
     shard.checkpoint()
     assert (shard.payloads(), shard.is_in_database(large(0))) == (payloads, False)
 
