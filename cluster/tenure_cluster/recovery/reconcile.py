@@ -63,9 +63,12 @@ def reconcile(
         for shard_id, shard in each_shard():
             if shard.rules < rules:
                 _apply(shard, Operation(activate=Activate(rules=rules)))
+            changes = list(_differences(shard, shard_id, catalog))
+            if _reuses_an_id(changes, shard):
+                _finish_due_work(shard)
             # The empty change raises `catalog_version` above 0 even on a shard without streams.
             # That is how a node tells a restored shard from one that missed the restore.
-            for change in [*_differences(shard, shard_id, catalog), Configure()]:
+            for change in [*changes, Configure()]:
                 _configure(shard, change)
             versions.append(shard.catalog_version)
             _save(shard, new_log_at)
@@ -111,6 +114,19 @@ def _differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Conf
             yield Configure(delete_group_id=info.id)
 
 
+def _reuses_an_id(changes: list[Configure], shard: Shard) -> bool:
+    """Whether they bring back a deleted stream or group, whose rows may not be collected yet."""
+    declared = {max(change.stream.id, change.group.id) for change in changes}
+    added = declared - {info.id for info in shard.declared()}
+    return any(0 < each <= shard.catalog_version for each in added)
+
+
+def _finish_due_work(shard: Shard) -> None:
+    """That includes collecting the rows of all that was deleted."""
+    while (due_ms := shard.next_due_ms()) is not None and due_ms <= shard.time_ms:
+        _apply(shard)
+
+
 def _declared(catalog: Catalog, shard_id: int) -> Iterator[StreamInfo | GroupInfo]:
     after = ""
     while page := catalog.streams(after):
@@ -131,12 +147,12 @@ def _configure(shard: Shard, change: Configure) -> None:
     _apply(shard, Operation(configure=change))
 
 
-def _apply(shard: Shard, operation: Operation) -> None:
+def _apply(shard: Shard, *operations: Operation) -> None:
     entry = Entry(
-        rules=max(shard.rules, operation.activate.rules),
+        rules=max([shard.rules, *(each.activate.rules for each in operations)]),
         time_ms=shard.time_ms,
         wall_ms=shard.wall_ms,
-        operations=[operation],
+        operations=operations,
     )
     shard.apply(*shard.applied, entry.SerializeToString())
 

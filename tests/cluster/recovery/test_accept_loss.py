@@ -1,14 +1,18 @@
 """`tenure-server accept-loss`."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from unittest.mock import patch
 
 import pytest
 from structlog.testing import capture_logs
 
 from tenure import Client, Ledger, NotFound, Unavailable
+from tenure_broker.testing import Driver
 from tenure_cluster import raft
 from tenure_cluster.errors import StartError
+from tenure_cluster.recovery import accept_loss
+from tenure_proto.batches import Item
 from tests.commands import tenure, tenure_server
 from tests.formats import stored
 from tests.waiting import until
@@ -149,6 +153,30 @@ def test_a_name_that_was_made_again_replaces_what_an_older_catalog_has(start_ser
     with client_until_stopped(start_server(data_dir=directory)) as client:
         assert (client.streams(), client.groups("stays")) == expected
         assert [record.text for record in client.replay("again")] == ["new"]
+
+
+def test_a_stream_that_an_older_catalog_brings_back_is_not_collected_as_garbage(
+    start_server, tmp_path
+):
+    directory = tmp_path / "node"
+    with client_until_stopped(start_server(data_dir=directory, shards=1)) as client:
+        client.publish("back", "old")
+    shutil.copytree(directory / "catalog", tmp_path / "older")
+    with (
+        patch("tenure_broker.commands.garbage.collect"),
+        client_until_stopped(start_server(data_dir=directory)) as client,
+    ):
+        client.publish_many("back", ["old"] * 3)
+        client.delete_stream("back")
+    shutil.rmtree(directory / "catalog")
+    (tmp_path / "older").rename(directory / "catalog")
+    with patch("tenure_broker.storage.budget.STEP_ROWS", 1):
+        accept_loss.accept(directory, None, ask=False)
+    with closing((driver := Driver(raft.database_path(directory / "shard-0"))).shard):
+        assert driver.shard.next_due_ms() is None
+        driver.publish("back", [Item(b"new")])
+        driver.advance()
+        assert list(driver.replay("back")) == [(0, Item(b"new"))]
 
 
 @contextmanager
