@@ -5,7 +5,7 @@ keys, ids, headers and delays. Each of those four is empty if no record uses it,
 one value for each record.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain, pairwise, repeat
 from operator import attrgetter
 from typing import NamedTuple
@@ -66,16 +66,18 @@ def payloads(batch: Batch) -> list[bytes]:
 
 
 def items(batch: Batch) -> list[Item]:
-    headers = [_as_dict(each.pairs) for each in batch.headers]
-    return list(
-        map(
-            Item,
-            payloads(batch),
-            batch.keys or repeat(""),
-            batch.ids or repeat(""),
-            headers or repeat(None),
-            batch.delays_ms or repeat(0),
-        )
+    return list(iter_items(batch))
+
+
+def iter_items(batch: Batch) -> Iterator[Item]:
+    """Decodes a record's headers only when it is reached: they can grow tenfold."""
+    return map(
+        Item,
+        payloads(batch),
+        batch.keys or repeat(""),
+        batch.ids or repeat(""),
+        (_as_dict(each.pairs) for each in batch.headers) if batch.headers else repeat(None),
+        batch.delays_ms or repeat(0),
     )
 
 

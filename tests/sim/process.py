@@ -12,7 +12,7 @@ from google.protobuf.message import Message as Proto
 from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.allowance import Allowance, allowance
 from tenure_cluster.api.broker import BrokerService
-from tenure_cluster.api.budget import Budget
+from tenure_cluster.api.capacity import Capacity
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import replica_directory
@@ -46,7 +46,7 @@ _BOUNDS = Bounds(
     large_entry_bytes=0,
 )
 """A dozen entries are enough to roll a segment, save, trim and need a snapshot."""
-_BUDGET_BYTES = 65_536
+_CAPACITY_BYTES = 65_536
 """So little that deliveries often wait for one another."""
 _WALL_START = 1.8e9
 _PEER_TIMEOUT_S = 2.0
@@ -86,7 +86,9 @@ class Process:
             self._databases[shard] = Database(host.replica, directory)
         self.stepper = node.stepper
         self._resolver = Resolver(node.router, self, node.policy)
-        self._budget = Budget(node.policy.max_payload_bytes, total_bytes=_BUDGET_BYTES, clock=now)
+        self._capacity = Capacity(
+            node.policy.max_payload_bytes, total_bytes=_CAPACITY_BYTES, clock=now
+        )
         self._services = (
             AdminService(node.router, self._resolver, node.policy, partial(cluster_status, node)),
             BrokerService(node.router, self._resolver, node.policy, node.gate),
@@ -178,7 +180,7 @@ class Process:
 
         async def answer() -> None:
             caller.set(OPEN)
-            allowance.set(call := Allowance(self._budget, "clients", method))
+            allowance.set(call := Allowance(self._capacity, "clients", method))
             try:
                 finish(await handler(request))
             except RefusedError as error:

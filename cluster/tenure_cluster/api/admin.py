@@ -28,7 +28,6 @@ from tenure_proto.refusals import RefusedError
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.catalog_pb2 import CatalogEntry, Declare
 from tenure_proto.v1.commands_pb2 import Command, Swept
-from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
 T = TypeVar("T")
@@ -92,10 +91,10 @@ class AdminService:
             self._resolver.check_names(request.after)
         access, after = caller.get(), request.after
         while True:
-            catalog = self._router.catalog if request.from_copy else await self._read_catalog()
-            if request.from_copy and not catalog.state.cluster_id:
-                # It is being replaced. An empty page would pass for the end of the list.
-                raise RefusedError(Refusal.NO_LEADER, "this node has yet to learn the catalog")
+            if request.from_copy:
+                catalog = self._router.learned_catalog()  # Or an empty page would pass for the end.
+            else:
+                catalog = await self._read_catalog()
             page = catalog.streams(after)
             visible = [each for each in page if access.allows(Right.ANY, each.name)]
             if visible and request.with_groups:

@@ -1,4 +1,4 @@
-"""One call's use of the node's `budget`.
+"""One call's use of the node's `capacity`.
 
 Coming in, a request's size is not known until it has been read, and a read cannot be called off.
 So a call waits for room for what it expects: the largest payload at first, and on a link then as
@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
 
-from tenure_cluster.api.budget import WINDOW_BYTES, Budget, Read
+from tenure_cluster.api.capacity import WINDOW_BYTES, Capacity, Read
 from tenure_cluster.api.pools import Claim
 from tenure_cluster.leadership.replies import busy
 
@@ -25,12 +25,12 @@ _COPIES = 2
 
 
 class Allowance:
-    def __init__(self, budget: Budget, address: str, rpc: str) -> None:
+    def __init__(self, capacity: Capacity, address: str, rpc: str) -> None:
         """Raises BUSY if the node has too many calls. Otherwise, `close` it when the call ends."""
-        self._budget = budget
+        self._capacity = capacity
         self._rpc = rpc
-        self._connection = budget.begin_call(address, rpc)
-        self.time_slice = partial(budget.time_slices.wait, self._connection)
+        self._connection = capacity.begin_call(address, rpc)
+        self.time_slice = partial(capacity.time_slices.wait, self._connection)
         """Await this before any piece of work. See `TimeSlices.wait`."""
         self._is_closed = False
         self._read: Read | None = None
@@ -49,7 +49,7 @@ class Allowance:
         if (queued := self._queued) is not None:
             queued.release()
             queued.wake()  # A poll's task outlives its call.
-        self._budget.end_call(self._connection, self._rpc)
+        self._capacity.end_call(self._connection, self._rpc)
 
     # Requests.
 
@@ -57,7 +57,7 @@ class Allowance:
         self, receive: Callable[[], Awaitable[bytes | None]], expected_bytes: int | None
     ) -> bytes | None:
         """Read a request. `expected_bytes` is None if it holds no writes, and so needs no room."""
-        budget, connection = self._budget, self._connection
+        capacity, connection = self._capacity, self._connection
         if self._request is not None:
             self.release_request()
         size_bytes = WINDOW_BYTES  # If the call ends meanwhile, gRPC drops up to this much.
@@ -68,16 +68,16 @@ class Allowance:
                     was_waived = not await self._wait_to_read(expected_bytes)
                 # A link is mostly idle, so it claims nothing for a small frame unless it must wait.
                 is_small = was_waived or expected_bytes <= WINDOW_BYTES
-                if is_small and not budget.request_pools[0].has_room(connection):
+                if is_small and not capacity.request_pools[0].has_room(connection):
                     await self._wait_to_read(min(expected_bytes, WINDOW_BYTES))
-            size_bytes = budget.max_payload_bytes
+            size_bytes = capacity.max_payload_bytes
             data = await receive()
             size_bytes = len(data or b"")
             if size_bytes > WINDOW_BYTES:
                 self._check_large_request()
             if expected_bytes is not None or size_bytes > WINDOW_BYTES:
                 # One that is smaller than its claim stays in that pool, so that the next ones wait.
-                pool = budget.request_pool(
+                pool = capacity.request_pool(
                     max(size_bytes, 0 if was_waived else expected_bytes or 0)
                 )
                 copies = 1 if self._rpc == "Link" else _COPIES
@@ -97,7 +97,7 @@ class Allowance:
         """Keep counting the last request, as at least this much, until the result is called."""
         held, self._request = self._request, None
         if held is None:
-            held = self._budget.request_pool(cost_bytes).take(self._connection, cost_bytes)
+            held = self._capacity.request_pool(cost_bytes).take(self._connection, cost_bytes)
         elif cost_bytes > held.size_bytes:
             held.resize(cost_bytes)
         return held.release
@@ -112,12 +112,12 @@ class Allowance:
         if self._read is not None:
             self._end_read(self._read)
         ready = asyncio.Event()
-        claim = self._budget.request_pool(size_bytes).ask(self._connection, size_bytes, ready.set)
-        self._read = read = Read(claim, self._budget.clock())
+        claim = self._capacity.request_pool(size_bytes).ask(self._connection, size_bytes, ready.set)
+        self._read = read = Read(claim, self._capacity.clock())
         self._connection.reads[read] = None
         if not claim.is_granted:
             await ready.wait()
-            read.began_at = self._budget.clock()
+            read.began_at = self._capacity.clock()
         return claim.is_granted
 
     def _end_read(self, read: Read) -> None:
@@ -126,10 +126,10 @@ class Allowance:
         read.claim.release()
 
     def _check_large_request(self) -> None:
-        """Many links that were idle may all send at once. Drop what the budget cannot hold."""
+        """Many links that were idle may all send at once. Drop what there is no room for."""
         read, unexpected = self._read, self._connection.unexpected
         had_room = (read and read.room_bytes) or (unexpected and unexpected.is_granted)
-        if not had_room and self._budget.free_bytes < 0:
+        if not had_room and self._capacity.free_bytes < 0:
             raise busy("large requests")
 
     # Replies.
@@ -146,7 +146,7 @@ class Allowance:
 
         A size of 0 needs no room, and gives up the place in the queue.
         """
-        pool = self._budget.reply_pool(size_bytes) if size_bytes and not self._is_closed else None
+        pool = self._capacity.reply_pool(size_bytes) if size_bytes and not self._is_closed else None
         if self._queued is not None and self._queued.pool is not pool:
             self._queued.release()
             self._queued = None
@@ -172,10 +172,10 @@ class Allowance:
         It stays in the pool where it was reserved, so that those who queue there wait for it.
         """
         if self._reply is None:
-            self._reply = Claim(self._budget.reply_pool(size_bytes), self._connection)
+            self._reply = Claim(self._capacity.reply_pool(size_bytes), self._connection)
         self._reply.resize(_COPIES * size_bytes)
         self._connection.account_for(sent_bytes=size_bytes)
-        self._connection.writes[self] = self._budget.clock()
+        self._connection.writes[self] = self._capacity.clock()
 
     def sent(self) -> None:
         self._connection.writes.pop(self, None)

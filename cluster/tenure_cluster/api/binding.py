@@ -1,7 +1,7 @@
 """Binds a service's methods to gRPC.
 
 Every call passes through here. It is authenticated, decoded and authorized on the way in, and a
-refusal becomes a gRPC status on the way out. A client's call is counted against the node's budget,
+refusal becomes a gRPC status on the way out. A client's call counts against the node's capacity,
 and its messages are read and sent through its `allowance`.
 
 gRPC reads the request of a unary call before it calls the handler. So every RPC is served as if its
@@ -23,7 +23,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from tenure_cluster.api.allowance import Allowance, allowance
-from tenure_cluster.api.budget import WINDOW_BYTES, Budget
+from tenure_cluster.api.capacity import WINDOW_BYTES, Capacity
 from tenure_cluster.security.guard import Guard, is_for_peers
 from tenure_proto import fields
 from tenure_proto._statuses import status_of
@@ -45,7 +45,7 @@ _OWN_HEADERS_BYTES = KIB
 
 
 class StreamingCall:
-    """The server's end of a peer's call, which never waits for the budget."""
+    """The server's end of a peer's call, which never waits for room or time."""
 
     def __init__(self, method: MethodDescriptor, context: Context) -> None:
         self._type = GetMessageClass(method.input_type)
@@ -76,18 +76,18 @@ class StreamingCall:
 
 class _ClientCall(StreamingCall):
     def __init__(
-        self, method: MethodDescriptor, context: Context, guard: Guard, budget: Budget
+        self, method: MethodDescriptor, context: Context, guard: Guard, capacity: Capacity
     ) -> None:
         super().__init__(method, context)
         self._method = method
         self._guard = guard
-        self._max_payload_bytes = budget.max_payload_bytes
-        self._allowance = Allowance(budget, _address(context.peer()), method.name)
+        self._max_payload_bytes = capacity.max_payload_bytes
+        self._allowance = Allowance(capacity, _address(context.peer()), method.name)
         allowance.set(self._allowance)
         _when_call_ends(self._allowance.close)
         self._request: Message | None = None
         """Kept for an RPC that reads, whose right is checked again."""
-        first_bytes = {"Publish": budget.max_payload_bytes, "Settle": KIB, "Link": KIB}
+        first_bytes = {"Publish": capacity.max_payload_bytes, "Settle": KIB, "Link": KIB}
         self._expected_bytes = first_bytes.get(method.name)
         """The likely size of the next request, or None for an RPC that carries no writes."""
         self._has_read = False
@@ -130,7 +130,7 @@ def bind(
     descriptor: ServiceDescriptor,
     service: object,
     guard: Guard,
-    budget: Budget,
+    capacity: Capacity,
     on_damage: Callable[[DamagedError], None],
 ) -> grpc.GenericRpcHandler:
     """Serve each RPC with the method of its name in snake case.
@@ -141,7 +141,7 @@ def bind(
     handlers = {}
     for method in descriptor.methods:
         serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower())
-        handlers[method.name] = _handler(method, serve, guard, budget, on_damage)
+        handlers[method.name] = _handler(method, serve, guard, capacity, on_damage)
     return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
 
 
@@ -149,7 +149,7 @@ def _handler(
     method: MethodDescriptor,
     serve: Callable[..., Awaitable[Any]],
     guard: Guard,
-    budget: Budget,
+    capacity: Capacity,
     on_damage: Callable[[DamagedError], None],
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     shape = MethodDescriptorProto()
@@ -166,7 +166,7 @@ def _handler(
 
     async def respond(context: Context) -> bytes | RefusedError | None:
         try:
-            call = _begin(method, context, guard, budget)
+            call = _begin(method, context, guard, capacity)
             arguments = [] if streams_in else [await _read_only_request(call)]
             guard.authorize(method, *arguments)
             if method.name in _PAGE_BYTES:
@@ -192,29 +192,29 @@ def _handler(
 
 
 def _begin(
-    method: MethodDescriptor, context: Context, guard: Guard, budget: Budget
+    method: MethodDescriptor, context: Context, guard: Guard, capacity: Capacity
 ) -> StreamingCall:
     metadata = chain.from_iterable(context.invocation_metadata() or ())
     arrived_bytes = _OWN_HEADERS_BYTES + sum(map(len, metadata))
     try:
         guard.identify(method, context)
         if not is_for_peers(method):
-            return _ClientCall(method, context, guard, budget)
-        count_call(budget, context, method.name, is_peer=True)
+            return _ClientCall(method, context, guard, capacity)
+        count_call(capacity, context, method.name, is_peer=True)
         return StreamingCall(method, context)
     except RefusedError:
         if method.name in ("Publish", "Settle"):
             arrived_bytes += WINDOW_BYTES  # gRPC drops what it has of the request.
         raise
     finally:
-        if connection := budget.connections.get(_address(context.peer())):
+        if connection := capacity.connections.get(_address(context.peer())):
             connection.account_for(arrived_bytes)
 
 
-def count_call(budget: Budget, context: Context, rpc: str, *, is_peer: bool = False) -> None:
+def count_call(capacity: Capacity, context: Context, rpc: str, *, is_peer: bool = False) -> None:
     """Count a call that has no allowance. A client's may be refused as BUSY."""
-    connection = budget.begin_call(_address(context.peer()), rpc, is_peer=is_peer)
-    _when_call_ends(lambda: budget.end_call(connection, rpc))
+    connection = capacity.begin_call(_address(context.peer()), rpc, is_peer=is_peer)
+    _when_call_ends(lambda: capacity.end_call(connection, rpc))
 
 
 async def _read_only_request(call: StreamingCall) -> Any:

@@ -13,7 +13,7 @@ from tenure_cluster.peers.transport import Transport
 from tenure_cluster.security.guard import caller
 from tenure_proto import limits
 from tenure_proto._addresses import split_address
-from tenure_proto.refusals import RefusedError, invalid, quoted
+from tenure_proto.refusals import invalid, quoted
 from tenure_proto.v1.admin_pb2 import ResolveResponse
 from tenure_proto.v1.peer_pb2 import (
     ConfigureRequest,
@@ -21,7 +21,6 @@ from tenure_proto.v1.peer_pb2 import (
     LookupRequest,
     PeerFrame,
 )
-from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_ADDRESS_LENGTH = 300
 
@@ -68,9 +67,8 @@ class PeerService:
         limits.check_size(
             "the request", len(request.changes), outbox_relay.CHANGES_PER_CALL, "changes"
         )
-        if not self._router.catalog.state.cluster_id:
-            # Only the catalog can tell a new shard from one that should have been restored.
-            raise RefusedError(Refusal.NO_LEADER, "this node has yet to learn the catalog")
+        # Only the catalog can tell a new shard from one that should have been restored.
+        self._router.learned_catalog()
         leader = self._router.shard_leader(request.shard)
         for change in request.changes:
             changes.check(change, request.shard, self._router.formation.shards)

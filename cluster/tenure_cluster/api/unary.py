@@ -64,7 +64,7 @@ async def commit(leader: ShardLeader, write: Write) -> Sequence[Outcome]:
 def unpack(chunks: Iterable[Chunk], shard: int) -> Generator[Record, None, None]:
     """Decodes a batch at a time, since small records take many times more memory once decoded."""
     for chunk in chunks:
-        items = batches.items(Batch.FromString(chunk.batch))
+        items = batches.iter_items(Batch.FromString(chunk.batch))
         for offset, item in enumerate(items, chunk.first_offset):
             yield Record(
                 shard=shard,

@@ -22,6 +22,12 @@ class Router:
         """This node's copy, which may be stale. Do not keep it: a snapshot can replace it."""
         return self._hosts.catalog.replica.machine
 
+    def learned_catalog(self) -> Catalog:
+        """Like `catalog`, but refuse while the copy is empty: it is new, or being replaced."""
+        if not self.catalog.state.cluster_id:
+            raise RefusedError(Refusal.NO_LEADER, "this node has yet to learn the catalog")
+        return self.catalog
+
     def catalog_leader(self) -> CatalogLeader:
         """Return the catalog's leader if it is on this node, or raise a redirect."""
         if self._hosts.catalog.leader is None:

@@ -5,5 +5,5 @@
 what an operator sees of it, and `probe` is the client of the health check.
 
 `open_files` says how many connections there may be. `connection_watch` holds them to that and to
-the budget, through their `sockets`, and the `breaker` covers for it while the event loop is busy.
+the node's capacity, through their `sockets`. The `breaker` covers for it while the loop is busy.
 """

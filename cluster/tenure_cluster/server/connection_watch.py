@@ -1,4 +1,4 @@
-"""Looks at the clients' sockets for what the budget cannot see from inside a call.
+"""Looks at the clients' sockets for what cannot be seen from inside a call.
 
 Bytes that have arrived on a socket, and that no call has been handed, are in gRPC's buffers. From
 that count, and from how much the client has acknowledged, each look draws these conclusions:
@@ -24,7 +24,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from tenure_cluster.api.budget import WINDOW_BYTES, Budget, Connection
+from tenure_cluster.api.capacity import WINDOW_BYTES, Capacity, Connection
 from tenure_cluster.api.pools import Pool
 from tenure_cluster.server import sockets
 from tenure_cluster.server.breaker import Breaker
@@ -89,21 +89,23 @@ class _Watched:
 
 
 class ConnectionWatch:
-    def __init__(self, budget: Budget, ports: Collection[int], limits: ConnectionLimits) -> None:
-        self._budget = budget
+    def __init__(
+        self, capacity: Capacity, ports: Collection[int], limits: ConnectionLimits
+    ) -> None:
+        self._capacity = capacity
         self._ports = ports
         self._limits = limits
         self._watched: dict[str, _Watched] = {}
         self._has_paused = False
-        self._breaker = Breaker(self._after_surge, lambda: budget.is_quiet)
+        self._breaker = Breaker(self._after_surge, lambda: capacity.is_quiet)
         self._logged_at: dict[str, float] = {}
 
     async def run(self) -> None:
-        clock = self._budget.clock
+        clock = self._capacity.clock
         looked_at, rest_s = -math.inf, 0.0
         with self._breaker.running():
             while True:
-                await asyncio.sleep(_QUIET_TICK_S if self._budget.is_quiet else _TICK_S)
+                await asyncio.sleep(_QUIET_TICK_S if self._capacity.is_quiet else _TICK_S)
                 period_s = rest_s if self._is_needed() else max(rest_s, _CALM_PERIOD_S)
                 if (now := clock()) >= looked_at + period_s:
                     self._look(now)
@@ -111,17 +113,17 @@ class ConnectionWatch:
                     rest_s = _REST_PER_LOOK * (looked_at - now)
 
     def _is_needed(self) -> bool:
-        budget = self._budget
-        newest = next(reversed(budget.connections), None)
+        capacity = self._capacity
+        newest = next(reversed(capacity.connections), None)
         return (
             self._has_paused
             or len(self._watched) >= self._limits.clients
-            or any(pool.waiting.owners for pool in budget.pools)
+            or any(pool.waiting.owners for pool in capacity.pools)
             or (newest is not None and newest not in self._watched)
         )
 
     def _after_surge(self, paused: Sequence[int]) -> None:
-        self._look(self._budget.clock())
+        self._look(self._capacity.clock())
         still_paused = {each.socket.descriptor for each in self._watched.values() if each.is_paused}
         for descriptor in paused:
             sockets.set_paused(descriptor, descriptor in still_paused)
@@ -131,7 +133,7 @@ class ConnectionWatch:
             accepted = sockets.accepted(self._ports)
         except OSError:
             return  # The program around an embedded node can use up the files, and this needs one.
-        connections = self._budget.connections
+        connections = self._capacity.connections
         earlier, self._watched = self._watched, {}
         unclaimed: dict[_Watched, int] = {}
         stuck: dict[Connection, _Watched] = {}
@@ -158,7 +160,7 @@ class ConnectionWatch:
                 del connections[address]
         self._has_paused = any(watched.is_paused for watched in unclaimed)
         self._breaker.descriptors = [watched.socket.descriptor for watched in unclaimed]
-        for pool in self._budget.reply_pools:
+        for pool in self._capacity.reply_pools:
             self._free_reply_room(pool, stuck, now)
         self._shed(unclaimed, now)
         self._make_places(now)
@@ -168,7 +170,7 @@ class ConnectionWatch:
         unused.sort(key=lambda each: each.in_use_at)
         for watched in unused[: max(0, len(self._watched) - self._limits.kept)]:
             self._close(watched, "it is idle, and the node is short of connections", now)
-        if refused_addresses := self._budget.refused_addresses:
+        if refused_addresses := self._capacity.refused_addresses:
             in_use = (each for each in self._watched.values() if each.is_in_use)
             silent = [each for each in in_use if now - each.spoke_at > _SILENT_S]
             for watched in sorted(silent, key=lambda each: each.spoke_at)[: len(refused_addresses)]:
@@ -182,7 +184,7 @@ class ConnectionWatch:
         watched.buffered_bytes = max(0, watched.buffered_bytes + change)
         connection.accounted_bytes = 0
         if not connection.calls and now - watched.in_use_at > _SILENT_S:
-            watched.buffered_bytes = 0  # They were of calls that never reached the budget.
+            watched.buffered_bytes = 0  # They were of calls that were never counted.
         watched.sending.note(watched.socket.sent_bytes, now)
         watched.receiving.note(watched.socket.received_bytes, now)
         if watched.is_paused and connection.unexpected is not None:
@@ -210,8 +212,8 @@ class ConnectionWatch:
     def _check_unexpected(
         self, watched: _Watched, connection: Connection, arrived_bytes: int
     ) -> None:
-        size_bytes = self._budget.max_payload_bytes
-        pool = self._budget.request_pool(size_bytes)
+        size_bytes = self._capacity.max_payload_bytes
+        pool = self._capacity.request_pool(size_bytes)
         # A paused client can send no more than its window, so a full one is a large request.
         least_bytes = WINDOW_BYTES * 7 // 8 if watched.is_paused else _PROGRESS_BYTES
         if (
@@ -239,7 +241,7 @@ class ConnectionWatch:
         excess_bytes = sum(pool.held[each] for each in holders) - _STUCK_SHARE * pool.limit_bytes
         for connection in holders:
             has_others = len(waiting) > (connection in waiting)
-            blocks_others = pool.is_full and (has_others or self._budget.free_bytes < 0)
+            blocks_others = pool.is_full and (has_others or self._capacity.free_bytes < 0)
             # Its own calls may be those of several clients, behind a proxy.
             is_overdue = _oldest_write_s(connection, now) > _LONGEST_TRANSFER_S
             if excess_bytes > 0 and (blocks_others or (is_overdue and connection in waiting)):
@@ -248,8 +250,8 @@ class ConnectionWatch:
                 self._close(stuck[connection], why, now)
 
     def _shed(self, unclaimed: dict[_Watched, int], now: float) -> None:
-        total_bytes = self._budget.message_bytes
-        room_bytes = min(max(self._budget.free_bytes, total_bytes // 4), total_bytes // 2)
+        total_bytes = self._capacity.message_bytes
+        room_bytes = min(max(self._capacity.free_bytes, total_bytes // 4), total_bytes // 2)
         excess_bytes = sum(unclaimed.values()) - room_bytes
 
         def closing_order(watched: _Watched) -> tuple[bool, int]:
@@ -291,7 +293,7 @@ def _unclaimed_bytes(watched: _Watched, connection: Connection) -> int:
     claimed = sum(read.room_bytes for read in connection.reads)
     if connection.unexpected is not None and connection.unexpected.is_granted:
         claimed += connection.unexpected.size_bytes
-    # The budget has counted a window for each publish already.
+    # A window for each publish has been counted already.
     return max(
         0, watched.buffered_bytes - claimed - WINDOW_BYTES * connection.calls.get("Publish", 0)
     )

@@ -17,7 +17,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from tenure_cluster.api.binding import count_call
-from tenure_cluster.api.budget import Budget
+from tenure_cluster.api.capacity import Capacity
 from tenure_cluster.config.placement import shard_label
 from tenure_cluster.node.node import Node
 from tenure_cluster.node.replica_host import AnyHost
@@ -39,14 +39,14 @@ log = structlog.get_logger()
 
 
 class _Servicer(health.aio.HealthServicer):  # type: ignore[misc]
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, capacity: Capacity) -> None:
         super().__init__()
-        self._budget = budget
+        self._capacity = capacity
 
     async def Watch(self, request: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
-        """A watch stays open, so it counts against the budget. A check is never refused."""
+        """A watch stays open, so it counts against the capacity. A check is never refused."""
         try:
-            count_call(self._budget, context, "Watch")
+            count_call(self._capacity, context, "Watch")
         except RefusedError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, error.message)
         await super().Watch(request, context)
@@ -59,11 +59,11 @@ class _Servicer(health.aio.HealthServicer):  # type: ignore[misc]
 class Health:
     SERVICE: str = health.SERVICE_NAME
 
-    def __init__(self, node: Node, settings: Settings, budget: Budget) -> None:
+    def __init__(self, node: Node, settings: Settings, capacity: Capacity) -> None:
         self.ready = False
         self._node = node
         self._settings = settings
-        self._servicer = _Servicer(budget)
+        self._servicer = _Servicer(capacity)
         self._published: bool | None = None
         self._was_ready_at = node.clocks.timer()
         self._catch_ups = {shard: CatchUp() for shard in node.hosts.all}

@@ -16,6 +16,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from tenure_cluster.api.time_slices import TimeSlices
 from tenure_cluster.node.node import Node
 from tenure_cluster.server.health import Health
 from tenure_cluster.server.metrics_port import MetricsPort
@@ -31,8 +32,6 @@ _SCRAPE_TIMEOUT_S = 10.0
 _GROUPS_TIMEOUT_S = 5.0
 """Groups that are not read by then are omitted, so that the scrape still brings all the rest."""
 _NAMES_PER_PAGE = 500
-_SLICE_S = 0.005
-"""A scrape lets the node step this often."""
 _STATES = ("ready", "delayed", "inflight", "completed", "dead", "discarded")
 _COUNTERS = {
     "published": ("published_records", "Records offered to the log while this node led."),
@@ -48,12 +47,16 @@ _HISTOGRAMS = {
 
 @contextlib.contextmanager
 def serve_metrics(
-    node: Node, health: Health, settings: Settings, on_damage: Callable[[DamagedError], None]
+    node: Node,
+    health: Health,
+    settings: Settings,
+    time_slices: TimeSlices,
+    on_damage: Callable[[DamagedError], None],
 ) -> Iterator[None]:
     assert settings.metrics_listen is not None
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_NodeCollector(node, health, settings, on_damage))
+    registry.register(_NodeCollector(node, health, settings, time_slices, on_damage))
     host, port = split_address(settings.metrics_listen)
     server = MetricsPort(host, port, registry)
     try:
@@ -69,11 +72,13 @@ class _NodeCollector(Collector):
         node: Node,
         health: Health,
         settings: Settings,
+        time_slices: TimeSlices,
         on_damage: Callable[[DamagedError], None],
     ) -> None:
         self._node = node
         self._health = health
         self._settings = settings
+        self._time_slices = time_slices
         self._on_damage = on_damage
         self._loop = asyncio.get_running_loop()
 
@@ -147,13 +152,11 @@ class _NodeCollector(Collector):
             "group_oldest_ready_age_seconds", "The longest that a record has been Ready.", *labels
         )
         omitted = self._node.router.catalog.state.groups
-        yield_at, give_up_at = 0.0, time.monotonic() + _GROUPS_TIMEOUT_S
+        give_up_at = time.monotonic() + _GROUPS_TIMEOUT_S
         for stream, group in islice(self._group_names(), self._settings.metrics_max_groups):
-            if time.monotonic() > yield_at:
-                await asyncio.sleep(0)
-                if time.monotonic() > give_up_at:
-                    break
-                yield_at = time.monotonic() + _SLICE_S
+            await self._time_slices.wait(self, mid_work=True)
+            if time.monotonic() > give_up_at:
+                break
             omitted = max(0, omitted - 1)  # Groups may be added during the scrape.
             for shard, ledger in self._ledgers(stream, group):
                 values = [stream, group, str(shard)]

@@ -4,7 +4,7 @@ import resource
 from contextlib import suppress
 from typing import NamedTuple
 
-from tenure_cluster.api.budget import MAX_CONNECTIONS
+from tenure_cluster.api.capacity import MAX_CONNECTIONS
 from tenure_cluster.server.sockets import open_descriptors
 
 METRICS_CONNECTIONS = 8

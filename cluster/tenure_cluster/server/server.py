@@ -21,7 +21,7 @@ import structlog
 from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.binding import bind
 from tenure_cluster.api.broker import BrokerService
-from tenure_cluster.api.budget import Budget
+from tenure_cluster.api.capacity import Capacity
 from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.reflection import reflection_services
 from tenure_cluster.api.resolver import Resolver
@@ -97,14 +97,16 @@ class Server:
         )
         self._on_damage = partial(self._pass_event, node.stepper.report_damage)
         self._relay = OutboxRelay(node.router, self._transport, self._on_damage)
-        self.health = Health(node, settings, self._budget)
+        self.health = Health(node, settings, self._capacity)
         self._add_services()
         if settings.metrics_listen:
             # Imported here so that a node without metrics starts sooner.
             from tenure_cluster.server.metrics import serve_metrics
 
             self._resources.enter_context(
-                serve_metrics(node, self.health, settings, self._on_damage)
+                serve_metrics(
+                    node, self.health, settings, self._capacity.time_slices, self._on_damage
+                )
             )
 
     def wake(self) -> None:
@@ -231,8 +233,8 @@ class Server:
             replicas=1 + len(identity.formation.shards_of(settings.name)),
             peers=len(identity.formation.nodes) - 1,
         )
-        self._budget = Budget(settings.max_payload, max_clients=limits.clients)
-        self._connection_watch = ConnectionWatch(self._budget, ports, limits)
+        self._capacity = Capacity(settings.max_payload, max_clients=limits.clients)
+        self._connection_watch = ConnectionWatch(self._capacity, ports, limits)
 
     def _add_services(self) -> None:
         node, router, transport = self.node, self.node.router, self._transport
@@ -255,7 +257,7 @@ class Server:
         guard = Guard(self._keyring, node.formation.nodes if self._tls else None)
         self._grpc.add_generic_rpc_handlers(
             [
-                bind(each, service, guard, self._budget, self._on_damage)
+                bind(each, service, guard, self._capacity, self._on_damage)
                 for each, service in services.items()
             ]
         )

@@ -36,7 +36,7 @@ _FRAME_BYTES = MIB
 _CONSUMERS_AT_A_TIME = 256
 
 Hold: TypeAlias = Callable[[int], Callable[[], None]]
-"""Given the cost of a write, counts it against the budget until the result is called."""
+"""Given the cost of a write, counts it against the capacity until the result is called."""
 
 
 class _HeldFrame:

@@ -1,6 +1,6 @@
 """The requests that wait for a place in a shard's next entry, in order of arrival.
 
-The queue has no bound of its own. A write counts against the node's budget (`api.budget`) until it
+The queue has no bound of its own. A write counts against the node's `api.capacity` until it
 is answered, and no more are read while that is used up.
 """
 

@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 import tenure
-from tenure_cluster.api.budget import MAX_CALLS, Budget
+from tenure_cluster.api.capacity import MAX_CALLS, Capacity
 from tenure_proto.units import KIB, MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.commands_pb2 import Write
@@ -261,7 +261,7 @@ def test_a_paused_subscriber_that_holds_little_is_left_alone_in_a_crowd(alone, w
 def test_large_metadata_is_not_taken_for_a_request_that_is_still_arriving(
     start_server, connect, monkeypatch
 ):
-    monkeypatch.setitem(Budget.__init__.__kwdefaults__, "total_bytes", 4 * MIB)
+    monkeypatch.setitem(Capacity.__init__.__kwdefaults__, "total_bytes", 4 * MIB)
     address = start_server(memory=True, shards=1, max_payload=64 * KIB).address
     wire = connect(address)
     wire.declare_stream("jobs")

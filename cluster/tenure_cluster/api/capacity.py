@@ -1,6 +1,6 @@
-"""The node's one budget of memory for its clients, over all their connections.
+"""The memory and the time that a node has for its clients, over all their connections.
 
-Open calls and connections come out of it first, and their numbers are capped. The rest is divided
+Open calls and connections take memory first, and their numbers are capped. The rest is divided
 into pools (see `pools`): for requests, from when they are read until they are applied, and for
 replies, from before their records are read until gRPC has sent them. Each direction has a pool for
 each class of size, so that small messages never wait behind large ones. A call draws on the pools
@@ -10,7 +10,7 @@ Two things cannot be seen from inside a call: a message that is still arriving, 
 over only when it is whole, and a client that has stopped reading. `server.connection_watch` finds
 both from the sockets. For that, each `Connection` keeps a record of what its calls read and send.
 
-Peers are outside the budget. Raft bounds what they send.
+Peers are not counted. Raft bounds what they send.
 """
 
 import math
@@ -24,7 +24,7 @@ from tenure_cluster.api.time_slices import TimeSlices
 from tenure_cluster.leadership.replies import busy
 from tenure_proto.units import KIB, MIB
 
-BUDGET_BYTES = 224 * MIB
+CAPACITY_BYTES = 224 * MIB
 MAX_CONNECTIONS = 5000
 MAX_CALLS = 6000
 WINDOW_BYTES = 64 * KIB
@@ -101,13 +101,13 @@ class Connection:
             self.unexpected = None
 
 
-class Budget:
+class Capacity:
     def __init__(
         self,
         max_payload_bytes: int,
         *,
         max_clients: int = MAX_CONNECTIONS,
-        total_bytes: int = BUDGET_BYTES,
+        total_bytes: int = CAPACITY_BYTES,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`max_clients` is how many connections may be in use before a client's is refused."""
