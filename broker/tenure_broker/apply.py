@@ -62,29 +62,30 @@ class Operations:
         answer = Answer(sequence=write.sequence)
         lookups = Budget(MAX_LOST_SPANS)
         for command in write.commands:
+            # Filled in place: a message that is passed to a constructor is encoded and decoded.
+            outcome = answer.outcomes.add()
             try:
-                outcome = self._command(command, lookups)
+                self._command(command, outcome, lookups)
             except RefusedError as error:
-                outcome = Outcome(refused=error.to_proto())
-            answer.outcomes.append(outcome)
+                outcome.refused.CopyFrom(error.to_proto())
         return answer
 
-    def _command(self, command: Command, lookups: Budget) -> Outcome:
+    def _command(self, command: Command, outcome: Outcome, lookups: Budget) -> None:
         match command.WhichOneof("kind"):
             case "append":
-                return Outcome(appended=self._append(command.append))
+                outcome.appended.CopyFrom(self._append(command.append))
             case "settle":
                 lease_id = parse_lease(command.settle.lease)
                 is_ours = lease_id.shard == self._context.shard_id
                 group = self._group(lease_id.group_id) if is_ours else None
-                return Outcome(settled=settle(group, lease_id, command.settle, lookups))
+                outcome.settled.CopyFrom(settle(group, lease_id, command.settle, lookups))
             case "sweep":
                 self._appends.store_all()
                 sweep = command.sweep
                 swept = self._changing(self._streams.named(sweep.stream).group(sweep.group))
-                return Outcome(swept=bulk.sweep(swept, sweep, self._sweep_budget))
+                outcome.swept.CopyFrom(bulk.sweep(swept, sweep, self._sweep_budget))
             case "refused":
-                return Outcome(refused=command.refused)
+                outcome.refused.CopyFrom(command.refused)
             case _:
                 raise invalid("the command is empty")
 

@@ -98,36 +98,38 @@ def check(encoded: bytes, max_payload_bytes: int) -> Batch:
         batch = Batch.FromString(encoded)
     except (DecodeError, UnicodeDecodeError):
         raise invalid("the batch is not a valid Batch message") from None
-    _check_shape(batch)
-    if len(batch.payload_sizes) > 1:
+    if batch.version != VERSION:
+        raise invalid(f"the batch has version {batch.version}; this server reads {VERSION}")
+    sizes = batch.payload_sizes[:]  # A list is quicker to read than a protobuf field.
+    _check_shape(batch, sizes)
+    if len(sizes) > 1:
         limits.check_size("a batch of several records", len(encoded), limits.MAX_BATCH_BYTES)
-    limits.check_size("the payload", max(batch.payload_sizes), max_payload_bytes)
-    _check_text("the key", batch.keys)
-    _check_text("the id", batch.ids)
+    limits.check_size("the payload", max(sizes), max_payload_bytes)
+    if keys := batch.keys:
+        _check_text("the key", keys)
+    if ids := batch.ids:
+        _check_text("the id", ids)
     for headers in batch.headers:
         _check_headers(headers.pairs)
-    limits.check_delay(max(batch.delays_ms, default=0))
-    # Unknown or repeated fields could otherwise pad one small record to any size.
-    limits.check_size("the batch", len(encoded), _max_encoded_bytes(batch))
+    if delays_ms := batch.delays_ms:
+        limits.check_delay(max(delays_ms))
+    if len(encoded) > limits.MAX_BATCH_BYTES:
+        # Unknown or repeated fields could otherwise pad one small record to any size.
+        most_bytes = max(limits.MAX_BATCH_BYTES, sizes[0] + 2 * limits.MAX_HEADER_BYTES)
+        limits.check_size("the batch", len(encoded), most_bytes)
     return batch
 
 
-def _check_shape(batch: Batch) -> None:
-    if batch.version != VERSION:
-        raise invalid(f"the batch has version {batch.version}; this server reads {VERSION}")
-    count = len(batch.payload_sizes)
+def _check_shape(batch: Batch, sizes: list[int]) -> None:
+    count = len(sizes)
     if count == 0:
         raise invalid("the batch holds no records")
     limits.check_size("the batch", count, limits.MAX_BATCH_RECORDS, "records")
-    if sum(batch.payload_sizes) != len(batch.payloads):
+    if sum(sizes) != len(batch.payloads):
         raise invalid("the batch's payload sizes do not add up to its payloads")
     for column in (batch.keys, batch.ids, batch.headers, batch.delays_ms):
-        if len(column) not in (0, count):
+        if column and len(column) != count:
             raise invalid(f"the batch holds {count} records but a column of {len(column)}")
-
-
-def _max_encoded_bytes(batch: Batch) -> int:
-    return max(limits.MAX_BATCH_BYTES, batch.payload_sizes[0] + 2 * limits.MAX_HEADER_BYTES)
 
 
 def _check_text(what: str, texts: Sequence[str]) -> None:

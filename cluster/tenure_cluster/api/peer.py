@@ -58,6 +58,7 @@ class PeerService:
         try:
             while (frame := await stream.read()) is not None:
                 self._receive(peer, frame, connection)
+                del frame  # Free it before waiting: it can be megabytes.
         finally:
             self._on_close(peer, connection)
 

@@ -317,11 +317,11 @@ class Replica(Generic[M]):
     def _replicate(self, leader: Leader) -> None:
         leader.replicate(self._options.clock())
 
-    def _apply(self, budget_bytes: int) -> Iterator[Applied]:
-        while budget_bytes > 0 and self._raft.can_apply:
+    def _apply(self, room_bytes: int) -> Iterator[Applied]:
+        while room_bytes > 0 and self._raft.can_apply:
             if (outcome := self._apply_next()) is not None:
                 applied, weight = outcome
-                budget_bytes -= weight
+                room_bytes -= weight
                 yield applied
 
     @_guarded

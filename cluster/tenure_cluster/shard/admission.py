@@ -64,10 +64,12 @@ class Admission:
 
     def admit(self, write: Write, access: Access, shard: Shard) -> Cost:
         """Replace each bad command by its refusal. Raise if the write as a whole is too large."""
-        limits.check_size("the write", len(write.commands), limits.MAX_WRITE_COMMANDS, "commands")
+        commands = write.commands
+        count = len(commands)
+        limits.check_size("the write", count, limits.MAX_WRITE_COMMANDS, "commands")
         cost = Cost(bytes=_COMMAND_BYTES, items=1)
-        items = sweeps = 0
-        for command in write.commands:
+        items = 0
+        for command in commands:
             try:
                 if access is not OPEN:
                     _authorize(command, access, shard)
@@ -75,13 +77,12 @@ class Admission:
             except RefusedError as error:
                 command.refused.CopyFrom(error.to_proto())
                 cost.bytes += len(error.message.encode())
-            sweeps += command.HasField("sweep")
             limits.check_size("the write", items, limits.MAX_WRITE_ITEMS, "records and ranges")
         write.DiscardUnknownFields()
-        if len(write.commands) > 1:
+        if count > 1:
             limits.check_size("the write", cost.bytes, 2 * limits.MAX_WRITE_BYTES)
-        cost.bytes += _COMMAND_BYTES * len(write.commands)
-        cost.items += items + _COMMAND_ITEMS * len(write.commands) + sweeps * _SWEEP_ITEMS
+        cost.bytes += _COMMAND_BYTES * count
+        cost.items += items + _COMMAND_ITEMS * count
         return cost
 
     def check_attach(self, attach: Attach) -> None:
@@ -114,6 +115,7 @@ class Admission:
                 self.check_group(command.sweep.stream, command.sweep.group)
                 _check_sweep(command.sweep, self.require_rules)
                 cost.bytes += _NUMBER_BYTES * len(command.sweep.offsets)
+                cost.items += _SWEEP_ITEMS
                 return len(command.sweep.offsets)
             case _:
                 if kind is None and len(UnknownFieldSet(command)):
