@@ -12,7 +12,7 @@ import structlog
 
 from tenure_cluster.raft import Applied, Replica
 from tenure_cluster.raft.entries import Position
-from tenure_proto.refusals import RefusedError
+from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.sim.rules import RulesWitness
 
@@ -98,6 +98,9 @@ class Witness:
             notice_replacement()
             for entry in apply():
                 self._compare(node, shard, entry)
+                if shard != CATALOG and not replica.is_leader:
+                    is_flushed = entry.index <= replica.match_index(node)
+                    assert is_flushed, f"applied early: {node} has not flushed {entry.index}"
                 if replica.is_leader and entry.term == replica.term:
                     self._check_majority(node, shard, entry, replica._options.majority)
                 self.counts["entries applied during a checkpoint"] += (

@@ -65,13 +65,17 @@ class Applier(Generic[M]):
         self._unsaved_bytes = 0
         self._read_ahead: deque[Entry] = deque()
 
-    def can_apply(self, commit_index: int) -> bool:
+    def can_apply(self, commit_index: int, is_leader: bool) -> bool:
         index = self.applied.index
         if index >= commit_index or self.is_installing:
             return False
         if self._is_saving and not self._machine_type.accepts_writes(self.machine):
             return False
-        return index < self._journal.durable_index or self._options.clock() < self.save_at
+        if index < self._journal.durable_index:
+            return True
+        # No client waits for a follower, and after the flush its machine need not copy the entry.
+        had_better_wait = not is_leader and self._machine_type.apply_stored is not None
+        return not had_better_wait and self._options.clock() < self.save_at
 
     @property
     def next_save(self) -> float:

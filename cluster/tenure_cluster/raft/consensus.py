@@ -74,7 +74,7 @@ class Consensus(Generic[M]):
 
     @property
     def can_apply(self) -> bool:
-        return self.applier.can_apply(self.engine.commit_index)
+        return self.applier.can_apply(self.engine.commit_index, self.engine.is_leader)
 
     def receive(self, peer: str, message: RaftMessage) -> None:
         now, kind = self._options.clock(), message.WhichOneof("body")

@@ -14,15 +14,15 @@ from tenure_cluster.raft import ReplicaStoppedError
 from tenure_cluster.server import logs, open_files
 from tenure_cluster.server.server import Server
 from tenure_cluster.settings import Settings
-from tenure_proto.units import MIB
+from tenure_proto.limits import DEFAULT_PAYLOAD_BYTES
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From malloc.h.
 
 
 def serve(settings: Settings, *, stop_with_parent: bool) -> None:
     """Run a node until SIGTERM or SIGINT."""
     logs.configure(settings.log_level)
-    _keep_freed_memory()
+    _keep_freed_memory(settings.max_payload)
     open_files.raise_limit()
     try:
         uvloop.run(_serve(settings, stop_with_parent))
@@ -30,12 +30,18 @@ def serve(settings: Settings, *, stop_with_parent: bool) -> None:
         raise StartError(str(error)) from None
 
 
-def _keep_freed_memory() -> None:
-    """Make glibc keep freed buffers, so that each batch does not page-fault them in again."""
+def _keep_freed_memory(max_payload_bytes: int) -> None:
+    """Make glibc keep freed buffers, so that each batch does not page-fault them in again.
+
+    A large record is copied a dozen times, and the faults would hold up the heartbeats.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 12 * MIB)  # Above the largest record, by default.
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 * max(max_payload_bytes, DEFAULT_PAYLOAD_BYTES))
+        if max_payload_bytes <= DEFAULT_PAYLOAD_BYTES:
+            libc.mallopt(_M_MMAP_THRESHOLD, DEFAULT_PAYLOAD_BYTES * 3 // 2)
+        else:
+            libc.mallopt(_M_MMAP_MAX, 0)  # The threshold cannot be raised above 32 MiB.
 
 
 async def _serve(settings: Settings, stop_with_parent: bool) -> None:

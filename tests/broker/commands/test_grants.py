@@ -88,7 +88,8 @@ def test_a_lease_is_bounded_in_records_bytes_and_batches(driver):
     for size in (5, 1, 1, 1, 1, 4, 4):
         driver.publish("s", [Item(bytes(size * MIB))])
     assert [len(driver.grant(ask(strict=strict))) for strict in (False, False, True)] == [1, 3, 3]
-    driver.apply(*[append(batches.encode([Item(b"")]))] * (grants.MAX_BATCHES + 1))
+    for _ in range(grants.MAX_BATCHES + 1):
+        driver.publish("s", [Item(b"")])
     assert len(driver.grant(ask())) == grants.MAX_BATCHES
 
 
