@@ -44,7 +44,8 @@ class Dedupe:
 
     def begin_id_log(self) -> None:
         """Call this when rules 2 are activated."""
-        self._shard.id_index.salt = self._shard.salt
+        # Not `salt`, which leases show: a client could then choose ids that crowd one bucket.
+        self._shard.id_index.salt = self._shard.session_salt
         self._table.drop_filter()
 
     def check(self, stream: StreamState, ids: Sequence[str], first_offset: int) -> CheckedIds:

@@ -13,7 +13,7 @@ from tenure_broker.storage.schema import ID_BUCKETS, ID_DEEP, ID_LOG
 from tenure_broker.testing import Driver
 from tenure_proto.batches import Item
 from tenure_proto.formats import DamagedError
-from tenure_proto.v1.log_pb2 import Configure
+from tenure_proto.v1.log_pb2 import Configure, Takeover
 from tenure_proto.v1.settings_pb2 import StreamSettings
 from tests.broker.small_index import shrink_id_index
 from tests.broker.twins import Twins
@@ -191,6 +191,14 @@ def test_the_cache_of_filters_keeps_to_its_size_and_prefers_upper_levels(monkeyp
         cache.put(depth, place, "x" * 1000)
     cache.put(1, 0, "y" * 1000)
     assert {depth: list(each) for depth, each in cache.levels.items()} == {1: [0, 1, 2], 2: [2]}
+
+
+def test_ids_are_hashed_with_the_salt_that_no_lease_shows():
+    """A client that knew it could choose ids that all fall into one bucket."""
+    with closing((driver := Driver()).shard):
+        driver.apply(takeover=Takeover(salt=1, session_salt=2))
+        driver.activate()
+        assert driver.shard._state.id_index.salt == 2
 
 
 def test_the_hash_of_an_id_never_changes():
