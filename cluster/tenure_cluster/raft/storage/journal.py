@@ -103,7 +103,10 @@ class Journal:
 
     def stored_at(self, position: Position) -> FileOffset | None:
         """Where a large entry's command is on disk, from its flush until it has been saved."""
-        return self._segments.large_entries.get(position) if self._segments else None
+        # An entry that was truncated and has come back is still listed, in a segment that may go.
+        if self._segments is None or position.index > self.durable_index:
+            return None
+        return self._segments.large_entries.get(position)
 
     def set_hard_state(self, state: HardState) -> None:
         if state != self.hard_state:

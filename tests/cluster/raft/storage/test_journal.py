@@ -21,10 +21,11 @@ seeded = settings(max_examples=100, derandomize=True, database=None, deadline=No
 
 
 class Files:
-    def __init__(self, root, segment_bytes=512):
+    def __init__(self, root, segment_bytes=512, large_entry_bytes=8192):
         self.disk = SimulatedDisk(Path(root) / "trash")
         self.directory = Path(root) / "journal"
         self._segment_bytes, self._rng = segment_bytes, random.Random(0)
+        self._large_entry_bytes = large_entry_bytes
         self._open_segments().create(HardState(1, False, Integrity.INTACT), ORIGIN)
         self.disk.flush_directory(Path(root))
 
@@ -40,7 +41,9 @@ class Files:
         self.disk.cut_power()
 
     def _open_segments(self):
-        return Segments(self.disk, self.directory, self._segment_bytes, self._rng)
+        return Segments(
+            self.disk, self.directory, self._segment_bytes, self._rng, self._large_entry_bytes
+        )
 
 
 def add(journal, *commands):
@@ -113,6 +116,26 @@ def test_a_spoiled_journal_is_refused_or_known_to_be_torn(which, offset, junk, c
             (Integrity.TORN, 16),
             (Integrity.TORN, 14),  # The junk covered the head of the last frame too.
         }
+
+
+def test_a_large_entry_has_a_place_only_while_the_log_has_it_on_disk(tmp_path):
+    def stored():
+        at = journal.stored_at(Position(1, 1))
+        return at and at.path.read_bytes()[at.offset :][: len(command)]
+
+    with closing(Files(tmp_path, large_entry_bytes=100)) as files:
+        journal, command = files.open(), b"large" * 40
+        add(journal, command)
+        assert stored() == command
+        # It is replaced, and a later leader brings it back. Its old segment may go at any time.
+        journal.truncate(0)
+        journal.flush()
+        journal.append(Entry(command, 1, 1))
+        assert stored() is None
+        journal.flush()
+        assert stored() == command
+        journal = files.open()
+        assert stored() == command
 
 
 def test_no_flipped_bit_changes_an_entry_unnoticed(tmp_path):
