@@ -42,7 +42,8 @@ class _Waiting:
     stream: Stream
     encoded: bytes
     totals: list[int]
-    """These two are the first append's, and serve as they are if it stays alone."""
+    is_in_entry: bool
+    """These three are the first append's, and serve as they are if it stays alone."""
     parts: list[Batch] = field(default_factory=list)
     records: int = 0
     size_bytes: int = 0
@@ -57,9 +58,9 @@ class Appends:
         self._effects = effects
         self._waiting: dict[int, _Waiting] = {}
 
-    def append(self, stream: Stream, encoded: bytes) -> Appended:
+    def append(self, stream: Stream, published: bytes) -> Appended:
         """Accept a batch that `batches.check` has passed, or raise `RefusedError`."""
-        dedupe, batch = self._context.dedupe, Batch.FromString(encoded)
+        dedupe, batch, encoded = self._context.dedupe, Batch.FromString(published), published
         _check_route(stream, batch)
         waiting = self._waiting.get(stream.id)
         first_offset = stream.state.end + (waiting.records if waiting else 0)
@@ -77,7 +78,7 @@ class Appends:
         if len(encoded) > totals[-1]:
             # The client padded the encoding. Stored as it is, it would overrun a delivery's limit.
             encoded = batches.encode(batches.items(batch))
-        self._add(stream, batch, encoded, totals)
+        self._add(stream, batch, encoded, totals, is_in_entry=encoded is published)
         dedupe.remember(stream.state, new_ids)
         return appended
 
@@ -85,7 +86,9 @@ class Appends:
         while self._waiting:
             self._store(next(iter(self._waiting.values())))
 
-    def _add(self, stream: Stream, batch: Batch, encoded: bytes, totals: list[int]) -> None:
+    def _add(
+        self, stream: Stream, batch: Batch, encoded: bytes, totals: list[int], *, is_in_entry: bool
+    ) -> None:
         size_bytes = totals[-1]
         is_small = size_bytes < SMALL_BYTES and merges_appends(self._context)
         waiting = self._waiting.get(stream.id)
@@ -101,7 +104,7 @@ class Appends:
                 waiting = None
         if waiting is None:
             retention.check_room(stream, len(encoded))
-            waiting = self._waiting[stream.id] = _Waiting(stream, encoded, totals)
+            waiting = self._waiting[stream.id] = _Waiting(stream, encoded, totals, is_in_entry)
         waiting.parts.append(batch)
         waiting.records += len(totals) - 1
         waiting.size_bytes += size_bytes
@@ -115,7 +118,13 @@ class Appends:
         if others:
             batch = batches.merge(waiting.parts)
             encoded, totals = batch.SerializeToString(), running_totals(batch)
-        stream.log.append(encoded, totals, self._context.state, has_delays=any(batch.delays_ms))
+        stream.log.append(
+            encoded,
+            totals,
+            self._context.state,
+            has_delays=any(batch.delays_ms),
+            is_in_entry=waiting.is_in_entry and not others,
+        )
         self._effects.streams.add(stream.name)
         for group in stream.groups.values():
             classify(group, self._budget)

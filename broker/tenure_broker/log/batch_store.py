@@ -44,9 +44,13 @@ class JournalEntry:
     searched: int = 0
 
     def find(self, batch: bytes) -> int | None:
-        """The offset in the file of the entry's next batch, unless that has been encoded anew."""
+        """The offset in the file of the entry's next batch. None if something before it is alike.
+
+        Each search goes on from the last, so together they read the entry only once.
+        """
         at = self.command.find(batch[:_SEARCHED_BYTES], self.searched)
         if at < 0 or not self.command.startswith(batch, at):
+            self.searched = max(self.searched, at + 1)
             return None
         self.searched = at + len(batch)
         return self.stored_at.offset + at
@@ -62,9 +66,9 @@ class BatchStore:
     def may_point(self) -> bool:
         return self._store.version >= 2
 
-    def put(self, key: BatchKey, batch: bytes) -> None:
-        """Store a batch under a key that is not in use."""
-        pointer = self._point_to(batch) if len(batch) >= LARGE_BYTES else None
+    def put(self, key: BatchKey, batch: bytes, *, is_in_entry: bool = False) -> None:
+        """Store a batch under a key that is not in use. It `is_in_entry` unless encoded anew."""
+        pointer = self._point_to(batch) if is_in_entry and len(batch) >= LARGE_BYTES else None
         if pointer is None:
             self._store.put(BATCHES, key, batch)
         else:
@@ -87,12 +91,16 @@ class BatchStore:
     @property
     def unsaved_bytes(self) -> int:
         """Above 0 for as long as further saves would give space back."""
-        return 0 if self._files is None else self._files.excess_bytes + self._files.has_unused
+        if (files := self._files) is None:
+            return 0
+        if self._must_move(files):
+            return files.excess_bytes
+        return 1 if files.excess_bytes or files.has_unused else 0
 
     def save(self) -> None:
         if (files := self._files) is not None:
             files.save()
-            if files.excess_bytes and (file := files.sparsest()) is not None:
+            if self._must_move(files) and (file := files.sparsest()) is not None:
                 self._move_out(file)
                 files.save()
 
@@ -117,6 +125,10 @@ class BatchStore:
         assert self._files is not None
         self._files.release(pointer)
         self._store.delete(POINTERS, (pointer.file, pointer.offset))
+
+    def _must_move(self, files: PayloadFiles) -> bool:
+        """No file is removed during an export, so moving its batches would only fill the disk."""
+        return files.excess_bytes > 0 and not self._store.is_exporting
 
     def _move_out(self, file: int) -> None:
         rows = self._store.scan(POINTERS, (file,), limit=MOVED_BYTES_PER_SAVE // LARGE_BYTES)

@@ -63,7 +63,13 @@ class Log:
     # Writing
 
     def append(
-        self, encoded: bytes, totals: Sequence[int], now: ShardState, *, has_delays: bool
+        self,
+        encoded: bytes,
+        totals: Sequence[int],
+        now: ShardState,
+        *,
+        has_delays: bool,
+        is_in_entry: bool,
     ) -> None:
         state = self.state
         state.latest_wall_ms = max(state.latest_wall_ms, now.wall_ms)
@@ -77,7 +83,7 @@ class Log:
             size_bytes=len(encoded),
             totals=totals,
         )
-        self.put(extent, encoded)
+        self.put(extent, encoded, is_in_entry=is_in_entry)
         self._cache.add_newest(self.stream_id, NewBatch(extent, encoded))
         if has_delays:
             self._store.put(DELAYED_BATCHES, (self.stream_id, extent.end))
@@ -99,9 +105,9 @@ class Log:
             following = self.extent(state.first)
             state.oldest_end, state.oldest_time_ms = following.end, following.time_ms
 
-    def put(self, extent: Extent, encoded: bytes) -> None:
+    def put(self, extent: Extent, encoded: bytes, *, is_in_entry: bool = False) -> None:
         self.update(extent)
-        self._batches.put((self.stream_id, extent.end), encoded)
+        self._batches.put((self.stream_id, extent.end), encoded, is_in_entry=is_in_entry)
 
     def update(self, extent: Extent) -> None:
         self._store.put(EXTENTS, (self.stream_id, extent.end), extent.SerializeToString())

@@ -8,6 +8,9 @@ file is removed, but only once a save without it is durable and no export can st
 A link is made when the first row points into it, and is durable only after the next save. A power
 cut may thus keep the rows and lose the link. But the journal keeps a segment until the save that
 covers it is durable, so opening the database makes the link again.
+
+A crash can also leave files that have no row. They go only after the next save, since the database
+that was opened may yet turn out to be the wrong one: cut short, or older than the journal.
 """
 
 import errno
@@ -26,6 +29,7 @@ from tenure_proto.units import MIB
 SPARE_BYTES = 64 * MIB
 """The files may hold this much that is not live, plus a quarter of what is."""
 
+_NAMES = f"{'[0-9]' * 10}.segment"
 _SIZES = struct.Struct(">qq")
 
 
@@ -56,21 +60,23 @@ class _File:
 
 class PayloadFiles:
     def __init__(self, store: Store, database: Path) -> None:
-        """Check that the files are there, and remove any that no save has kept."""
+        """Check that the files are there."""
         self._store = store
         self._directory = database.with_name(f"{database.name}-payloads")
         rows = store.walk(PAYLOAD_FILES) if PAYLOAD_FILES in store.tables else ()
         self._files = {number: _File.decode(row) for (number,), row in rows}
         self._size_bytes = sum(file.size_bytes for file in self._files.values())
         self._live_bytes = sum(file.live_bytes for file in self._files.values())
-        self._newest = max(self._files, default=0)
+        found = {int(path.stem) for path in self._directory.glob(_NAMES)}
+        self._newest = max(found | self._files.keys(), default=0)
         self._newest_segment: Path | None = None
         """The segment that the newest file is known to be a link to."""
         self._unsaved: set[int] = set()
-        self._unused: list[int] = []
-        """Files that have no row, but that an export may still read."""
+        self._unused = sorted(found - self._files.keys())
+        """Files that have no row. The next save that finds no export open gives them up."""
         self._to_remove: list[int] = []
-        self._match_directory()
+        self._check_files(found)
+        self.make_durable()  # A killed process may have left links and removals that are not.
 
     def __len__(self) -> int:
         return len(self._files)
@@ -159,17 +165,12 @@ class PayloadFiles:
         self._directory.mkdir(exist_ok=True)
         self._path(number).hardlink_to(segment)
 
-    def _match_directory(self) -> None:
-        found = set(self._directory.glob("*.segment"))
+    def _check_files(self, found: set[int]) -> None:
         for number, file in self._files.items():
             path, segment = self._path(number), self._directory.parent / file.segment
-            if path in found:
-                found.remove(path)
-            elif segment.exists():
+            if number not in found:
+                if not segment.exists():
+                    raise self._store.damaged(f"{path} is missing")
                 self._link(segment, number)
-            else:
-                raise self._store.damaged(f"{path} is missing")
             if (size_bytes := path.stat().st_size) != file.size_bytes:
                 raise self._store.damaged(f"{path} has {size_bytes:,} bytes of {file.size_bytes:,}")
-        for path in found:
-            path.unlink()

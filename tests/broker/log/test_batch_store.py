@@ -11,6 +11,7 @@ from tenure_broker import Shard
 from tenure_broker.log import batch_cache, batch_store
 from tenure_broker.storage import payload_files
 from tenure_broker.testing import Driver
+from tenure_proto._files import FileOffset
 from tenure_proto.batches import Item
 from tenure_proto.formats import DamagedError
 from tenure_proto.units import KIB
@@ -104,6 +105,26 @@ def test_a_batch_that_has_lost_a_duplicate_is_stored_as_it_now_is(shard):
     assert shard.payloads() == [large(0)]
 
 
+def test_the_entry_is_searched_only_for_batches_that_it_holds(filled, monkeypatch):
+    """Each search for another would read all the rest of the entry."""
+    found, find = [], batch_store.JournalEntry.find
+    monkeypatch.setattr(
+        batch_store.JournalEntry, "find", lambda *given: found.append(find(*given)) or found[-1]
+    )
+    filled.add_group("s", "g", GroupSettings(lease_ms=5000, max_attempts=1))
+    filled.settle(FAIL, filled.poll("s", "g", "w", 10))
+    filled.time_ms += 1000  # So the next entry also keeps these dead letters aside.
+    merged = [("s", [Item(bytes(5 * KIB))])] * 2
+    with_duplicate = ("s", [Item(large(0), id="a"), Item(b"", id="a")])
+    filled.publish_together([*merged, with_duplicate, ("s", [Item(large(1))])])
+    assert len(found) == 1 and found[0] is not None
+
+
+def test_a_search_that_finds_only_a_batchs_beginning_is_not_repeated():
+    entry = batch_store.JournalEntry(b"other" + large(0) + b"a", FileOffset(Path(), 0))
+    assert (entry.find(large(0) + b"b"), entry.searched) == (None, len(b"other") + 1)
+
+
 def test_without_hard_links_batches_go_into_the_database(shard, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, os.strerror(errno.EPERM))
@@ -150,7 +171,9 @@ def test_an_export_has_the_bytes_and_keeps_their_files_until_it_ends(filled, tmp
     assert filled.files == []
 
 
-def test_files_that_are_mostly_dead_are_emptied_in_steps(shard, monkeypatch):
+@pytest.fixture
+def sparse(shard, monkeypatch):
+    """Ten files, in each of which only one record of four is still needed."""
     monkeypatch.setattr(payload_files, "SPARE_BYTES", 2 * SEGMENT_BYTES)
     monkeypatch.setattr(batch_store, "MOVED_BYTES_PER_SAVE", 8 * KIB)
     shard.activate()
@@ -159,13 +182,26 @@ def test_files_that_are_mostly_dead_are_emptied_in_steps(shard, monkeypatch):
         shard.publish("s" if number % 4 else "kept", [Item(large(number))])
     shard.checkpoint()
     shard.advance(1000)
-    counts = [len(shard.files)]
-    while shard.shard.unsaved_bytes:
-        shard.checkpoint()
-        counts.append(len(shard.files))
+    return shard
+
+
+def test_files_that_are_mostly_dead_are_emptied_in_steps(sparse):
+    counts = [len(sparse.files)]
+    while sparse.shard.unsaved_bytes:
+        sparse.checkpoint()
+        counts.append(len(sparse.files))
     assert counts == [10, 9, 8, 7, 6, 5, 4, 3, 2]
-    shard.reopen()
-    assert shard.payloads("kept") == list(map(large, range(0, 40, 4)))
+    sparse.reopen()
+    assert sparse.payloads("kept") == list(map(large, range(0, 40, 4)))
+
+
+def test_no_file_is_emptied_while_an_export_would_keep_it_all_the_same(sparse):
+    with closing(sparse.shard.export()):
+        for _ in range(3):
+            sparse.checkpoint()
+        assert sparse.shard.unsaved_bytes == 1  # Another save is wanted, but in no hurry.
+    sparse.checkpoint()
+    assert len(sparse.files) == 9
 
 
 def test_a_link_that_a_power_cut_lost_is_made_again_and_a_stray_one_is_removed(filled):
@@ -174,7 +210,28 @@ def test_a_link_that_a_power_cut_lost_is_made_again_and_a_stray_one_is_removed(f
         filled.publish("s", [Item(large(number))])
     kept[-1].unlink()
     filled.reopen()
+    filled.checkpoint()
     assert (filled.files, filled.payloads()) == (kept, list(map(large, range(10))))
+
+
+def test_a_start_with_the_wrong_database_removes_no_file(filled):
+    filled.shard.close()
+    database = filled.path.read_bytes()
+    filled.path.write_bytes(b"")  # As a copy that was cut short leaves it.
+    Shard(0, filled.path).close()
+    filled.path.write_bytes(database)
+    filled.reopen()
+    assert filled.payloads() == list(map(large, range(10)))
+
+
+def test_a_stray_files_number_is_not_used_again(filled):
+    filled.publish("s", [Item(large(10))] * 5)
+    stray = filled.files[-1]
+    filled.reopen()
+    filled.publish("s", [Item(large(11))] * 5)
+    filled.checkpoint()
+    assert filled.files[-1] > stray and not stray.exists()
+    assert filled.payloads()[10:] == [large(11)] * 5
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,8 @@ from tests.cluster.vitals import (
     size_of,
     wait_until_applied,
 )
-from tests.cluster.wire import refusal
+from tests.cluster.wire import at_leader, refusal
+from tests.commands import tenure as tenure_command
 from tests.commands import tenure_server
 from tests.waiting import until
 
@@ -66,6 +67,19 @@ def test_a_copy_of_the_data_directory_that_splits_the_links_is_whole(one, tmp_pa
     assert stored(one)[1] == [*PAYLOADS, more]
 
 
+def test_a_backup_has_the_bytes_and_is_refused_if_they_are_damaged(one, start_server, tmp_path):
+    def back_up(name):
+        return tenure_command("backup", tmp_path / name, "--address", one.address, "--timeout=1s")
+
+    assert back_up("whole").status == 0
+    flipping(PAYLOADS[2])(one.data_dir("a") / FIRST_FILE)
+    assert back_up("damaged").status != 0 and not (tmp_path / "damaged").exists()
+    assert f"{FIRST_FILE} fails its checksum" in last_words(one, "a")
+    assert tenure_server("restore", tmp_path / "whole", "--data-dir", tmp_path / "new").status == 0
+    with tenure.Client(start_server(data_dir=tmp_path / "new").address) as client:
+        assert [record.payload for record in client.replay("jobs")] == PAYLOADS
+
+
 def test_a_single_node_keeps_its_saved_records_when_its_journal_is_lost(one):
     one.stop("a")
     shutil.rmtree((one.data_dir("a") / SEGMENT).parent)
@@ -74,12 +88,29 @@ def test_a_single_node_keeps_its_saved_records_when_its_journal_is_lost(one):
     assert stored(one)[1] == PAYLOADS
 
 
+def test_damage_inside_a_journal_is_met_again_in_the_record_that_it_hit(one, connect):
+    one.stop("a")
+    flipping(PAYLOADS[32])(max((one.data_dir("a") / SEGMENT).parent.iterdir()))
+    assert tenure_server("accept-loss", "--yes", "--data-dir", one.data_dir("a")).status == 0
+    one.start("a")
+    assert (
+        at_leader(one, lambda wire: wire.broker.Read(read_request(33)).payload)[1] == PAYLOADS[33]
+    )
+    assert refusal(connect(one.address).broker.Read, read_request(32)).reason == "NO_LEADER"
+    assert "fails its checksum" in last_words(one, "a")
+
+
 def test_a_single_node_stops_at_a_damaged_payload_rather_than_serve_it(one, connect):
     flipping(PAYLOADS[2])(one.data_dir("a") / FIRST_FILE)
     read = connect(one.address).broker.Read
     assert read(read_request(1)).payload == PAYLOADS[1]
     assert refusal(read, read_request(2)).reason == "NO_LEADER"
     assert f"{one.data_dir('a') / FIRST_FILE} fails its checksum" in last_words(one, "a")
+    assert tenure_server("accept-loss", "--yes", "--data-dir", one.data_dir("a")).status == 0
+    assert (one.data_dir("a") / FIRST_FILE.replace("current", "damaged-1")).exists()
+    one.start("a")
+    publish(one, PAYLOADS[3])
+    assert stored(one)[1] == [PAYLOADS[3]]
 
 
 def test_one_of_three_is_rebuilt_from_the_payload_files_of_another(tmp_path):
