@@ -34,6 +34,8 @@ from tenure_proto._files import FileOffset
 
 _NAME = re.compile(r"([0-9]{10})\.segment")
 _BARE_FRAME_BYTES = frame_bytes(())
+_MAX_LARGE_ENTRIES = 16_384
+"""Past this the older half is forgotten, and the machine makes its own copies of those."""
 
 
 class Segments:
@@ -124,6 +126,8 @@ class Segments:
         self._unmarked.clear()
         self.large_entries |= self._unmarked_entries
         self._unmarked_entries = {}
+        if len(self.large_entries) > _MAX_LARGE_ENTRIES:
+            self.large_entries = dict(list(self.large_entries.items())[_MAX_LARGE_ENTRIES // 2 :])
 
     def read(self, first: int, last: int) -> Iterator[Entry]:
         """Yield entries from `first` on: at least one, and none after `last`."""
