@@ -19,7 +19,7 @@ LOOKUPS = {
 @pytest.mark.parametrize("lookup", LOOKUPS)
 def test_a_change_is_saved_however_the_entry_found_the_stream(lookup, cached):
     with closing(Store(None, SCHEMA)) as store:
-        context = Context(0, store)
+        context = Context(0, store, None)
         streams = Streams(context)
         streams.begin_entry()
         streams.add_group(streams.add(StreamInfo(name="s", id=1)), GroupInfo(name="g", id=2), 0)
