@@ -63,8 +63,15 @@ class AsyncIteration(Generic[T]):
     aclose = close
 
     async def _more(self, feed: Feed[T]) -> bool:
+        if feed.closed.done():
+            return False
+        more: asyncio.Future[bool] = self._driver.loop.create_future()
+        feed.more(more)
         try:
-            return not feed.closed.done() and await self._driver.run(lambda core: feed.more())
+            return await more
+        except asyncio.CancelledError:
+            feed.forget(more)
+            raise
         except Unavailable:
             if feed.closed.done():
                 return False

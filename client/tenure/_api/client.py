@@ -62,10 +62,15 @@ class Iteration(Generic[T]):
         self._close(self._client._close_timeout_s(timeout))
 
     def _more(self, feed: Feed[T]) -> bool:
+        if feed.closed.done():
+            return False
+        more: Latch[bool] = Latch()
         try:
-            return not feed.closed.done() and self._driver.run(lambda core: feed.more())
-        except Unavailable:
-            if feed.closed.done():
+            self._driver.post(partial(feed.more, more))
+            return self._driver.wait(more)
+        except BaseException as error:
+            self._driver.post(partial(feed.forget, more))
+            if isinstance(error, Unavailable) and feed.closed.done():
                 return False
             raise
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from tenure._core.core import Core
-from tenure._core.net.session import PendingCommand, Session, Weight
+from tenure._core.net.session import PendingCommand, Session
 from tenure._core.promises import Promise, Waiter
 from tenure._types.errors import OutcomeUnknown, Unavailable
 from tenure_proto import limits
@@ -22,12 +22,15 @@ class _Caller(NamedTuple):
 
 class _Step(PendingCommand[_Caller]):
     def __init__(self, session: Session, request: Sweep) -> None:
-        action = Sweep.Action.Name(request.action).lower()
-        super().__init__(session, f"the {action} in group {request.group!r}")
+        super().__init__(session)
         self._request = request
 
-    def weight(self) -> Weight:
-        return Weight(len(self._request.offsets), self._request.ByteSize())
+    def describe(self) -> str:
+        action = Sweep.Action.Name(self._request.action).lower()
+        return f"the {action} in group {self._request.group!r}"
+
+    def weight(self) -> tuple[int, int]:
+        return len(self._request.offsets), self._request.ByteSize()
 
     def encode(self, command: Command) -> bool:
         command.sweep.CopyFrom(self._request)

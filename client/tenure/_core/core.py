@@ -10,7 +10,7 @@ from tenure._core.consume.settlements import Settlements
 from tenure._core.net.leaders import Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
-from tenure._core.promises import Callback, Promise
+from tenure._core.promises import Callback, Promise, Waiter
 from tenure._core.publish.publisher import Publisher
 from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.scheduler import Scheduler, Task
@@ -39,8 +39,11 @@ class Feed(Protocol[T_co]):
     def take(self) -> T_co | None:
         """Return the next item, if one is at hand. Only this may be called from any thread."""
 
-    async def more(self) -> bool:
-        """Wait until an item is at hand. Returns False at the end."""
+    def more(self, waiter: Waiter[bool]) -> None:
+        """Give the waiter True once an item is at hand, or False at the end."""
+
+    def forget(self, waiter: Waiter[bool]) -> None:
+        """Let go of a waiter whose caller has left."""
 
     def close(self) -> None: ...
 
@@ -93,16 +96,20 @@ class Core:
     async def close(self, timeout_s: float) -> None:
         """Stop consuming, flush what is queued, and then fail whatever still waits."""
         deadline = self.deadline(timeout_s)
-        for callback in list(self._on_close):
-            callback()
+        self._stop_consuming()
         while self._flushing() and self.scheduler.now() < deadline:
             changes = [link.changed.next() for link in self.links.values()]
             await self.scheduler.wait(self.publisher.changed.next(), *changes, until=deadline)
+        self._stop_consuming()  # Some may have begun meanwhile.
         for link in list(self.links.values()):
             link.abort(CLOSED)
         self.scheduler.close()
         self.publisher.close()
         self.cluster.close()
+
+    def _stop_consuming(self) -> None:
+        for callback in list(self._on_close):
+            callback()
 
     def _flushing(self) -> bool:
         return any(link.awaited() for link in self.links.values()) or self.publisher.awaits_route()

@@ -84,9 +84,11 @@ class Promise(Generic[T]):
 class Signal:
     """A condition variable: `wake` completes the promise that `next` has handed out."""
 
-    __slots__ = ("_next",)
+    __slots__ = ("_next", "listener")
 
     def __init__(self) -> None:
+        self.listener: Callback | None = None
+        """Called at every `wake`, for one who would otherwise need a promise each time."""
         self._next: Promise[None] | None = None
 
     def next(self) -> Promise[None]:
@@ -95,6 +97,8 @@ class Signal:
         return self._next
 
     def wake(self) -> None:
+        if self.listener is not None:
+            self.listener()
         if self._next is not None:
             promise, self._next = self._next, None
             promise.set_result(None)

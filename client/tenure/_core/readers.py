@@ -20,7 +20,7 @@ from typing import Generic, TypeVar
 from tenure._core.core import Core
 from tenure._core.net import unary
 from tenure._core.net.routes import Route
-from tenure._core.promises import Promise
+from tenure._core.promises import Promise, Waiter
 from tenure._core.scheduler import Task
 from tenure._core.transport import FETCH, LIST_DEAD_LETTERS
 from tenure._types import results
@@ -52,6 +52,7 @@ class _Reader(ABC, Generic[T]):
         self._unfinished: list[int] = []
         """The shards that may have more."""
         self._paging: dict[int, Task[None]] = {}
+        self._waiters: dict[Waiter[bool], Task[bool]] = {}
         self.closed: Promise[None] = Promise()
 
     @abstractmethod
@@ -68,7 +69,16 @@ class _Reader(ABC, Generic[T]):
         except IndexError:
             return None
 
-    async def more(self) -> bool:
+    def more(self, waiter: Waiter[bool]) -> None:
+        task = self._waiters[waiter] = self._core.scheduler.start(self._fill())
+        task.then(lambda: self._waiters.pop(waiter))
+        task.forward(waiter)
+
+    def forget(self, waiter: Waiter[bool]) -> None:
+        if task := self._waiters.get(waiter):
+            task.cancel()
+
+    async def _fill(self) -> bool:
         while not self._buffer:
             if self.closed.done():
                 return False

@@ -17,8 +17,7 @@ the same on every run and the simulator must be able to repeat one.
 import heapq
 import math
 from collections.abc import Callable, Coroutine
-from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from tenure._core.logs import Logger
 from tenure._core.promises import Callback, Promise
@@ -87,13 +86,6 @@ class Timer:
         self.callback = None
 
 
-class _HeapEntry(NamedTuple):
-    when: float
-    serial: int
-    """Timers for the same time fire in the order in which they were set."""
-    timer: Timer
-
-
 class Scheduler:
     def __init__(self, now: Callable[[], float], wake: Callback) -> None:
         """`wake` asks the driver to call `run` soon."""
@@ -105,9 +97,10 @@ class Scheduler:
         self._soon: dict[Callback, None] = {}
         self._last: dict[Callback, None] = {}
         self._tasks: dict[Task[Any], None] = {}
-        self._timers: list[_HeapEntry] = []
+        self._timers: list[tuple[float, int, Timer]] = []
+        """A heap by time, then by serial, so that timers for one time fire in the order set."""
         self._compact_at = _MIN_TIMERS_TO_COMPACT
-        self._serials = count()
+        self._serial = 0
 
     def soon(self, callback: Callback) -> None:
         """Call it in this turn or the next, once however often it is asked for."""
@@ -126,11 +119,13 @@ class Scheduler:
         if when == math.inf:
             return timer
         if len(self._timers) >= self._compact_at:
-            self._timers = [entry for entry in self._timers if entry.timer.callback is not None]
+            self._timers = [entry for entry in self._timers if entry[-1].callback is not None]
             heapq.heapify(self._timers)
             self._compact_at = 2 * len(self._timers) + _MIN_TIMERS_TO_COMPACT
-        heapq.heappush(self._timers, _HeapEntry(when, next(self._serials), timer))
-        if not self._awake:
+        self._serial += 1
+        heapq.heappush(self._timers, (when, self._serial, timer))
+        # The driver comes back for the first timer anyway, and then learns of the next.
+        if not self._awake and self._timers[0][-1] is timer:
             self._wake()
         return timer
 
@@ -178,18 +173,22 @@ class Scheduler:
         self._awake = True
         try:
             now = self.now()
-            while self._timers and self._timers[0].when <= now:
-                if (callback := heapq.heappop(self._timers).timer.callback) is not None:
-                    callback()
+            while self._timers and self._timers[0][0] <= now:
+                _, _, timer = heapq.heappop(self._timers)
+                if timer.callback is not None:
+                    timer.callback()
             while queue := self._soon or self._last:
                 for callback in list(queue):
                     del queue[callback]
                     callback()
         finally:
             self._awake = False
-        while self._timers and self._timers[0].timer.callback is None:
+        while self._timers:
+            when, _, timer = self._timers[0]
+            if timer.callback is not None:
+                return when
             heapq.heappop(self._timers)
-        return self._timers[0].when if self._timers else math.inf
+        return math.inf
 
     def close(self) -> None:
         self.closed = True

@@ -38,14 +38,17 @@ _closed_since_fork = False
 
 
 class _LinkCall:
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.reader: asyncio.Task[None]
         self._frames: deque[ClientFrame] = deque()
-        self._waiting = asyncio.Event()
+        self._loop = loop
+        self._queued: asyncio.Future[None] = loop.create_future()
+        """Done while there are frames to write."""
 
     def send(self, frame: ClientFrame) -> None:
         self._frames.append(frame)
-        self._waiting.set()
+        if not self._queued.done():
+            self._queued.set_result(None)
 
     def cancel(self) -> None:
         self.reader.cancel()
@@ -53,10 +56,11 @@ class _LinkCall:
     async def write(self, stream: Any) -> None:
         # The reading task gets the same error, and reports it.
         with suppress(grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError):
-            while await self._waiting.wait():
+            while True:
+                await self._queued
                 while self._frames:
                     await stream.write(self._frames.popleft())
-                self._waiting.clear()
+                self._queued = self._loop.create_future()
 
 
 class AsyncioDriver:
@@ -129,7 +133,7 @@ class AsyncioDriver:
                 writer.cancel()
                 stream.cancel()
 
-        call = _LinkCall()
+        call = _LinkCall(self.loop)
         call.reader = self._use_channel(address, read, ended)
         return call
 

@@ -334,9 +334,11 @@ class ThreadDriver:
         self._refuse_late_work()
 
     def _turn(self, due: float) -> float:
-        self._current_turn = first = None
-        with suppress(queue.Empty):
+        self._current_turn = None
+        try:
             first = self._inbox.get(timeout=min(max(due - self.now(), 0), _MAX_SLEEP_S))
+        except queue.Empty:
+            first = None
         self._current_turn = object()
         if first is not None:
             first()

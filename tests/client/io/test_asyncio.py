@@ -50,6 +50,39 @@ async def test_a_poll_cancelled_at_any_moment_strands_no_job(client, shards):
         await publishing
 
 
+@pytest.mark.parametrize("call", ["consume", "subscribe"])
+async def test_a_cancelled_wait_for_a_message_leaves_nothing_and_loses_nothing(client, call):
+    feed = client.consume("s", "g") if call == "consume" else client.subscribe("s")
+    async with feed as items:
+        staying, *leaving = [asyncio.create_task(anext(items)) for _ in range(4)]
+        await eventually(lambda: len(items._feed._waiters) == 4)
+        for task in leaving:
+            task.cancel()
+        await asyncio.wait(leaving)
+        assert len(items._feed._waiters) == 1
+        await client.publish("s", "job")
+        assert (await staying).text == "job"
+
+
+async def test_each_request_times_out_by_its_own_deadline(server, relay):
+    between = relay(server.address)
+    async with tenure.AsyncClient(between.address) as client:
+        await client.publish("s", "x")
+        between.go_silent()
+        sent = []
+        for timeout in (3600, 0.2, 0.1):
+            sent.append(asyncio.create_task(client.publish("s", "x", timeout=timeout)))
+            await asyncio.sleep(0)
+            await eventually(
+                lambda: not client._driver().core.publisher.streams["s"].unsent_bytes()
+            )
+        patient, *hasty = sent
+        await eventually(lambda: all(task.done() for task in hasty))
+        assert [type(task.exception()) for task in hasty] == [tenure.OutcomeUnknown] * 2
+        between.cut()
+        assert (await patient).offset == 1
+
+
 async def test_a_cancelled_settlement_is_still_made(client):
     await client.publish("s", "job")
     [message] = await client.poll("s", "g")

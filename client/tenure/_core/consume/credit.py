@@ -1,17 +1,19 @@
 """Sharing a consumer's free slots among its shards, as credit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from tenure._core.net.attachment import Attachment
 
 
-def share(free: int, attachments: Sequence[Attachment]) -> list[int]:
+def share(free: int, attachments: Collection[Attachment]) -> list[int]:
     """Return each attachment's credit. They are given in order, the longest unserved first.
 
     New credit goes to the shards that have work. If none has, it is spread over all of them, so
     that the next record needs no extra round trip. Idle credit is taken back only for a shard that
     has work and no credit, because a grant that crosses the recall has to be released again.
     """
+    if len(attachments) == 1:
+        return [free]
     credits = [attachment.credit for attachment in attachments]
     busy = [index for index, attachment in enumerate(attachments) if attachment.has_work]
     starved = sum(not credits[index] for index in busy)

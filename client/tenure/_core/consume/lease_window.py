@@ -154,14 +154,17 @@ class LeaseWindow:
                 self._schedule_renewal(lease, now - length_s if delivery.resent else now)
             self._buffer.extend(kept)
             self._options.on_arrival()
+            self.changed.wake()
         if surplus := messages[room:]:
             self.release(surplus)
 
     def ready(self) -> bool:
         """A message is buffered, and its lease cannot have lapsed."""
+        if not self._buffer:
+            return False
         try:
             return self._now() < self._leases[self._buffer[0]._origin.lease].safe_until
-        except LookupError:
+        except LookupError:  # Another thread was quicker.
             return False
 
     def take(self) -> Message | None:
@@ -220,7 +223,7 @@ class LeaseWindow:
     def _finished(self, lease: _Lease, command: SettleCommand) -> None:
         lease.unanswered.remove(command)
         lease.in_doubt |= not command.applied
-        if lost := lease.held.intersection(command.lost):
+        if command.lost and (lost := lease.held.intersection(command.lost)):
             self._unbuffer(lease, lost)
             for offset in lost:
                 self._free(lease, offset)

@@ -2,8 +2,8 @@
 
 The receiver attaches to every shard of the stream and gives them the window's free slots as
 credit, which is the protocol's backpressure. A shard grants leases against its credit, and the
-receiver puts what is delivered into the window. Whenever slots are freed or a shard reports work,
-it shares the credit out again.
+receiver puts what is delivered into the window. Whenever slots are freed, or a shard reports work
+or runs low on credit, it shares the credit out again.
 
 A record on its last attempt after an expiry may be a poison message, so it must be held alone. One
 that arrives beside others is released. Its shard then tells one consumer to drain: that one
@@ -75,6 +75,8 @@ class Receiver:
         """A shard has accepted the group, so a later NOT_FOUND means that it was deleted."""
         self._awaited_alone: LeaseKey | None = None
         """The lease of a record that was released because it must be held alone."""
+        self._minds_suspects = False
+        """When the credit was last shared, a shard had a suspect."""
         self._linger = Timer()
 
     async def start(
@@ -183,8 +185,7 @@ class Receiver:
         messages = Message._of_delivery(key, delivery, self._settle)
         # Move the shard to the back of the line for credit.
         attachment = self.attachments[shard] = self.attachments.pop(shard)
-        if not delivery.resent:
-            attachment.charge(len(messages), delivery.size)
+        runs_low = not delivery.resent and attachment.charge(len(messages), delivery.size)
         room = self.room()
         if delivery.alone and self.window.held:
             # If it waited in the buffer, a crash in another job would cost it its last attempt.
@@ -194,21 +195,29 @@ class Receiver:
         elif self._awaited_alone is not None and self._awaited_alone.shard == shard:
             self._awaited_alone = None
         self.window.admit(key, delivery, messages, room)
-        self.wake()
+        # Any other delivery takes as many slots as it does credit, so the shares are still right.
+        unusual = delivery.resent or delivery.alone or self._minds_suspects or len(messages) > room
+        if runs_low or unusual:
+            self.scheduler.soon(self._share_credit)
 
     def _share_credit(self) -> None:
         reachable = {
             shard: each for shard, each in self.attachments.items() if self._links[shard].open
         }
-        free, takers = self.room(), list(reachable.values())
-        if source := self._draining_for(reachable):
-            free, takers = (0 if self.window.held else free), [source]
-        credits = dict(zip(takers, share(free, takers), strict=True))
+        free, held = self.room(), self.window.held
+        self._minds_suspects = self._awaited_alone is not None or any(
+            each.has_suspect for each in reachable.values()
+        )
+        if self._minds_suspects and (source := self._draining_for(reachable)):
+            credits = [free if each is source and not held else 0 for each in reachable.values()]
+        else:
+            credits = share(free, reachable.values())
         size = self.window.free_bytes()
-        for shard, attachment in reachable.items():
-            if attachment.allow(credits.get(attachment, 0), math.ceil(size / len(reachable))):
+        for shard, credit in zip(reachable, credits, strict=True):
+            attachment = reachable[shard]
+            if attachment.allow(credit, math.ceil(size / len(reachable))):
                 self._links[shard].demand_soon(attachment)
-            if attachment.set_busy(self.window.held > 0):
+            if attachment.set_busy(held > 0):
                 self._links[shard].demand_soon(attachment)
 
     def _draining_for(self, reachable: dict[int, Attachment]) -> Attachment | None:
@@ -221,7 +230,7 @@ class Receiver:
                 return source
             self._awaited_alone = None
         for _, attachment in sorted(reachable.items()):
-            if attachment.suspects in (Notice.SKIP, Notice.DRAIN):
+            if attachment.has_suspect:
                 return attachment if attachment.suspects == Notice.DRAIN else None
         return None
 

@@ -15,7 +15,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tenure._core.net.link import Links
-from tenure._core.net.session import PendingCommand, Session, Weight
+from tenure._core.net.session import PendingCommand, Session
 from tenure._core.promises import Waiter
 from tenure._core.scheduler import log
 from tenure._types import results
@@ -44,8 +44,7 @@ class SettleCommand(PendingCommand[_Caller]):
     urgent = True
 
     def __init__(self, session: Session, lease: LeaseKey, action: Action) -> None:
-        self._verb = Verb.Name(action.verb).lower()
-        super().__init__(session, f"the {self._verb} on {lease.stream!r}, shard {lease.shard},")
+        super().__init__(session)
         self.lease = lease
         self.action = action
         self.unawaited: list[int] = []
@@ -54,10 +53,12 @@ class SettleCommand(PendingCommand[_Caller]):
         self.lost: dict[int, results.State | None] = {}
         """The offsets that the lease turned out not to hold, and where each record is instead."""
 
-    def weight(self) -> Weight:
+    def describe(self) -> str:
+        return f"the {self._verb()} on {self.lease.stream!r}, shard {self.lease.shard},"
+
+    def weight(self) -> tuple[int, int]:
         items = len(self.unawaited) + len(self.callers)
-        size = _COMMAND_BYTES + len(self.action.reason.encode()) + _RANGE_BYTES * items
-        return Weight(items, size)
+        return items, _COMMAND_BYTES + len(self.action.reason.encode()) + _RANGE_BYTES * items
 
     def encode(self, command: Command) -> bool:
         settle, action = command.settle, self.action
@@ -69,11 +70,10 @@ class SettleCommand(PendingCommand[_Caller]):
 
     def answered(self, outcome: Outcome) -> None:
         self.applied = True
-        lost = self.lost = {
-            offset: results.state(run.state)
-            for run in outcome.settled.lost
-            for offset in range(run.first_offset, run.first_offset + run.count)
-        }
+        lost = self.lost
+        for run in outcome.settled.lost:
+            offsets = range(run.first_offset, run.first_offset + run.count)
+            lost.update(dict.fromkeys(offsets, results.state(run.state)))
         for caller in self.take():
             if caller.waiter.done():
                 continue
@@ -102,8 +102,11 @@ class SettleCommand(PendingCommand[_Caller]):
         error.state = state
         return error
 
+    def _verb(self) -> str:
+        return Verb.Name(self.action.verb).lower()
+
     def _log(self, messages: int, error: TenureError) -> None:
-        log.warning("could not %s %d message(s): %s", self._verb, messages, error)
+        log.warning("could not %s %d message(s): %s", self._verb(), messages, error)
 
 
 def _ranges(distinct: set[int]) -> list[int]:

@@ -44,9 +44,11 @@ class Attachment:
         self.has_work = False
         self.suspects = Notice.SUSPECTS_UNSPECIFIED
         """This consumer's part in running the shard's suspected poison messages."""
+        self.has_suspect = False
         self._says_busy = False
         self._records = self._record_limit = 0
         self._bytes = self._byte_limit = 0
+        self._review_at_bytes = 0
         self._last_demand: Demand | None = None
 
     @property
@@ -56,6 +58,7 @@ class Attachment:
     def allow(self, records: int, size: int) -> bool:
         """Set how many more records and bytes may be granted. Returns whether to send a demand."""
         bytes_left = max(self._byte_limit - self._bytes, 0)
+        self._review_at_bytes = self._bytes + size // 4
         # The byte credit may be off by a factor of two, or each delivery would need a demand.
         if records == self.credit and size / 2 <= bytes_left <= 2 * size:
             return self._last_demand is None
@@ -69,14 +72,15 @@ class Attachment:
         A shard is told only once it has had a suspect, or each job would cost two more demands.
         """
         said = self._says_busy
-        matters = said or refused_suspect or self.suspects in (Notice.SKIP, Notice.DRAIN)
+        matters = said or refused_suspect or self.has_suspect
         self._says_busy = busy and matters
         return self._says_busy != said
 
-    def charge(self, records: int, size: int) -> None:
-        """Count a delivery against the credit."""
+    def charge(self, records: int, size: int) -> bool:
+        """Count a delivery against the credit. Returns whether it is time to call `allow` again."""
         self._records += records
         self._bytes += size
+        return self._records >= self._record_limit or self._bytes >= self._review_at_bytes
 
     def leave(self) -> None:
         """Make the next demand ask the shard to detach."""
@@ -107,6 +111,7 @@ class Attachment:
             return
         self.confirmed = self.ever_confirmed = True
         self.has_work, self.suspects = notice.has_work, notice.suspects
+        self.has_suspect = notice.suspects in (Notice.SKIP, Notice.DRAIN)
         if notice.detached:
             self.ended.set_result(None)
         else:

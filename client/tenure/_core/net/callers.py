@@ -1,7 +1,7 @@
 """The callers who wait for one request, each with a deadline of its own."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from tenure._core.promises import Promise, Waiter
@@ -9,7 +9,7 @@ from tenure._core.scheduler import Scheduler, Timer
 from tenure._types.errors import OutcomeUnknown, TenureError, Unavailable
 
 _EXPIRY_GRAIN_S = 0.02
-"""Deadlines this close together expire in one pass over the callers."""
+"""Deadlines this close together expire in one pass over the requests."""
 
 _TIMED_OUT: Promise[Any] = Promise()
 """Replaces the waiter of a caller who has timed out, so that it is not answered twice."""
@@ -29,33 +29,72 @@ class Caller(Protocol):
 C = TypeVar("C", bound=Caller)
 
 
-class Callers(Generic[C]):
-    """The callers of one request. They share a timer, since a batch can have thousands.
+class Deadlines:
+    """One timer for the callers of many requests.
+
+    A request that is answered leaves the timer running. The next one's deadline is nearly always
+    later, so a steady flow of requests sets the timer once for each length of their timeout.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.requests: dict[Callers[Any], float] = {}
+        """Those that have a caller with a deadline, and the earliest deadline of each."""
+        self.check_at = math.inf
+        self._scheduler = scheduler
+        self._timer = Timer()
+
+    def set_timer(self, when: float) -> None:
+        self.check_at = when
+        self._timer.cancel()
+        self._timer = self._scheduler.at(when, self._check)
+
+    def _check(self) -> None:
+        now = self._scheduler.now()
+        due = [request for request, deadline in self.requests.items() if deadline <= now]
+        try:
+            for request in due:
+                if request in self.requests:  # The end of one request may have ended another.
+                    request.expire(now)
+        finally:
+            earliest = min(self.requests.values(), default=math.inf)
+            self.set_timer(max(earliest, now + _EXPIRY_GRAIN_S))
+
+
+class Callers(ABC, Generic[C]):
+    """The callers of one request. A batch can have thousands.
 
     One who times out gets `Unavailable` and is taken out of the request if that is still unsent,
     and gets `OutcomeUnknown` otherwise.
     """
 
-    def __init__(self, scheduler: Scheduler, what: str, diagnose: Callable[[], str]) -> None:
-        """`what` names the request in a timeout's message, and `diagnose` gives the cause."""
+    def __init__(self, deadlines: Deadlines) -> None:
         self.callers: list[C] = []
         self.sent = False
-        self._what = what
-        self._scheduler = scheduler
-        self._diagnose = diagnose
-        self._timer = Timer()
-        self._timer_at = math.inf
+        self._deadlines = deadlines
+        self._earliest = math.inf
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Name the request, for the message of a timeout."""
+
+    @abstractmethod
+    def diagnose(self) -> str:
+        """Say what holds the request up."""
 
     def add(self, caller: C) -> None:
         self.callers.append(caller)
-        if caller.deadline < self._timer_at:
-            self._expire_at(caller.deadline)
+        if caller.deadline < self._earliest:
+            deadlines = self._deadlines
+            deadlines.requests[self] = self._earliest = caller.deadline
+            if caller.deadline < deadlines.check_at:
+                deadlines.set_timer(caller.deadline)
 
     def take(self) -> list[C]:
         """Remove and return all the callers."""
         callers, self.callers = self.callers, []
-        self._timer_at = math.inf
-        self._timer.cancel()
+        if self._earliest < math.inf:
+            self._earliest = math.inf
+            del self._deadlines.requests[self]
         return callers
 
     def fail(self, error: TenureError) -> None:
@@ -69,28 +108,21 @@ class Callers(Generic[C]):
 
     def abandoned(self) -> None:
         """Called when every caller has timed out before the request was sent."""
+        return
 
-    def _expire_at(self, deadline: float) -> None:
-        self._timer_at = deadline
-        self._timer.cancel()
-        self._timer = self._scheduler.at(deadline, self._expire)
-
-    def _expire(self) -> None:
-        now = self._scheduler.now()
+    def expire(self, now: float) -> None:
+        """Fail the callers whose deadlines have passed."""
         kind = OutcomeUnknown if self.sent else Unavailable
         verdict = "may have taken effect" if self.sent else "was not sent"
-        message = f"{self._what} timed out and {verdict} ({self._diagnose()})"
-        earliest = math.inf
-        for index, caller in enumerate(self.callers):
+        message = f"{self.describe()} timed out and {verdict} ({self.diagnose()})"
+        for caller in self.take():
             if caller.deadline > now:
-                earliest = min(earliest, caller.deadline)
+                self.add(caller)
                 continue
             if not caller.waiter.done():
                 caller.waiter.set_exception(kind(message))
-            self.callers[index] = caller._replace(waiter=_TIMED_OUT, deadline=math.inf)
-        self._expire_at(max(earliest, now + _EXPIRY_GRAIN_S))
-        # Once sent, the list must keep its length: the answer's nth result is the nth caller's.
-        if not self.sent:
-            self.callers = [caller for caller in self.callers if caller.waiter is not _TIMED_OUT]
-            if not self.callers:
-                self.abandoned()
+            # Once sent, the list must keep its length: the answer's nth result is the nth caller's.
+            if self.sent:
+                self.add(caller._replace(waiter=_TIMED_OUT, deadline=math.inf))
+        if not self.sent and not self.callers:
+            self.abandoned()

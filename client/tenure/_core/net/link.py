@@ -16,7 +16,6 @@ from tenure._core.scheduler import Task
 from tenure._core.transport import LinkCall
 from tenure._types.failures import REPLACED, Failure, Fault
 from tenure_proto.units import MIB
-from tenure_proto.v1.commands_pb2 import Write
 from tenure_proto.v1.link_pb2 import ClientFrame, Open, ServerFrame
 
 _SLOWEST_BYTES_PER_S = MIB
@@ -29,6 +28,7 @@ class Link:
     def __init__(self, cluster: Cluster, shard: int) -> None:
         self.shard = shard
         self.open = False
+        self.flush_soon = partial(cluster.scheduler.last, self._flush)
         self.session = Session(cluster.scheduler, partial(cluster.diagnose, shard), self.flush_soon)
         self.changed = Signal()
         self.address = ""
@@ -55,9 +55,6 @@ class Link:
     def demand_soon(self, attachment: Attachment) -> None:
         self._demands_due[attachment] = None
         self.flush_soon()
-
-    def flush_soon(self) -> None:
-        self._scheduler.last(self._flush)
 
     def abort(self, failure: Failure) -> None:
         """Fail every command and end every attachment."""
@@ -103,7 +100,7 @@ class Link:
         self.changed.wake()
 
     def _send_queued(self) -> None:
-        frames = list(map(_frame_of, iter(self.session.next_write, None)))
+        frames = self.session.next_frames()
         # Credit must not overtake the settlements that freed it.
         if self._demands_due and not self.session.urgent:
             due, self._demands_due = self._demands_due, {}
@@ -174,9 +171,10 @@ class Link:
         self._frames_received += 1
         if frame.HasField("opened"):
             self._cluster.served(self.shard, self.address)
-            for write in self.session.opened(frame.opened):
-                self._send(_frame_of(write))
+            for unanswered in self.session.opened(frame.opened):
+                self._send(unanswered)
             self._set_open(True)
+            self.flush_soon()
         else:
             self._stalls = 0
         for answer in frame.answers:
@@ -189,14 +187,7 @@ class Link:
         for notice in frame.notices:
             if attachment := self._attachments.get(notice.consumer):
                 attachment.notice(notice)
-        self.flush_soon()
-
-
-def _frame_of(write: Write) -> ClientFrame:
-    # A constructor would encode and decode the write, payloads and all.
-    frame = ClientFrame()
-    frame.writes.add().CopyFrom(write)
-    return frame
+        self.changed.wake()
 
 
 class Links(dict[int, Link]):

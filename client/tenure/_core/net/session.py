@@ -17,13 +17,13 @@ A shard that was restored from a backup may still know the session, but from an 
 refuses the next as out of turn, and that ends the session in the same way.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from tenure._core.net.callers import C, Callers
+from tenure._core.net.callers import C, Callers, Deadlines
 from tenure._core.promises import Callback
 from tenure._core.scheduler import Scheduler, log
 from tenure._types.errors import OutcomeUnknown, TenureError
@@ -31,34 +31,28 @@ from tenure._types.failures import REPLACED, Failure
 from tenure_proto import limits
 from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Write
-from tenure_proto.v1.link_pb2 import Opened
+from tenure_proto.v1.link_pb2 import ClientFrame, Opened
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_UNANSWERED = 4
 _WRITE_BYTES = 2 * MIB
 
 
-class Weight(NamedTuple):
-    """An upper bound on what a command counts for against the limits of a write."""
-
-    items: int
-    size: int
-
-
-class PendingCommand(Callers[C], ABC):
+class PendingCommand(Callers[C]):
     """One command, from being queued to being answered. Callers may join it until it is `sent`."""
 
     urgent = False
     """It goes ahead of publishes, so that a queue of those lets no lease lapse."""
 
-    def __init__(self, session: "Session", what: str) -> None:
-        super().__init__(session.scheduler, what, session.diagnose)
+    def __init__(self, session: "Session") -> None:
+        super().__init__(session.deadlines)
         self.session = session
         self.on_finish: list[Callback] = []
         """Called when it leaves the session: answered, failed or withdrawn."""
 
     @abstractmethod
-    def weight(self) -> Weight: ...
+    def weight(self) -> tuple[int, int]:
+        """Upper bounds on its items and its bytes, which count against the limits of a write."""
 
     @abstractmethod
     def encode(self, command: Command) -> bool:
@@ -66,6 +60,9 @@ class PendingCommand(Callers[C], ABC):
 
     @abstractmethod
     def answered(self, outcome: Outcome) -> None: ...
+
+    def diagnose(self) -> str:
+        return self.session.diagnose()
 
     def refused(self, failure: Failure) -> None:
         self.fail(failure.error())
@@ -96,13 +93,13 @@ class _PendingWrite:
 
 class Session:
     def __init__(self, scheduler: Scheduler, diagnose: Callable[[], str], wake: Callback) -> None:
-        """`wake` is called whenever the queue changes."""
+        """`wake` is called whenever the queue changes, or more of it may be sent."""
         self.id = 0
         """0 until the shard has opened a session, and after that has ended."""
         self.max_payload_bytes = limits.MAX_PAYLOAD_BYTES
         self.answers = 0
         """How many writes have been answered."""
-        self.scheduler = scheduler
+        self.deadlines = Deadlines(scheduler)
         self.diagnose = diagnose
         self.urgent: dict[PendingCommand[Any], None] = {}
         self._ordinary: dict[PendingCommand[Any], None] = {}
@@ -131,24 +128,27 @@ class Session:
         command.finish()
         self._wake()
 
-    def opened(self, opened: Opened) -> list[Write]:
+    def opened(self, opened: Opened) -> list[ClientFrame]:
         """Take up the session that a new link has opened. Returns the writes to send again."""
         self.max_payload_bytes = opened.max_payload_bytes
         if opened.session != self.id:
             self._renumber(opened.session)
         for pending in self._unanswered:
             pending.attempts += 1
-        return [pending.write for pending in self._unanswered]
+        return [ClientFrame(writes=[pending.write]) for pending in self._unanswered]
 
-    def next_write(self) -> Write | None:
-        """Make a write of queued commands, if one more may be in flight. It counts as sent."""
+    def next_frames(self) -> list[ClientFrame]:
+        """Make as many writes of queued commands as may be in flight. They count as sent."""
+        frames = []
         while (self.urgent or self._ordinary) and len(self._unanswered) < _MAX_UNANSWERED:
-            pending = self._pack()
+            # The write is made inside its frame, so that its payloads are not copied there.
+            frame = ClientFrame()
+            pending = self._pack(frame.writes.add())
             if pending.commands:
                 self._number(pending)
                 pending.attempts = 1
-                return pending.write
-        return None
+                frames.append(frame)
+        return frames
 
     def answer(self, answer: Answer) -> bool:
         """Hand out the outcomes. Returns False if the session is over, and needs a new link."""
@@ -165,6 +165,8 @@ class Session:
             else:
                 command.answered(outcome)
             command.finish()
+        if self.urgent or self._ordinary:
+            self._wake()
         return True
 
     def abort(self, error: TenureError) -> None:
@@ -194,16 +196,16 @@ class Session:
             pending = self._unanswered.popleft()
             pending.fail(unknown if pending.attempts else error)
 
-    def _pack(self) -> _PendingWrite:
+    def _pack(self, write: Write) -> _PendingWrite:
         """Move commands from the queues into a write, as many as fit and at least one."""
-        pending, items = _PendingWrite(Write(), []), 0
-        encoded = pending.write.commands
+        pending, items = _PendingWrite(write, []), 0
+        encoded = write.commands
         while queue := self.urgent or self._ordinary:
             command = next(iter(queue))
-            weight = command.weight()
-            items += weight.items
+            its_items, its_size = command.weight()
+            items += its_items
             if pending.commands and (
-                pending.size + weight.size > _WRITE_BYTES
+                pending.size + its_size > _WRITE_BYTES
                 or items > limits.MAX_WRITE_ITEMS
                 or len(encoded) == limits.MAX_WRITE_COMMANDS
             ):
@@ -212,7 +214,7 @@ class Session:
             command.sent = True
             if command.encode(encoded.add()):
                 pending.commands.append(command)
-                pending.size += weight.size
+                pending.size += its_size
             else:
                 del encoded[-1]
                 command.take()

@@ -6,7 +6,7 @@ from itertools import count, repeat
 from typing import Any, NamedTuple
 
 from tenure._core.net.routes import Route
-from tenure._core.net.session import PendingCommand, Session, Weight
+from tenure._core.net.session import PendingCommand, Session
 from tenure._core.promises import GatherItem, GatherSlice, Waiter
 from tenure._types.errors import TooLarge
 from tenure._types.failures import Failure
@@ -47,14 +47,17 @@ class Batch(PendingCommand[Publish]):
         shard: int,
         on_stale_route: Callable[["Batch", Failure], None],
     ) -> None:
-        super().__init__(session, f"the publish to {route.stream!r}")
+        super().__init__(session)
         self.size = COMMAND_BYTES
         self.shard = shard
         self._route = route
         self._on_stale_route = on_stale_route
 
-    def weight(self) -> Weight:
-        return Weight(len(self.callers), self.size)
+    def describe(self) -> str:
+        return f"the publish to {self._route.stream!r}"
+
+    def weight(self) -> tuple[int, int]:
+        return len(self.callers), self.size
 
     def encode(self, command: Command) -> bool:
         self.callers = [publish for publish in self.callers if not publish.waiter.done()]
@@ -121,8 +124,8 @@ class BulkBatch(Batch):
         # The first record's publish stands for them all.
         self.add(Publish(waiter, deadline, serial, items[0], sizes[0]))
 
-    def weight(self) -> Weight:
-        return Weight(len(self._items), self.size)
+    def weight(self) -> tuple[int, int]:
+        return len(self._items), self.size
 
     def encode(self, command: Command) -> bool:
         if not self.awaited():

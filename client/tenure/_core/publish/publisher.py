@@ -17,11 +17,11 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
-from tenure._core.net.callers import Callers
-from tenure._core.net.leaders import ANY_NODE
+from tenure._core.net.callers import Callers, Deadlines
+from tenure._core.net.leaders import ANY_NODE, Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Route, Routes
-from tenure._core.promises import Callback, Gather, GatherItem, GatherSlice, Signal, Waiter
+from tenure._core.promises import Gather, GatherItem, GatherSlice, Signal, Waiter
 from tenure._core.publish.batching import COMMAND_BYTES, Batch, BulkBatch, Publish, new_publish
 from tenure._core.publish.unsent import CALLER_BYTES, SHARE_BYTES, StallWatch, UnsentLimit
 from tenure._types.errors import TenureError, Unavailable
@@ -35,6 +35,7 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MIN_BULK_RECORDS = 64
 """Fewer records gain more by sharing a batch with those of other callers."""
+_MIN_STREAMS_TO_PRUNE = 1024
 
 
 class _RefusedRoute(NamedTuple):
@@ -42,33 +43,52 @@ class _RefusedRoute(NamedTuple):
     failure: Failure
 
 
-class _StreamPublisher:
-    """The publishes under way to one stream."""
+class _Held(Callers[Publish]):
+    """The publishes that wait for a stream's route."""
 
-    def __init__(self, stream: str, routes: Routes, links: Links, on_idle: Callback) -> None:
+    def __init__(self, deadlines: Deadlines, stream: str, cluster: Cluster) -> None:
+        super().__init__(deadlines)
+        self._stream = stream
+        self._cluster = cluster
+
+    def describe(self) -> str:
+        return f"the publish to {self._stream!r}"
+
+    def diagnose(self) -> str:
+        return self._cluster.diagnose(CATALOG if self._cluster.address_of(ANY_NODE) else ANY_NODE)
+
+
+class _StreamPublisher:
+    """The publishes under way to one stream. When there are none it is idle, until `resume`."""
+
+    def __init__(
+        self, stream: str, routes: Routes, links: Links, deadlines: Deadlines, changed: Signal
+    ) -> None:
+        self.idle = True
         self._stream = stream
         self._routes = routes
         self._links = links
-        self._on_idle = on_idle
+        self._changed = changed
         self._scheduler = links.cluster.scheduler
-        self._route = routes.cached(stream)
+        self._route: Route | None = None
         self._refused: _RefusedRoute | None = None
         self._resolving = False
         self._batches: dict[Batch, None] = {}
         """Those that are queued or in flight."""
         self._open_batches: dict[int, Batch] = {}
         """By shard."""
-        self._batch_finished = Signal()
-        self.held: Callers[Publish] = Callers(
-            self._scheduler, f"the publish to {stream!r}", self._diagnose
-        )
-        """The publishes that wait for a route."""
+        self.held = _Held(deadlines, stream, links.cluster)
         self._held_bytes = 0
         self.allowance_bytes = SHARE_BYTES
         """How much more may be added before the unsent bytes are counted again."""
         self.past_bound_from: float = math.inf
         """The serial from which its publishes were let in past `max_unsent_bytes`."""
         self.watch = StallWatch(self._scheduler, self._progress_marks)
+
+    def resume(self) -> None:
+        self.idle = False
+        self._route, self._refused = self._routes.cached(self._stream), None
+        self.allowance_bytes, self.past_bound_from = SHARE_BYTES, math.inf
 
     def unsent_bytes(self) -> int:
         unsent = [batch for batch in self._batches if not batch.sent]
@@ -152,8 +172,7 @@ class _StreamPublisher:
         del self._batches[batch]
         if self._open_batches.get(batch.shard) is batch:
             del self._open_batches[batch.shard]
-        self._batch_finished.wake()
-        self._report_if_idle()
+        self._report_progress()
 
     def _reroute(self, refused: Batch, failure: Failure) -> None:
         if self._route is not None:
@@ -183,14 +202,14 @@ class _StreamPublisher:
         self._resolving, self._held_bytes = False, 0
         for publish in sorted(self.held.take(), key=attrgetter("serial")):
             self.add(publish)
-        self._report_if_idle()
+        self._report_progress()
 
     async def _look_up(self, deadline: float) -> Route:
         # A batch in flight may be refused too, and its records come before the held ones.
         # One whose callers have all timed out may never be sent again, so it is not waited for.
         while any(batch.awaited() for batch in self._batches):
             recheck_at = self._scheduler.now() + STALE_PAUSE_S
-            await self._scheduler.wait(self._batch_finished.next(), until=recheck_at)
+            await self._scheduler.wait(self._changed.next(), until=recheck_at)
         refused = self._refused
         route = await self._routes.resolve(
             self._stream, "", deadline, create=True, fresh=refused is not None
@@ -201,14 +220,11 @@ class _StreamPublisher:
             await self._scheduler.wait(until=self._scheduler.now() + STALE_PAUSE_S)
         return route
 
-    def _diagnose(self) -> str:
-        cluster = self._links.cluster
-        return cluster.diagnose(CATALOG if cluster.address_of(ANY_NODE) else ANY_NODE)
-
-    def _report_if_idle(self) -> None:
+    def _report_progress(self) -> None:
         if not self._batches and not self._resolving:
+            self.idle = True
             self.watch.stop()
-            self._on_idle()
+        self._changed.wake()
 
 
 def _batch_slices(sizes: list[int], max_bytes: int) -> Iterator[slice]:
@@ -225,12 +241,15 @@ def _batch_slices(sizes: list[int], max_bytes: int) -> Iterator[slice]:
 class Publisher:
     def __init__(self, routes: Routes, links: Links, max_unsent_bytes: int) -> None:
         self.streams: dict[str, _StreamPublisher] = {}
-        """Only those with a publish under way."""
+        """Those with a publish under way, and idle ones, since most streams are used again."""
         self.changed = Signal()
+        """Wakes when a batch has finished, or the search for a route has."""
         self._routes = routes
         self._links = links
         self._scheduler = links.cluster.scheduler
         self._unsent = UnsentLimit(self.streams, max_unsent_bytes, self._scheduler.now)
+        self._deadlines = Deadlines(self._scheduler)
+        self._prune_at = _MIN_STREAMS_TO_PRUNE
         self._serial = 0
 
     def publish(
@@ -243,6 +262,8 @@ class Publisher:
             except TenureError as error:
                 waiter.set_exception(error)
                 return
+        elif publisher.idle:
+            publisher.resume()
         publisher.allowance_bytes -= size + CALLER_BYTES
         publisher.add(new_publish((waiter, deadline, self._serial, item, size)))
         self._serial += 1
@@ -280,11 +301,12 @@ class Publisher:
         """Return the stream's publisher, or raise if the client can take no more for it."""
         if self._scheduler.closed:
             raise CLOSED.error()
-        publisher = self.streams.get(stream) or self._add_stream(stream)
+        publisher = self._active(stream)
         if publisher.allowance_bytes <= 0:
+            self._drop_idle()  # Or each count would pass over them all.
             allowance_bytes = self._unsent.allowance_bytes(stream)
-            # Dropping abandoned publishes may have left the publisher idle, and so removed it.
-            publisher = self.streams.get(stream) or self._add_stream(stream)
+            # Dropping abandoned publishes may have left the publisher idle.
+            publisher = self._active(stream)
             if allowance_bytes:
                 publisher.past_bound_from = math.inf
             elif publisher.watch.is_stalled():
@@ -307,10 +329,19 @@ class Publisher:
             f"max_unsent_bytes, {self._unsent.max_bytes:,}, are taken up by publishes that wait"
         )
 
-    def _add_stream(self, stream: str) -> _StreamPublisher:
-        def remove() -> None:
-            del self.streams[stream]
-            self.changed.wake()
+    def _active(self, stream: str) -> _StreamPublisher:
+        publisher = self.streams.get(stream)
+        if publisher is None:
+            if len(self.streams) >= self._prune_at:
+                self._drop_idle()
+            publisher = self.streams[stream] = _StreamPublisher(
+                stream, self._routes, self._links, self._deadlines, self.changed
+            )
+        if publisher.idle:
+            publisher.resume()
+        return publisher
 
-        self.streams[stream] = _StreamPublisher(stream, self._routes, self._links, remove)
-        return self.streams[stream]
+    def _drop_idle(self) -> None:
+        for stream in [stream for stream, publisher in self.streams.items() if publisher.idle]:
+            del self.streams[stream]
+        self._prune_at = 2 * len(self.streams) + _MIN_STREAMS_TO_PRUNE

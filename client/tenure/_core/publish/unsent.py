@@ -70,6 +70,7 @@ class StallWatch:
             tick()
 
     def stop(self) -> None:
+        self._quiet_ticks = {}
         self._timer.cancel()
 
     def is_stalled(self) -> bool:

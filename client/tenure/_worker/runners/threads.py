@@ -1,9 +1,11 @@
 """Running a plain handler in threads."""
 
 import contextvars
+import queue
 import threading
 from functools import partial
 
+from tenure._io import greenlets
 from tenure._types.errors import TenureError
 from tenure._worker.handlers import log
 from tenure._worker.runners.invoke import call_plain
@@ -20,7 +22,8 @@ class Threads:
         self._context = context
         self._slots = slots
         self._threads = 0
-        self._messages = threading.Semaphore(0)
+        self._tickets: queue.SimpleQueue[None] = greenlets.make_queue()
+        """One for each waiting message. It is a semaphore that runs no Python code."""
         self._closed = False
 
     def wake(self, messages: int) -> None:
@@ -37,15 +40,20 @@ class Threads:
             except RuntimeError as error:
                 self._slots.abort(TenureError(f"cannot start thread {name}: {error}"))
                 return
-        self._messages.release(messages)
+        self._issue_tickets(messages)
 
     def close(self) -> None:
         self._closed = True
-        self._messages.release(self._threads + 1)
+        self._issue_tickets(self._threads + 1)
+
+    def _issue_tickets(self, count: int) -> None:
+        for _ in range(count):
+            self._tickets.put(None)
 
     def _await_message(self) -> bool:
         """Returns False once the runner is closed."""
-        return self._messages.acquire() and not self._closed
+        self._tickets.get()
+        return not self._closed
 
     def _work(self) -> None:
         slots, report = self._slots, partial(_report_stuck, threading.current_thread())

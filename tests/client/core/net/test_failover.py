@@ -183,7 +183,8 @@ def test_two_minutes_of_outage_neither_hammer_the_nodes_nor_slow_the_return(
 
     def publish():
         publishing = meanwhile(driver.run, calls.publish_many(stream, ["x"]))
-        until(lambda: driver.core.publisher.streams or publishing.done())
+        streams = driver.core.publisher.streams
+        until(lambda: (stream in streams and not streams[stream].idle) or publishing.done())
         return publishing
 
     def finish(publishing):

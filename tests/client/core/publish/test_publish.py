@@ -6,6 +6,7 @@ import pytest
 
 import tenure
 from tenure import Outgoing, Receipt
+from tenure._core.publish import publisher
 from tenure_proto.routing import route
 from tests.client.awaiting import one_client
 
@@ -140,6 +141,25 @@ def test_a_deleted_stream_is_not_brought_back_by_a_publisher(client, server, con
     connect(server.address).delete_stream("s")
     with pytest.raises(tenure.NotFound, match="deleted"):
         client.publish("s", "b")
+
+
+@one_client
+def test_a_stream_that_was_idle_is_batched_by_its_new_max_bytes(client):
+    client.declare_group("s", "g")
+    client.publish("s", b"x")
+    client.update_stream("s", max_bytes=100_000)
+    with pytest.raises(tenure.StreamFull):
+        client.publish_many("s", [bytes(1000)] * 200)
+    assert 90 <= client.ledger("s", "g").published <= 100
+
+
+def test_few_idle_streams_are_remembered(server, monkeypatch):
+    monkeypatch.setattr(publisher, "_MIN_STREAMS_TO_PRUNE", 4)
+    with tenure.Client(server.address) as client:
+        for offset in range(2):
+            for number in range(10):
+                assert client.publish(f"s{number}", "x").offset == offset
+                assert len(client._driver().core.publisher.streams) <= 4
 
 
 @one_client
