@@ -78,6 +78,7 @@ AGAINST_PEERS = (
     Claim("batch", "publish_many, wide window", RATE, "≥", 6, _best_peer("batch", "plain")),
     Claim("worker", "Worker, async handler", RATE, "≥", 1.5, _best_peer("plain")),
     Claim("large", "16 KiB", RATE, "≥", 1, _best_peer("large")),
+    Claim("streams", "1,000 active streams", RATE, "≥", 1, _best_peer("streams")),
     Claim("latency-p50", "Publish to handler, p50", "ms", "≤", 1.25, _rabbitmq("latency-p50")),
     Claim("latency-p99", "Publish to handler, p99", "ms", "≤", 1.5, _rabbitmq("latency-p99")),
     Claim("kill", "Gap after SIGKILL of the leader", "ms", "≤", 1 / 2, _rabbitmq("kill")),
@@ -87,7 +88,6 @@ AGAINST_PEERS = (
 AGAINST_ITSELF = (
     _keeps("drain", "Draining 10 million from disk", 0.7),
     _keeps("consumers", "100 consumers on a group", 0.7),
-    _keeps("streams", "1,000 active streams", 0.7),
     _keeps("ordered", "10,000 keys, ordered group", 0.33),
     _keeps("ids", "An id on every record", 0.33),
     _keeps("retries", "10% retried", 0.33),

@@ -27,12 +27,13 @@ class Load:
     """The most publishes that are unconfirmed, and the prefetch of each consumer."""
     connections: int = 1
     """Of the producer. With several, each has one publish in flight."""
+    streams: int = 1
+    """With several, the window is shared out among them, and each has its own consumer."""
 
     # The rest is for Tenure alone.
     publish_many: bool = False
     worker: bool = False
     consumers: int = 1
-    streams: int = 1
     keys: int = 0
     """With keys, the group is ordered."""
     ids: bool = False

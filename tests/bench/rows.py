@@ -13,8 +13,8 @@ from tests.bench.systems import SYSTEMS, TENURE
 from tests.bench.systems.contract import Cluster
 
 _EVERY_SYSTEM = tuple(SYSTEMS)
-_FAILING_OVER = (TENURE, "nats", "rabbitmq")
-"""Flushing does not change NATS's election timers, and each of its gaps lasts seconds."""
+_WITHOUT_FLUSHING_NATS = (TENURE, "nats", "rabbitmq")
+"""For rows that take NATS long, and in which flushing could only make it slower."""
 _BACKLOG_FIGURES = ("memory-1m", "restart-1m", "memory-10m", "restart-10m")
 
 
@@ -44,7 +44,9 @@ def _rate(figure: str, load: Load, *, wide: bool = False, **row: object) -> Row:
     return Row(measure, (figure,), **row)
 
 
-def _gap(figure: str, fault: signal.Signals, systems: tuple[str, ...] = _FAILING_OVER) -> Row:
+def _gap(
+    figure: str, fault: signal.Signals, systems: tuple[str, ...] = _WITHOUT_FLUSHING_NATS
+) -> Row:
     return Row(partial(measures.gap, figure, fault), (figure,), systems, spoils=True)
 
 
@@ -65,7 +67,7 @@ SPEED = {
     "retries": _rate("retries", Load(retry_every=10)),
     "ordered": _rate("ordered", Load(keys=10_000)),
     "ids": _rate("ids", Load(ids=True)),
-    "streams": _rate("streams", Load(streams=1000), spoils=True),
+    "streams": _rate("streams", Load(streams=1000), systems=_WITHOUT_FLUSHING_NATS, spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
     "stop": _gap("stop", signal.SIGSTOP),
     "term": _gap("term", signal.SIGTERM, (TENURE,)),

@@ -14,7 +14,8 @@ from tests.bench.load import Load, Sizes, TrialError
 from tests.bench.meter import Meter
 from tests.bench.payloads import Progress, number_of, numbered
 from tests.bench.results import Sample
-from tests.bench.systems.tenure_driver import GROUP, for_each, scattered_id
+from tests.bench.systems.streams import for_each
+from tests.bench.systems.tenure_driver import GROUP, scattered_id
 from tests.bench.systems.tenure_nodes import TenureCluster
 
 _HOUR_S = 3600

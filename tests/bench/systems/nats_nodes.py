@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from nats.js.api import AckPolicy, ConsumerConfig, RetentionPolicy, StorageType
 from tenure_cluster.local import free_ports
 from tests.bench.load import Load, Pace, TrialError
 from tests.bench.systems import NATS_SERVER
-from tests.bench.systems.nats_driver import CONSUMER, NatsDriver, connected
+from tests.bench.systems.nats_driver import CONSUMER, NatsDriver, connected, count_messages, pulls
 from tests.bench.systems.servers import NODES, Servers
+from tests.bench.systems.streams import for_each
 
 _FORMING_TIMEOUT_S = 0.5
+_DECLARED_AT_ONCE = 50
 _REDELIVER_AFTER_FAULT_S = 2
 
 
@@ -47,18 +50,21 @@ class NatsCluster(Servers):
         self.version = f"NATS {self._once_ready(self._formed)} with nats-py {version('nats-py')}"
 
     def new_queue(self, load: Load) -> NatsDriver:
-        stream = next(self._names)
-        leader, dispenser = self._once_ready(lambda: self._declare(stream, load))
+        streams = list(itertools.islice(self._names, load.streams))
+        declare = partial(self._declare, load=load)
+        for start in range(0, len(streams), _DECLARED_AT_ONCE):
+            some = streams[start : start + _DECLARED_AT_ONCE]
+            (leader, dispenser), *_ = self._once_ready(partial(for_each, some, declare))
         if load.pace is Pace.STEADY:
             # The leader is about to fail, and the kindest place for a client is elsewhere.
             survivor = self._urls[next(node for node in NODES if node != leader)]
-            return NatsDriver(load, leader, stream, survivor, survivor)
-        return NatsDriver(load, leader, stream, self._urls[leader], self._urls[dispenser])
+            return NatsDriver(load, leader, streams, survivor, survivor)
+        return NatsDriver(load, leader, streams, self._urls[leader], self._urls[dispenser])
 
     def unfinished(self, driver: NatsDriver) -> int:
         async def count() -> int:
             async with connected(driver.producer_url) as connection:
-                return (await connection.jetstream().stream_info(driver.stream)).state.messages
+                return await count_messages(connection.jetstream(), driver.streams)
 
         return self._once_ready(count)
 
@@ -77,7 +83,7 @@ class NatsCluster(Servers):
             # The fetches bound the window. A limit here would make them wait for replicated acks.
             max_ack_pending=-1,
             ack_wait=_REDELIVER_AFTER_FAULT_S if load.pace is Pace.STEADY else None,
-            deliver_subject=None if load.pace is Pace.FLOOD else f"deliver.{stream}",
+            deliver_subject=None if pulls(load) else f"deliver.{stream}",
         )
         async with connected(self._urls[NODES[0]]) as connection:
             jetstream = connection.jetstream()

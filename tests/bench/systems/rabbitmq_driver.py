@@ -6,7 +6,7 @@ It uses the channel beneath aio-pika's own, which saves building objects for eac
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import aio_pika
@@ -15,6 +15,7 @@ from pamqp.commands import Basic
 
 from tests.bench.load import Load, Pace
 from tests.bench.systems.contract import Handler
+from tests.bench.systems.streams import ON_THE_CLOCK, fill_window, for_each
 
 _ACKS_PER_WINDOW = 10
 _PERSISTENT = Basic.Properties(delivery_mode=2, message_id="-")
@@ -31,15 +32,15 @@ async def connected(url: str) -> AsyncIterator[AbstractChannel]:
         yield await channel.get_underlay_channel()
 
 
-async def ready_messages(channel: AbstractChannel, queue: str) -> int:
-    return (await channel.queue_declare(queue, passive=True)).message_count
+async def ready_messages(channel: AbstractChannel, queues: Sequence[str]) -> int:
+    return sum([(await channel.queue_declare(each, passive=True)).message_count for each in queues])
 
 
 @dataclass
 class RabbitDriver:
     load: Load
     leader: str
-    queue: str
+    queues: list[str]
     url: str
 
     @contextlib.asynccontextmanager
@@ -48,24 +49,17 @@ class RabbitDriver:
             yield
 
     async def warm_up(self, payloads: Iterator[bytes]) -> None:
-        await self.publish(next(payloads))
+        await for_each(self.queues, lambda queue: self._publish_to(queue, next(payloads)))
 
     async def publish(self, payload: bytes) -> None:
-        # The node repeats an unconfirmed message to the next leader by itself.
-        await self._channel.basic_publish(
-            payload, routing_key=self.queue, properties=_PERSISTENT, wait=False
-        )
+        await self._publish_to(self.queues[0], payload)
 
     async def flood(self, payloads: Iterator[bytes]) -> None:
-        async def one_after_another() -> None:
-            for payload in payloads:
-                await self.publish(payload)
-
-        await asyncio.gather(*(one_after_another() for _ in range(self.load.window)))
+        await fill_window(self.queues, self.load.window, self._publish_to, payloads)
 
     async def is_empty(self) -> bool:
         # AMQP cannot count the unacknowledged, so RabbitMQ's last acks are off the clock.
-        return not await ready_messages(self._channel, self.queue)
+        return not await ready_messages(self._channel, self.queues[-ON_THE_CLOCK:])
 
     async def consume(self, handle: Handler, attached: Callable[[], None]) -> None:
         flooded = self.load.pace is Pace.FLOOD
@@ -77,14 +71,21 @@ class RabbitDriver:
                 await acks.add(message.delivery.delivery_tag)
 
             await channel.basic_qos(prefetch_count=self.load.window)
-            consuming = await channel.basic_consume(self.queue, on_message)
+            consumers = [await channel.basic_consume(queue, on_message) for queue in self.queues]
             attached()
             try:
                 await asyncio.Event().wait()
             finally:
                 await acks.send()
                 # An ack gets no reply, and closing at once could overtake it.
-                await channel.basic_cancel(consuming.consumer_tag)
+                for consumer in consumers:
+                    await channel.basic_cancel(consumer.consumer_tag)
+
+    async def _publish_to(self, queue: str, payload: bytes) -> None:
+        # The node repeats an unconfirmed message to the next leader by itself.
+        await self._channel.basic_publish(
+            payload, routing_key=queue, properties=_PERSISTENT, wait=False
+        )
 
 
 class _Acks:

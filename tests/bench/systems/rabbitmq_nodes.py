@@ -49,18 +49,19 @@ class RabbitCluster(Servers):
         self.version = f"RabbitMQ {found[0]} with aio-pika {version('aio-pika')}"
 
     def new_queue(self, load: Load) -> RabbitDriver:
-        queue = next(self._names)
-        self._once_ready(partial(self._declare, queue))
+        queues = list(itertools.islice(self._names, load.streams))
+        for queue in queues:
+            self._once_ready(partial(self._declare, queue))
         # When the leader is about to fail, the kindest place for a client is elsewhere.
         node = _FOLLOWER if load.pace is Pace.STEADY else _LEADER
-        return RabbitDriver(load, _LEADER, queue, self._urls[node])
+        return RabbitDriver(load, _LEADER, queues, self._urls[node])
 
     def unfinished(self, driver: RabbitDriver) -> int:
         """What a consumer leaves unacknowledged is ready again, so this counts it too."""
 
         async def count() -> int:
             async with connected(driver.url) as channel:
-                return await ready_messages(channel, driver.queue)
+                return await ready_messages(channel, driver.queues)
 
         return self._once_ready(count)
 
@@ -74,7 +75,8 @@ class RabbitCluster(Servers):
 
     def _holds_replica(self, node: str, queue: str) -> bool:
         configs = (self.directory / node).glob("*/quorum/*/*/config")
-        return any(f'<<"{queue}">>' in config.read_text() for config in configs)
+        newest_first = sorted(configs, key=os.path.getmtime, reverse=True)
+        return any(f'<<"{queue}">>' in config.read_text() for config in newest_first)
 
     def _configure(self, node: str, port: int, peer_port: int) -> dict[str, object]:
         """Write a node's settings, and return its environment."""

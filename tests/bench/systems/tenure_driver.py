@@ -3,31 +3,17 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import tenure
 from tests.bench.load import Load, TrialError
 from tests.bench.payloads import number_of
 from tests.bench.systems.contract import Handler
-
-T = TypeVar("T")
-R = TypeVar("R")
+from tests.bench.systems.streams import ON_THE_CLOCK, for_each
 
 GROUP = "workers"
-_CALLS_AT_ONCE = 50
 _BATCHES_PER_WINDOW = 8
-_STREAMS_ON_THE_CLOCK = 12
-"""Reading a thousand ledgers would take longer than the last settlements do."""
-
-
-async def for_each(items: Sequence[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    """Setting up is no part of the load, so it does not send thousands of calls at once."""
-    results: list[R] = []
-    for start in range(0, len(items), _CALLS_AT_ONCE):
-        results += await asyncio.gather(*map(call, items[start : start + _CALLS_AT_ONCE]))
-    return results
 
 
 async def count_unfinished(client: tenure.AsyncClient, streams: Sequence[str]) -> int:
@@ -62,7 +48,7 @@ class TenureDriver:
         await asyncio.gather(*senders)
 
     async def is_empty(self) -> bool:
-        return not await count_unfinished(self._client, self.streams[-_STREAMS_ON_THE_CLOCK:])
+        return not await count_unfinished(self._client, self.streams[-ON_THE_CLOCK:])
 
     async def consume(self, handle: Handler, attached: Callable[[], None]) -> None:
         if self.load.keys:

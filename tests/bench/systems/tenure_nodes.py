@@ -17,7 +17,8 @@ from tenure_cluster.config.placement import Formation
 from tenure_cluster.local import LocalCluster
 from tests.bench import slow_flush
 from tests.bench.load import Load, TrialError
-from tests.bench.systems.tenure_driver import GROUP, TenureDriver, count_unfinished, for_each
+from tests.bench.systems.streams import for_each
+from tests.bench.systems.tenure_driver import GROUP, TenureDriver, count_unfinished
 
 T = TypeVar("T")
 
