@@ -56,7 +56,6 @@ def test_many_streams_take_few_calls_and_top_finds_the_only_backlog(server, clie
 
 def test_a_node_bounds_each_answer(server, client, monkeypatch):
     monkeypatch.setattr(admin, "_ITEMS_PER_PAGE", 4)
-    monkeypatch.setattr(admin, "_SLICE_S", 0)
     declare(server.address, "abc")
     [shard] = client.streams()[0].shard_ids
     names = [GroupName(stream="a", group=group) for group in ("gone", "w")]

@@ -146,9 +146,14 @@ class SimulatedCluster:
 
     async def form(self) -> None:
         client, _ = self.start()
+        # Each run repeats these same seconds, and no time in it may pass for the suspect's publish.
+        for machine in self.machines:
+            machine.wall_error_s = -10_000
+        await declare_suspects(client)
+        for machine in self.machines:
+            machine.wall_error_s = 0
         await declare(client, [self._plan.group], shards=1)
         await declare_reminders(client)
-        await declare_suspects(client)
         await self._converge()
         for machine in self.machines:
             machine.kill()

@@ -7,9 +7,10 @@ soon as a consumer holds nothing.
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 
-from tenure import AsyncClient
+from tenure import AsyncClient, LeaseLost, OutcomeUnknown
 from tenure_proto._rules import FIRST
 from tests.sim.witness import Witness
 
@@ -35,9 +36,9 @@ async def run_suspect(
             consumers.append(await stack.enter_async_context(consume))
             jobs += [await anext(consumers[-1]) for _ in range(2)]
         for short in jobs[1::2]:
-            await short.complete(**patient)
+            await _surely(partial(short.complete, **patient))
         rules = witness.rules.newest_on(_SHARD)
-        await suspect.extend(0.1, **patient)
+        await _surely(partial(suspect.extend, 0.1, **patient))
         await calm.wait()
         while not (ledger := await client.ledger(_STREAM, _GROUP, **patient)).ready:
             await asyncio.sleep(0.1)
@@ -53,6 +54,15 @@ async def run_suspect(
         again = await _first([arrivals[draining]], "starved: the suspect never ran")
         assert (again.text, again.attempts) == ("suspect", 2), f"invented: {again}"
     witness.counts[f"suspects skipped and then run, from rules {rules}"] += 1
+
+
+async def _surely(settle):
+    """Repeat a settlement whose session has ended, as in a restart after a step of the clock."""
+    try:
+        await settle()
+    except OutcomeUnknown:
+        with suppress(LeaseLost):  # The first call did take effect.
+            await _surely(settle)
 
 
 async def _first(arrivals, failure):
