@@ -88,6 +88,7 @@ AGAINST_PEERS = (
 AGAINST_ITSELF = (
     _keeps("drain", "Draining 10 million from disk", 0.7),
     _keeps("consumers", "100 consumers on a group", 0.7),
+    _keeps("streams", "1,000 active streams", 0.7),
     _keeps("ordered", "10,000 keys, ordered group", 0.33),
     _keeps("ids", "An id on every record", 0.33),
     _keeps("retries", "10% retried", 0.33),
