@@ -66,6 +66,7 @@ class EmbeddedNode:
             seconds = seconds.total_seconds()
         if not 0 <= seconds < float("inf"):
             raise ValueError(f"cannot advance the clock by {seconds} seconds")
+        self._call(self._until_idle())  # What has arrived takes effect at the earlier time.
         self._advanced_s += seconds
         self._call(self._until_idle())
 

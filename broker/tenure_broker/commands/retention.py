@@ -104,7 +104,7 @@ class _Trimmer:
         self._first_pinned = _first_pinned(stream, WAITING if overdue else self._pinning)
         passed = [state for state in SpanState if state not in self._pinning]
         self._sources = [
-            (group, state) for group in groups for state in passed if group.spans.count(state)
+            (group, state) for group in groups for state in passed if group.spans.counts[state]
         ]
 
     def trim_oldest(self, budget: Budget) -> bool:

@@ -25,7 +25,7 @@ from tenure_broker.log.ranges import Range
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.key_order import KeyOrder
 from tenure_broker.queue.leases import GroupLeases
-from tenure_broker.queue.span_index import SEEN_AS_READY, SpanIndex, SpanState
+from tenure_broker.queue.span_index import SpanIndex, SpanState
 from tenure_broker.queue.spans import Span, clip, without
 from tenure_broker.storage.budget import Budget
 from tenure_proto.v1.admin_pb2 import Ledger
@@ -63,6 +63,11 @@ class Group:
         return self.log.state.end - self.state.cursor
 
     @property
+    def ready(self) -> int:
+        """How many records users see as Ready."""
+        return self.fresh + self.spans.count_seen_as_ready()
+
+    @property
     def is_classified(self) -> bool:
         """Whether every fresh record is known to be Ready."""
         stream = self.log.state
@@ -75,22 +80,22 @@ class Group:
 
     @property
     def has_overdue_delays(self) -> bool:
-        has_delays = self.spans.count(SpanState.DELAYED) > 0
+        has_delays = self.spans.counts[SpanState.DELAYED] > 0
         return has_delays and self.state.wake_ms <= self.context.state.time_ms
 
     @property
     def grantable(self) -> int:
-        return self.grantable_unskipped + self.spans.count(SpanState.SUSPECT)
+        return self.grantable_unskipped + self.spans.counts[SpanState.SUSPECT]
 
     @property
     def grantable_unskipped(self) -> int:
-        return self.spans.count(SpanState.READY) + (self.fresh if self.is_classified else 0)
+        return self.spans.counts[SpanState.READY] + (self.fresh if self.is_classified else 0)
 
     def due_ms(self) -> int | None:
         """When the group next has fresh records to classify, or Delayed ones to make Ready."""
         if not self.is_classified:
             return 0
-        return self.state.wake_ms if self.spans.count(SpanState.DELAYED) else None
+        return self.state.wake_ms if self.spans.counts[SpanState.DELAYED] else None
 
     def runs_alone(self, span: Span) -> bool:
         """Whether a Ready span is a suspected poison message on its last attempt.
@@ -101,14 +106,14 @@ class Group:
         return span.expired and span.attempts + 1 >= self.state.info.settings.max_attempts
 
     def ledger(self) -> Ledger:
-        count = self.spans.count
+        counts = self.spans.counts
         ledger = Ledger(
             published=self.log.state.end - self.state.start + self.state.inherited,
-            ready=self.fresh + sum(map(count, SEEN_AS_READY)),
-            delayed=count(SpanState.DELAYED),
+            ready=self.ready,
+            delayed=counts[SpanState.DELAYED],
             inflight=self.inflight.records,
             completed=self.state.completed,
-            dead=count(SpanState.DEAD),
+            dead=counts[SpanState.DEAD],
             discarded=self.state.discarded,
         )
         unfinished = ledger.ready + ledger.delayed + ledger.inflight + ledger.dead

@@ -43,9 +43,11 @@ def ready_times_id(group_id: int) -> int:
 class SpanIndex:
     """Keeps the rows in step with the group's count for each state, and with its times."""
 
-    __slots__ = ("_group", "_group_id", "_lowest", "_store")
+    __slots__ = ("_group", "_group_id", "_lowest", "_store", "counts")
 
     def __init__(self, store: Store, group: GroupState) -> None:
+        self.counts = [*group.lanes, *[0] * (len(SpanState) - len(group.lanes))]
+        """How many records are in each state. It is a copy of `lanes`, which is slower to read."""
         self._store = store
         self._group = group
         self._group_id = group.info.id
@@ -56,10 +58,9 @@ class SpanIndex:
         """Whether a Ready span's `due_ms` says since when it has been Ready."""
         return self._store.version >= 2
 
-    def count(self, state: SpanState) -> int:
-        """How many records are in a state."""
-        counts = self._group.lanes
-        return counts[state] if state < len(counts) else 0
+    def count_seen_as_ready(self) -> int:
+        counts = self.counts
+        return counts[SpanState.READY] + counts[SpanState.SUSPECT] + counts[SpanState.BLOCKED]
 
     def lowest_grantable(self) -> list[Span]:
         """The lowest span in each of the grantable states that has any."""
@@ -69,7 +70,7 @@ class SpanIndex:
         return sorted(filter(None, self._lowest.values()))
 
     def scan_grantable(self) -> Iterator[Span]:
-        if not self.count(SpanState.SUSPECT):
+        if not self.counts[SpanState.SUSPECT]:
             return self.scan(SpanState.READY)
         return merge(*map(self.scan, GRANTABLE))
 
@@ -92,7 +93,7 @@ class SpanIndex:
 
     def scan(self, state: SpanState, offset: int = 0) -> Iterator[Span]:
         """Yield whole spans in order, from the one that holds or follows an offset."""
-        if self.count(state):
+        if self.counts[state]:
             for _, encoded in self._store.rows(SPANS, (self._group_id, state.value), (offset + 1,)):
                 yield Span.decode(encoded)
 
@@ -174,10 +175,11 @@ class SpanIndex:
         return []
 
     def _changed(self, state: SpanState, records: int) -> None:
-        counts = self._group.lanes
-        if state == len(counts):
-            counts.append(0)
-        counts[state] += records
+        stored = self._group.lanes
+        if state == len(stored):
+            stored.append(0)
+        stored[state] += records
+        self.counts[state] += records
         self._lowest.pop(state, None)
         if state is SpanState.DELAYED:
             rows = self._store.rows(DELAYS, (self._group_id,))

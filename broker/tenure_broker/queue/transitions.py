@@ -78,7 +78,7 @@ def grant(group: Group, lease: Lease, ready: list[Span], end: int, *, skip_suspe
     """Lease all that is Ready below `end`: the `ready` spans, as just read, then fresh records."""
     if not ready:
         spans = []
-    elif skip_suspects or not group.spans.count(SpanState.SUSPECT):
+    elif skip_suspects or not group.spans.counts[SpanState.SUSPECT]:
         spans = group.spans.take_from(SpanState.READY, ready, [(0, end)])
     else:
         spans = _take_grantable(group, [(0, end)])
@@ -285,7 +285,7 @@ def _unblock_next(group: Group, heads: list[Span]) -> None:
 
 def _restore_order(group: Group, spans: list[Span]) -> None:
     """For these records' keys, let a redriven record go before a Ready head of higher offset."""
-    if group.spans.count(SpanState.BLOCKED):
+    if group.spans.counts[SpanState.BLOCKED]:
         heads = ranges_at(group.key_order.heads_out_of_order(spans))
         overtaken = _take_grantable(group, heads)
         _unblock_next(group, overtaken)

@@ -59,9 +59,13 @@ class ReplicaHost(Generic[M, L]):
         self.step_at = -math.inf
 
     def receive(self, peer: str, message: RaftMessage) -> None:
-        self.wake()
+        leader = self.leader
         self.replica.receive(peer, message)
         self._follow_role()
+        # Once an entry is committed, the other followers' replies leave a leader nothing to do.
+        is_leading_on = leader is not None and leader is self.leader and not leader.reads
+        if not is_leading_on or self.replica.next_tick() < self.step_at:
+            self.wake()
 
     def report_damage(self, error: DamagedError) -> None:
         self.wake()

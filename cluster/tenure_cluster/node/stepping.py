@@ -107,6 +107,11 @@ class Stepper:
             if error.path.is_relative_to(replica_directory(self._data_dir, shard)):
                 host.report_damage(error)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether the events so far call for a step now."""
+        return self._due_at() <= self._clock()
+
     # One step.
 
     def advance(self) -> None:
@@ -163,6 +168,9 @@ class Stepper:
         for host in self._in_step:
             host.end_step(now)
             self._reports.note_role(host)
+        return self._due_at()
+
+    def _due_at(self) -> float:
         return min(self._reports.due_at, *map(_step_at, self._order))
 
     def _put_off(self, hosts: list[AnyHost]) -> None:

@@ -115,7 +115,7 @@ class Replica(Generic[M]):
         self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
         self._may_have_job = False
-        """Set by a message or the end of a job, until `take_job` has looked."""
+        """Set by a message to a follower or the end of a job, until `take_job` has looked."""
         try:
             self._raft = self._opener.open()
         except (DamagedError, DivergedError, OSError) as error:
@@ -181,7 +181,7 @@ class Replica(Generic[M]):
 
     @_guarded
     def receive(self, peer: str, message: RaftMessage) -> None:
-        self._may_have_job = True
+        self._may_have_job |= self._raft.leader is None
         if self._talks_to(peer) and is_well_formed(message):
             self._raft.receive(peer, message)
 

@@ -16,7 +16,7 @@ from tenure_cluster.raft import DiskJob
 
 _FLUSH_THREADS = 64
 _JOB_THREADS = 4
-_FAST_S = 0.001
+_FAST_S = 0.002
 """The disk is fast while the moving average of its small flushes is below this."""
 _NEWEST_WEIGHT = 1 / 16
 _STALL_S = 0.02

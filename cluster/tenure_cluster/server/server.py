@@ -181,13 +181,14 @@ class Server:
         self._pass_event(self.node.stepper.job_done, shard, outcome.error)
 
     def _pass_event(self, call: Callable[..., None], *arguments: object) -> None:
-        """Pass an event to the node, and wake the step loop. An exception stops the server."""
+        """Pass an event to the node, which may need a step then. An exception stops the server."""
         if self._failure is None:
             try:
                 call(*arguments)
             except Exception as error:
                 self._fail(error)
-            self.wake()
+            if self.node.stepper.is_due:
+                self.wake()
 
     # Housekeeping.
 

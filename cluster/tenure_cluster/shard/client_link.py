@@ -263,7 +263,9 @@ class ClientLink:
                 if self.is_closed:
                     return
                 reply = partial(self._answer, held)
-                cost = self._requests.write(self.session, write, reply, self._access)
+                cost = self._requests.write(
+                    self.session, write, reply, self._access, unawaited=frame.unawaited
+                )
                 self._unanswered += 1
                 held.add(hold(cost.bytes))
 

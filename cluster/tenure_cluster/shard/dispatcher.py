@@ -100,6 +100,9 @@ class Dispatcher:
         self._groups_of_stream: dict[str, dict[int, None]] = {}
         self._to_review: dict[int, None] = {}
         self._to_notify: dict[Attachment, None] = {}
+        self._caught_up: set[int] = set()
+        """Groups that had no records at their last review, since when no consumer has come or asked
+        to go. There is nothing to grant or to tell until they have some."""
         self.drains = Drains()
         # The grants of the entry in flight, by group id and consumer.
         self._granting: dict[tuple[int, str], Attachment] = {}
@@ -132,7 +135,7 @@ class Dispatcher:
             held = self._shard.leases_of(group_id, attachment.consumer)
             attachment.unsent.extend(_Unsent(lease, True) for lease in held if lease not in known)
             attachment.wake(attachment)
-        self.review(group_id)
+        self.review(group_id, must_notify=True)
 
     def set_credit(self, attachment: Attachment, demand: Demand) -> None:
         if attachment.leaving:
@@ -143,7 +146,7 @@ class Dispatcher:
         attachment.record_limit = 0 if withdrawn else demand.record_limit
         attachment.byte_limit = demand.byte_limit
         attachment.says_busy = demand.busy
-        self.review(attachment.group_id)
+        self.review(attachment.group_id, must_notify=demand.detach)
 
     def remove(self, attachment: Attachment) -> None:
         """Forget a consumer. It keeps its leases."""
@@ -157,13 +160,18 @@ class Dispatcher:
             self.review(group_id)
         if not self._attached[group_id]:
             del self._attached[group_id]
+            self._caught_up.discard(group_id)
             groups = self._groups_of_stream[attachment.request.stream]
             del groups[group_id]
             if not groups:
                 del self._groups_of_stream[attachment.request.stream]
 
-    def review(self, group_id: int) -> None:
-        """Have the next `plan` look at a group."""
+    def review(self, group_id: int, *, must_notify: bool = False) -> None:
+        """Have the next `plan` look at a group, unless that is sure to change nothing."""
+        if group_id in self._caught_up:
+            if not must_notify and self._shard.is_caught_up(group_id):
+                return
+            self._caught_up.remove(group_id)
         if group_id in self._attached:
             self._to_review[group_id] = None
             self._wake()
@@ -195,7 +203,7 @@ class Dispatcher:
             attachment.wake(attachment)
         elif attachment is asked and result.refused is not None:
             self._end(asked, result.refused)
-        self.review(grant.group_id)
+        self.review(grant.group_id, must_notify=result.lease is None)
 
     def unsent_sizes(self, attachment: Attachment) -> Iterator[int]:
         """The size of each delivery that `collect` would make."""
@@ -234,13 +242,16 @@ class Dispatcher:
     def _choose(self, group_id: int, arriving: Mapping[str, int], chosen: list[Attachment]) -> None:
         """Add as many of a group's consumers to `chosen` as it has records for."""
         attached = self._attached.get(group_id, {})
-        unclaimed = self._shard.ready(group_id)
+        was_caught_up = group_id in self._caught_up
+        unclaimed = 0 if was_caught_up else self._shard.ready(group_id)
         has_suspect = unclaimed > 0 and self._shard.has_suspect(group_id)
         self._choose_who_drains(group_id, attached.values() if has_suspect else ())
-        if not (unclaimed or self._shard.has_group(group_id)):
+        if not (unclaimed or was_caught_up or self._shard.has_group(group_id)):
             for attachment in list(attached.values()):
                 self._end(attachment, _deleted(attachment.request).to_proto())
             return
+        if attached and not unclaimed:
+            self._caught_up.add(group_id)
         skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True) if has_suspect else 0
         # If a consumer that holds nothing could be granted nothing, then no other could.
         is_open = unclaimed > 0 and self._shard.can_grant(group_id, "")
@@ -259,7 +270,7 @@ class Dispatcher:
                 chosen.append(attachment)
                 unclaimed -= attachment.record_limit - attachment.records_sent
                 attached[attachment.consumer] = attached.pop(attachment.consumer)  # To the back.
-            else:
+            elif not was_caught_up:
                 self._to_notify[attachment] = None
 
     def _choose_who_drains(self, group_id: int, attached: Collection[Attachment]) -> None:

@@ -2,8 +2,13 @@
 
 The queue has no bound of its own. A write counts against the node's `api.capacity` until it
 is answered, and no more are read while that is used up.
+
+Most requests are due at once. But a worker does not wait for its completions, and on a lightly
+loaded shard each would have an entry to itself, with a flush on every node. So a completion that
+holds up nobody *lingers* for up to `LINGER_S`, to share the entry of whatever comes next.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,12 +19,15 @@ from tenure_cluster.leadership.replies import Reply
 from tenure_cluster.security.access import OPEN, Access
 from tenure_cluster.shard.admission import Admission, Cost
 from tenure_proto.refusals import RefusedError
+from tenure_proto.tokens import parse_lease
 from tenure_proto.units import MIB
-from tenure_proto.v1.commands_pb2 import Answer, Write
+from tenure_proto.v1.commands_pb2 import COMPLETE, Answer, Write
 from tenure_proto.v1.log_pb2 import Configure, Entry, OpenSession
 
 NO_SESSION = 0
 """The session of a unary call's write."""
+
+LINGER_S = 0.01
 
 _ENTRY_BYTES = 2 * MIB
 _ENTRY_ITEMS = 8192
@@ -45,9 +53,19 @@ class Packed:
 
 
 class RequestQueue:
-    def __init__(self, shard: Shard, admission: Admission, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        shard: Shard,
+        admission: Admission,
+        clock: Callable[[], float],
+        wake: Callable[[], None],
+    ) -> None:
+        """`wake` is called whenever `due_at` has become earlier."""
+        self.due_at = math.inf
+        """By when the waiting requests should be proposed. It is infinite if there are none."""
         self._shard = shard
         self._admission = admission
+        self._clock = clock
         self._wake = wake
         self._waiting: deque[Request] = deque()
         self.redirect: RefusedError | None = None
@@ -58,10 +76,18 @@ class RequestQueue:
         return not self._waiting
 
     def write(
-        self, session: int, write: Write, reply: Reply[Answer], access: Access = OPEN
+        self,
+        session: int,
+        write: Write,
+        reply: Reply[Answer],
+        access: Access = OPEN,
+        *,
+        unawaited: bool = False,
     ) -> Cost:
         cost = self._admission.admit(write, access, self._shard)
-        self._add(Request(write, cost, reply, session))
+        lingers = unawaited and self.due_at > -math.inf and self._holds_up_nobody(write)
+        due_at = self._clock() + LINGER_S if lingers else -math.inf
+        self._add(Request(write, cost, reply, session), due_at)
         return cost
 
     def open_session(self, reply: Reply[int]) -> None:
@@ -92,6 +118,7 @@ class RequestQueue:
             packed.requests.append(request)
             for stream, count in cost.appended.items():
                 packed.appended[stream] = packed.appended.get(stream, 0) + count
+        self.due_at = -math.inf if self._waiting else math.inf
         return packed
 
     def close(self, redirect: RefusedError) -> None:
@@ -100,9 +127,20 @@ class RequestQueue:
         while self._waiting:
             self._waiting.popleft().reply(redirect)
 
-    def _add(self, request: Request) -> None:
+    def _holds_up_nobody(self, write: Write) -> bool:
+        """Whether it only completes records, in groups where no other record waits."""
+        for command in write.commands:
+            if command.settle.verb != COMPLETE:
+                return False
+            if not self._shard.is_caught_up(parse_lease(command.settle.lease).group_id):
+                return False
+        return True
+
+    def _add(self, request: Request, due_at: float = -math.inf) -> None:
         if self.redirect is not None:
             request.reply(self.redirect)
             return
         self._waiting.append(request)
-        self._wake()
+        if due_at < self.due_at:
+            self.due_at = due_at
+            self._wake()

@@ -27,7 +27,7 @@ from tenure_cluster.shard.admission import Admission
 from tenure_cluster.shard.client_link import ClientLinks
 from tenure_cluster.shard.dispatcher import Dispatcher
 from tenure_cluster.shard.meters import ShardMeters
-from tenure_cluster.shard.request_queue import Request, RequestQueue
+from tenure_cluster.shard.request_queue import LINGER_S, Request, RequestQueue
 from tenure_cluster.shard.shard_clock import ShardClock
 from tenure_cluster.shard.watchers import Watchers
 from tenure_proto.refusals import RefusedError
@@ -37,6 +37,8 @@ from tenure_proto.v1.log_pb2 import Activate, Entry, Grant, Takeover
 _STAMP_PERIOD_MS = SECOND_MS
 _SHORTEST_WAIT_S = 0.005
 """Deadlines that fall within this time of each other are handled by one entry."""
+_LINGER_MARGIN_S = 10 * LINGER_S
+"""Nothing lingers when a deadline is this near. It leaves room for a step that comes late."""
 
 
 class ShardLeader(Leadership[Shard]):
@@ -55,7 +57,9 @@ class ShardLeader(Leadership[Shard]):
         super().__init__(replica, wake)
         self.shard_id = shard_id
         self.shard = replica.machine
-        self.requests = RequestQueue(self.shard, admission, self._wake_unless_in_flight)
+        self.requests = RequestQueue(
+            self.shard, admission, clocks.timer, self._wake_unless_in_flight
+        )
         self.watchers = Watchers()
         self._dispatcher = Dispatcher(self.shard, wake, meters)
         self.links = ClientLinks(self, self.requests, self._dispatcher, admission)
@@ -75,7 +79,7 @@ class ShardLeader(Leadership[Shard]):
     @property
     def is_idle(self) -> bool:
         """Whether every request and every deadline that has fallen due has taken effect."""
-        return self._can_propose() and self.idle_for() > 0
+        return self._can_propose() and self.requests.is_empty and self.idle_for() > 0
 
     def wall_ms_at(self, time_ms: int) -> int:
         """Convert the shard's time to wall-clock time."""
@@ -84,33 +88,22 @@ class ShardLeader(Leadership[Shard]):
     def advance(self) -> None:
         if not self._can_propose():
             return
-        entry = Entry(rules=self.shard.rules, wall_ms=self._clocks.wall_ms())
-        if self._must_activate():
-            # Stamp it with the new rules: older code must stop at it, not skip it.
-            entry.rules = self._cluster_rules()
-            entry.operations.add(activate=Activate(rules=entry.rules))
-        activations = len(entry.operations)
         if not self._taken_over:
             self._shard_clock.resume(self.shard.time_ms, self.shard.wall_ms)
-            entry.takeover.CopyFrom(self._takeover)
-        entry.time_ms = self._shard_clock.now_ms()
-        packed = self.requests.pack(entry)
-        grants = self._dispatcher.plan(packed.appended, entry.time_ms)
-        for grant in grants:
-            entry.operations.add(grant=grant)
-        if entry.operations or not self._taken_over or self._due_ms() <= entry.time_ms:
-            self._in_flight, self._proposed_at = True, self._clocks.timer()
-            hand_out = partial(self._hand_out, activations, packed.requests, grants)
-            self.propose(entry.SerializeToString(), hand_out)
+        time_ms = self._shard_clock.now_ms()
+        if self._entry_due_in_s(time_ms) <= 0:
+            self._propose_entry(time_ms)
+        elif grants := self._dispatcher.plan({}, time_ms):
+            self._propose_entry(time_ms, grants)
 
     def idle_for(self) -> float:
         if not self._can_propose():
             return math.inf
-        has_work = not self.requests.is_empty or self._dispatcher.has_groups_to_review
-        if has_work or not self._taken_over or self._must_activate():
+        if self._dispatcher.has_groups_to_review or not self._taken_over:
             return 0.0
-        due_ms = min(self._due_ms(), self._dispatcher.drains.due_ms)
-        wait_s = (due_ms - self._shard_clock.now_ms()) / SECOND_MS
+        time_ms = self._shard_clock.now_ms()
+        drain_ends_in_s = (self._dispatcher.drains.due_ms - time_ms) / SECOND_MS
+        wait_s = min(self._entry_due_in_s(time_ms), drain_ends_in_s)
         return 0.0 if wait_s <= 0 else max(wait_s, _SHORTEST_WAIT_S)
 
     def end(self, redirect: RefusedError) -> None:
@@ -134,13 +127,43 @@ class ShardLeader(Leadership[Shard]):
     def _must_activate(self) -> bool:
         return self.shard.rules < self._cluster_rules()
 
-    def _due_ms(self) -> float:
+    def _entry_due_in_s(self, time_ms: int) -> float:
+        """How long the next entry may wait, unless there is something to grant."""
+        requests_due_in_s = self.requests.due_at - self._clocks.timer()
+        if requests_due_in_s <= 0 or not self._taken_over or self._must_activate():
+            return 0.0
+        deadline_in_s = (self._deadline_ms() - time_ms) / SECOND_MS
+        if self.requests.is_empty:
+            return deadline_in_s
+        # An entry expires leases first, so a completion must not linger until its lease has ended.
+        return requests_due_in_s if deadline_in_s > _LINGER_MARGIN_S else 0.0
+
+    def _deadline_ms(self) -> float:
         """The shard time at which an entry is needed even without operations."""
         due_ms = self.shard.next_due_ms()
         # The next leader takes the time since the last entry as the length of the outage. While
         # there are leases to extend, an empty entry each second keeps that error under a second.
         stamp_ms = self.shard.time_ms + _STAMP_PERIOD_MS if self.shard.has_leases else math.inf
         return stamp_ms if due_ms is None else min(due_ms, stamp_ms)
+
+    def _propose_entry(self, time_ms: int, grants: list[Grant] | None = None) -> None:
+        """Without `grants`, plan them for the records that the entry appends."""
+        entry = Entry(rules=self.shard.rules, time_ms=time_ms, wall_ms=self._clocks.wall_ms())
+        activations = 0
+        if self._must_activate():
+            # Stamp it with the new rules: older code must stop at it, not skip it.
+            entry.rules, activations = self._cluster_rules(), 1
+            entry.operations.add(activate=Activate(rules=entry.rules))
+        if not self._taken_over:
+            entry.takeover.CopyFrom(self._takeover)
+        packed = self.requests.pack(entry)
+        if grants is None:
+            grants = self._dispatcher.plan(packed.appended, time_ms)
+        for grant in grants:
+            entry.operations.add(grant=grant)
+        self._in_flight, self._proposed_at = True, self._clocks.timer()
+        hand_out = partial(self._hand_out, activations, packed.requests, grants)
+        self.propose(entry.SerializeToString(), hand_out)
 
     def _hand_out(
         self,

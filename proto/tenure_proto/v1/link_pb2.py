@@ -17,7 +17,7 @@ from tenure_proto.v1 import records_pb2 as tenure__proto_dot_v1_dot_records__pb2
 from tenure_proto.v1 import refusal_pb2 as tenure__proto_dot_v1_dot_refusal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/link.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1dtenure_proto/v1/records.proto\x1a\x1dtenure_proto/v1/refusal.proto\"\x80\x01\n\x0b\x43lientFrame\x12\x1d\n\x04open\x18\x01 \x01(\x0b\x32\x0f.tenure.v1.Open\x12 \n\x06writes\x18\x02 \x03(\x0b\x32\x10.tenure.v1.Write\x12\"\n\x07\x64\x65mands\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Demand\x12\x0c\n\x04ping\x18\x04 \x01(\x08\"\xa1\x01\n\x0bServerFrame\x12!\n\x06opened\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Opened\x12\"\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x11.tenure.v1.Answer\x12\'\n\ndeliveries\x18\x03 \x03(\x0b\x32\x13.tenure.v1.Delivery\x12\"\n\x07notices\x18\x04 \x03(\x0b\x32\x11.tenure.v1.Notice\"&\n\x04Open\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07session\x18\x02 \x01(\x04\"4\n\x06Opened\x12\x0f\n\x07session\x18\x01 \x01(\x04\x12\x19\n\x11max_payload_bytes\x18\x02 \x01(\x04\"\x85\x01\n\x06\x44\x65mand\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12!\n\x06\x61ttach\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Attach\x12\x14\n\x0crecord_limit\x18\x03 \x01(\x04\x12\x12\n\nbyte_limit\x18\x04 \x01(\x04\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x0c\n\x04\x62usy\x18\x06 \x01(\x08\"\x7f\n\x06\x41ttach\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x10\n\x08group_id\x18\x03 \x01(\x04\x12\x10\n\x08lease_ms\x18\x04 \x01(\x03\x12\x0e\n\x06resume\x18\x05 \x01(\x08\x12\x14\n\x0cknown_leases\x18\x06 \x03(\t\x12\x0c\n\x04once\x18\x07 \x01(\x08\"\x9c\x01\n\x08\x44\x65livery\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12\r\n\x05lease\x18\x02 \x01(\t\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\x12!\n\x06leased\x18\x04 \x03(\x0b\x32\x11.tenure.v1.Leased\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\r\n\x05\x61lone\x18\x06 \x01(\x08\x12\x0e\n\x06resent\x18\x07 \x01(\x08\x12\r\n\x05\x63ount\x18\x08 \x01(\r\";\n\x06Leased\x12\x1f\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Chunk\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\r\"\xd6\x01\n\x06Notice\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12\x10\n\x08has_work\x18\x02 \x01(\x08\x12\x10\n\x08\x64\x65tached\x18\x03 \x01(\x08\x12#\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.Refusal\x12,\n\x08suspects\x18\x05 \x01(\x0e\x32\x1a.tenure.v1.Notice.Suspects\"C\n\x08Suspects\x12\x18\n\x14SUSPECTS_UNSPECIFIED\x10\x00\x12\x08\n\x04NONE\x10\x01\x12\x08\n\x04SKIP\x10\x02\x12\t\n\x05\x44RAIN\x10\x03\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/link.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1dtenure_proto/v1/records.proto\x1a\x1dtenure_proto/v1/refusal.proto\"\x93\x01\n\x0b\x43lientFrame\x12\x1d\n\x04open\x18\x01 \x01(\x0b\x32\x0f.tenure.v1.Open\x12 \n\x06writes\x18\x02 \x03(\x0b\x32\x10.tenure.v1.Write\x12\"\n\x07\x64\x65mands\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Demand\x12\x0c\n\x04ping\x18\x04 \x01(\x08\x12\x11\n\tunawaited\x18\x05 \x01(\x08\"\xa1\x01\n\x0bServerFrame\x12!\n\x06opened\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Opened\x12\"\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x11.tenure.v1.Answer\x12\'\n\ndeliveries\x18\x03 \x03(\x0b\x32\x13.tenure.v1.Delivery\x12\"\n\x07notices\x18\x04 \x03(\x0b\x32\x11.tenure.v1.Notice\"&\n\x04Open\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07session\x18\x02 \x01(\x04\"4\n\x06Opened\x12\x0f\n\x07session\x18\x01 \x01(\x04\x12\x19\n\x11max_payload_bytes\x18\x02 \x01(\x04\"\x85\x01\n\x06\x44\x65mand\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12!\n\x06\x61ttach\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Attach\x12\x14\n\x0crecord_limit\x18\x03 \x01(\x04\x12\x12\n\nbyte_limit\x18\x04 \x01(\x04\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x0c\n\x04\x62usy\x18\x06 \x01(\x08\"\x7f\n\x06\x41ttach\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x10\n\x08group_id\x18\x03 \x01(\x04\x12\x10\n\x08lease_ms\x18\x04 \x01(\x03\x12\x0e\n\x06resume\x18\x05 \x01(\x08\x12\x14\n\x0cknown_leases\x18\x06 \x03(\t\x12\x0c\n\x04once\x18\x07 \x01(\x08\"\x9c\x01\n\x08\x44\x65livery\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12\r\n\x05lease\x18\x02 \x01(\t\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\x12!\n\x06leased\x18\x04 \x03(\x0b\x32\x11.tenure.v1.Leased\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\r\n\x05\x61lone\x18\x06 \x01(\x08\x12\x0e\n\x06resent\x18\x07 \x01(\x08\x12\r\n\x05\x63ount\x18\x08 \x01(\r\";\n\x06Leased\x12\x1f\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Chunk\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\r\"\xd6\x01\n\x06Notice\x12\x10\n\x08\x63onsumer\x18\x01 \x01(\t\x12\x10\n\x08has_work\x18\x02 \x01(\x08\x12\x10\n\x08\x64\x65tached\x18\x03 \x01(\x08\x12#\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.Refusal\x12,\n\x08suspects\x18\x05 \x01(\x0e\x32\x1a.tenure.v1.Notice.Suspects\"C\n\x08Suspects\x12\x18\n\x14SUSPECTS_UNSPECIFIED\x10\x00\x12\x08\n\x04NONE\x10\x01\x12\x08\n\x04SKIP\x10\x02\x12\t\n\x05\x44RAIN\x10\x03\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,23 +26,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
   _globals['_CLIENTFRAME']._serialized_start=136
-  _globals['_CLIENTFRAME']._serialized_end=264
-  _globals['_SERVERFRAME']._serialized_start=267
-  _globals['_SERVERFRAME']._serialized_end=428
-  _globals['_OPEN']._serialized_start=430
-  _globals['_OPEN']._serialized_end=468
-  _globals['_OPENED']._serialized_start=470
-  _globals['_OPENED']._serialized_end=522
-  _globals['_DEMAND']._serialized_start=525
-  _globals['_DEMAND']._serialized_end=658
-  _globals['_ATTACH']._serialized_start=660
-  _globals['_ATTACH']._serialized_end=787
-  _globals['_DELIVERY']._serialized_start=790
-  _globals['_DELIVERY']._serialized_end=946
-  _globals['_LEASED']._serialized_start=948
-  _globals['_LEASED']._serialized_end=1007
-  _globals['_NOTICE']._serialized_start=1010
-  _globals['_NOTICE']._serialized_end=1224
-  _globals['_NOTICE_SUSPECTS']._serialized_start=1157
-  _globals['_NOTICE_SUSPECTS']._serialized_end=1224
+  _globals['_CLIENTFRAME']._serialized_end=283
+  _globals['_SERVERFRAME']._serialized_start=286
+  _globals['_SERVERFRAME']._serialized_end=447
+  _globals['_OPEN']._serialized_start=449
+  _globals['_OPEN']._serialized_end=487
+  _globals['_OPENED']._serialized_start=489
+  _globals['_OPENED']._serialized_end=541
+  _globals['_DEMAND']._serialized_start=544
+  _globals['_DEMAND']._serialized_end=677
+  _globals['_ATTACH']._serialized_start=679
+  _globals['_ATTACH']._serialized_end=806
+  _globals['_DELIVERY']._serialized_start=809
+  _globals['_DELIVERY']._serialized_end=965
+  _globals['_LEASED']._serialized_start=967
+  _globals['_LEASED']._serialized_end=1026
+  _globals['_NOTICE']._serialized_start=1029
+  _globals['_NOTICE']._serialized_end=1243
+  _globals['_NOTICE_SUSPECTS']._serialized_start=1176
+  _globals['_NOTICE_SUSPECTS']._serialized_end=1243
 # @@protoc_insertion_point(module_scope)

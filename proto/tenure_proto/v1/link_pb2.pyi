@@ -10,16 +10,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientFrame(_message.Message):
-    __slots__ = ("open", "writes", "demands", "ping")
+    __slots__ = ("open", "writes", "demands", "ping", "unawaited")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
     DEMANDS_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
+    UNAWAITED_FIELD_NUMBER: _ClassVar[int]
     open: Open
     writes: _containers.RepeatedCompositeFieldContainer[_commands_pb2.Write]
     demands: _containers.RepeatedCompositeFieldContainer[Demand]
     ping: bool
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., writes: _Optional[_Iterable[_Union[_commands_pb2.Write, _Mapping]]] = ..., demands: _Optional[_Iterable[_Union[Demand, _Mapping]]] = ..., ping: bool = ...) -> None: ...
+    unawaited: bool
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., writes: _Optional[_Iterable[_Union[_commands_pb2.Write, _Mapping]]] = ..., demands: _Optional[_Iterable[_Union[Demand, _Mapping]]] = ..., ping: bool = ..., unawaited: bool = ...) -> None: ...
 
 class ServerFrame(_message.Message):
     __slots__ = ("opened", "answers", "deliveries", "notices")

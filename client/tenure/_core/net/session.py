@@ -21,6 +21,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from tenure._core.net.callers import C, Callers, Deadlines
@@ -36,6 +37,7 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_UNANSWERED = 4
 _WRITE_BYTES = 2 * MIB
+_callers = attrgetter("callers")
 
 
 class PendingCommand(Callers[C]):
@@ -147,6 +149,9 @@ class Session:
             if pending.commands:
                 self._number(pending)
                 pending.attempts = 1
+                # Only a lone write, so that those which the leader holds never fill the window.
+                if len(self._unanswered) == 1 and not any(map(_callers, pending.commands)):
+                    frame.unawaited = True
                 frames.append(frame)
         return frames
 

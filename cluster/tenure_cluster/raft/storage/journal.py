@@ -171,11 +171,11 @@ class Journal:
             self.base = self._segments.base
         del self._term_starts[: bisect_right(self._term_starts, self.base.index, key=_index) - 1]
 
-    def take_removal(self) -> DiskJob | None:
+    def take_removal(self, *, evict: bool = False) -> DiskJob | None:
         """The job that removes the files of trimmed entries, if there are any."""
         if self._segments is None or not (unused := self._segments.take_unused()):
             return None
-        return DiskJob(partial(self._segments.remove, unused))
+        return DiskJob(partial(self._segments.remove, unused, evict=evict))
 
     def close(self) -> None:
         if self._segments is not None:

@@ -163,8 +163,12 @@ class Segments:
         self._first_number = unused.stop
         return unused
 
-    def remove(self, numbers: range) -> None:
+    def remove(self, numbers: range, *, evict: bool = False) -> None:
+        """A file that the machine has linked to lives on. `evict` frees its page cache anyway."""
         for number in numbers:
+            if evict:
+                with closing(self._disk.open(self._path(number))) as file:
+                    file.evict()
             self._disk.remove(self._path(number))
             # One at a time, or a power cut could leave a gap that looks like damage.
             self._disk.flush_directory(self.directory)
