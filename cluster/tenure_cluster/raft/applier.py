@@ -12,6 +12,10 @@ By the second, the database's file is never ahead of the journal. Applying may b
 commit an entry before this replica has flushed it. So while a save is due, applying waits for the
 journal.
 
+No client waits for a shard's follower, so that applies when it is cheapest. It waits for an entry's
+flush, after which the machine need not copy the payloads. And once it has caught up with small
+entries it rests, since applying ten in a row takes far less than ten times one.
+
 A snapshot is installed in three steps. The journal is reset, and goes on taking entries. Once that
 is durable, a job closes the old database and opens the new one, while an empty machine in memory
 stands in. Then applying goes on.
@@ -63,19 +67,20 @@ class Applier(Generic[M]):
         self.is_installing = False
         self._saved = self.applied
         self._unsaved_bytes = 0
+        self._rests_until = -math.inf
         self._read_ahead: deque[Entry] = deque()
 
-    def can_apply(self, commit_index: int, is_leader: bool) -> bool:
+    def apply_at(self, commit_index: int, is_leader: bool) -> float:
+        """When the next entry should be applied. Infinite if that depends on more than time."""
         index = self.applied.index
         if index >= commit_index or self.is_installing:
-            return False
+            return math.inf
         if self._is_saving and not self._machine_type.accepts_writes(self.machine):
-            return False
-        if index < self._journal.durable_index:
-            return True
-        # No client waits for a follower, and after the flush its machine need not copy the entry.
-        had_better_wait = not is_leader and self._machine_type.apply_stored is not None
-        return not had_better_wait and self._options.clock() < self.save_at
+            return math.inf
+        is_flushed = index < self._journal.durable_index
+        if not is_leader and self._machine_type.apply_stored is not None:
+            return self._rests_until if is_flushed else math.inf
+        return -math.inf if is_flushed or self._options.clock() < self.save_at else math.inf
 
     @property
     def next_save(self) -> float:
@@ -83,7 +88,7 @@ class Applier(Generic[M]):
         waits = self.is_installing or self.applied.index > self._journal.durable_index
         return math.inf if waits else self.save_at
 
-    def apply_next(self) -> tuple[Applied, int]:
+    def apply_next(self, commit_index: int) -> tuple[Applied, int]:
         """Apply the next entry, which must be committed. Also return its weight."""
         if not self._read_ahead:
             batch = self._journal.read(self.applied.index + 1, self._options.bounds.batch_bytes)
@@ -93,7 +98,7 @@ class Applier(Generic[M]):
         if not self._journal.holds(position):
             # It was read before it was committed, and a later leader has replaced it.
             self._read_ahead.clear()
-            return self.apply_next()
+            return self.apply_next(commit_index)
         apply_stored, stored_at = self._machine_type.apply_stored, self._journal.stored_at(position)
         if apply_stored and stored_at:
             result = apply_stored(self.machine, entry.index, entry.term, entry.command, stored_at)
@@ -101,6 +106,9 @@ class Applier(Generic[M]):
             result = self.machine.apply(entry.index, entry.term, entry.command)
         self.applied, weight = position, entry.weight
         self._note_unsaved(weight)
+        options = self._options
+        if entry.index == commit_index and weight < options.bounds.large_entry_bytes:
+            self._rests_until = options.clock() + options.timers.apply_rest_s
         return Applied(entry.index, entry.term, result), weight
 
     def take_save(self) -> DiskJob | None:
@@ -153,10 +161,8 @@ class Applier(Generic[M]):
         self._is_saving, self.durable_index = False, self._saved.index
         # A machine may spread work of its own over several saves, with no entry between them.
         if unsaved_bytes := self.machine.unsaved_bytes:
-            timers, has_much = (
-                self._options.timers,
-                unsaved_bytes >= self._options.bounds.save_bytes,
-            )
+            timers = self._options.timers
+            has_much = unsaved_bytes >= self._options.bounds.save_bytes
             wait_s = timers.save_again_s if has_much else timers.save_s
             self.save_at = min(self.save_at, self._options.clock() + wait_s)
 

@@ -73,8 +73,8 @@ class Consensus(Generic[M]):
         return min(self.rejoin.next_tick, self._election.next_tick)
 
     @property
-    def can_apply(self) -> bool:
-        return self.applier.can_apply(self.engine.commit_index, self.engine.is_leader)
+    def apply_at(self) -> float:
+        return self.applier.apply_at(self.engine.commit_index, self.engine.is_leader)
 
     def receive(self, peer: str, message: RaftMessage) -> None:
         now, kind = self._options.clock(), message.WhichOneof("body")

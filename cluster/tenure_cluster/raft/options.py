@@ -18,11 +18,13 @@ class Timers:
     step_down_s: float = 1.5
     """A leader that has not heard from a majority for this long steps down (CheckQuorum)."""
     stagger_s: float = 0.02
-    """The gap between members' turns in an election that does not wait for the timeout."""
+    """How much later each rank campaigns, in an election that does not wait for the timeout."""
     poll_s: float = 0.25
     """The longest pause between two rounds of pre-vote, or two surveys of a rejoining member."""
     commit_notice_s: float = 0.025
     """How long a new commit index waits to ride on an entry, before a heartbeat carries it."""
+    apply_rest_s: float = 0.05
+    """How long a shard's follower lets small entries gather before it applies them."""
     transfer_s: float = 1.0
     """How long a leadership transfer may hold up proposals."""
     snapshot_resend_s: float = 0.25
@@ -67,7 +69,7 @@ class Options:
 
     name: str
     members: tuple[str, ...]
-    """By rank, which is the order of their turns in an early election."""
+    """By rank, which is the order in which they campaign in an early election."""
     peers: tuple[str, ...]
     """The members other than this one."""
     preferred: str | None

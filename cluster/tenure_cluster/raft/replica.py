@@ -206,11 +206,11 @@ class Replica(Generic[M]):
         raft, now = self._raft, self._options.clock()
         must_flush = raft.journal.dirty and self._flushes.is_idle
         may_have_job = self._may_have_job and self._jobs.is_idle
-        if raft.send_queue.ready or raft.can_apply or must_flush or may_have_job:
+        if raft.send_queue.ready or must_flush or may_have_job:
             return now
         tick_at = math.inf if self._rebuilding else raft.next_tick
         save_at = raft.applier.next_save if self._jobs.is_idle else math.inf
-        return max(now, min(tick_at, save_at, now + _LONGEST_SLEEP_S))
+        return max(now, min(tick_at, save_at, raft.apply_at, now + _LONGEST_SLEEP_S))
 
     def propose(self, command: bytes) -> int:
         """Append an entry and return its index.
@@ -318,7 +318,8 @@ class Replica(Generic[M]):
         leader.replicate(self._options.clock())
 
     def _apply(self, room_bytes: int) -> Iterator[Applied]:
-        while room_bytes > 0 and self._raft.can_apply:
+        now = self._options.clock()
+        while room_bytes > 0 and self._raft.apply_at <= now:
             if (outcome := self._apply_next()) is not None:
                 applied, weight = outcome
                 room_bytes -= weight
@@ -326,7 +327,7 @@ class Replica(Generic[M]):
 
     @_guarded
     def _apply_next(self) -> tuple[Applied, int]:
-        return self._raft.applier.apply_next()
+        return self._raft.applier.apply_next(self._raft.engine.commit_index)
 
     def _talks_to(self, peer: str) -> bool:
         return peer in self._options.peers and not self._rebuilding
