@@ -73,7 +73,7 @@ class Operations:
     def _command(self, command: Command, outcome: Outcome, lookups: Budget) -> None:
         match command.WhichOneof("kind"):
             case "append":
-                outcome.appended.CopyFrom(self._append(command.append))
+                self._append(command.append, outcome.appended)
             case "settle":
                 lease_id = parse_lease(command.settle.lease)
                 is_ours = lease_id.shard == self._context.shard_id
@@ -89,11 +89,11 @@ class Operations:
             case _:
                 raise invalid("the command is empty")
 
-    def _append(self, command: Append) -> Appended:
+    def _append(self, command: Append, appended: Appended) -> None:
         stream = self._streams.reschedule(self._streams.named(command.stream))
         if command.stream_id not in (0, stream.id):
             raise not_found(f"stream {quoted(stream.name)} was deleted and declared anew")
-        return self._appends.append(stream, command.batch)
+        self._appends.append(stream, command.batch, appended)
 
     def _grant(self, command: Grant) -> Granted:
         group = self._group(command.group_id)

@@ -12,6 +12,7 @@ Each kind of work has its own budget, so that none can starve another:
     migration   finish what an Activate began
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -54,10 +55,12 @@ class Timers:
     def schedule(self, stream: Stream) -> None:
         """Set a stream's timer for its next work."""
         state, time_ms = stream.state, self._context.state.time_ms
-        times = [group.due_ms() for group in stream.groups.values()]
-        times += (self._context.dedupe.due_ms(state), retention.due_ms(stream))
-        due_ms = min((each for each in times if each is not None), default=None)
-        if due_ms is None or due_ms > time_ms:
+        due_ms = min(
+            retention.due_ms(stream),
+            self._context.dedupe.due_ms(state),
+            *map(Group.due_ms, stream.groups.values()),
+        )
+        if due_ms > time_ms:
             self._streams.timers.set(state, due_ms)
         elif not state.HasField("due_ms") or state.due_ms > time_ms:
             # Overdue streams are served first come, first served. One that is overdue already
@@ -79,7 +82,7 @@ class Timers:
             stream = self._streams.by_id(timers.earliest.stream_id)
             assert stream is not None
             self._run_tasks(self._streams.reschedule(stream), budget, effects)
-            timers.set(stream.state, None)
+            timers.set(stream.state, math.inf)
             self.schedule(stream)
             budget.spend(8 + len(stream.groups) // 4)
 
@@ -88,7 +91,7 @@ class Timers:
         tasks: list[Callable[[Budget], None]] = [
             partial(_advance_group, group, effects)
             for group in stream.groups.values()
-            if (due_ms := group.due_ms()) is not None and due_ms <= time_ms
+            if group.due_ms() <= time_ms
         ]
         tasks.append(partial(self._context.dedupe.expire, stream.state))
         tasks.append(partial(retention.trim, stream))

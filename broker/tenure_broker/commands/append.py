@@ -58,38 +58,50 @@ class Appends:
         self._effects = effects
         self._waiting: dict[int, _Waiting] = {}
 
-    def append(self, stream: Stream, published: bytes) -> Appended:
-        """Accept a batch that `batches.check` has passed, or raise `RefusedError`."""
-        dedupe, batch, encoded = self._context.dedupe, Batch.FromString(published), published
-        _check_route(stream, batch)
+    def append(self, stream: Stream, published: bytes, appended: Appended) -> None:
+        """Accept a batch that `batches.check` has passed and fill in `appended`, or refuse it."""
+        batch = Batch.FromString(published)
+        if len(stream.shard_ids) > 1:
+            _check_route(stream, batch)
         waiting = self._waiting.get(stream.id)
         first_offset = stream.state.end + (waiting.records if waiting else 0)
-        new_ids, duplicates = dedupe.check(stream.state, list(batch.ids), first_offset)
-        appended = Appended(first_offset=first_offset)
+        duplicates: dict[int, int] = {}
+        if batch.ids:
+            duplicates = self._add_new(stream, batch, published, first_offset)
+        else:
+            self._add(stream, batch, published)
+        appended.first_offset = first_offset
         if duplicates:
             appended.duplicate_indexes.extend(duplicates)
             appended.duplicate_offsets.extend(duplicates.values())
-            items = [each for at, each in enumerate(batches.items(batch)) if at not in duplicates]
-            if not items:
-                return appended
-            encoded = batches.encode(items)
-            batch = Batch.FromString(encoded)
-        totals = running_totals(batch)
-        if len(encoded) > totals[-1]:
-            # The client padded the encoding. Stored as it is, it would overrun a delivery's limit.
-            encoded = batches.encode(batches.items(batch))
-        self._add(stream, batch, encoded, totals, is_in_entry=encoded is published)
-        dedupe.remember(stream.state, new_ids)
-        return appended
 
     def store_all(self) -> None:
-        while self._waiting:
-            self._store(next(iter(self._waiting.values())))
+        if self._waiting:
+            for waiting in list(self._waiting.values()):
+                self._store(waiting)
+
+    def _add_new(
+        self, stream: Stream, batch: Batch, published: bytes, first_offset: int
+    ) -> dict[int, int]:
+        """Add the records whose ids are new. Return the original's offset for each other index."""
+        dedupe = self._context.dedupe
+        new_ids, duplicates = dedupe.check(stream.state, list(batch.ids), first_offset)
+        if not duplicates:
+            self._add(stream, batch, published)
+        elif new := [each for at, each in enumerate(batches.items(batch)) if at not in duplicates]:
+            encoded = batches.encode(new)
+            self._add(stream, Batch.FromString(encoded), encoded, is_in_entry=False)
+        dedupe.remember(stream.state, new_ids)
+        return duplicates
 
     def _add(
-        self, stream: Stream, batch: Batch, encoded: bytes, totals: list[int], *, is_in_entry: bool
+        self, stream: Stream, batch: Batch, encoded: bytes, *, is_in_entry: bool = True
     ) -> None:
+        totals = running_totals(batch)
         size_bytes = totals[-1]
+        if len(encoded) > size_bytes:
+            # The client padded the encoding. Stored as it is, it would overrun a delivery's limit.
+            encoded, is_in_entry = batches.encode(batches.items(batch)), False
         is_small = size_bytes < SMALL_BYTES and merges_appends(self._context)
         waiting = self._waiting.get(stream.id)
         if waiting is not None:
@@ -133,8 +145,8 @@ class Appends:
 
 
 def _check_route(stream: Stream, batch: Batch) -> None:
-    shard_ids, here = list(stream.state.info.shard_ids), stream.context.shard_id
-    if len(shard_ids) < 2 or not (batch.keys or batch.ids):
+    shard_ids, here = stream.shard_ids, stream.context.shard_id
+    if not (batch.keys or batch.ids):
         return
     for key, record_id in zip(batch.keys or repeat(""), batch.ids or repeat(""), strict=False):
         shard_id = route(key, record_id, shard_ids)

@@ -29,7 +29,7 @@ def _set_stream(streams: Streams, info: StreamInfo, effects: Effects) -> None:
     """Create or update a stream. A new id under an old name replaces the old stream."""
     stream = streams.by_name(info.name)
     if stream is not None and stream.id == info.id:
-        stream.state.info.CopyFrom(info)
+        stream.update(info)
     else:
         if stream is not None:
             _delete_stream(streams, stream, effects)

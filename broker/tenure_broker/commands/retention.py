@@ -16,6 +16,7 @@ aside for groups that are declared later. Those reservations never refuse an app
 Under rules 1, Delayed and blocked records always pin the log, and nothing is reserved.
 """
 
+import math
 from collections.abc import Sequence
 
 from tenure_broker.commands.classify import spans_of
@@ -36,11 +37,8 @@ SPARE_BYTES = 16 * MIB
 
 def has_room(stream: Stream, size_bytes: int) -> bool:
     """Whether this much fits beside the unfinished work."""
-    if not (max_bytes := _max_bytes(stream)):
-        return True
-    spare_bytes = max_bytes - size_bytes
-    stored_bytes = stream.log.size_bytes + stream.state.waiting_bytes
-    return stored_bytes <= spare_bytes or _held_bytes(stream) <= spare_bytes
+    spare_bytes = stream.max_bytes - size_bytes
+    return _stored_bytes(stream) <= spare_bytes or _held_bytes(stream) <= spare_bytes
 
 
 def check_room(stream: Stream, size_bytes: int) -> None:
@@ -52,7 +50,7 @@ def check_room(stream: Stream, size_bytes: int) -> None:
             Refusal.STREAM_FULL,
             f"stream {quoted(stream.name)} is full: unfinished work holds "
             f"{_held_bytes(stream):,} bytes, the batch has {size_bytes:,}, "
-            f"and max_bytes allows {_max_bytes(stream):,} on this shard",
+            f"and max_bytes allows {stream.max_bytes:,} on this shard",
         )
 
 
@@ -65,24 +63,23 @@ def _held_bytes(stream: Stream) -> int:
     return pinned_bytes + state.waiting_bytes
 
 
-def due_ms(stream: Stream) -> int | None:
+def due_ms(stream: Stream) -> float:
     """When `trim` next has something to do. A batch that is due but pinned sets no timer."""
     batch_ms = _oldest_batch_end_ms(stream)
-    if _has_come(stream, batch_ms):
+    if batch_ms <= stream.context.state.time_ms:
         is_pinned = stream.state.oldest_end > _first_pinned(stream, _pinning_states(stream))
-        batch_ms = None if is_pinned else batch_ms
-    times = (batch_ms, _earliest_reservation_end_ms(stream))
-    return min((each for each in times if each is not None), default=None)
+        batch_ms = math.inf if is_pinned else batch_ms
+    return min(batch_ms, _earliest_reservation_end_ms(stream))
 
 
 def trim(stream: Stream, budget: Budget) -> None:
     """End the reservations and trim the batches whose time has come, as far as the budget goes."""
-    spent_before = budget.spent
+    spent_before, time_ms = budget.spent, stream.context.state.time_ms
     trimmer = None
     while budget:
-        if _has_come(stream, _earliest_reservation_end_ms(stream)):
+        if _earliest_reservation_end_ms(stream) <= time_ms:
             budget.spend(4, stream.aside.end_earliest_reservation().size_bytes)
-        elif _has_come(stream, _oldest_batch_end_ms(stream)):
+        elif _oldest_batch_end_ms(stream) <= time_ms:
             trimmer = trimmer or _Trimmer(stream)
             if not trimmer.trim_oldest(budget):
                 break
@@ -135,61 +132,52 @@ def _first_pinned(stream: Stream, states: Sequence[SpanState]) -> int:
 
 
 def _pinning_states(stream: Stream) -> Sequence[SpanState]:
-    max_bytes = _max_bytes(stream)
     # The last quarter stays with the log, so that subscribers always have something to read.
-    has_room_aside = not max_bytes or stream.state.waiting_bytes < max_bytes * 3 // 4
+    has_room_aside = 4 * (stream.state.waiting_bytes + 1) <= 3 * stream.max_bytes
     return GRANTABLE if stream.context.rules >= 2 and has_room_aside else WAITING
 
 
 def _reservations(stream: Stream, batch: Extent) -> list[Reservation]:
     if stream.context.rules < 2 or not stream.log.has_delays(batch):
         return []
+    time_ms = stream.context.state.time_ms
     return [
         Reservation(span.first, span.end, span.due_ms)
         for span in spans_of(batch, stream.log.decode(batch).batch, ordered=False)
-        if span.due_ms and not _has_come(stream, _reservation_end_ms(stream, span.due_ms))
+        if span.due_ms and _reservation_end_ms(stream, span.due_ms) > time_ms
     ]
 
 
-# When things go, by the stream's settings. 0 is at once, and None is never.
+# When things go, by the stream's settings. 0 is at once, and infinity is never.
 
 
-def _oldest_batch_end_ms(stream: Stream) -> int | None:
+def _oldest_batch_end_ms(stream: Stream) -> float:
     state = stream.state
     if state.first == state.end:
-        return None
+        return math.inf
     # Size never takes the newest batch, however large it is.
-    is_newest = state.oldest_end == state.end
-    if not is_newest and 0 < _max_bytes(stream) < stream.log.size_bytes + state.waiting_bytes:
+    if state.oldest_end < state.end and _stored_bytes(stream) > stream.max_bytes:
         return 0
-    return _aged_out_ms(stream, state.oldest_time_ms)
+    return state.oldest_time_ms + stream.max_age_ms
 
 
-def _earliest_reservation_end_ms(stream: Stream) -> int | None:
-    record_due_ms = stream.aside.earliest_reserved_due_ms()
-    return None if record_due_ms is None else _reservation_end_ms(stream, record_due_ms)
+def _earliest_reservation_end_ms(stream: Stream) -> float:
+    if not stream.state.reserved_bytes:
+        return math.inf
+    return _reservation_end_ms(stream, stream.aside.earliest_reserved_due_ms())
 
 
-def _reservation_end_ms(stream: Stream, record_due_ms: int) -> int | None:
-    max_bytes, reserved_bytes = _max_bytes(stream), stream.state.reserved_bytes
-    if 0 < max_bytes < reserved_bytes:
+def _reservation_end_ms(stream: Stream, record_due_ms: int) -> float:
+    reserved_bytes = stream.state.reserved_bytes
+    if reserved_bytes > stream.max_bytes:
         return 0
-    if 0 < max_bytes < reserved_bytes + stream.log.size_bytes:
+    if reserved_bytes + stream.log.size_bytes > stream.max_bytes:
         # Once it is due it is like any other record, and older than all those in the log.
         return record_due_ms
-    return _aged_out_ms(stream, record_due_ms)
+    return record_due_ms + stream.max_age_ms
 
 
-def _aged_out_ms(stream: Stream, since_ms: int) -> int | None:
-    max_age_ms = stream.state.info.settings.max_age_ms
-    return since_ms + max_age_ms if max_age_ms else None
-
-
-def _max_bytes(stream: Stream) -> int:
-    """This shard's share of the stream's `max_bytes`, or 0 for no limit."""
-    info = stream.state.info
-    return -(-info.settings.max_bytes // max(1, len(info.shard_ids)))
-
-
-def _has_come(stream: Stream, time_ms: int | None) -> bool:
-    return time_ms is not None and time_ms <= stream.context.state.time_ms
+def _stored_bytes(stream: Stream) -> int:
+    """What counts toward `max_bytes`."""
+    state = stream.state
+    return state.end_bytes - state.first_bytes + state.waiting_bytes

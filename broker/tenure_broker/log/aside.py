@@ -99,9 +99,8 @@ class Aside:
         extent = self._log.next_extent(offset) if self._state.reserved_bytes else None
         return extent is not None and extent.first <= offset and extent.reserved
 
-    def earliest_reserved_due_ms(self) -> int | None:
-        if not self._state.reserved_bytes:
-            return None
+    def earliest_reserved_due_ms(self) -> int:
+        """There must be a reservation."""
         _, due_ms, _ = self._earliest_reservation()
         return due_ms
 

@@ -4,6 +4,7 @@ Under rules 1 new ids go into `id_table`, and since rules 2 into `id_log`. An ac
 nothing: a stream's ids in the table are looked up as before, until the last has left the window.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -75,14 +76,14 @@ class Dedupe:
         else:
             self._table.add(stream, new.offsets)
 
-    def due_ms(self, stream: StreamState) -> int | None:
+    def due_ms(self, stream: StreamState) -> float:
         """When `expire` next has something to do."""
         if stream.HasField("oldest_id_ms"):
             oldest_ms = stream.oldest_id_ms
-        elif stream.id_log.first < stream.id_log.end:
-            oldest_ms = stream.id_log.oldest_ms
+        elif (log := stream.id_log).first < log.end:
+            oldest_ms = log.oldest_ms
         else:
-            return None
+            return math.inf
         # `check` ignores ids that have left the window, so expiring once a second is enough.
         end_ms = oldest_ms + stream.info.settings.dedupe_window_ms
         return end_ms + -end_ms % SECOND_MS

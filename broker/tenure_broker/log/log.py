@@ -72,15 +72,17 @@ class Log:
         is_in_entry: bool,
     ) -> None:
         state = self.state
+        first, size_bytes = state.end, len(encoded)
+        end = first + len(totals) - 1
         state.latest_wall_ms = max(state.latest_wall_ms, now.wall_ms)
         extent = Extent(
-            first=state.end,
-            end=state.end + len(totals) - 1,
+            first=first,
+            end=end,
             time_ms=now.time_ms,
             wall_ms=now.wall_ms,
             latest_wall_ms=state.latest_wall_ms,
             bytes_before=state.end_bytes,
-            size_bytes=len(encoded),
+            size_bytes=size_bytes,
             totals=totals,
         )
         self.put(extent, encoded, is_in_entry=is_in_entry)
@@ -88,10 +90,10 @@ class Log:
         if has_delays:
             self._store.put(DELAYED_BATCHES, (self.stream_id, extent.end))
             state.delaying_end = extent.end
-        if state.first == state.end:
-            state.oldest_end, state.oldest_time_ms = extent.end, extent.time_ms
-        state.end = extent.end
-        state.end_bytes += len(encoded)
+        if state.first == first:
+            state.oldest_end, state.oldest_time_ms = end, now.time_ms
+        state.end = end
+        state.end_bytes += size_bytes
 
     def trim(self, oldest: Extent) -> None:
         """Remove the oldest batch from the log."""

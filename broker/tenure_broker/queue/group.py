@@ -17,6 +17,7 @@ A new group may also *inherit* records from below its start: delayed ones that r
 aside for it. They are classified first, and from then on are like any others.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 
 from tenure_broker.log.aside import Aside
@@ -91,11 +92,11 @@ class Group:
     def grantable_unskipped(self) -> int:
         return self.spans.counts[SpanState.READY] + (self.fresh if self.is_classified else 0)
 
-    def due_ms(self) -> int | None:
+    def due_ms(self) -> float:
         """When the group next has fresh records to classify, or Delayed ones to make Ready."""
         if not self.is_classified:
             return 0
-        return self.state.wake_ms if self.spans.counts[SpanState.DELAYED] else None
+        return self.state.wake_ms if self.spans.counts[SpanState.DELAYED] else math.inf
 
     def runs_alone(self, span: Span) -> bool:
         """Whether a Ready span is a suspected poison message on its last attempt.

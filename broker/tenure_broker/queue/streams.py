@@ -4,6 +4,7 @@ Any stream that is looked up while an entry is being applied counts as changed, 
 the next save or when it leaves the cache. So no code has to remember to mark its changes.
 """
 
+import math
 from collections import OrderedDict
 
 from tenure_broker.log.aside import Aside
@@ -22,7 +23,18 @@ MAX_CACHED = 8192
 
 
 class Stream:
-    __slots__ = ("aside", "context", "groups", "id", "log", "name", "state")
+    __slots__ = (
+        "aside",
+        "context",
+        "groups",
+        "id",
+        "log",
+        "max_age_ms",
+        "max_bytes",
+        "name",
+        "shard_ids",
+        "state",
+    )
 
     def __init__(self, context: Context, state: StreamState) -> None:
         self.context = context
@@ -34,11 +46,23 @@ class Stream:
         self.groups = {
             each.info.name: Group(context, self.log, self.aside, each) for each in state.groups
         }
+        self._read_settings()
+
+    def update(self, info: StreamInfo) -> None:
+        self.state.info.CopyFrom(info)
+        self._read_settings()
 
     def group(self, name: str) -> Group:
         if name not in self.groups:
             raise not_found(f"stream {quoted(self.name)} has no group {quoted(name)}")
         return self.groups[name]
+
+    def _read_settings(self) -> None:
+        info = self.state.info
+        self.shard_ids = list(info.shard_ids)
+        self.max_age_ms = info.settings.max_age_ms or math.inf
+        self.max_bytes = -(-info.settings.max_bytes // max(1, len(self.shard_ids))) or math.inf
+        """This shard's share. Both limits are infinite if the stream has none."""
 
 
 class Streams:
@@ -116,7 +140,7 @@ class Streams:
     def remove(self, stream: Stream) -> None:
         """Remove a stream that has no groups. Its records are left for `commands.garbage`."""
         assert not stream.groups
-        self.timers.set(stream.state, None)
+        self.timers.set(stream.state, math.inf)
         self._evict(stream)
         self._to_reschedule.pop(stream.id, None)
         self.unsaved.pop(stream.id, None)

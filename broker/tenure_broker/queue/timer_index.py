@@ -1,5 +1,6 @@
 """The streams that have background work to do, in the order in which it falls due."""
 
+import math
 from typing import NamedTuple
 
 from tenure_broker.storage.schema import TIMERS
@@ -21,17 +22,17 @@ class TimerIndex:
         self._store = store
         self.earliest = self._read_earliest()
 
-    def set(self, stream: StreamState, due_ms: int | None) -> None:
-        old_ms = stream.due_ms if stream.HasField("due_ms") else None
-        new_ms = None if due_ms is None else min(due_ms, _LAST_MS)
-        if new_ms == old_ms:
+    def set(self, stream: StreamState, due_ms: float) -> None:
+        """Infinity removes the timer."""
+        has_timer = stream.HasField("due_ms")
+        if due_ms == (stream.due_ms if has_timer else math.inf):
             return
-        if old_ms is not None:
-            self._store.delete(TIMERS, (old_ms, stream.info.id))
+        if has_timer:
+            self._store.delete(TIMERS, (stream.due_ms, stream.info.id))
             stream.ClearField("due_ms")
-        if new_ms is not None:
-            self._store.put(TIMERS, (new_ms, stream.info.id))
-            stream.due_ms = new_ms
+        if due_ms < math.inf:
+            stream.due_ms = int(min(due_ms, _LAST_MS))
+            self._store.put(TIMERS, (stream.due_ms, stream.info.id))
         self.earliest = self._read_earliest()
 
     def _read_earliest(self) -> Timer | None:
