@@ -36,14 +36,13 @@ class _Session:
     used_ms: int
     use: int
     """`ShardState.session_uses` at its last use, which restores the LRU order at a restart."""
+    answer_bytes: int
 
     @staticmethod
     def from_state(state: SessionState) -> "_Session":
-        return _Session(state.sequence, list(state.answers), state.used_ms, state.use)
-
-    @property
-    def answer_bytes(self) -> int:
-        return sum(map(len, self.answers)) + _ANSWER_BYTES * len(self.answers)
+        answers = list(state.answers)
+        answer_bytes = sum(map(len, answers)) + _ANSWER_BYTES * len(answers)
+        return _Session(state.sequence, answers, state.used_ms, state.use, answer_bytes)
 
 
 class Sessions:
@@ -125,13 +124,15 @@ class Sessions:
         return session
 
     def _keep(self, session: _Session, answer: Answer, unanswered: int) -> None:
-        self._answer_bytes -= session.answer_bytes
+        answers, encoded = session.answers, answer.SerializeToString()
+        size = session.answer_bytes + len(encoded) + _ANSWER_BYTES
+        most = min(unanswered, MAX_UNANSWERED_WRITES)
+        while answers and (len(answers) >= most or size > MAX_SESSION_ANSWER_BYTES):
+            size -= len(answers.pop(0)) + _ANSWER_BYTES
+        answers.append(encoded)
+        self._answer_bytes += size - session.answer_bytes
         session.sequence += 1
-        session.answers.append(answer.SerializeToString())
-        del session.answers[: -max(1, min(unanswered, MAX_UNANSWERED_WRITES))]
-        while (size := session.answer_bytes) > MAX_SESSION_ANSWER_BYTES and session.answers[1:]:
-            del session.answers[0]
-        self._answer_bytes += size
+        session.answer_bytes = size
 
 
 def _refuse(write: Write, reason: Refusal.Reason, message: str) -> Answer:

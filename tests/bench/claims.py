@@ -110,6 +110,15 @@ AT_SCALE = (
     Claim(
         "restart-10m", "Restart, 10 million waiting", "s", "<", 1.25, _at_a_million("restart-1m")
     ),
+    Claim("rejoin-100k", "Restart of one node, 100,000 distinct ids and delays", "s"),
+    Claim(
+        "rejoin-1m",
+        "Restart of one node, 1 million distinct ids and delays",
+        "s",
+        "<",
+        1.25,
+        Baseline("at 100,000", ("rejoin-100k",), (TENURE,)),
+    ),
     _memory("memory-delayed", "1 million delayed, then purged"),
     _memory("memory-dead", "1 million dead letters, then redriven"),
     _memory("memory-ids", "1 million ids, then deleted"),

@@ -89,6 +89,7 @@ SCALE = {
     "dead": Row(scale.dead, ("memory-dead", "redrive"), once=True),
     "many-ids": Row(scale.ids, ("memory-ids", "delete"), once=True),
     "id-writes": Row(scale.id_writes, ("id-writes-1m", "id-writes-5m"), once=True),
+    "rejoin": Row(scale.rejoin, ("rejoin-100k", "rejoin-1m"), once=True),
     "many-streams": Row(scale.streams, ("memory-streams",), once=True),
     "held": Row(scale.held, ("memory-held",), once=True),
 }

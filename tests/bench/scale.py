@@ -13,7 +13,7 @@ from tests.bench.backlog import MILLION, expect, fill, peak_memory_mib
 from tests.bench.load import Load, Sizes, TrialError
 from tests.bench.meter import Meter
 from tests.bench.payloads import Progress, number_of, numbered
-from tests.bench.results import Sample
+from tests.bench.results import Conditions, Sample
 from tests.bench.systems.streams import for_each
 from tests.bench.systems.tenure_driver import GROUP, scattered_id
 from tests.bench.systems.tenure_nodes import TenureCluster
@@ -92,6 +92,31 @@ def id_writes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     yield publish("id-writes-5m")
     if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
         raise TrialError("the first id was forgotten")
+
+
+def rejoin(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    """One node's cold start, when each waiting record has a random id and a delay of its own."""
+    stream, count, _ = _begin(cluster, sizes)
+    cluster.client.update_stream(stream, dedupe_window=_HOUR_S)
+    items = (
+        tenure.Outgoing(payload, id=scattered_id(number), delay=_HOUR_S + number / 100)
+        for number, payload in enumerate(numbered(_SMALL_BYTES, Progress()))
+    )
+    nodes, name, filled = cluster.nodes, cluster.nodes.names[-1], 0
+    for figure, total in (("rejoin-100k", count // 10), ("rejoin-1m", count)):
+        fill(cluster, stream, itertools.islice(items, total - filled))
+        filled = total
+        _falls_quiet(cluster)
+        expect(cluster, stream, delayed=total)
+        for _ in range(sizes.rounds):
+            cluster.settle()
+            nodes.stop(name)
+            machine.evict_from_page_cache(nodes.data_dir(name))
+            began = time.monotonic()
+            nodes.start(name)
+            nodes.wait_until_ready(name)
+            seconds = time.monotonic() - began
+            yield Sample(figure, seconds, Conditions(seconds), sizes.shrink_note)
 
 
 def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:

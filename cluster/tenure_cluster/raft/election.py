@@ -145,8 +145,7 @@ class Election:
             self._campaign()
 
     def _may_lead(self) -> bool:
-        """A leader needs its database, which it lacks while it installs a snapshot."""
-        return self._rejoin.may_vote_for(self._journal.last) and not self._applier.is_installing
+        return self._rejoin.may_vote_for(self._journal.last) and self._applier.is_usable
 
     def _has_leader(self, now: float) -> bool:
         heard = now - self._leader_heard_at < self._options.timers.election_min_s

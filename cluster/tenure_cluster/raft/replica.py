@@ -114,7 +114,7 @@ class Replica(Generic[M]):
         self._flushes, self._jobs = Lane(), Lane()
         self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
-        self._may_have_job = False
+        self._may_have_job = True
         """Set by a message to a follower or the end of a job, until `take_job` has looked."""
         try:
             self._raft = self._opener.open()
@@ -168,6 +168,11 @@ class Replica(Generic[M]):
     def is_installing(self) -> bool:
         """Whether it is switching to a snapshot. `machine` is an empty one for most of that."""
         return self._raft.applier.is_installing
+
+    @property
+    def is_checking(self) -> bool:
+        """Whether `machine` has yet to pass its deferred check. It does not lead until then."""
+        return self._raft.applier.check is not None
 
     @property
     def last_set_aside(self) -> SetAside | None:
@@ -354,11 +359,20 @@ class Replica(Generic[M]):
 
     def _recover(self, error: Exception) -> None:
         try:
-            if not isinstance(error, DamagedError):
-                raise error
-            self._rebuild(error)
+            self._rebuild(self._damage_behind(error))
         except Exception as fatal:
             raise self._stop(fatal) from fatal
+
+    def _damage_behind(self, error: Exception) -> DamagedError:
+        """Raise the error unless it is damage, or may come of damage that is yet to be found."""
+        if isinstance(error, DamagedError):
+            return error
+        try:
+            if (check := self._raft.applier.check) and not isinstance(error, DivergedError | OSError):
+                check()
+        except DamagedError as damage:
+            return damage
+        raise error
 
     def _stop(self, error: Exception) -> ReplicaStoppedError:
         expected = isinstance(error, DamagedError | DivergedError | OSError | UnknownFormatError)

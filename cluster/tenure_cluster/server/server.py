@@ -287,6 +287,9 @@ class Server:
         await asyncio.gather(*tasks, return_exceptions=True)
         self.node.resign()
         await self._grpc.stop(_STOP_GRACE_S)
+        # gRPC does not wait for its handlers, and logs a traceback if the loop ends before one has.
+        if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(handlers, timeout=_STOP_GRACE_S)
         await self._disk.stop()
         with self._resources:
             # After a failure the machines may hold half an entry, which must not be saved.

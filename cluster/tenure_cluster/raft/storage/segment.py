@@ -25,7 +25,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import compress
-from operator import not_
+from operator import attrgetter, not_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ _TABLE_ROW = struct.Struct("<QII")
 _HEADER_AT = _PREAMBLE.size + _CRC.size
 _FRAME_HEAD_BYTES = _FRAME_HEAD.size + _CRC.size
 FIRST_FRAME_AT = _HEADER_AT + _HEADER.size + _CRC.size
+_command = attrgetter("command")
 
 
 class Kind(IntEnum):
@@ -110,7 +111,8 @@ class _FrameHead(NamedTuple):
 
 
 def frame_bytes(entries: Sequence[Entry]) -> int:
-    return _FRAME_HEAD_BYTES + sum(_TABLE_ROW.size + len(entry.command) for entry in entries)
+    command_bytes = sum(map(len, map(_command, entries)))
+    return _FRAME_HEAD_BYTES + _TABLE_ROW.size * len(entries) + command_bytes
 
 
 def command_offsets(frame_offset: int, entries: Sequence[Entry]) -> Iterator[int]:
@@ -302,7 +304,7 @@ def _encode(
     table = b"".join(
         [_TABLE_ROW.pack(term, len(command), zlib.crc32(command)) for command, _, term in entries]
     )
-    body = b"".join([table, *[entry.command for entry in entries]])
+    body = b"".join([table, *map(_command, entries)])
     head = _FRAME_HEAD.pack(
         salt,
         kind,
