@@ -368,7 +368,9 @@ class Replica(Generic[M]):
         if isinstance(error, DamagedError):
             return error
         try:
-            if (check := self._raft.applier.check) and not isinstance(error, DivergedError | OSError):
+            if (check := self._raft.applier.check) and not isinstance(
+                error, DivergedError | OSError
+            ):
                 check()
         except DamagedError as damage:
             return damage

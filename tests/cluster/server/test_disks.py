@@ -191,7 +191,8 @@ def test_a_page_that_hides_a_row_of_a_large_database_is_found_after_the_start(th
     flip_bit(path, (page - 1) * PAGE_BYTES + 4)  # The count of its rows.
     three.start("a")
     (told,) = until(lambda: events(three, "a", SET_ASIDE))
-    assert "its pages do not add up" in told["why"]
+    assert DATABASE in told["why"]
+    assert SET_ASIDE in three.log_file("a").read_text().rpartition("node started")[2]
     make_leader(three, "a")
     with tenure.Client(three.address) as client:
         assert client.ledger("jobs", "workers").delayed == 9
