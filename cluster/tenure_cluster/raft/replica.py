@@ -364,16 +364,19 @@ class Replica(Generic[M]):
             raise self._stop(fatal) from fatal
 
     def _damage_behind(self, error: Exception) -> DamagedError:
-        """Raise the error unless it is damage, or may come of damage that is yet to be found."""
+        """Return the damage that explains an error, or else raise the error.
+
+        An unchecked machine may have failed over a row that damage hides. Checking it here holds
+        the host up, but the only other course is to stop.
+        """
         if isinstance(error, DamagedError):
             return error
-        try:
-            if (check := self._raft.applier.check) and not isinstance(
-                error, DivergedError | OSError
-            ):
+        check = self._raft.applier.check
+        if check is not None and not isinstance(error, DivergedError | OSError):
+            try:
                 check()
-        except DamagedError as damage:
-            return damage
+            except DamagedError as damage:
+                return damage
         raise error
 
     def _stop(self, error: Exception) -> ReplicaStoppedError:

@@ -2,6 +2,7 @@
 
 import errno
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -74,6 +75,29 @@ def test_a_member_whose_check_finds_damage_rebuilds(checking):
     checking.run(CHECK_S)
     assert checking.members["b"].set_aside == ["damaged-1"]
     assert checking.converge() == numbered(3)
+
+
+def test_a_member_that_stops_during_its_check_saves_only_if_that_passes(checking):
+    saved = checking.members["b"].database.read_bytes()
+    checking.write(b"more")
+    checking.run(1)
+    checking.found = DamagedError("a page hides a row")
+    with pytest.raises(ReplicaStoppedError, match="hides a row"):
+        checking.stop("b")
+    assert checking.members["b"].database.read_bytes() == saved
+
+
+def test_a_machine_from_a_snapshot_is_checked_too(form, with_type):
+    group, checked = form(), []
+    group.kill("b")
+    group.run(31)  # So long that the leader keeps no entries for it.
+    group.write(*numbered(40))
+    with_type(deferred_check=lambda tape: partial(checked.append, len(tape.commands)))
+    group.start("b")
+    assert group.converge() == numbered(40)
+    group.run(1)
+    assert checked[0] == 0 < checked[-1]
+    assert not group["b"].is_checking
 
 
 def test_a_failure_during_the_check_is_put_down_to_damage_if_there_is_any(checking):
