@@ -6,11 +6,11 @@ import threading
 import pytest
 
 from tenure import Client, TenureError
-from tenure_cluster.shard.drains import FIRST_SHIFT_MS, Drains
+from tenure_cluster.shard.drains import FIRST_DRAIN_MS, Drains
 from tests.waiting import PATIENCE, until
 
 LONG_LEASE_S = 3600
-SHIFT_S = FIRST_SHIFT_MS / 1000
+DRAIN_S = FIRST_DRAIN_MS / 1000
 
 
 class Busy:
@@ -125,7 +125,7 @@ def test_one_consumer_drains_though_each_shard_has_chosen_another(node, make_sce
     scene.kill_worker(node.advance, shard=0)
     for shard in (1, 2):
         scene.who_drains()
-        node.advance(shard * SHIFT_S)  # The shards that have suspects move on to their next shifts.
+        node.advance(shard * DRAIN_S)  # The shards that have suspects move on to their next drains.
         scene.kill_worker(node.advance, shard=shard)
 
     scene.who_drains().finish_long_job()
@@ -135,12 +135,12 @@ def test_one_consumer_drains_though_each_shard_has_chosen_another(node, make_sce
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_a_consumer_whose_job_outlasts_its_shift_goes_back_to_work(node, make_scene, shards):
+def test_a_consumer_whose_job_outlasts_its_drain_goes_back_to_work(node, make_scene, shards):
     scene = make_scene(node.address, shards=shards)
     scene.kill_worker(node.advance)
     first = scene.who_drains()
 
-    node.advance(SHIFT_S)
+    node.advance(DRAIN_S)
 
     until(lambda: scene.who_drains() is not first)
     first.finish_long_job()
@@ -185,15 +185,15 @@ def test_the_others_go_on_after_a_failover(cluster, make_scene):
     assert until(scene.suspects_run) == [("suspect", 2, True)]
 
 
-def test_shifts_go_round_and_double_until_one_succeeds():
-    drains, now_ms, shifts = Drains(), 0, []
+def test_drains_go_round_and_double_until_one_succeeds():
+    drains, now_ms, seen = Drains(), 0, []
     drains.choose(7, "cab")
     for _ in range(4):
-        shifts.append((drains.consumer(7), (drains.due_ms - now_ms) // FIRST_SHIFT_MS))
+        seen.append((drains.consumer(7), (drains.due_ms - now_ms) // FIRST_DRAIN_MS))
         now_ms = drains.due_ms
         assert (drains.advance(now_ms - 1), drains.advance(now_ms)) == ([], [7])
         drains.choose(7, "cab")
     drains.drained(7)
 
-    assert shifts == [("a", 1), ("b", 2), ("c", 4), ("a", 8)]
-    assert (drains.consumer(7), drains.due_ms) == ("b", now_ms + FIRST_SHIFT_MS)
+    assert seen == [("a", 1), ("b", 2), ("c", 4), ("a", 8)]
+    assert (drains.consumer(7), drains.due_ms) == ("b", now_ms + FIRST_DRAIN_MS)
