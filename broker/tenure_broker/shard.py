@@ -200,10 +200,10 @@ class Shard:
     def has_group(self, group_id: int) -> bool:
         return self._streams.group(group_id) is not None
 
-    def is_caught_up(self, group_id: int) -> bool:
-        """Whether the group exists, and has no record that is Ready or blocked."""
+    def has_backlog(self, group_id: int) -> bool:
+        """Whether the group has a record that is Ready or blocked."""
         group = self._streams.group(group_id)
-        return group is not None and not group.ready
+        return group is not None and group.ready > 0
 
     def ready(self, group_id: int, *, skip_suspects: bool = False) -> int:
         """How many records grants could hand out now."""

@@ -7,6 +7,7 @@ which falls due next. That of the spans which users see as Ready says which has 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from heapq import merge
+from operator import itemgetter
 
 from tenure_broker.log.ranges import Range
 from tenure_broker.queue.spans import Span, count_records, join, split
@@ -33,6 +34,7 @@ FIRST_STATES = 4
 GRANTABLE = (SpanState.READY, SpanState.SUSPECT)
 SEEN_AS_READY = (SpanState.BLOCKED, *GRANTABLE)
 WAITING = (*SEEN_AS_READY, SpanState.DELAYED)
+_seen_as_ready = itemgetter(*SEEN_AS_READY)
 
 
 def ready_times_id(group_id: int) -> int:
@@ -59,8 +61,7 @@ class SpanIndex:
         return self._store.version >= 2
 
     def count_seen_as_ready(self) -> int:
-        counts = self.counts
-        return counts[SpanState.READY] + counts[SpanState.SUSPECT] + counts[SpanState.BLOCKED]
+        return sum(_seen_as_ready(self.counts))
 
     def lowest_grantable(self) -> list[Span]:
         """The lowest span in each of the grantable states that has any."""

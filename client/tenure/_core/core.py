@@ -97,6 +97,8 @@ class Core:
         """Stop consuming, flush what is queued, and then fail whatever still waits."""
         deadline = self.deadline(timeout_s)
         self._stop_consuming()
+        for link in self.links.values():
+            self.scheduler.last(link.ask_for_answers)
         while self._flushing() and self.scheduler.now() < deadline:
             changes = [link.changed.next() for link in self.links.values()]
             await self.scheduler.wait(self.publisher.changed.next(), *changes, until=deadline)

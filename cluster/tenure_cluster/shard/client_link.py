@@ -156,6 +156,7 @@ class ClientLink:
             self.close(error)
             return
         if frame.ping and not self.is_closed:
+            self._requests.stop_lingering()
             self._next_frame()  # Any frame answers a ping, even an empty one.
 
     @property
@@ -287,6 +288,8 @@ class ClientLink:
         attachment = self._attach(demand) if attaching else self._consumers.get(demand.consumer)
         if attachment is not None:
             self._dispatcher.set_credit(attachment, demand)
+        if demand.detach and self._unanswered:
+            self._requests.stop_lingering()  # A consumer that closes waits for its completions.
 
     def _attach(self, demand: Demand) -> Attachment:
         consumer = demand.consumer

@@ -100,7 +100,7 @@ class Dispatcher:
         self._groups_of_stream: dict[str, dict[int, None]] = {}
         self._to_review: dict[int, None] = {}
         self._to_notify: dict[Attachment, None] = {}
-        self._caught_up: set[int] = set()
+        self._idle_groups: set[int] = set()
         """Groups that had no records at their last review, since when no consumer has come or asked
         to go. There is nothing to grant or to tell until they have some."""
         self.drains = Drains()
@@ -160,7 +160,7 @@ class Dispatcher:
             self.review(group_id)
         if not self._attached[group_id]:
             del self._attached[group_id]
-            self._caught_up.discard(group_id)
+            self._idle_groups.discard(group_id)
             groups = self._groups_of_stream[attachment.request.stream]
             del groups[group_id]
             if not groups:
@@ -168,10 +168,11 @@ class Dispatcher:
 
     def review(self, group_id: int, *, must_notify: bool = False) -> None:
         """Have the next `plan` look at a group, unless that is sure to change nothing."""
-        if group_id in self._caught_up:
-            if not must_notify and self._shard.is_caught_up(group_id):
+        if group_id in self._idle_groups:
+            shard = self._shard
+            if not (must_notify or shard.has_backlog(group_id)) and shard.has_group(group_id):
                 return
-            self._caught_up.remove(group_id)
+            self._idle_groups.remove(group_id)
         if group_id in self._attached:
             self._to_review[group_id] = None
             self._wake()
@@ -242,16 +243,16 @@ class Dispatcher:
     def _choose(self, group_id: int, arriving: Mapping[str, int], chosen: list[Attachment]) -> None:
         """Add as many of a group's consumers to `chosen` as it has records for."""
         attached = self._attached.get(group_id, {})
-        was_caught_up = group_id in self._caught_up
-        unclaimed = 0 if was_caught_up else self._shard.ready(group_id)
+        was_idle = group_id in self._idle_groups
+        unclaimed = 0 if was_idle else self._shard.ready(group_id)
         has_suspect = unclaimed > 0 and self._shard.has_suspect(group_id)
         self._choose_who_drains(group_id, attached.values() if has_suspect else ())
-        if not (unclaimed or was_caught_up or self._shard.has_group(group_id)):
+        if not (unclaimed or was_idle or self._shard.has_group(group_id)):
             for attachment in list(attached.values()):
                 self._end(attachment, _deleted(attachment.request).to_proto())
             return
         if attached and not unclaimed:
-            self._caught_up.add(group_id)
+            self._idle_groups.add(group_id)
         skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True) if has_suspect else 0
         # If a consumer that holds nothing could be granted nothing, then no other could.
         is_open = unclaimed > 0 and self._shard.can_grant(group_id, "")
@@ -270,7 +271,7 @@ class Dispatcher:
                 chosen.append(attachment)
                 unclaimed -= attachment.record_limit - attachment.records_sent
                 attached[attachment.consumer] = attached.pop(attachment.consumer)  # To the back.
-            elif not was_caught_up:
+            elif not was_idle:
                 self._to_notify[attachment] = None
 
     def _choose_who_drains(self, group_id: int, attached: Collection[Attachment]) -> None:

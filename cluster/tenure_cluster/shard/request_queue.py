@@ -96,6 +96,11 @@ class RequestQueue:
     def configure(self, change: Configure, reply: Reply[None]) -> None:
         self._add(Request(change, _CONFIGURE_COST, reply))
 
+    def stop_lingering(self) -> None:
+        if math.isfinite(self.due_at):
+            self.due_at = -math.inf
+            self._wake()
+
     def pack(self, entry: Entry) -> Packed:
         """Move requests into an entry: the first whatever its size, and more while they fit."""
         packed = Packed()
@@ -132,7 +137,7 @@ class RequestQueue:
         for command in write.commands:
             if command.settle.verb != COMPLETE:
                 return False
-            if not self._shard.is_caught_up(parse_lease(command.settle.lease).group_id):
+            if self._shard.has_backlog(parse_lease(command.settle.lease).group_id):
                 return False
         return True
 

@@ -103,8 +103,7 @@ class ShardLeader(Leadership[Shard]):
             return 0.0
         time_ms = self._shard_clock.now_ms()
         drain_ends_in_s = (self._dispatcher.drains.due_ms - time_ms) / SECOND_MS
-        wait_s = min(self._entry_due_in_s(time_ms), drain_ends_in_s)
-        return 0.0 if wait_s <= 0 else max(wait_s, _SHORTEST_WAIT_S)
+        return min(self._entry_due_in_s(time_ms), _batched(drain_ends_in_s))
 
     def end(self, redirect: RefusedError) -> None:
         self.requests.close(redirect)  # First, so that the links know what was never proposed.
@@ -134,7 +133,7 @@ class ShardLeader(Leadership[Shard]):
             return 0.0
         deadline_in_s = (self._deadline_ms() - time_ms) / SECOND_MS
         if self.requests.is_empty:
-            return deadline_in_s
+            return _batched(deadline_in_s)
         # An entry expires leases first, so a completion must not linger until its lease has ended.
         return requests_due_in_s if deadline_in_s > _LINGER_MARGIN_S else 0.0
 
@@ -190,3 +189,8 @@ class ShardLeader(Leadership[Shard]):
         for group_id in sorted(effects.groups):
             self._dispatcher.review(group_id)
         self.watchers.wake(effects.streams)
+
+
+def _batched(due_in_s: float) -> float:
+    """How long to wait for a deadline, so that those which follow it closely are due as well."""
+    return 0.0 if due_in_s <= 0 else max(due_in_s, _SHORTEST_WAIT_S)

@@ -1,6 +1,7 @@
 """What a shard's leader saves when little happens: entries for completions, and reviews."""
 
 import itertools
+import math
 
 import pytest
 
@@ -48,15 +49,21 @@ class Scene:
     def ledger(self):
         return self.leader.shard.ledger("s", "g")
 
-    def send(self, **fields):
+    def receive(self, **fields):
         list(self.link.receive(ClientFrame(**fields), lambda _: lambda: None))
+
+    def send(self, **fields):
+        self.receive(**fields)
         self.node.run()
         while frame := self.link.take_frame(self.link.delivery_bytes()):
             self.deliveries += frame.deliveries
             self.notices += frame.notices
 
+    def next_write(self, command):
+        return Write(sequence=next(self._sequences), commands=[command])
+
     def write(self, command, **fields):
-        self.send(writes=[Write(sequence=next(self._sequences), commands=[command])], **fields)
+        self.send(writes=[self.next_write(command)], **fields)
 
     def publish(self):
         batch = batches.encode([batches.Item(b"job", key="same")])
@@ -90,7 +97,16 @@ def test_it_gets_an_entry_of_its_own_if_nothing_comes(scene):
     assert not scene.leader.is_idle
     scene.node.run(0.9 * LINGER_S)
     assert scene.ledger.completed == 0
-    scene.node.run(0.7 * LINGER_S)
+    scene.node.run(0.11 * LINGER_S)
+    assert scene.ledger.completed == 1
+
+
+@pytest.mark.parametrize(
+    "frame", [{"ping": True}, {"demands": [Demand(consumer="c0", detach=True)]}]
+)
+def test_a_ping_or_a_detach_ends_the_wait(scene, frame):
+    scene.settle()
+    scene.send(**frame)
     assert scene.ledger.completed == 1
 
 
@@ -134,22 +150,72 @@ def test_a_consumer_of_a_group_without_records_is_still_told_when_it_comes_and_g
     assert (scene.notices[-1].consumer, scene.notices[-1].detached) == ("late", True)
 
 
-def test_the_client_says_which_writes_nobody_awaits(server, monkeypatch):
+def test_a_consumer_whose_grant_came_to_nothing_may_leave(scene):
+    """Its detach is read while the grant is in flight, and the append beside that is refused."""
+    refused = Append(stream="s", batch=batches.encode([batches.Item(b"job")]), stream_id=99)
+    scene.settle(unawaited=False)
+    scene.receive(writes=[scene.next_write(Command(append=refused))])
+    scene.leader.advance()
+    scene.receive(demands=[Demand(consumer="c0", detach=True)])
+    scene.leader._dispatcher.plan({}, 0)
+    scene.send()
+    assert (scene.notices[-1].consumer, scene.notices[-1].detached) == ("c0", True)
+
+
+def note_unawaited(monkeypatch):
+    """For each write from now on, whether its client said that nobody awaits it."""
     seen, write = [], RequestQueue.write
 
     def note(*arguments, unawaited=False):
         seen.append(unawaited)
         return write(*arguments, unawaited=unawaited)
 
+    monkeypatch.setattr(RequestQueue, "write", note)
+    return seen
+
+
+def test_the_client_says_which_writes_nobody_awaits(server, monkeypatch):
     with tenure.Client(server.address) as client:
         client.declare_group("s", "g")
-        monkeypatch.setattr(RequestQueue, "write", note)
+        seen = note_unawaited(monkeypatch)
         client.publish_many("s", [b"1", b"2"])
         first, second = client.poll("s", "g", limit=2, wait=PATIENCE)
         first.complete()
         second.complete(confirm=False)
         until(lambda: client.ledger("s", "g").completed == 2)
     assert seen == [False, False, True]
+
+
+@pytest.fixture
+def holding(server, monkeypatch):
+    """A client with ten messages of one shard, whose completions would linger for good."""
+    monkeypatch.setattr("tenure_cluster.shard.request_queue.LINGER_S", 10 * PATIENCE)
+    monkeypatch.setattr("tenure_cluster.shard.shard_leader._STAMP_PERIOD_MS", math.inf)
+    monkeypatch.setattr("tenure._core.net.stall_detector._PING_TICKS", math.inf)
+    with tenure.Client(server.address) as client:
+        client.declare_stream("s", shards=1)
+        client.declare_group("s", "g", lease=10 * PATIENCE)
+        shard = client.publish_many("s", [b"job"] * 10)[0].shard
+        messages = client.poll("s", "g", limit=10, wait=PATIENCE)
+        yield client, messages, server.server.node.hosts.shards[shard].leader
+
+
+def test_a_client_that_closes_does_not_wait_for_the_linger(holding):
+    client, messages, leader = holding
+    messages[0].complete(confirm=False)
+    until(lambda: not leader.requests.is_empty)
+    client.close()
+    assert leader.requests.is_empty
+
+
+def test_only_one_write_of_a_client_lingers(holding, monkeypatch):
+    client, messages, leader = holding
+    seen = note_unawaited(monkeypatch)
+    messages[0].complete(confirm=False)
+    until(lambda: not leader.requests.is_empty)
+    messages[1].complete(confirm=False)
+    until(lambda: client.ledger("s", "g").completed == 2)
+    assert seen == [True, False]
 
 
 def test_a_lingering_completion_takes_effect_before_a_manual_clock_moves(start_server, monkeypatch):

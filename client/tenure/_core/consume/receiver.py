@@ -35,7 +35,7 @@ from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.link_pb2 import Attach, Delivery, Notice
 from tenure_proto.v1.refusal_pb2 import Refusal
 
-_LINGER_S = 60.0
+_DETACH_TIMEOUT_S = 60.0
 """How long a stopped receiver tries to reach a shard that may have granted it something."""
 _WORTH_REROUTING = (Refusal.NOT_FOUND, Refusal.WRONG_SHARD, Refusal.BUSY)
 
@@ -77,7 +77,7 @@ class Receiver:
         """The lease of a record that was released because it must be held alone."""
         self._minds_suspects = False
         """When the credit was last shared, a shard had a suspect."""
-        self._linger = Timer()
+        self._detach_timer = Timer()
 
     async def start(
         self, deadline: float, *, shard: int | None = None, lease_ms: int = 0, once: bool = False
@@ -126,7 +126,9 @@ class Receiver:
             else:
                 attachment.ended.set_result(None)
         if self.attachments:
-            self._linger = self.scheduler.at(self.scheduler.now() + _LINGER_S, self._detach_all)
+            self._detach_timer = self.scheduler.at(
+                self.scheduler.now() + _DETACH_TIMEOUT_S, self._detach_all
+            )
         self.wake()
 
     def give_back(self, messages: Iterable[Message]) -> None:
@@ -239,7 +241,7 @@ class Receiver:
         failure: Failure | None = attachment.ended.result()
         self._group_existed |= attachment.ever_confirmed
         if not self.attachments:
-            self._linger.cancel()
+            self._detach_timer.cancel()
         if failure is not None and not self.stopped.done():
             if failure.reason not in _WORTH_REROUTING:
                 self.stop(failure.error())

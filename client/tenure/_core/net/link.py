@@ -56,6 +56,11 @@ class Link:
         self._demands_due[attachment] = None
         self.flush_soon()
 
+    def ask_for_answers(self) -> None:
+        """Have the leader commit at once the writes that nobody awaited when they were sent."""
+        if self.session.awaited():
+            self.ping()
+
     def abort(self, failure: Failure) -> None:
         """Fail every command and end every attachment."""
         self.session.abort(failure.error())
