@@ -56,10 +56,9 @@ class Shard:
     A read of something that is not there raises `RefusedError`.
     """
 
-    def __init__(self, shard_id: int, path: Path | None, *, may_defer_check: bool = False) -> None:
+    def __init__(self, shard_id: int, path: Path | None) -> None:
         """Open or create the shard's database at a path, or in memory."""
-        self._store = store = Store(path, SCHEMA, _rules.FIRST, may_defer_check=may_defer_check)
-        self.deferred_check = store.deferred_check
+        self._store = store = Store(path, SCHEMA, create_version=_rules.FIRST)
         try:
             self._context = Context(shard_id, store, path)
             self._state, self._leases = self._context.state, self._context.leases

@@ -54,6 +54,13 @@ def _keeps(figure: str, title: str, share: float) -> Claim:
     return Claim(figure, title, RATE, "≥", share, Baseline("plain", ("plain",), (TENURE,)))
 
 
+def _restarts(kind: str, title: str) -> tuple[Claim, Claim]:
+    few = Claim(f"restart-{kind}-100k", f"Restart of one node, 100,000 {title}", "s")
+    baseline = Baseline("at 100,000", (f"restart-{kind}-100k",), (TENURE,))
+    title = f"Restart of one node, 1 million {title}"
+    return few, Claim(f"restart-{kind}-1m", title, "s", "<", 1.25, baseline)
+
+
 def _memory(figure: str, title: str) -> Claim:
     return Claim(figure, f"Peak memory, {title}", "MiB", "<", _MOST_MIB)
 
@@ -110,15 +117,8 @@ AT_SCALE = (
     Claim(
         "restart-10m", "Restart, 10 million waiting", "s", "<", 1.25, _at_a_million("restart-1m")
     ),
-    Claim("rejoin-100k", "Restart of one node, 100,000 distinct ids and delays", "s"),
-    Claim(
-        "rejoin-1m",
-        "Restart of one node, 1 million distinct ids and delays",
-        "s",
-        "<",
-        1.25,
-        Baseline("at 100,000", ("rejoin-100k",), (TENURE,)),
-    ),
+    *_restarts("ids", "random ids"),
+    *_restarts("delays", "different delays"),
     _memory("memory-delayed", "1 million delayed, then purged"),
     _memory("memory-dead", "1 million dead letters, then redriven"),
     _memory("memory-ids", "1 million ids, then deleted"),

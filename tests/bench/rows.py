@@ -89,7 +89,10 @@ SCALE = {
     "dead": Row(scale.dead, ("memory-dead", "redrive"), once=True),
     "many-ids": Row(scale.ids, ("memory-ids", "delete"), once=True),
     "id-writes": Row(scale.id_writes, ("id-writes-1m", "id-writes-5m"), once=True),
-    "rejoin": Row(scale.rejoin, ("rejoin-100k", "rejoin-1m"), once=True),
+    "restart-ids": Row(scale.restart_with_ids, ("restart-ids-100k", "restart-ids-1m"), once=True),
+    "restart-delays": Row(
+        scale.restart_with_delays, ("restart-delays-100k", "restart-delays-1m"), once=True
+    ),
     "many-streams": Row(scale.streams, ("memory-streams",), once=True),
     "held": Row(scale.held, ("memory-held",), once=True),
 }

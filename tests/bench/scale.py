@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from typing import Any
 
 import tenure
 from tests.bench import machine
@@ -94,29 +95,39 @@ def id_writes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
         raise TrialError("the first id was forgotten")
 
 
-def rejoin(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
-    """One node's cold start, when each waiting record has a random id and a delay of its own."""
+def restart_with_ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    return _restart_one(cluster, sizes, "ids", lambda number: {"id": scattered_id(number)})
+
+
+def restart_with_delays(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
+    return _restart_one(cluster, sizes, "delays", lambda number: {"delay": _HOUR_S + number / 100})
+
+
+def _restart_one(
+    cluster: TenureCluster, sizes: Sizes, kind: str, options: Callable[[int], dict[str, Any]]
+) -> Iterator[Sample]:
+    """One node's cold start, when each waiting record has the `options` for its number."""
     stream, count, _ = _begin(cluster, sizes)
     cluster.client.update_stream(stream, dedupe_window=_HOUR_S)
     items = (
-        tenure.Outgoing(payload, id=scattered_id(number), delay=_HOUR_S + number / 100)
+        tenure.Outgoing(payload, **options(number))
         for number, payload in enumerate(numbered(_SMALL_BYTES, Progress()))
     )
     nodes, name, filled = cluster.nodes, cluster.nodes.names[-1], 0
-    for figure, total in (("rejoin-100k", count // 10), ("rejoin-1m", count)):
+    for size, total in (("100k", count // 10), ("1m", count)):
         fill(cluster, stream, itertools.islice(items, total - filled))
         filled = total
         _falls_quiet(cluster)
-        expect(cluster, stream, delayed=total)
+        expect(cluster, stream, **{"delayed" if "delay" in options(0) else "ready": total})
         for _ in range(sizes.rounds):
-            cluster.settle()
             nodes.stop(name)
             machine.evict_from_page_cache(nodes.data_dir(name))
             began = time.monotonic()
             nodes.start(name)
             nodes.wait_until_ready(name)
             seconds = time.monotonic() - began
-            yield Sample(figure, seconds, Conditions(seconds), sizes.shrink_note)
+            yield Sample(f"restart-{kind}-{size}", seconds, Conditions(seconds), sizes.shrink_note)
+            cluster.settle()
 
 
 def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:

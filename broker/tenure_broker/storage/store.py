@@ -56,20 +56,9 @@ class Store:
     """
 
     def __init__(
-        self,
-        path: Path | None,
-        schema: Schema,
-        create_version: int | None = None,
-        *,
-        may_defer_check: bool = False,
+        self, path: Path | None, schema: Schema, create_version: int | None = None
     ) -> None:
         """Open a database, or create one at `create_version`, by default the schema's newest."""
-        self.deferred_check: Callable[[], None] | None = None
-        """With `may_defer_check`, the slow part of opening a large file. Any thread may run it.
-
-        Until it has returned, reads may miss rows, and the store must not be saved or exported.
-        """
-        self._may_defer_check = may_defer_check
         self.version = 0
         """The format version, which only `migrate` changes."""
         self.unsaved_bytes = 0
@@ -133,26 +122,13 @@ class Store:
     def _check_pages(self) -> None:
         """A flipped count or pointer in a page can hide rows that are sound in themselves."""
         (pages,) = self._db.execute("PRAGMA page_count").fetchone()
-        if self._path is None or pages * PAGE_BYTES <= MAX_WHOLLY_CHECKED_BYTES:
-            self._quick_check(self._db, "")
-            return
+        # In a large file the log's tables are left out, so that a longer log does not slow a start.
+        scopes = [f'("{table.name}")' for table in self.tables if not table.gapless]
         # Naming this table makes SQLite check the free list, which could list a page in use.
-        self._quick_check(self._db, "(sqlite_master)")
-        # The log's tables are left out, so that a longer log does not slow a start.
-        check = partial(self._check_tables, [each for each in self.tables if not each.gapless])
-        if self._may_defer_check:
-            self.deferred_check = check
-        else:
-            check()
-
-    def _check_tables(self, tables: Iterable[Table[Any]]) -> None:
-        with self._errors, closing(connect(self._path, SIDE_CACHE_BYTES)) as db:
-            for table in tables:
-                self._quick_check(db, f'("{table.name}")')
-
-    def _quick_check(self, db: sqlite3.Connection, scope: str) -> None:
-        if db.execute(f"PRAGMA quick_check{scope}").fetchall() != [("ok",)]:
-            raise self.damaged("its pages do not add up")
+        scopes.append("(sqlite_master)")
+        for scope in scopes if pages * PAGE_BYTES > MAX_WHOLLY_CHECKED_BYTES else [""]:
+            if self._db.execute(f"PRAGMA quick_check{scope}").fetchall() != [("ok",)]:
+                raise self.damaged("its pages do not add up")
 
     @property
     def tables(self) -> tuple[Table[Any], ...]:

@@ -95,7 +95,7 @@ class Reports:
                 term=host.replica.term,
                 leading=host.replica.is_leader,
                 applied=host.applied_index,
-                installing=host.replica.is_installing or host.replica.is_checking,
+                installing=host.replica.is_installing,
             )
             if shard != CATALOG and host.is_serving:
                 replica.time_ms = self._shard_clocks[shard].now_ms()

@@ -16,10 +16,6 @@ No client waits for a shard's follower, so that applies when it is cheapest. It 
 flush, after which the machine need not copy the payloads. And once it has caught up with small
 entries it rests, since applying ten in a row takes far less than ten times one.
 
-A large machine may defer part of its search for damage, so that a start does not grow with it. The
-replica votes, acknowledges and applies meanwhile, but saves nothing and does not lead. So whatever
-damage has done to the machine by then is seen by nobody, and goes with the rebuild.
-
 A snapshot is installed in three steps. The journal is reset, and goes on taking entries. Once that
 is durable, a job closes the old database and opens the new one, while an empty machine in memory
 stands in. Then applying goes on.
@@ -69,17 +65,10 @@ class Applier(Generic[M]):
         """The last entry that the database is sure to keep through a power cut."""
         self.save_at = math.inf
         self.is_installing = False
-        self.check = self._machine_type.deferred_check(machine)
-        """The machine's deferred check, until that has passed."""
         self._saved = self.applied
         self._unsaved_bytes = 0
         self._rests_until = -math.inf
         self._read_ahead: deque[Entry] = deque()
-
-    @property
-    def is_usable(self) -> bool:
-        """Whether a leader could answer from the machine."""
-        return not self.is_installing and self.check is None
 
     def apply_at(self, commit_index: int, is_leader: bool) -> float:
         """When the next entry should be applied. Infinite if that depends on more than time."""
@@ -122,9 +111,6 @@ class Applier(Generic[M]):
             self._rests_until = options.clock() + options.timers.apply_rest_s
         return Applied(entry.index, entry.term, result), weight
 
-    def take_check(self) -> DiskJob | None:
-        return None if self.check is None else DiskJob(self.check, self._end_check)
-
     def take_save(self) -> DiskJob | None:
         """Save the machine if that is due, and return the job that flushes the save."""
         if self._options.clock() < self.next_save:
@@ -165,9 +151,6 @@ class Applier(Generic[M]):
         self.end_exports()
         old, self.machine = self.machine, self._machine_type.open(None)
         return DiskJob(partial(_switch, old, files, self.applied), self._end_install)
-
-    def _end_check(self, _: None) -> None:
-        self.check = None
 
     def _end_install(self, machine: M) -> None:
         self.machine.close()

@@ -134,8 +134,6 @@ class Consensus(Generic[M]):
         applier, files = self.applier, self._files
         if files is not None and applier.is_installing:
             return applier.take_install(files)
-        if check := applier.take_check():
-            return check
         # An idle group saves nothing, but must still drop what it kept for a slow member.
         if applier.durable_index > self._trimmed_index or self._options.clock() >= self._trim_at:
             self._trim()

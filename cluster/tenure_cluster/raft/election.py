@@ -145,7 +145,8 @@ class Election:
             self._campaign()
 
     def _may_lead(self) -> bool:
-        return self._rejoin.may_vote_for(self._journal.last) and self._applier.is_usable
+        """A leader needs its database, which it lacks while it installs a snapshot."""
+        return self._rejoin.may_vote_for(self._journal.last) and not self._applier.is_installing
 
     def _has_leader(self, now: float) -> bool:
         heard = now - self._leader_heard_at < self._options.timers.election_min_s

@@ -85,8 +85,3 @@ class MachineType(Generic[M]):
 
     Those bytes never change, so the machine may keep a hard link to the file in place of a copy.
     """
-    deferred_check: Callable[[M], Callable[[], None] | None] = lambda _: None
-    """The search for damage, if any, that a machine has left out of its opening because it is slow.
-
-    It runs as the first job. Until it has passed, the machine is applied to and nothing else.
-    """

@@ -114,7 +114,7 @@ class Replica(Generic[M]):
         self._flushes, self._jobs = Lane(), Lane()
         self._rebuilding: DiskJob | None = None
         """Set from finding damage until there are new files. Messages are dropped meanwhile."""
-        self._may_have_job = True
+        self._may_have_job = False
         """Set by a message to a follower or the end of a job, until `take_job` has looked."""
         try:
             self._raft = self._opener.open()
@@ -168,11 +168,6 @@ class Replica(Generic[M]):
     def is_installing(self) -> bool:
         """Whether it is switching to a snapshot. `machine` is an empty one for most of that."""
         return self._raft.applier.is_installing
-
-    @property
-    def is_checking(self) -> bool:
-        """Whether `machine` has yet to pass its deferred check. It does not lead until then."""
-        return self._raft.applier.check is not None
 
     @property
     def last_set_aside(self) -> SetAside | None:
@@ -359,25 +354,11 @@ class Replica(Generic[M]):
 
     def _recover(self, error: Exception) -> None:
         try:
-            self._rebuild(self._damage_behind(error))
+            if not isinstance(error, DamagedError):
+                raise error
+            self._rebuild(error)
         except Exception as fatal:
             raise self._stop(fatal) from fatal
-
-    def _damage_behind(self, error: Exception) -> DamagedError:
-        """Return the damage that explains an error, or else raise the error.
-
-        An unchecked machine may have failed over a row that damage hides. Checking it here holds
-        the host up, but the only other course is to stop.
-        """
-        if isinstance(error, DamagedError):
-            return error
-        check = self._raft.applier.check
-        if check is not None and not isinstance(error, DivergedError | OSError):
-            try:
-                check()
-            except DamagedError as damage:
-                return damage
-        raise error
 
     def _stop(self, error: Exception) -> ReplicaStoppedError:
         expected = isinstance(error, DamagedError | DivergedError | OSError | UnknownFormatError)

@@ -1,9 +1,8 @@
 """Readiness, served as gRPC health checks, and the watch on free disk space.
 
 A rolling restart stops the next node as soon as this one is ready. So ready means that the cluster
-can rely on this node: each of its replicas takes part in its group, hears a leader, keeps up with
-it, and could take over. The server calls `update` periodically, and a reason that lasts is logged
-once.
+can rely on this node: each of its replicas takes part in its group, hears a leader, and keeps up
+with it. The server calls `update` periodically, and a reason that lasts is logged once.
 
 A nearly full disk does not make a node unready. It goes into the node's reports, and the leaders of
 its shards then refuse publishes.
@@ -97,8 +96,6 @@ class Health:
         for shard, host in node.hosts.all.items():
             if host.replica.waiting_for is not None:
                 return f"{shard_label(shard)}: {host.replica.waiting_for}"
-            if host.replica.is_checking:
-                return f"{shard_label(shard)} is checking its database"
             if why := node.router.missed_restore(shard):
                 return why
             if host.replica.leader is None or (host.leader and not host.leader.serving):

@@ -274,25 +274,6 @@ def test_a_flipped_bit_in_a_pages_counts_and_pointers_hides_no_row(
     assert noticed > 50
 
 
-def test_a_large_store_may_leave_the_check_of_its_pages_for_later(path, monkeypatch):
-    with closing(Store(path, SCHEMA)) as store:
-        store.put_many(NAMES, [((1, f"name{number:02}"), b"") for number in range(16)])
-        store.save((1, 1))
-    with closing(Store(path, SCHEMA, may_defer_check=True)) as small:
-        assert small.deferred_check is None
-    monkeypatch.setattr("tenure_broker.storage.store.MAX_WHOLLY_CHECKED_BYTES", 0)
-    with closing(Store(path, SCHEMA, may_defer_check=True)) as sound:
-        sound.deferred_check()
-    flipped = bytearray(path.read_bytes())
-    flipped[flipped.index(b"name00") // PAGE_BYTES * PAGE_BYTES + 4] -= 1  # The count of its rows.
-    path.write_bytes(flipped)
-    with closing(Store(path, SCHEMA, may_defer_check=True)) as store:
-        assert len(list(store.rows(NAMES))) == 15
-        store.put(NAMES, (2, "not saved"))
-        with pytest.raises(DamagedError, match=r"state\.db"):
-            store.deferred_check()
-
-
 @pytest.mark.parametrize("wholly_checked_bytes", [0, 32 * MIB])
 def test_a_flipped_bit_in_a_tables_definition_is_damage(path, wholly_checked_bytes, monkeypatch):
     monkeypatch.setattr(

@@ -81,15 +81,14 @@ def test_disks_that_slow_down_and_recover_together_cause_no_handover(flush_s):
     run(story)
 
 
-@pytest.mark.parametrize("state", ["is_installing", "is_checking"])
-def test_a_preferred_leader_is_offered_nothing_until_its_database_is_usable(state):
+def test_a_preferred_leader_is_offered_nothing_while_it_installs_a_snapshot():
     async def story(machines, lead_for):
         machines["a"].kill()
         await lead_for(2)
         machines["a"].start()
         await lead_for(5)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Replica, state, property(lambda each: not each.is_leader))
+            patch.setattr(Replica, "is_installing", property(lambda each: not each.is_leader))
             assert await lead_for(10) == "b"
         assert await lead_for(2) == "ba"
 

@@ -8,12 +8,10 @@ import math
 import random
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from tenure_cluster.raft import Bounds, Replica, Timers
-from tenure_proto.formats import DamagedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.cluster.raft.disk import PowerCut, SimulatedDisk, flip_bit
 from tests.cluster.raft.machine import Tape, tape_type
@@ -247,8 +245,7 @@ class Group:
     def _save(self, member: Member, replica: Replica[Tape]) -> None:
         """A job runs in a later step than the one that took it."""
         if member.job and self.clock.now >= member.job_ends_at:
-            with suppress(DamagedError):  # The job keeps its error for `job_done`.
-                member.job()
+            member.job()
             member.job, member.job_ends_at = None, math.inf
             replica.job_done(None)
         if job := replica.take_job():

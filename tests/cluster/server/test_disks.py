@@ -5,7 +5,6 @@ import fcntl
 import os
 import resource
 import shutil
-import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,16 +12,12 @@ from contextlib import closing
 import grpc
 import pytest
 
-import tenure
-from tenure_broker.storage.store import MAX_WHOLLY_CHECKED_BYTES
-from tenure_broker.storage.tables import PAGE_BYTES
 from tenure_cluster.raft import Disk
 from tenure_cluster.server.probe import is_ready
 from tenure_proto import batches
 from tenure_proto.units import MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.records_pb2 import Batch, Outgoing
-from tests.cluster.raft.disk import flip_bit
 from tests.cluster.vitals import (
     events,
     last_words,
@@ -175,27 +170,6 @@ def test_one_of_three_sets_damaged_files_aside_and_is_rebuilt(three):
     assert len(list(three.data_dir("a").glob("shard-0/damaged-*"))) == 2
     make_leader(three, "a")
     assert stored(three) == ("a", [*RECORDS, b"last"])
-
-
-def test_a_page_that_hides_a_row_of_a_large_database_is_found_after_the_start(three):
-    with tenure.Client(three.address) as client:
-        client.declare_group("jobs", "workers")
-        for number in range(9):
-            client.publish("jobs", b"later", delay=3600 + number)
-    wait_until_applied(three)
-    three.stop("a")
-    path = three.data_dir("a") / DATABASE
-    with closing(sqlite3.connect(path)) as db, db:
-        db.execute("INSERT INTO batches VALUES (99, 1, 0, zeroblob(?))", [MAX_WHOLLY_CHECKED_BYTES])
-        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'delays'").fetchone()
-    flip_bit(path, (page - 1) * PAGE_BYTES + 4)  # The count of its rows.
-    three.start("a")
-    (told,) = until(lambda: events(three, "a", SET_ASIDE))
-    assert DATABASE in told["why"]
-    assert SET_ASIDE in three.log_file("a").read_text().rpartition("node started")[2]
-    make_leader(three, "a")
-    with tenure.Client(three.address) as client:
-        assert client.ledger("jobs", "workers").delayed == 9
 
 
 def test_a_damaged_node_does_not_help_a_stale_one_to_an_election(three):

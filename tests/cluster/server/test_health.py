@@ -10,7 +10,6 @@ import structlog.testing
 from tenure import AsyncClient
 from tenure_cluster.config.data_dir import replica_directory
 from tenure_cluster.local import free_ports
-from tenure_cluster.raft import Replica
 from tenure_cluster.server import catch_up
 from tenure_cluster.server.catch_up import BEHIND_AFTER_S, CatchUp
 from tenure_cluster.server.probe import is_ready
@@ -82,17 +81,6 @@ async def test_a_follower_that_rebuilds_is_unready_until_it_has_caught_up(tmp_pa
         await eventually(lambda: health.ready)
         leader_applied = follower.node.peers["a"].replicas[0].applied
         assert host.applied_index >= min(applied_before, leader_applied)
-
-
-async def test_a_follower_is_unready_while_it_checks_its_database(tmp_path, monkeypatch):
-    async with loaded_cluster(tmp_path) as follower:
-        replica = follower.node.hosts.shards[0].replica
-        with structlog.testing.capture_logs() as lines, monkeypatch.context() as checking:
-            checking.setattr(Replica, "is_checking", property(lambda each: each is replica))
-            reason = "shard 0 is checking its database"
-            await eventually(lambda: any(line.get("why") == reason for line in lines))
-            assert not await probed_ready(follower)
-        await eventually(lambda: probed_ready(follower))
 
 
 async def test_a_follower_that_hears_no_reports_cannot_vouch_for_itself(tmp_path, monkeypatch):
