@@ -59,8 +59,8 @@ class Attachment:
         """Set how many more records and bytes may be granted. Returns whether to send a demand."""
         bytes_left = max(self._byte_limit - self._bytes, 0)
         self._review_at_bytes = self._bytes + size // 4
-        # Credit may be somewhat off, or each settlement and each delivery would need a demand.
-        if 3 * records / 4 <= self.credit <= records and size / 2 <= bytes_left <= 2 * size:
+        # The byte credit may be off by a factor of two, or each delivery would need a demand.
+        if records == self.credit and size / 2 <= bytes_left <= 2 * size:
             return self._last_demand is None
         self._record_limit = self._records + records
         self._byte_limit = self._bytes + size

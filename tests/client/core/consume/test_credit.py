@@ -4,8 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenure._core.consume.credit import share
-from tenure._core.net.attachment import Attachment
-from tenure_proto.v1.link_pb2 import Attach
 
 
 def shared(free, *shards):
@@ -23,20 +21,6 @@ def test_parked_credit_is_recalled_only_for_a_shard_that_would_starve():
 
 def test_scarce_credit_goes_to_the_shard_unserved_longest():
     assert shared(1, (0, False), (0, True), (0, True)) == [0, 1, 0]
-
-
-def test_freed_slots_are_offered_again_once_they_are_a_quarter_of_the_window():
-    attachment = Attachment("c", Attach(), known_leases=list, deliver=print, wake=print)
-    assert attachment.allow(32, 1000)
-    attachment.next_demand()
-
-    def demands_after_one_job():
-        attachment.charge(1, 0)
-        return attachment.allow(32, 1000)
-
-    assert [demands_after_one_job() for _ in range(9)] == [False] * 8 + [True]
-    assert attachment.credit == 32
-    assert attachment.allow(31, 1000)  # Credit for a slot that is not free is always taken back.
 
 
 @given(st.integers(0, 50), st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1))
