@@ -137,7 +137,7 @@ class Consensus(Generic[M]):
         # An idle group saves nothing, but must still drop what it kept for a slow member.
         if applier.durable_index > self._trimmed_index or self._options.clock() >= self._trim_at:
             self._trim()
-            # Only a leader reads payloads, so a follower's would just fill the page cache.
+            # A follower seldom reads payloads, so they would just fill its page cache.
             if removal := self.journal.take_removal(evict=self.leader is None):
                 return removal
         if files is None:

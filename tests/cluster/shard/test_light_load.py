@@ -97,6 +97,7 @@ def test_it_gets_an_entry_of_its_own_if_nothing_comes(scene):
     assert not scene.leader.is_idle
     scene.node.run(0.9 * LINGER_S)
     assert scene.ledger.completed == 0
+    scene.leader.wake()  # A step just before the end must not put it off.
     scene.node.run(0.11 * LINGER_S)
     assert scene.ledger.completed == 1
 
@@ -200,12 +201,15 @@ def holding(server, monkeypatch):
         yield client, messages, server.server.node.hosts.shards[shard].leader
 
 
-def test_a_client_that_closes_does_not_wait_for_the_linger(holding):
+@pytest.mark.parametrize("is_sent", [True, False])
+def test_a_client_that_closes_does_not_wait_for_the_linger(server, holding, is_sent):
     client, messages, leader = holding
     messages[0].complete(confirm=False)
-    until(lambda: not leader.requests.is_empty)
+    if is_sent:
+        until(lambda: not leader.requests.is_empty)
     client.close()
-    assert leader.requests.is_empty
+    with tenure.Client(server.address) as other:
+        assert other.ledger("s", "g").completed == 1
 
 
 def test_only_one_write_of_a_client_lingers(holding, monkeypatch):
