@@ -23,8 +23,6 @@ class Timers:
     """The longest pause between two rounds of pre-vote, or two surveys of a rejoining member."""
     commit_notice_s: float = 0.025
     """How long a new commit index waits to ride on an entry, before a heartbeat carries it."""
-    apply_rest_s: float = 0.05
-    """How long a shard's follower lets small entries gather before it applies them."""
     transfer_s: float = 1.0
     """How long a leadership transfer may hold up proposals."""
     snapshot_resend_s: float = 0.25
@@ -35,6 +33,8 @@ class Timers:
     """The longest that an applied entry waits to be saved."""
     save_again_s: float = 0.05
     """The pause after a save that has left the machine with much to save."""
+    apply_rest_s: float = 0.05
+    """How long a shard's follower lets small entries gather before it applies them."""
 
 
 @dataclass(frozen=True)
