@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from google.protobuf.message import Message as Proto
@@ -17,10 +18,10 @@ from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import replica_directory
 from tenure_cluster.config.policy import Policy
-from tenure_cluster.node.node import Node
+from tenure_cluster.node.node import TIMERS, Node
 from tenure_cluster.node.status import cluster_status
 from tenure_cluster.peers.outbox_relay import OutboxRelay, configure
-from tenure_cluster.raft import Bounds, Timers
+from tenure_cluster.raft import Bounds
 from tenure_cluster.security.access import OPEN
 from tenure_cluster.security.guard import caller
 from tenure_proto.formats import DamagedError
@@ -32,7 +33,9 @@ from tests.sim.databases import Database
 from tests.sim.loop import GRAIN_S, Alarm
 from tests.sim.wires import Connection
 
-_TIMERS = Timers(heartbeat_s=0.25, election_min_s=0.76, election_max_s=1.0, step_down_s=1.2)
+_TIMERS = replace(
+    TIMERS, heartbeat_s=0.25, election_min_s=0.76, election_max_s=1.0, step_down_s=1.2
+)
 _BOUNDS = Bounds(
     batch_bytes=1024,
     in_flight_bytes=4096,

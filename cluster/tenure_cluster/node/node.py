@@ -20,13 +20,16 @@ from tenure_cluster.node.reports import Reports
 from tenure_cluster.node.routing import Router
 from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.node.stepping import Stepper
-from tenure_cluster.raft import Replica
+from tenure_cluster.raft import Replica, Timers
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.shard.admission import Admission
 from tenure_cluster.shard.shard_clock import ShardClock
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.log_pb2 import Takeover
+
+TIMERS = Timers(commit_notice_s=0.025)
+"""A commit notice waits longer than a completion lingers, so that it can ride on that entry."""
 
 
 class Node:
@@ -52,7 +55,7 @@ class Node:
         self._data_dir = data_dir
         self._rng = rng
         self._wake_driver = wake
-        self._replica_options = replica_options
+        self._replica_options = {"timers": TIMERS, **replica_options}
 
         self.peers = peers = PeerTable(addresses, clocks.timer)
         shard_clocks = {shard: ShardClock(clocks) for shard in formation.shards_of(name)}

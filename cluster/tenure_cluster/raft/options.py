@@ -21,7 +21,7 @@ class Timers:
     """How much later each rank campaigns, in an election that does not wait for the timeout."""
     poll_s: float = 0.25
     """The longest pause between two rounds of pre-vote, or two surveys of a rejoining member."""
-    commit_notice_s: float = 0.025
+    commit_notice_s: float = 0.01
     """How long a new commit index waits to ride on an entry, before a heartbeat carries it."""
     transfer_s: float = 1.0
     """How long a leadership transfer may hold up proposals."""

@@ -56,7 +56,7 @@ def test_followers_learn_of_a_commit_promptly_but_not_by_a_message_each(form):
     group = form()
     sent = record(group, "append_entries")
     group.write(*numbered(20))
-    assert group.run_until(lambda: group["b"].commit_index == 21) < 0.03
+    assert group.run_until(lambda: group["b"].commit_index == 21) < 0.015
     assert sum(packet.target == "b" for packet in sent) <= 22
 
 
