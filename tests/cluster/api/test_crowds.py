@@ -11,6 +11,7 @@ import grpc
 import pytest
 
 import tenure
+from tenure import Client
 from tenure_cluster.api.capacity import MAX_CALLS, Capacity
 from tenure_proto.units import KIB, MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
@@ -337,6 +338,8 @@ def test_senders_that_stall_in_a_large_message_are_closed_and_hold_up_nobody(
             )
         )
         assert wire.publish("jobs", b"small")[0].offset == 0
-        assert wire.publish("jobs", LARGE)[0].offset == 1
+        # For a second the node cannot tell a stalled sender from this one, and may close it too.
+        with Client(alone.address) as client:
+            assert client.publish("jobs", LARGE).offset == 1
         finished.set()
     assert growth() < 320 * MIB
