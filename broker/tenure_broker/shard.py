@@ -15,13 +15,17 @@ from copy import deepcopy
 from pathlib import Path
 
 from tenure_broker.apply import Operations
-from tenure_broker.commands import bulk, grant
+from tenure_broker.commands import grant, job_ids
 from tenure_broker.effects import Effects
 from tenure_broker.log.batch_store import JournalEntry
+from tenure_broker.outbox import Outbox
 from tenure_broker.queue import transitions
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
+from tenure_broker.queue.spans import count_records
 from tenure_broker.queue.streams import Stream, Streams
+from tenure_broker.reads import dead_letters, delivery, jobs
+from tenure_broker.schedules import Schedules
 from tenure_broker.sessions import Sessions
 from tenure_broker.storage.schema import SCHEMA, STREAMS
 from tenure_broker.storage.snapshot import Importer
@@ -35,9 +39,10 @@ from tenure_proto.refusals import RefusedError, not_found, quoted
 from tenure_proto.tokens import parse_lease
 from tenure_proto.v1.admin_pb2 import DeadLettersResponse, Ledger, Location
 from tenure_proto.v1.commands_pb2 import Cursor
+from tenure_proto.v1.jobs_pb2 import DeadLetterCounts, ResultResponse, StreamSize
 from tenure_proto.v1.link_pb2 import Delivery
 from tenure_proto.v1.log_pb2 import Entry
-from tenure_proto.v1.records_pb2 import ACKED, DELAYED, INFLIGHT, Chunk, Position
+from tenure_proto.v1.records_pb2 import ACKED, DEAD, Chunk, Position, State
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 from tenure_proto.v1.state_pb2 import StreamState
@@ -65,6 +70,8 @@ class Shard:
             self._batches = self._context.batches
             self._sessions = Sessions(store, self._state)
             self._streams = Streams(self._context)
+            self.outbox = Outbox(store, self._state)
+            self.schedules = Schedules(store, self._state)
             self._timers = Timers(self._context, self._streams)
         except BaseException:
             store.close()
@@ -111,10 +118,13 @@ class Shard:
 
     def _apply(self, entry: Entry) -> Effects:
         effects = Effects()
+        self._context.ended = effects.ended
         self._streams.begin_entry()
         self._move_time(entry)
         self._timers.step(effects)
-        Operations(self._context, self._streams, self._sessions, effects).run_all(entry.operations)
+        Operations(
+            self._context, self._streams, self._sessions, self.outbox, self.schedules, effects
+        ).run_all(entry.operations)
         self._leases.update_deadlines()
         for stream in self._streams.end_entry():
             self._timers.schedule(stream)
@@ -148,6 +158,7 @@ class Shard:
     def save(self) -> None:
         self._streams.save()
         self._sessions.save()
+        self.outbox.save()
         self._context.save()
         self._store.save(self._applied)
 
@@ -204,12 +215,29 @@ class Shard:
         group = self._streams.group(group_id)
         return group is not None and group.ready > 0
 
-    def ready(self, group_id: int, *, skip_suspects: bool = False) -> int:
-        """How many records grants could hand out now."""
+    def ready(self, group_id: int, *, skip_suspects: bool = False, time_ms: int = 0) -> int:
+        """How many records grants could hand out now, or at a later `time_ms`.
+
+        With `max_per_key` it may be fewer.
+        """
         group = self._streams.group(group_id)
         if group is None:
             return 0
-        return group.grantable_unskipped if skip_suspects else group.grantable
+        records = group.grantable_unskipped if skip_suspects else group.grantable
+        time_ms = max(time_ms, self._state.time_ms)
+        return records and int(
+            max(0, min(records, group.limits.room(group.inflight.records, time_ms)))
+        )
+
+    def next_lease_ms(self, group_id: int) -> int:
+        """From when the group's rate allows another lease. It is 0 if there is nothing to lease."""
+        group = self._streams.group(group_id)
+        return group.limits.next_lease_ms() if group and group.grantable else 0
+
+    def is_preparing(self, group_id: int) -> bool:
+        """Whether the group has records, but leases none until the next few entries are applied."""
+        group = self._streams.group(group_id)
+        return group is not None and group.limits.max_inflight > 0 and grant.is_preparing(group)
 
     @property
     def may_skip_suspects(self) -> bool:
@@ -224,12 +252,20 @@ class Shard:
     def holds_leases(self, group_id: int, consumer: str) -> bool:
         return consumer in self._leases.of_group(group_id).consumers
 
-    def can_grant(self, group_id: int, consumer: str, *, skip_suspects: bool = False) -> bool:
-        """Whether a grant with credit would lease something to this consumer now."""
+    def count_held(self, group_id: int, consumer: str) -> int:
+        held = self._leases.of_group(group_id).consumers.get(consumer, {})
+        return sum(count_records(lease.spans.values()) for lease in held.values())
+
+    def can_grant(
+        self, group_id: int, consumer: str, *, skip_suspects: bool = False, time_ms: int = 0
+    ) -> bool:
+        """Whether a grant with credit would lease this consumer something now, or at `time_ms`."""
         group = self._streams.group(group_id)
         if group is not None and self._leases.shard_room() <= 0:
             self._awaiting_room.add(group_id)
-        return group is not None and grant.can_grant(group, consumer, skip_suspects=skip_suspects)
+        return group is not None and grant.can_grant(
+            group, consumer, max(time_ms, self._state.time_ms), skip_suspects=skip_suspects
+        )
 
     def leases_of(self, group_id: int, consumer: str) -> list[str]:
         """A consumer's live leases, oldest first."""
@@ -240,13 +276,13 @@ class Shard:
         """What a lease still holds, or None if nothing."""
         live = self._leases.get(parse_lease(lease))
         group = self._streams.group(live.id.group_id) if live else None
-        return grant.deliver(group.log, live) if live and group else None
+        return delivery.deliver(group.log, live, self._state) if live and group else None
 
     def delivery_bytes(self, lease: str) -> int:
         """The size of `delivery`, found without reading a payload."""
         live = self._leases.get(parse_lease(lease))
         group = self._streams.group(live.id.group_id) if live else None
-        return grant.size_bytes(group.log, live) if live and group else 0
+        return delivery.size_bytes(group.log, live) if live and group else 0
 
     # Streams
 
@@ -260,6 +296,12 @@ class Shard:
             state = StreamState.FromString(row)
             yield state.info
             yield from (group.info for group in state.groups)
+
+    def stream_size(self, name: str) -> StreamSize:
+        stream = self._streams.named(name)
+        state = stream.state
+        size_bytes = stream.log.size_bytes + state.waiting_bytes
+        return StreamSize(first_offset=state.first, end_offset=state.end, size_bytes=size_bytes)
 
     def end_offset(self, stream: str) -> int:
         return self._streams.named(stream).state.end
@@ -318,32 +360,61 @@ class Shard:
         return ledger
 
     def is_classified(self, stream: str, group: str) -> bool:
-        """False while records that count as Ready may yet turn out Delayed or blocked."""
-        return self._group(stream, group).is_classified
+        """False while records that count as Ready may yet turn out Delayed, blocked or expired."""
+        found = self._group(stream, group)
+        return found.is_classified and not found.has_overdue_expiries
 
     is_sorted = is_classified
     """Its name in version 0.1.0."""
 
-    def dead_letters(self, stream: str, group: str, cursor: Cursor | None) -> DeadLettersResponse:
-        return bulk.dead_letters(self._group(stream, group), cursor)
+    def dead_letters(
+        self,
+        stream: str,
+        group: str,
+        cursor: Cursor | None,
+        *,
+        key: str | None = None,
+        reason: str | None = None,
+    ) -> DeadLettersResponse:
+        return dead_letters.listed(self._group(stream, group), cursor, key, reason)
+
+    def count_dead(self, stream: str, group: str, cursor: Cursor | None) -> DeadLetterCounts:
+        return dead_letters.counted(self._group(stream, group), cursor)
 
     def locate(self, stream: str, group: str, offset: int) -> Location:
         """Return a record's state in a group. The deadline is in the shard's time."""
         check_offset(offset)
-        consumer_group = self._group(stream, group)
-        found = consumer_group.find([(offset, offset + 1)])
-        if not found:
-            raise not_found(f"group {quoted(group)} has never had offset {offset} on this shard")
-        [(span, state)] = found
-        if state == ACKED and not consumer_group.is_known_to_have_had(offset):
+        found = self._group(stream, group)
+        span, state = jobs.span_at(found, offset)
+        if state == ACKED and not found.is_known_to_have_had(offset):
             raise _trimmed(self._streams.named(stream), offset)
-        return Location(
-            state=state,
-            attempts=span.attempts,
-            holder=self._leases.holder_of(span).consumer if state == INFLIGHT else "",
-            deadline_ms=span.due_ms if state in (INFLIGHT, DELAYED) else None,
-            reason=span.reason,
-        )
+        return jobs.location(found, span, state, offset)
+
+    def find(self, stream: str, group: str, record_id: str) -> Location:
+        """Locate the newest record with an id that is unfinished or dead. It needs rules 2."""
+        found = self._group(stream, group)
+        if not found.has_all_ids:
+            why = f"group {quoted(group)} is still reading the ids of its backlog; try again"
+            raise RefusedError(Refusal.BUSY, why)
+        offset = job_ids.newest(found, record_id)
+        if offset is None:
+            raise not_found(
+                f"group {quoted(group)} has no unfinished or dead job with id {quoted(record_id)}"
+            )
+        return self.locate(stream, group, offset)
+
+    def peek(
+        self, stream: str, group: str, state: State, key: str | None, cursor: Cursor | None
+    ) -> jobs.PeekPage:
+        return jobs.peek(self._group(stream, group), state, key, cursor)
+
+    def is_unfinished(self, stream: str, group: str, offset: int) -> bool:
+        _, state = jobs.span_at(self._group(stream, group), offset)
+        return state not in (ACKED, DEAD)
+
+    def result(self, stream: str, group: str, offset: int, time_ms: int = 0) -> ResultResponse:
+        """How a job has ended, as known now or at a later `time_ms`. It needs rules 2."""
+        return jobs.result(self._group(stream, group), offset, max(time_ms, self._state.time_ms))
 
     def _group(self, stream: str, name: str) -> Group:
         return self._streams.named(stream).group(name)

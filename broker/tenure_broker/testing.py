@@ -152,11 +152,14 @@ class Driver:
 
     def held(self, lease: str) -> list[Job]:
         delivery = self.shard.delivery(lease)
-        return [
-            Job(offset, item, leased.attempts, lease)
-            for leased in (delivery.leased if delivery else ())
+        if delivery is None:
+            return []
+        jobs = {
+            offset: Job(offset, item, leased.attempts, lease)
+            for leased in delivery.leased
             for offset, item in records(leased.chunk)
-        ]
+        }
+        return [jobs[offset] for offset in delivery.order or jobs]
 
     def settle(
         self, verb: Verb, jobs: Iterable[Job], duration_ms: int = 0, reason: str = ""

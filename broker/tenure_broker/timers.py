@@ -7,7 +7,8 @@ bounded step of all that is due at its time. A leader with nothing else to propo
 Each kind of work has its own budget, so that none can starve another:
 
     leases      expire
-    streams     promote Delayed records, classify fresh ones, expire ids, trim the log
+    streams     promote Delayed records, classify fresh ones, drop expired ones, forget old
+                results and ids, trim the log
     garbage     delete the rows of deleted streams and groups
     migration   finish what an Activate began
 """
@@ -16,7 +17,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tenure_broker.commands import garbage, retention
+from tenure_broker.commands import garbage, job_ids, retention
 from tenure_broker.commands.activate import migrate_streams
 from tenure_broker.commands.classify import classify
 from tenure_broker.effects import Effects
@@ -93,7 +94,7 @@ class Timers:
             for group in stream.groups.values()
             if group.due_ms() <= time_ms
         ]
-        tasks.append(partial(self._context.dedupe.expire, stream.state))
+        tasks.append(partial(_advance_ids, stream))
         tasks.append(partial(retention.trim, stream))
         # Round robin: the first task may use up the budget, so each goes first in turn.
         stream.state.turn += 1
@@ -104,6 +105,13 @@ class Timers:
 
 
 def _advance_group(group: Group, effects: Effects, budget: Budget) -> None:
+    transitions.drop_expired(group, budget)
     transitions.promote(group, budget)
     classify(group, budget)
+    group.endings.expire(budget)
     effects.groups.add(group.id)
+
+
+def _advance_ids(stream: Stream, budget: Budget) -> None:
+    job_ids.catch_up(stream, budget)
+    job_ids.expire(stream, budget)

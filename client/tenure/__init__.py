@@ -12,12 +12,15 @@ Programs import only from here. Inside, each layer imports only those below it:
 
 from tenure._api.async_client import AsyncClient, AsyncIteration
 from tenure._api.client import Client, Iteration
+from tenure._api.options import PublishOptions
 from tenure._types.arguments import Duration
 from tenure._types.errors import (
     Conflict,
     InvalidArgument,
+    JobFailed,
     LeaseLost,
     NoDurableStorage,
+    NotFinished,
     NotFound,
     OutcomeUnknown,
     PermissionDenied,
@@ -28,14 +31,17 @@ from tenure._types.errors import (
     Unsupported,
 )
 from tenure._types.outgoing import Outgoing, Payload
-from tenure._types.records import AsyncMessage, BlockingMessage, Message, Record
+from tenure._types.records import AsyncMessage, BlockingMessage, Job, Message, Record
 from tenure._types.results import (
+    ConsumerInfo,
     DeadLetter,
+    DeadReason,
     GroupInfo,
     Ledger,
     Location,
     NodeStatus,
     Receipt,
+    Schedule,
     ShardStatus,
     Start,
     State,
@@ -53,26 +59,33 @@ __all__ = [
     "BlockingMessage",
     "Client",
     "Conflict",
+    "ConsumerInfo",
     "DeadLetter",
+    "DeadReason",
     "Duration",
     "Fail",
     "GroupInfo",
     "HandlerFunction",
     "InvalidArgument",
     "Iteration",
+    "Job",
+    "JobFailed",
     "LeaseLost",
     "Ledger",
     "Location",
     "Message",
     "NoDurableStorage",
     "NodeStatus",
+    "NotFinished",
     "NotFound",
     "OutcomeUnknown",
     "Outgoing",
     "Payload",
     "PermissionDenied",
+    "PublishOptions",
     "Receipt",
     "Record",
+    "Schedule",
     "ShardStatus",
     "Start",
     "State",

@@ -11,6 +11,6 @@ From the top down, each layer importing only those below it:
     shard/      what a shard's leader does for clients
     catalog/    the streams and groups that exist
     security/   TLS, tokens and rights
-    settings, config/
+    settings, config/, timing
     raft/       replication and the journal
 """

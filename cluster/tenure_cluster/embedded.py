@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
 import time
 from collections.abc import Coroutine
@@ -13,6 +14,7 @@ from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.server.server import Server
 from tenure_cluster.settings import Settings
 from tenure_proto import _fork_handlers
+from tenure_proto.refusals import RefusedError
 
 T = TypeVar("T")
 
@@ -69,6 +71,18 @@ class EmbeddedNode:
         self._call(self._until_idle())  # What has arrived takes effect at the earlier time.
         self._advanced_s += seconds
         self._call(self._until_idle())
+
+    def _can_lease(self, stream: str, group: str) -> bool:
+        """Whether a consumer that holds nothing would be given a record, now or in a moment."""
+
+        async def ask() -> bool:
+            for host in self.server.node.hosts.shards.values():
+                with contextlib.suppress(RefusedError):  # The stream is not on this shard.
+                    if host.leader is None or host.leader.can_lease(stream, group):
+                        return True
+            return False
+
+        return self._call(ask())
 
     def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(_TIMEOUT_S)

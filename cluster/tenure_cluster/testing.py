@@ -46,7 +46,7 @@ class TenureServer:
         self._node.advance(seconds)
 
     def drain(self, app: Worker, *, timeout: float | timedelta = 60) -> None:
-        """Run a worker's handlers against this node until nothing is Ready or Inflight.
+        """Run a worker's handlers against this node until nothing is Inflight or can be leased.
 
         It blocks, in an async test too; async handlers run on an event loop of the fixture's.
         A handler's exception is logged and delays its message, as it would anywhere. Raises
@@ -77,20 +77,24 @@ class TenureServer:
         try:
             run.started.result()
             with Client(self.address) as client:
-                _await_rest(client, app._handlers, run, deadline)
+                _await_rest(self._node, client, app._handlers, run, deadline)
         finally:
             run.stop()
             run.ended.result()
 
 
-def _await_rest(client: Client, handlers: list[Handler], run: WorkerRun, deadline: float) -> None:
+def _await_rest(
+    node: EmbeddedNode, client: Client, handlers: list[Handler], run: WorkerRun, deadline: float
+) -> None:
     before = None
     while not run.ended.done():
+        if before is not None:
+            node.advance(0)  # Hand-ons may be on their way to other shards.
         ledgers = [client.ledger(each.stream, each.group) for each in handlers]
         busy = [
             f"{each.stream}/{each.group} has {ledger.ready} Ready and {ledger.inflight} Inflight"
             for each, ledger in zip(handlers, ledgers, strict=True)
-            if _has_work(client, each, ledger)
+            if _has_work(node, each, ledger)
         ]
         resting = not busy and run.is_idle()
         # One handler may feed another, so only two equal passes show that all were at rest.
@@ -103,14 +107,11 @@ def _await_rest(client: Client, handlers: list[Handler], run: WorkerRun, deadlin
             wait([run.ended], _PAUSE_S)
 
 
-def _has_work(client: Client, handler: Handler, ledger: Ledger) -> bool:
-    if ledger.inflight or not (ledger.ready and ledger.delayed):
-        return bool(ledger.inflight or ledger.ready)
-    # In an ordered group Ready records may be waiting behind a Delayed one. Only a poll tells.
-    messages = client.poll(handler.stream, handler.group)
-    for message in messages:
-        message.release()
-    return bool(messages)
+def _has_work(node: EmbeddedNode, handler: Handler, ledger: Ledger) -> bool:
+    # Ready records may wait: for a limit, or in an ordered group behind a Delayed one.
+    return bool(
+        ledger.inflight or (ledger.ready and node._can_lease(handler.stream, handler.group))
+    )
 
 
 @contextmanager

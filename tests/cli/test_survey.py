@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tenure import AsyncClient, Client, OutcomeUnknown, Unavailable
-from tenure._cli import survey
+from tenure._api import survey
 from tenure_cluster.api import admin
 from tenure_cluster.local import LocalCluster, free_ports
 from tenure_proto.limits import MAX_NAME_LENGTH

@@ -79,7 +79,7 @@ def test_a_record_past_a_limit_is_refused_with_the_limit_and_the_value(item, mes
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"version": 2, "payload_sizes": [0]}, "version 2"),
+        ({"version": 3, "payload_sizes": [0]}, "version 3"),
         ({}, "no records"),
         ({"payload_sizes": [0] * 4097}, "4,097 records"),
         ({"payload_sizes": [2**32 - 1, 2], "payloads": b"a"}, "do not add up"),

@@ -1,9 +1,10 @@
 """Applying an Activate: switching the shard to newer rules.
 
-The new rules hold from this operation on, and the database migrates with it. One thing is left to
-do. Under rules 1, a stream whose log is pinned by a Delayed record has no timer for retention,
-and under rules 2 it needs one. There may be 100,000 streams, so the following entries reschedule
-them in bounded steps.
+The new rules hold from this operation on, and the database migrates with it. What is left to do is
+for the streams' timers. Under rules 1, a stream whose log is pinned by a Delayed record has no
+timer for retention, and under rules 2 it needs one. Its groups must also read the ids of their
+unfinished records. There may be 100,000 streams, so the following entries reschedule them in
+bounded steps.
 """
 
 from tenure_broker.queue.context import Context
@@ -33,5 +34,5 @@ def migrate_streams(context: Context, streams: Streams, budget: Budget) -> None:
         (state.migrated_group_id, stream_id), _ = row
         stream = streams.by_id(stream_id)
         assert stream is not None
-        streams.reschedule(stream)
+        context.dedupe.begin_stream(streams.reschedule(stream).state)
         budget.spend(8 + len(stream.groups) // 4)

@@ -8,12 +8,14 @@ Each is checked, and given its offsets, in its turn. Storing it waits until the 
 an operation that could see the records. A settlement cannot, since no lease holds them yet.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import compress, repeat
 
-from tenure_broker.commands import retention
+from tenure_broker.commands import job_ids, retention
 from tenure_broker.commands.classify import classify
 from tenure_broker.effects import Effects
+from tenure_broker.log.dedupe import logged_from
 from tenure_broker.log.log import running_totals
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.streams import Stream
@@ -57,19 +59,57 @@ class Appends:
         self._budget = budget
         self._effects = effects
         self._waiting: dict[int, _Waiting] = {}
+        self._id_budget = Budget.steps(4)
 
     def append(self, stream: Stream, published: bytes, appended: Appended) -> None:
         """Accept a batch that `batches.check` has passed and fill in `appended`, or refuse it."""
         batch = Batch.FromString(published)
         if len(stream.shard_ids) > 1:
             _check_route(stream, batch)
+        if batch.unique:
+            self._check_ids_are_known(stream)
+        self._accept(stream, batch, published, appended, must_fit=True)
+
+    def check_all(self, stream: Stream, published: Sequence[bytes]) -> None:
+        """Refuse routed batches unless `append_checked` can take them all."""
+        if any(Batch.FromString(each).unique for each in published):
+            self._check_ids_are_known(stream)
+        size_bytes, waiting = sum(map(len, published)), self._waiting.get(stream.id)
+        if waiting and not retention.has_room(stream, waiting.size_bytes + size_bytes):
+            self._store(waiting)
+        retention.check_room(stream, size_bytes)
+
+    def append_checked(self, stream: Stream, published: bytes) -> None:
+        """Accept a batch that `check_all` has passed. Nothing refuses it."""
+        batch = Batch.FromString(published)
+        while batch.unique and not self._learn_ids(stream, Budget.steps()):
+            pass  # Only the batches that were checked with this one can be lacking.
+        self._accept(stream, batch, published, Appended(), must_fit=False)
+
+    def _check_ids_are_known(self, stream: Stream) -> None:
+        if not self._learn_ids(stream, self._id_budget):
+            raise RefusedError(
+                Refusal.BUSY,
+                f"a group of stream {quoted(stream.name)} is still reading the ids of its backlog, "
+                "which a unique publish needs; try again",
+            )
+
+    def _learn_ids(self, stream: Stream, budget: Budget) -> bool:
+        waiting = self._waiting.get(stream.id)
+        if waiting and logged_from(stream.state) > stream.state.end:
+            self._store(waiting)  # Groups read ids that the id log lacks from stored batches.
+        return job_ids.catch_up(stream, budget)
+
+    def _accept(
+        self, stream: Stream, batch: Batch, published: bytes, appended: Appended, *, must_fit: bool
+    ) -> None:
         waiting = self._waiting.get(stream.id)
         first_offset = stream.state.end + (waiting.records if waiting else 0)
         duplicates: dict[int, int] = {}
         if batch.ids:
-            duplicates = self._add_new(stream, batch, published, first_offset)
+            duplicates = self._add_new(stream, batch, published, first_offset, must_fit=must_fit)
         else:
-            self._add(stream, batch, published)
+            self._add(stream, batch, published, must_fit=must_fit)
         appended.first_offset = first_offset
         if duplicates:
             appended.duplicate_indexes.extend(duplicates)
@@ -81,21 +121,30 @@ class Appends:
                 self._store(waiting)
 
     def _add_new(
-        self, stream: Stream, batch: Batch, published: bytes, first_offset: int
+        self, stream: Stream, batch: Batch, published: bytes, first_offset: int, *, must_fit: bool
     ) -> dict[int, int]:
         """Add the records whose ids are new. Return the original's offset for each other index."""
-        dedupe = self._context.dedupe
-        new_ids, duplicates = dedupe.check(stream.state, list(batch.ids), first_offset)
+        dedupe, ids = self._context.dedupe, batch.ids[:]
+        unique = batch.unique[:] if batches.has_controls(batch) else []
+        unfinished = job_ids.unfinished(stream, set(compress(ids, unique))) if unique else None
+        new_ids, duplicates = dedupe.check(stream.state, ids, first_offset, unique, unfinished)
         if not duplicates:
-            self._add(stream, batch, published)
+            self._add(stream, batch, published, must_fit=must_fit)
         elif new := [each for at, each in enumerate(batches.items(batch)) if at not in duplicates]:
             encoded = batches.encode(new)
-            self._add(stream, Batch.FromString(encoded), encoded, is_in_entry=False)
-        dedupe.remember(stream.state, new_ids)
+            rest = Batch.FromString(encoded)
+            self._add(stream, rest, encoded, must_fit=must_fit, is_in_entry=False)
+        dedupe.remember(stream.state, new_ids, first_offset + len(ids) - len(duplicates))
         return duplicates
 
     def _add(
-        self, stream: Stream, batch: Batch, encoded: bytes, *, is_in_entry: bool = True
+        self,
+        stream: Stream,
+        batch: Batch,
+        encoded: bytes,
+        *,
+        must_fit: bool,
+        is_in_entry: bool = True,
     ) -> None:
         totals = running_totals(batch)
         size_bytes = totals[-1]
@@ -115,7 +164,8 @@ class Appends:
                 self._store(waiting)
                 waiting = None
         if waiting is None:
-            retention.check_room(stream, len(encoded))
+            if must_fit:
+                retention.check_room(stream, len(encoded))
             waiting = self._waiting[stream.id] = _Waiting(stream, encoded, totals, is_in_entry)
         waiting.parts.append(batch)
         waiting.records += len(totals) - 1
@@ -130,13 +180,8 @@ class Appends:
         if others:
             batch = batches.merge(waiting.parts)
             encoded, totals = batch.SerializeToString(), running_totals(batch)
-        stream.log.append(
-            encoded,
-            totals,
-            self._context.state,
-            has_delays=any(batch.delays_ms),
-            is_in_entry=waiting.is_in_entry and not others,
-        )
+        is_in_entry = waiting.is_in_entry and not others
+        stream.log.append(batch, encoded, totals, self._context.state, is_in_entry=is_in_entry)
         self._effects.streams.add(stream.name)
         for group in stream.groups.values():
             classify(group, self._budget)

@@ -1,4 +1,4 @@
-"""Bulk work on a group: redriving, discarding, purging and listing dead letters.
+"""Bulk work on a group: redriving, discarding and purging.
 
 There may be millions of records, so each call does one bounded step and returns a cursor for the
 next. The first step fixes a boundary in the cursor: the latest death, or the end of the log. What
@@ -18,12 +18,7 @@ from tenure_broker.queue.spans import Span, ranges_of
 from tenure_broker.storage.budget import Budget
 from tenure_proto.limits import MAX_OFFSET
 from tenure_proto.refusals import invalid
-from tenure_proto.units import MIB
-from tenure_proto.v1.admin_pb2 import DeadLettersResponse
 from tenure_proto.v1.commands_pb2 import Cursor, Sweep, Swept
-
-PAGE_LETTERS = 1000
-PAGE_REASON_BYTES = MIB
 
 
 def sweep(group: Group, command: Sweep, budget: Budget) -> Swept:
@@ -36,7 +31,7 @@ def sweep(group: Group, command: Sweep, budget: Budget) -> Swept:
     if not command.all:
         offsets = (offset for offset in command.offsets if offset < MAX_OFFSET)
         return Swept(count=act(group, ranges_at(offsets)))
-    offset, boundary = _resume(group, command.cursor if command.HasField("cursor") else None)
+    offset, boundary = resume_dead(group, command.cursor if command.HasField("cursor") else None)
     spans = group.within_budget(group.spans.scan(SpanState.DEAD, offset), budget)
     count = act(group, ranges_of(span for span in spans if span.death <= boundary))
     if budget:
@@ -45,31 +40,7 @@ def sweep(group: Group, command: Sweep, budget: Budget) -> Swept:
     return Swept(count=count, cursor=Cursor(next_offset=next_offset, boundary=boundary))
 
 
-def dead_letters(group: Group, cursor: Cursor | None) -> DeadLettersResponse:
-    """List a page. Letters that died since the first page are left out, but use up its size."""
-    start, boundary = _resume(group, cursor)
-    page = DeadLettersResponse()
-    seen = reason_bytes = 0
-    for span in group.spans.scan(SpanState.DEAD, start):
-        for offset in range(max(start, span.first), span.end):
-            if seen >= PAGE_LETTERS or reason_bytes >= PAGE_REASON_BYTES:
-                page.cursor.next_offset, page.cursor.boundary = offset, boundary
-                return page
-            seen += 1
-            if span.death > boundary:
-                break
-            reason_bytes += len(span.reason.encode())
-            page.letters.add(
-                shard=group.context.shard_id,
-                offset=offset,
-                attempts=span.attempts,
-                reason=span.reason,
-                died_at_ms=span.died_at_ms,
-            )
-    return page
-
-
-def _resume(group: Group, cursor: Cursor | None) -> tuple[int, int]:
+def resume_dead(group: Group, cursor: Cursor | None) -> tuple[int, int]:
     """Return the next offset of a pass over dead letters, and its boundary."""
     if cursor is None:
         return 0, group.state.deaths
@@ -86,13 +57,16 @@ def _purge(group: Group, command: Sweep, budget: Budget) -> Swept:
     inherit(group, budget)
     if group.is_inheriting:
         return Swept(cursor=Cursor(next_offset=offset, boundary=boundary))
-    count = transitions.purge_fresh(group, boundary)
+    stop = group.old_ids.step_end(offset, boundary)
+    count = transitions.purge_fresh(group, stop)
     # A step purges all states up to one offset, so no record escapes by changing its state.
-    spans = group.within_budget(_waiting(group, offset, boundary), budget)
-    end = min(boundary, spans[-1].end) if spans else offset
+    spans = group.within_budget(_waiting(group, offset, stop), budget)
+    end = min(stop, spans[-1].end) if spans else offset
     if offset < end:
         count += transitions.purge(group, [(offset, end)])
-    if budget or end == boundary:
+    if budget:
+        end = stop
+    if end == boundary:
         return Swept(count=count)
     return Swept(count=count, cursor=Cursor(next_offset=end, boundary=boundary))
 

@@ -5,9 +5,11 @@ used again, so they can wait.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import cost
+from tenure_broker.queue.lease_order import queued_id
 from tenure_broker.queue.span_index import SpanState, ready_times_id
 from tenure_broker.queue.spans import Span, ranges_below
 from tenure_broker.queue.streams import Stream, Streams
@@ -16,6 +18,11 @@ from tenure_broker.storage.budget import ROW_BYTES, STEP_ROWS, Budget
 from tenure_broker.storage.store import Store
 from tenure_broker.storage.tables import K, Table
 from tenure_proto.v1.state_pb2 import Extent, IdLogState
+
+_GROUP_TABLES_SINCE_2: tuple[Table[Any], ...] = (
+    *(schema.EXPIRIES, schema.OPEN_KEYS, schema.TURNS),
+    *(schema.OLD_IDS, schema.OLD_ID_OFFSETS, schema.ENDINGS, schema.ENDING_TIMES),
+)
 
 
 def add(stream: Stream, group_id: int = 0) -> None:
@@ -37,6 +44,7 @@ def collect(context: Context, streams: Streams) -> None:
         stream_id, group_id, aside_end = key
         if group_id:
             context.key_queues.clear()
+            context.turns.clear()
             stream = streams.by_id(stream_id)
             if stream is not None and stream.state.waiting_bytes:
                 # Releasing the group's records may make room to set others aside.
@@ -81,6 +89,11 @@ def _clear_group(
     _clear(store, schema.DELAYS, ready_times_id(group_id), budget)
     _clear(store, schema.KEY_QUEUES, group_id, budget)
     _clear(store, schema.KEY_OVERFLOW, group_id, budget)
+    if store.version >= 2:
+        _clear(store, schema.KEY_QUEUES, queued_id(group_id), budget)
+        _clear(store, schema.KEY_OVERFLOW, queued_id(group_id), budget)
+        for table in _GROUP_TABLES_SINCE_2:
+            _clear(store, table, group_id, budget)
 
 
 def _clear(

@@ -1,8 +1,8 @@
-"""Applying a Grant: picking the records for a lease, and reading them for its delivery.
+"""Applying a Grant: picking the records for a lease.
 
 A grant names a consumer and an amount, not records. It takes the lowest Ready offsets that fit:
-first those that are Ready again, then fresh ones. Sizes come from the extents, so granting reads
-no payload. Only the leader calls `deliver`, which does.
+first those that are Ready again, then fresh ones. If the group has priorities or limits on keys,
+`next_in_order` picks instead. Sizes come from the extents, so granting reads no payload.
 
 A suspected poison message must run alone, so it needs a consumer that holds nothing. A plain grant
 gives a busy consumer nothing while such a suspect is next, and so that consumer drains. From rules
@@ -10,40 +10,54 @@ gives a busy consumer nothing while such a suspect is next, and so that consumer
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tenure_broker.commands import next_in_order
 from tenure_broker.log.log import Log, delivery_bytes
+from tenure_broker.log.ranges import ranges_at
 from tenure_broker.queue import transitions
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.leases import Lease
 from tenure_broker.queue.span_index import SpanState
-from tenure_broker.queue.spans import Span, join, ranges_of
+from tenure_broker.queue.spans import Span
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError
 from tenure_proto.tokens import LeaseId
-from tenure_proto.units import MIB
-from tenure_proto.v1.link_pb2 import Delivery
+from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1.log_pb2 import Grant
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.state_pb2 import Extent
 
-MAX_ORDERED_INFLIGHT_RECORDS = 8192
-"""Settling a record of an ordered group touches rows, so this bounds the work of an entry."""
+MAX_KEYED_INFLIGHT_RECORDS = 8192
+"""Settling a record that has a key's queue touches rows, so this bounds the work of an entry."""
 MAX_BATCHES = 1024
 MAX_BATCHES_BYTES = 16 * MIB
 """Bounds on the batches that one lease draws from, since its delivery reads each whole."""
 MAX_SKIPPED_SPANS = 64
 """How many suspects one grant files away. The next grant goes on from there."""
+CATCH_UP_MS = 5 * SECOND_MS
+"""How long grants wait for a group that is behind. Then they take the best that it has queued."""
 
 
-def room(group: Group) -> int:
-    """How many records a new lease may hold, by the bounds on what is Inflight."""
-    leases = group.context.leases
+def room(group: Group, time_ms: int) -> int:
+    """How many records a new lease may hold, by the group's limits and the shard's bounds."""
+    leases, inflight = group.context.leases, group.inflight.records
     records = min(limits.MAX_LEASE_RECORDS, leases.shard_room(), leases.group_room(group.id))
-    if group.ordered:
-        return min(records, MAX_ORDERED_INFLIGHT_RECORDS - group.inflight.records)
-    return records
+    if group.ordered or not group.goes_by_offset:
+        records = min(records, MAX_KEYED_INFLIGHT_RECORDS - inflight)
+    return int(min(records, group.limits.room(inflight, time_ms)))
+
+
+def is_preparing(group: Group) -> bool:
+    """Whether grants must wait for background work, which the next few entries will do."""
+    if group.has_overdue_expiries or group.lease_order.lacks_keys:
+        return True
+    state = group.state
+    return group.is_behind and not (
+        state.HasField("behind_since_ms")
+        and group.context.state.time_ms >= state.behind_since_ms + CATCH_UP_MS
+    )
 
 
 def may_skip_suspects(context: Context) -> bool:
@@ -52,29 +66,36 @@ def may_skip_suspects(context: Context) -> bool:
 
 def has_suspect(group: Group) -> bool:
     """Whether a suspect is next in line, or has been skipped and still waits."""
-    return any(map(group.runs_alone, group.spans.lowest_grantable()))
+    if not group.goes_by_offset:
+        return next_in_order.is_suspect(group)
+    return any(map(group.runs_alone, group.spans.lowest_by_offset()))
 
 
-def can_grant(group: Group, consumer: str, *, skip_suspects: bool = False) -> bool:
-    """When skipping, this takes a suspect for an ordinary record until a grant has met it."""
-    return _has_work_for(group, consumer, skip_suspects=skip_suspects) and room(group) > 0
+def can_grant(group: Group, consumer: str, time_ms: int, *, skip_suspects: bool = False) -> bool:
+    """When skipping, this may take a suspect for an ordinary record until a grant has met it."""
+    return _has_work_for(group, consumer, skip_suspects=skip_suspects) and room(group, time_ms) > 0
 
 
 def _has_work_for(group: Group, consumer: str, *, skip_suspects: bool) -> bool:
-    if not (group.grantable_unskipped if skip_suspects else group.grantable):
+    by_offset = group.goes_by_offset
+    if not (group.grantable_unskipped if skip_suspects and by_offset else group.grantable):
         return False
     held = group.inflight.consumers.get(consumer)
+    if is_preparing(group) or (held and next(iter(held.values())).alone):
+        return False
+    if skip_suspects:
+        return by_offset or next_in_order.has_other_than_suspects(group)
     if not held:
         return True
-    if next(iter(held.values())).alone:
-        return False
-    return skip_suspects or not any(map(group.runs_alone, group.spans.lowest_grantable()[:1]))
+    if not by_offset:
+        return not next_in_order.is_suspect(group)
+    return not any(map(group.runs_alone, group.spans.lowest_by_offset()[:1]))
 
 
 def grant(group: Group, command: Grant) -> Lease | None:
     """Lease what fits. A strict grant raises `RefusedError` if the first record is too large."""
     skip = command.skip_suspects and may_skip_suspects(group.context)
-    most_records = min(command.max_records, room(group))
+    most_records = min(command.max_records, room(group, group.context.state.time_ms))
     if most_records <= 0 or not _has_work_for(group, command.consumer, skip_suspects=skip):
         return None
     most_bytes = limits.MAX_ENTRY_BYTES if command.strict else limits.MAX_DELIVERY_BYTES
@@ -84,21 +105,28 @@ def grant(group: Group, command: Grant) -> Lease | None:
         bytes_left=min(command.max_bytes, most_bytes),
         strict=command.strict,
     )
+    if not group.goes_by_offset:
+        offsets, alone = next_in_order.pick(group, most_records, skip_suspects=skip)
+        offsets = _fitting(offsets, selection)
+        lease = _new_lease(group, command, alone=alone)
+        transitions.grant_in_order(group, lease, offsets)
+        return lease
     ready, skipped = _pick(group, selection, skip_suspects=skip)
     if skipped:
         transitions.file_suspects(group, skipped)
     if not selection.end:
         return None
-    shard = group.context.state
-    shard.leases_granted += 1
-    lease = Lease(
-        LeaseId(group.context.shard_id, group.id, shard.leases_granted, shard.salt),
-        command.consumer,
-        command.lease_ms or group.state.info.settings.lease_ms,
-        alone=bool(ready) and group.runs_alone(ready[0]),
-    )
+    lease = _new_lease(group, command, alone=bool(ready) and group.runs_alone(ready[0]))
     transitions.grant(group, lease, ready, selection.end, skip_suspects=skip)
     return lease
+
+
+def _new_lease(group: Group, command: Grant, *, alone: bool) -> Lease:
+    shard = group.context.state
+    shard.leases_granted += 1
+    lease_id = LeaseId(group.context.shard_id, group.id, shard.leases_granted, shard.salt)
+    lease_ms = command.lease_ms or group.state.info.settings.lease_ms
+    return Lease(lease_id, command.consumer, lease_ms, alone)
 
 
 @dataclass(slots=True)
@@ -160,7 +188,7 @@ def _pick(
     ready: list[Span] = []
     skipped: list[Span] = []
     spans = group.spans
-    for span in spans.scan(SpanState.READY) if skip_suspects else spans.scan_grantable():
+    for span in spans.scan(SpanState.READY) if skip_suspects else spans.scan_by_offset():
         if not group.runs_alone(span):
             if not selection.fill(span.first, span.end):
                 return ([*ready, span] if selection.end > span.first else ready), skipped
@@ -177,33 +205,12 @@ def _pick(
     return ready, skipped
 
 
-def size_bytes(log: Log, lease: Lease) -> int:
-    """The size of what `deliver` would read."""
-    size = 0
-    for first, end in ranges_of(lease.spans.values()):
-        for extent in log.extents(first, end):
-            size += delivery_bytes(extent, max(first, extent.first), min(end, extent.end))
-    return size
-
-
-def deliver(log: Log, lease: Lease) -> Delivery:
-    """Read what a lease holds."""
-    delivery = Delivery(
-        consumer=lease.consumer, lease=str(lease.id), lease_ms=lease.lease_ms, alone=lease.alone
-    )
-    held = [Span(span.first, span.end, attempts=span.attempts) for span in lease.spans.values()]
-    extent = Extent()
-    for span in join(sorted(held)):
-        first = span.first
-        while first < span.end:
-            if first >= extent.end:
-                extent = log.extent(first)
-            end = min(span.end, extent.end)
-            # Built in place: passing in a finished message would copy its payloads once more.
-            chunk = delivery.leased.add(attempts=span.attempts).chunk
-            chunk.first_offset, chunk.published_at_ms = first, extent.wall_ms
-            chunk.batch = log.slice(extent, first, end)
-            delivery.size += delivery_bytes(extent, first, end)
-            delivery.count += end - first
-            first = end
-    return delivery
+def _fitting(offsets: list[int], empty: _Selection) -> list[int]:
+    """Halve a list of offsets until its records fit in a lease. At least the first is left."""
+    while len(offsets) > 1:
+        trial = replace(empty, strict=False)
+        if all(trial.fill(*each) for each in ranges_at(offsets)) and trial.bytes_left >= 0:
+            return offsets
+        offsets = offsets[: len(offsets) // 2]
+    empty.fill(offsets[0], offsets[0] + 1)
+    return offsets

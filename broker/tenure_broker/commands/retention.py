@@ -18,8 +18,9 @@ Under rules 1, Delayed and blocked records always pin the log, and nothing is re
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
-from tenure_broker.commands.classify import spans_of
+from tenure_broker.commands.classify import due_times_ms
 from tenure_broker.log.aside import Reservation
 from tenure_broker.log.ranges import Range
 from tenure_broker.queue.span_index import GRANTABLE, WAITING, SpanState
@@ -97,8 +98,12 @@ class _Trimmer:
         self._stream = stream
         self._pinning = _pinning_states(stream)
         # A Delayed record that is already due is about to become Ready, so it pins the log too.
-        overdue = any(group.has_overdue_delays for group in groups)
+        # So does one that has expired: it would be kept aside for nothing.
+        expiring = any(group.has_overdue_expiries for group in groups)
+        overdue = expiring or any(group.has_overdue_delays for group in groups)
         self._first_pinned = _first_pinned(stream, WAITING if overdue else self._pinning)
+        if expiring and stream.state.waiting_bytes:
+            self._first_pinned = stream.state.first  # Dropping those may make room enough.
         passed = [state for state in SpanState if state not in self._pinning]
         self._sources = [
             (group, state) for group in groups for state in passed if group.spans.counts[state]
@@ -124,7 +129,8 @@ class _Trimmer:
 
 
 def _first_pinned(stream: Stream, states: Sequence[SpanState]) -> int:
-    offsets = (group.lowest_unfinished(states) for group in stream.groups.values())
+    first = stream.state.first
+    offsets = (group.lowest_unfinished(states, first) for group in stream.groups.values())
     return min(offsets, default=stream.state.end)
 
 
@@ -138,14 +144,15 @@ def _pinning_states(stream: Stream) -> Sequence[SpanState]:
 
 
 def _reservations(stream: Stream, batch: Extent) -> list[Reservation]:
-    if stream.context.rules < 2 or not stream.log.has_delays(batch):
+    if stream.context.rules < 2 or not stream.log.may_have_delays(batch):
         return []
-    time_ms = stream.context.state.time_ms
-    return [
-        Reservation(span.first, span.end, span.due_ms)
-        for span in spans_of(batch, stream.log.decode(batch).batch, ordered=False)
-        if span.due_ms and _reservation_end_ms(stream, span.due_ms) > time_ms
-    ]
+    reservations, first = [], batch.first
+    for due_ms, run in groupby(due_times_ms(batch, stream.log.decode(batch).batch)):
+        end = first + len(list(run))
+        if due_ms and _reservation_end_ms(stream, due_ms) > stream.context.state.time_ms:
+            reservations.append(Reservation(first, end, due_ms))
+        first = end
+    return reservations
 
 
 # When things go, by the stream's settings. 0 is at once, and infinity is never.

@@ -1,11 +1,14 @@
 """Applying a Settle: what its lease still holds is settled, and the rest is reported lost."""
 
+from collections.abc import Mapping
 from operator import add
 
 from tenure_broker.log.ranges import Range, union
 from tenure_broker.queue import transitions
 from tenure_broker.queue.group import Group
-from tenure_broker.queue.spans import without
+from tenure_broker.queue.leases import Lease
+from tenure_broker.queue.span_index import SEEN_AS_READY
+from tenure_broker.queue.spans import clip, ranges_of, without
 from tenure_broker.storage.budget import Budget
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, invalid
@@ -24,16 +27,43 @@ def settle(group: Group | None, lease_id: LeaseId, command: Settle, lookups: Bud
     """Settle the records of a lease. `group` is None if the lease's group does not exist."""
     if command.verb not in _VERBS:
         raise invalid(f"{command.verb} is not a verb")
+    check_lookups(lookups)
+    return settle_ranges(group, lease_id, _ranges(command), command, {}, lookups)
+
+
+def check_lookups(lookups: Budget) -> None:
     if not lookups:
         raise RefusedError(Refusal.BUSY, "this write settles too many lost leases; send it again")
-    ranges = _ranges(command)
-    if group is not None:
-        ranges = _settle_held(group, lease_id, ranges, command)
+
+
+def settle_ranges(
+    group: Group | None,
+    lease_id: LeaseId,
+    ranges: list[Range],
+    command: Settle,
+    results: Mapping[int, bytes],
+    lookups: Budget,
+) -> Settled:
+    """Apply a command's verb to these ranges. `results` is for completions, by offset."""
+    if group is not None and (lease := _live_lease(group, lease_id)):
+        ranges = without(ranges, transitions.settle(group, lease, ranges, command, results))
     if not ranges:
         return Settled()
     if group is not None and command.verb == COMPLETE:
-        ranges = without(ranges, transitions.complete_late(group, lease_id, ranges))
+        ranges = without(ranges, transitions.complete_late(group, lease_id, ranges, results))
     return _report_lost(group, ranges, lookups)
+
+
+def completable(group: Group, lease_id: LeaseId, ranges: list[Range]) -> list[Range]:
+    """The parts of the ranges that a lease could complete now."""
+    lease = _live_lease(group, lease_id)
+    held = clip(group.inflight.overlapping(ranges), ranges) if lease else []
+    spans = [span for span in held if span.is_of(lease_id)]
+    if rest := without(ranges, spans):
+        for state in SEEN_AS_READY:
+            waiting = clip(group.spans.overlapping(state, rest), rest)
+            spans += (span for span in waiting if span.is_of(lease_id))
+    return ranges_of(spans)
 
 
 def _report_lost(group: Group | None, ranges: list[Range], lookups: Budget) -> Settled:
@@ -60,14 +90,9 @@ def _ranges(command: Settle) -> list[Range]:
     return union(zip(firsts, map(add, firsts, counts), strict=False))
 
 
-def _settle_held(
-    group: Group, lease_id: LeaseId, ranges: list[Range], command: Settle
-) -> list[Range]:
-    """Settle what the lease holds, and return the ranges that it did not hold."""
+def _live_lease(group: Group, lease_id: LeaseId) -> Lease | None:
     lease = group.context.leases.get(lease_id)
     # When many leases are due at once, the timers may not have reached this one yet.
     if lease is not None and 0 < lease.due_ms <= group.context.state.time_ms:
         transitions.expire(group, lease)
-    if lease is None or not lease.spans:
-        return ranges
-    return without(ranges, transitions.settle(group, lease, ranges, command))
+    return lease if lease is not None and lease.spans else None

@@ -70,8 +70,10 @@ class Aside:
                 totals=oldest.totals[first - oldest.first : end - oldest.first + 1],
                 waiting=0 if waiting or reserved else None,
             )
+            if self._store.version >= 2:
+                piece.time_ms = oldest.time_ms
             if (first, end) in reserved:
-                piece.reserved, piece.time_ms = True, oldest.time_ms
+                piece.reserved = True
                 self._state.reserved_bytes += piece.size_bytes
             pieces.append(piece)
         for piece, records in _overlaps(pieces, dead):

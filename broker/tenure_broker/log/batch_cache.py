@@ -33,15 +33,16 @@ class DecodedBatch:
     def slice(self, start: int, stop: int) -> bytes:
         """Encode a new batch of the records from index `start` up to `stop`."""
         whole = self.batch
-        return Batch(
-            version=batches.VERSION,
+        part = Batch(
             payload_sizes=whole.payload_sizes[start:stop],
             payloads=self._payloads[self._bounds[start] : self._bounds[stop]],
             keys=whole.keys[start:stop],
             ids=whole.ids[start:stop],
             headers=whole.headers[start:stop],
             delays_ms=whole.delays_ms[start:stop],
-        ).SerializeToString()
+        )
+        batches.copy_controls(whole, part, start, stop)
+        return part.SerializeToString()
 
 
 class NewBatch(NamedTuple):

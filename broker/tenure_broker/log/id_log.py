@@ -8,7 +8,7 @@ only suggests where to look, so two ids with the same hash cost a read and chang
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import blake2b
 
 from tenure_broker.log.id_buckets import FINGERPRINTS, Hash
@@ -56,18 +56,22 @@ class IdLog:
         self, stream_id: int, log: IdLogState, hashes: Mapping[str, Hash], after_ms: int
     ) -> dict[str, int]:
         """Return the offsets of those ids that were stored after a time."""
+        # Of an id that was published twice, the later record counts.
+        return dict(self.find(stream_id, log, hashes, after_ms))
+
+    def find(
+        self, stream_id: int, log: IdLogState, hashes: Mapping[str, Hash], after_ms: float
+    ) -> Iterator[tuple[str, int]]:
+        """Yield each id with each offset that it was stored at after a time, oldest first."""
         suggested = defaultdict(list)
         for record_id, number in self._index.find(hashes):
             if log.first <= number < log.end:
                 suggested[number].append(record_id)
-        known: dict[str, int] = {}
-        # In order, so that of an id that was published twice the later record counts.
         for number in sorted(suggested):
             row = self._read(stream_id, number)
             if row.time_ms > after_ms:
                 offsets = dict(zip(row.ids, row.offsets, strict=True))
-                known |= {each: offsets[each] for each in suggested[number] if each in offsets}
-        return known
+                yield from ((each, offsets[each]) for each in suggested[number] if each in offsets)
 
     def append(
         self, stream_id: int, log: IdLogState, offsets: dict[str, int], hashes: Mapping[str, Hash]
@@ -83,12 +87,24 @@ class IdLog:
             self._index.add([hashes[each] for each in ids], log.end)
             log.end += 1
 
-    def expire(self, stream_id: int, log: IdLogState, until_ms: int, budget: Budget) -> None:
-        """Delete the ids that were stored up to a time."""
+    def expire(
+        self,
+        stream_id: int,
+        log: IdLogState,
+        until_ms: int,
+        budget: Budget,
+        let_go: Callable[[int], bool] = lambda end: True,
+    ) -> None:
+        """Delete the ids that were stored up to a time.
+
+        `let_go` is given the end of each row's offsets, and can say that the row must stay.
+        """
         while log.first < log.end and log.oldest_ms <= until_ms and budget:
             row = self._read(stream_id, log.first)
             log.oldest_ms = row.time_ms
             if row.time_ms <= until_ms:
+                if not let_go(row.offsets[-1] + 1):
+                    return
                 self._store.delete(ID_LOG, (stream_id, log.first))
                 self._index.remove(self.hash(stream_id, row.ids).values(), log.first)
                 log.first += 1

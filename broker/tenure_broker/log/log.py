@@ -17,6 +17,7 @@ from tenure_broker.log.batch_cache import BatchCache, DecodedBatch, NewBatch
 from tenure_broker.log.batch_store import BatchStore
 from tenure_broker.storage.schema import DELAYED_BATCHES, EXTENTS
 from tenure_broker.storage.store import Store
+from tenure_proto.batches import has_controls
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Position
 from tenure_proto.v1.state_pb2 import Extent, ShardState, StreamState
 
@@ -38,6 +39,13 @@ def running_totals(batch: Batch) -> list[int]:
 
 def _header_bytes(pairs: Sequence[str]) -> int:
     return len("".join(pairs).encode()) + HEADER_BYTES * (len(pairs) // 2)
+
+
+def _has_lasting_controls(batch: Batch) -> bool:
+    """Whether it has any control but `unique`, which matters only as it is appended."""
+    return has_controls(batch) and bool(
+        batch.priorities or batch.expire_in_ms or batch.expire_at_ms or batch.due_at_ms
+    )
 
 
 def delivery_bytes(extent: Extent, first: int, end: int) -> int:
@@ -64,11 +72,11 @@ class Log:
 
     def append(
         self,
+        batch: Batch,
         encoded: bytes,
         totals: Sequence[int],
         now: ShardState,
         *,
-        has_delays: bool,
         is_in_entry: bool,
     ) -> None:
         state = self.state
@@ -87,9 +95,11 @@ class Log:
         )
         self.put(extent, encoded, is_in_entry=is_in_entry)
         self._cache.add_newest(self.stream_id, NewBatch(extent, encoded))
-        if has_delays:
+        if any(batch.delays_ms) or _has_lasting_controls(batch):
             self._store.put(DELAYED_BATCHES, (self.stream_id, extent.end))
             state.delaying_end = extent.end
+            if has_controls(batch) and batch.priorities:
+                state.prioritized_end = extent.end
         if state.first == first:
             state.oldest_end, state.oldest_time_ms = end, now.time_ms
         state.end = end
@@ -147,13 +157,13 @@ class Log:
             return Extent.FromString(encoded)
         return None
 
-    def has_delays(self, extent: Extent) -> bool:
+    def may_have_delays(self, extent: Extent) -> bool:
         key = (self.stream_id, extent.end)
         may_have = extent.end <= self.state.delaying_end
         return may_have and self._store.get(DELAYED_BATCHES, key) is not None
 
-    def next_delayed_batch(self, offset: int) -> Extent:
-        """Return the first batch with a delay that holds or follows an offset. One must exist."""
+    def next_to_classify(self, offset: int) -> Extent:
+        """Return the first batch of DELAYED_BATCHES that holds or follows an offset. One exists."""
         for (_, end), _ in self._store.rows(DELAYED_BATCHES, (self.stream_id,), (offset + 1,)):
             return self.extent(end - 1)
         raise self._store.damaged(f"a row of {DELAYED_BATCHES.name} is missing")
@@ -161,6 +171,11 @@ class Log:
     def decode(self, extent: Extent) -> DecodedBatch:
         key = (self.stream_id, extent.first, extent.end)
         return self._cache.decoded(key, lambda: self._encoded(extent))
+
+    def keys(self, extent: Extent, first: int, end: int) -> list[str]:
+        """The keys of some of an extent's records."""
+        keys = self.decode(extent).batch.keys
+        return keys[first - extent.first : end - extent.first] or [""] * (end - first)
 
     def slice(self, extent: Extent, first: int, end: int) -> bytes:
         """Return an encoded batch of some of an extent's records."""

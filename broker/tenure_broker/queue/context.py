@@ -5,8 +5,9 @@ from pathlib import Path
 from tenure_broker.log.batch_cache import BatchCache
 from tenure_broker.log.batch_store import BatchStore
 from tenure_broker.log.dedupe import Dedupe
-from tenure_broker.queue.key_order import KeyQueueCache
+from tenure_broker.queue import key_queues, turns
 from tenure_broker.queue.leases import Leases
+from tenure_broker.queue.spans import Span
 from tenure_broker.storage.schema import SHARD
 from tenure_broker.storage.store import Store
 from tenure_proto.v1.state_pb2 import ShardState
@@ -17,11 +18,13 @@ class Context:
         "batch_cache",
         "batches",
         "dedupe",
+        "ended",
         "key_queues",
         "leases",
         "shard_id",
         "state",
         "store",
+        "turns",
     )
 
     def __init__(self, shard_id: int, store: Store, database: Path | None) -> None:
@@ -30,10 +33,13 @@ class Context:
         self.state = ShardState.FromString(store.get(SHARD, (0,)) or b"")
         """Among other things, the time of the entry being applied."""
         self.leases = Leases(store)
-        self.key_queues = KeyQueueCache(store)
+        self.key_queues = key_queues.new_cache(store)
+        self.turns = turns.new_cache(store)
         self.dedupe = Dedupe(store, self.state)
         self.batches = BatchStore(store, database)
         self.batch_cache = BatchCache()
+        self.ended: list[tuple[int, list[Span]]] = []
+        """The records that the current entry has acked or made dead, with their groups' ids."""
 
     @property
     def rules(self) -> int:
@@ -44,5 +50,6 @@ class Context:
         self.batches.save()
         self.leases.save()
         self.key_queues.save()
+        self.turns.save()
         self.dedupe.save()
         self.store.put(SHARD, (0,), self.state.SerializeToString())

@@ -31,6 +31,8 @@ class Lease:
     lease_ms: int
     alone: bool
     """It holds a suspected poison message, so its consumer is granted nothing else."""
+    order: Sequence[int] = ()
+    """The offsets in the order in which they were picked, unless that was ascending."""
     spans: dict[int, Span] = field(default_factory=dict)
     """By first offset. Each has its own deadline."""
     due_ms: int = 0
@@ -91,7 +93,7 @@ class Leases:
         for _, encoded in store.rows(LEASES):
             state = LeaseState.FromString(encoded)
             lease = Lease(parse_lease(state.lease), state.consumer, state.lease_ms, state.alone)
-            lease.stored = True
+            lease.order, lease.stored = state.order[:], True
             self.open(lease)
             self.add_spans(lease, map(Span.decode, state.spans))
         self.update_deadlines()
@@ -212,6 +214,7 @@ class Leases:
                 lease_ms=lease.lease_ms,
                 alone=lease.alone,
                 spans=[span.encode() for span in sorted(lease.spans.values())],
+                order=lease.order,
             )
             self._store.put(LEASES, (serial,), state.SerializeToString())
             lease.stored = True

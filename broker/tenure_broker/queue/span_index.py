@@ -2,6 +2,7 @@
 
 Two indexes order spans by `due_ms`, and share the table DELAYS. That of the Delayed spans says
 which falls due next. That of the spans which users see as Ready says which has waited longest.
+A third, in EXPIRIES, says which waiting span expires next.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from operator import itemgetter
 
 from tenure_broker.log.ranges import Range
 from tenure_broker.queue.spans import Span, count_records, join, split
-from tenure_broker.storage.schema import DELAYS, SPANS
+from tenure_broker.storage.schema import DELAYS, EXPIRIES, SPANS
 from tenure_broker.storage.store import Store
 from tenure_proto.v1.state_pb2 import GroupState
 
@@ -27,11 +28,16 @@ class SpanState(IntEnum):
     SUSPECT = 4
     """Since rules 2. Ready, but filed apart by a grant that skipped it as a suspected poison
     message, so that later grants need not read past it again."""
+    QUEUED = 5
+    """Since rules 2. Ready, and in its key's queue: `lease_order` says when it is next, not its
+    offset."""
 
 
 FIRST_STATES = 4
 """How many states a new group has a count for. It gains the others when it needs them."""
-GRANTABLE = (SpanState.READY, SpanState.SUSPECT)
+BY_OFFSET = (SpanState.READY, SpanState.SUSPECT)
+"""The states in which the lowest offset is leased first."""
+GRANTABLE = (*BY_OFFSET, SpanState.QUEUED)
 SEEN_AS_READY = (SpanState.BLOCKED, *GRANTABLE)
 WAITING = (*SEEN_AS_READY, SpanState.DELAYED)
 _seen_as_ready = itemgetter(*SEEN_AS_READY)
@@ -47,12 +53,12 @@ class SpanIndex:
 
     __slots__ = ("_group", "_group_id", "_lowest", "_store", "counts")
 
-    def __init__(self, store: Store, group: GroupState) -> None:
+    def __init__(self, store: Store, group: GroupState, rows_id: int) -> None:
         self.counts = [*group.lanes, *[0] * (len(SpanState) - len(group.lanes))]
         """How many records are in each state. It is a copy of `lanes`, which is slower to read."""
         self._store = store
         self._group = group
-        self._group_id = group.info.id
+        self._group_id = rows_id
         self._lowest: dict[SpanState, Span | None] = {}
 
     @property
@@ -63,17 +69,17 @@ class SpanIndex:
     def count_seen_as_ready(self) -> int:
         return sum(_seen_as_ready(self.counts))
 
-    def lowest_grantable(self) -> list[Span]:
-        """The lowest span in each of the grantable states that has any."""
-        for state in GRANTABLE:
+    def lowest_by_offset(self) -> list[Span]:
+        """The lowest span in each of the states of `BY_OFFSET` that has any."""
+        for state in BY_OFFSET:
             if state not in self._lowest:
                 self._lowest[state] = self.first(state)
         return sorted(filter(None, self._lowest.values()))
 
-    def scan_grantable(self) -> Iterator[Span]:
+    def scan_by_offset(self) -> Iterator[Span]:
         if not self.counts[SpanState.SUSPECT]:
             return self.scan(SpanState.READY)
-        return merge(*map(self.scan, GRANTABLE))
+        return merge(*map(self.scan, BY_OFFSET))
 
     def lowest_ready(self) -> list[Span]:
         """The lowest span in each state that users see as Ready, in order."""
@@ -127,6 +133,13 @@ class SpanIndex:
             key = (self._group_id, SpanState.DELAYED.value, end)
             yield Span.decode(self._store.require(SPANS, key))
 
+    def expired(self, time_ms: int) -> Iterator[Span]:
+        """Yield the waiting spans that have expired by a time, earliest first."""
+        for (_, expires_ms, end), (state,) in self._store.rows(EXPIRIES, (self._group_id,)):
+            if expires_ms > time_ms:
+                return
+            yield Span.decode(self._store.require(SPANS, (self._group_id, state, end)))
+
     def add(self, state: SpanState, spans: Sequence[Span]) -> None:
         if not spans:
             return
@@ -135,6 +148,9 @@ class SpanIndex:
         self._store.put_many(SPANS, rows)
         if keys := self._time_keys(state, spans):
             self._store.put_many(DELAYS, [(key, b"") for key in keys])
+        if keys := self._expiry_keys(state, spans):
+            self._store.put_many(EXPIRIES, [(key, bytes([state])) for key in keys])
+            self._find_next_expiry()
         self._changed(state, count_records(spans))
 
     def remove(self, state: SpanState, spans: Sequence[Span]) -> None:
@@ -144,6 +160,9 @@ class SpanIndex:
         self._store.delete_many(SPANS, [(self._group_id, state.value, span.end) for span in spans])
         if keys := self._time_keys(state, spans):
             self._store.delete_many(DELAYS, keys)
+        if keys := self._expiry_keys(state, spans):
+            self._store.delete_many(EXPIRIES, keys)
+            self._find_next_expiry()
         self._changed(state, -count_records(spans))
 
     def take_from(
@@ -175,9 +194,19 @@ class SpanIndex:
             return [(ready_times_id(self._group_id), span.due_ms, span.end) for span in spans]
         return []
 
+    def _expiry_keys(self, state: SpanState, spans: Sequence[Span]) -> list[tuple[int, int, int]]:
+        if state is SpanState.DEAD:
+            return []
+        return [(self._group_id, span.expires_ms, span.end) for span in spans if span.expires_ms]
+
+    def _find_next_expiry(self) -> None:
+        self._group.ClearField("expiry_ms")
+        for (_, expires_ms, _), _ in self._store.scan(EXPIRIES, (self._group_id,), limit=1):
+            self._group.expiry_ms = expires_ms
+
     def _changed(self, state: SpanState, records: int) -> None:
         stored = self._group.lanes
-        if state == len(stored):
+        while state >= len(stored):
             stored.append(0)
         stored[state] += records
         self.counts[state] += records

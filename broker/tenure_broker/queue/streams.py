@@ -15,8 +15,8 @@ from tenure_broker.queue.span_index import FIRST_STATES
 from tenure_broker.queue.timer_index import TimerIndex
 from tenure_broker.storage.schema import GROUP_STREAMS, STREAM_NAMES, STREAMS
 from tenure_proto.refusals import not_found, quoted
-from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
-from tenure_proto.v1.state_pb2 import StreamState
+from tenure_proto.v1.settings_pb2 import StreamInfo
+from tenure_proto.v1.state_pb2 import GroupState, StreamState
 
 MAX_CACHED = 8192
 """How many streams and groups stay in memory. One entry or one read may bring in more."""
@@ -135,7 +135,9 @@ class Streams:
 
     def add(self, info: StreamInfo) -> Stream:
         self._store.put(STREAM_NAMES, (info.name, info.id))
-        return self._load(StreamState(info=info))
+        stream = self._load(StreamState(info=info))
+        self._context.dedupe.begin_stream(stream.state)
+        return stream
 
     def remove(self, stream: Stream) -> None:
         """Remove a stream that has no groups. Its records are left for `commands.garbage`."""
@@ -147,9 +149,11 @@ class Streams:
         self._store.delete(STREAMS, (stream.id,))
         self._store.delete(STREAM_NAMES, (stream.name, stream.id))
 
-    def add_group(self, stream: Stream, info: GroupInfo, start: int) -> Group:
-        counts = [0] * FIRST_STATES
-        state = stream.state.groups.add(info=info, start=start, cursor=start, lanes=counts)
+    def add_group(self, stream: Stream, state: GroupState) -> Group:
+        self._context.dedupe.begin_stream(stream.state)
+        stream.state.groups.append(state)
+        state, info = stream.state.groups[-1], state.info
+        state.lanes.extend([0] * FIRST_STATES)
         group = Group(self._context, stream.log, stream.aside, state)
         stream.groups[info.name] = self._groups[info.id] = group
         self._store.put(GROUP_STREAMS, (info.id, stream.id))

@@ -1,6 +1,7 @@
 """The tables of a shard. This is a stored format.
 
-Each docstring gives a table's key and, after the arrow, its value. Streams and groups go by id.
+Each docstring gives a table's key and, after the arrow, its value. Streams go by id, and groups by
+`Group.rows_id`, except in GROUP_STREAMS.
 A range of offsets is keyed by its end, so a search for `offset + 1` finds the range with `offset`.
 """
 
@@ -35,7 +36,7 @@ PAYLOAD_FILES = Table[tuple[int]]("payload_files", key=(int,), since=2, local=Tr
 EXTENTS = Table[tuple[int, int]]("extents", key=(int, int), large=True, gapless=True)
 """stream, end -> Extent"""
 DELAYED_BATCHES = Table[tuple[int, int]]("delaying", key=(int, int))
-"""stream, end of a batch that has a delay"""
+"""stream, end of a batch that has a delay or, since version 2, a priority or an expiry"""
 RESERVATIONS = Table[tuple[int, int, int]]("reservations", key=(int, int, int), since=2)
 """stream, due_ms, end of a batch that is kept aside for groups to come"""
 IDS = Table[tuple[int, str]]("ids", key=(int, str))
@@ -55,10 +56,36 @@ SPANS = Table[tuple[int, int, int]]("spans", key=(int, int, int))
 DELAYS = Table[tuple[int, int, int]]("delays", key=(int, int, int))
 """group, due_ms, end of a Delayed span. Since version 2, the same for each span that users see
 as Ready, under `ready_times_id` of the group."""
+EXPIRIES = Table[tuple[int, int, int]]("expiries", key=(int, int, int), since=2)
+"""group, expires_ms, end of a waiting span -> its SpanState"""
 KEY_QUEUES = Table[tuple[int, int]]("turns", key=(int, int))
-"""group, key's hash -> KeyQueue"""
+"""group, key's hash -> KeyQueue of an ordered group. Since version 2, the same for the records in
+the state QUEUED, under `queued_id` of the group."""
 KEY_OVERFLOW = Table[tuple[int, int, int]]("backlogs", key=(int, int, int))
-"""group, key's hash, offset of a blocked record that does not fit in the KeyQueue"""
+"""The key in KEY_QUEUES, and the rank of a record that does not fit in that KeyQueue"""
+OPEN_KEYS = Table[tuple[int, int, int, int]]("open_keys", key=(int, int, int, int), since=2)
+"""group, Place of a key that has a record to lease -> the key's hash"""
+TURNS = Table[tuple[int, int]]("last_turns", key=(int, int), since=2)
+"""group, page -> when the keys of that page were last served"""
+OLD_IDS = Table[tuple[int, str, int]]("old_ids", key=(int, str, int), since=2)
+"""group, id, the negative of its record's offset"""
+OLD_ID_OFFSETS = Table[tuple[int, int]]("old_id_offsets", key=(int, int), since=2)
+"""group, offset -> id"""
+ENDINGS = Table[tuple[int, int, int]]("endings", key=(int, int, int), large=True, since=2)
+"""group, Scope, end -> Ending"""
+ENDING_TIMES = Table[tuple[int, int, int, int]]("ending_times", key=(int, int, int, int), since=2)
+"""group, time_ms, Scope, end -> the size of that row of ENDINGS"""
+
+OUTBOX = Table[tuple[int, int, int]]("outbox", key=(int, int, int), large=True, since=2)
+"""target stream, target shard, sequence -> OutboxRow"""
+OUTBOX_QUEUES = Table[tuple[int, int]]("outbox_queues", key=(int, int), since=2)
+"""target stream, target shard -> OutboxQueue"""
+SCHEDULES = Table[tuple[int]]("schedules", key=(int,), large=True, since=2)
+"""schedule -> ScheduleState"""
+SCHEDULE_TIMES = Table[tuple[int, int]]("schedule_times", key=(int, int), since=2)
+"""due_ms on the wall clock, schedule"""
+STREAM_SCHEDULES = Table[tuple[int, int]]("stream_schedules", key=(int, int), since=2)
+"""target stream, schedule -> its due_ms"""
 
 SCHEMA = Schema(
     version=_rules.NEWEST,
@@ -69,5 +96,7 @@ SCHEMA = Schema(
         *(SPANS, DELAYS, KEY_QUEUES, KEY_OVERFLOW),
         *(RESERVATIONS, ID_LOG, ID_BUCKETS, ID_DEEP),
         *(POINTERS, PAYLOAD_FILES),
+        *(EXPIRIES, OPEN_KEYS, TURNS, OLD_IDS, OLD_ID_OFFSETS, ENDINGS, ENDING_TIMES),
+        *(OUTBOX, OUTBOX_QUEUES, SCHEDULES, SCHEDULE_TIMES, STREAM_SCHEDULES),
     ),
 )

@@ -222,15 +222,17 @@ class Store:
         """Return the first of `rows`."""
         return next(self.rows(table, prefix, start), None)
 
-    def walk(self, table: Table[K], prefix: Key = ()) -> Generator[tuple[K, bytes], None, None]:
+    def walk(
+        self, table: Table[K], prefix: Key = (), page_rows: int = 1024
+    ) -> Generator[tuple[K, bytes], None, None]:
         """Yield every row whose key begins with `prefix`, in order, reading a page at a time."""
-        rows = self.scan(table, prefix, limit=1024)
+        rows = self.scan(table, prefix, limit=page_rows)
         while rows:
             yield from rows
             last_key, _ = rows[-1]
             *start, end = last_key[len(prefix) :]
             start.append(end + 1 if isinstance(end, int) else end + "\0")
-            rows = self.scan(table, prefix, tuple(start), limit=1024)
+            rows = self.scan(table, prefix, tuple(start), limit=page_rows)
 
     # Writing
 
@@ -238,6 +240,8 @@ class Store:
         self._write(partial(self._db.execute, table.put_sql, table.seal(key, value)), 1, len(value))
 
     def put_many(self, table: Table[K], rows: Sequence[tuple[K, bytes]]) -> None:
+        if not rows:
+            return
         sealed = [table.seal(key, value) for key, value in rows]
         value_bytes = sum(len(value) for _, value in rows)
         self._write(partial(self._db.executemany, table.put_sql, sealed), len(rows), value_bytes)
@@ -246,7 +250,8 @@ class Store:
         self.delete_many(table, [key])
 
     def delete_many(self, table: Table[K], keys: Iterable[K]) -> None:
-        keys = list(keys)
+        if not (keys := list(keys)):
+            return
         sql = f'DELETE FROM "{table.name}" {table.where_sql}'
         self._write(partial(self._db.executemany, sql, keys), len(keys))
 

@@ -5,10 +5,13 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from datetime import datetime
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls
-from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, named_after
+from tenure._api import admin, calls, dead, jobs
+from tenure._api import groups as group_calls
+from tenure._api import schedules as schedule_calls
+from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
 from tenure._core.core import HASTY_CLOSE_S, Feed, FeedPlan, Plan
 from tenure._io.asyncio_driver import AsyncioDriver
 from tenure._types import arguments
@@ -124,6 +127,33 @@ class AsyncClient(ClientBase):
     Every call follows redirects and retries through elections until its `timeout`.
     """
 
+    @overload
+    async def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: Literal[True] = True,
+        **options: Unpack[PublishOptions],
+    ) -> Receipt: ...
+    @overload
+    async def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: Literal[False],
+        **options: Unpack[PublishOptions],
+    ) -> None: ...
+    @overload
+    async def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: bool,
+        **options: Unpack[PublishOptions],
+    ) -> Receipt | None: ...
     async def publish(
         self,
         stream: str,
@@ -133,27 +163,46 @@ class AsyncClient(ClientBase):
         key: str | None = None,
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        delay: Duration | datetime | None = None,
+        priority: int = 0,
+        expires: Duration | datetime | None = None,
+        unique: bool = False,
+        confirm: bool = True,
         timeout: Duration | None = None,
-    ) -> Receipt:
+    ) -> Receipt | None:
         """Store one record, and return once a majority of replicas has it on disk.
 
         Give exactly one of `payload` and `json`. The stream is created if need be. `key` picks
         the shard, a repeated `id` is stored once, and groups see the record after `delay`.
+
+        A higher `priority`, from -100 to 100, is leased first. After `expires` the record is never
+        leased. With `unique`, an `id` is also a repeat for as long as its job is unfinished.
+
+        With `confirm=False` it returns None as soon as the record is queued, and a failure is
+        logged. Closing the client flushes the queue. While that is full, the call waits.
 
         After `timeout` it raises `Unavailable` if the record is certainly not stored, else
         `OutcomeUnknown`. It also raises `TooLarge`, `InvalidArgument`, `StreamFull`, `NotFound`
         if the stream was deleted, and `Unavailable` early in an outage, past `max_unsent_bytes`.
         """
         arguments.check_stream(stream)
-        item, size = prepare(payload, json, key, id, headers, delay)
+        item, size = prepare(payload, json, key, id, headers, delay, priority, expires, unique)
         driver = self._driver()
         timeout_s = (
             self._timeout_s if timeout is None else arguments.seconds_left("timeout", timeout)
         )
-        receipt: asyncio.Future[Receipt] = driver.loop.create_future()
-        driver.core.publisher.publish(stream, item, size, receipt, driver.now() + timeout_s)
-        return await receipt
+        core, deadline = driver.core, driver.now() + timeout_s
+        if confirm:
+            receipt: asyncio.Future[Receipt] = driver.loop.create_future()
+            core.publisher.publish(stream, item, size, receipt, deadline)
+            return await receipt
+        room: asyncio.Future[None] | None = None
+        if core.unconfirmed.is_full:
+            room = driver.loop.create_future()
+        core.publisher.publish(stream, item, size, core.unconfirmed.begin(size, room), deadline)
+        if room is not None:
+            await room
+        return None
 
     publish_many = _awaited(calls.publish_many)
     poll = _awaited(calls.Leasing[Coroutine[Any, Any, None]].poll)
@@ -167,17 +216,35 @@ class AsyncClient(ClientBase):
     update_stream = _awaited(admin.update_stream)
     delete_stream = _awaited(admin.delete_stream)
     streams = _awaited(admin.streams)
-    declare_group = _awaited(admin.declare_group)
-    update_group = _awaited(admin.update_group)
-    delete_group = _awaited(admin.delete_group)
-    groups = _awaited(admin.groups)
-    ledger = _awaited(admin.ledger)
-    dead_letters = _iterated(admin.dead_letters)
-    redrive_dead = _awaited(admin.redrive_dead)
-    discard_dead = _awaited(admin.discard_dead)
-    purge = _awaited(admin.purge)
-    locate = _awaited(admin.locate)
     status = _awaited(admin.status)
+
+    declare_group = _awaited(group_calls.declare_group)
+    update_group = _awaited(group_calls.update_group)
+    delete_group = _awaited(group_calls.delete_group)
+    groups = _awaited(group_calls.groups)
+    pause = _awaited(group_calls.pause)
+    resume = _awaited(group_calls.resume)
+    seek = _awaited(group_calls.seek)
+    ledger = _awaited(group_calls.ledger)
+    ledgers = _awaited(group_calls.ledgers)
+    consumers = _awaited(group_calls.consumers)
+
+    locate = _awaited(jobs.locate)
+    find = _awaited(jobs.find)
+    peek = _iterated(jobs.peek)
+    cancel = _awaited(jobs.cancel)
+    reschedule = _awaited(jobs.reschedule)
+    result = _awaited(jobs.result)
+
+    dead_letters = _iterated(dead.dead_letters)
+    dead_summary = _awaited(dead.dead_summary)
+    redrive_dead = _awaited(dead.redrive_dead)
+    discard_dead = _awaited(dead.discard_dead)
+    purge = _awaited(dead.purge)
+
+    declare_schedule = _awaited(schedule_calls.declare_schedule)
+    delete_schedule = _awaited(schedule_calls.delete_schedule)
+    schedules = _awaited(schedule_calls.schedules)
 
     async def close(self, *, timeout: Duration | None = None) -> None:
         """Close this event loop's consumers and connections. A later call connects again.

@@ -5,12 +5,15 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls
+from tenure._api import admin, calls, dead, jobs
+from tenure._api import groups as group_calls
+from tenure._api import schedules as schedule_calls
 from tenure._api.async_client import AsyncClient
-from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, named_after
+from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
 from tenure._core.core import HASTY_CLOSE_S, Core, Feed, FeedPlan, Plan
 from tenure._io.latch import Latch
 from tenure._io.thread_driver import ThreadDriver
@@ -126,6 +129,33 @@ class Client(ClientBase):
     _current: ThreadDriver | None
     _finalizer: "weakref.finalize[[float], Client]"
 
+    @overload
+    def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: Literal[True] = True,
+        **options: Unpack[PublishOptions],
+    ) -> Receipt: ...
+    @overload
+    def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: Literal[False],
+        **options: Unpack[PublishOptions],
+    ) -> None: ...
+    @overload
+    def publish(
+        self,
+        stream: str,
+        payload: Payload | None = None,
+        *,
+        confirm: bool,
+        **options: Unpack[PublishOptions],
+    ) -> Receipt | None: ...
     def publish(
         self,
         stream: str,
@@ -135,16 +165,27 @@ class Client(ClientBase):
         key: str | None = None,
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        delay: Duration | datetime | None = None,
+        priority: int = 0,
+        expires: Duration | datetime | None = None,
+        unique: bool = False,
+        confirm: bool = True,
         timeout: Duration | None = None,
-    ) -> Receipt:
+    ) -> Receipt | None:
         arguments.check_stream(stream)
-        item, size = prepare(payload, json, key, id, headers, delay)
+        item, size = prepare(payload, json, key, id, headers, delay, priority, expires, unique)
         driver = self._driver()
         deadline = driver.core.deadline(arguments.timeout_s(timeout))
-        receipt: Latch[Receipt] = Latch()
-        driver.post(partial(driver.core.publisher.publish, stream, item, size, receipt, deadline))
-        return driver.wait(receipt, deadline)
+        publish = partial(driver.core.publisher.publish, stream, item, size)
+        if confirm:
+            receipt: Latch[Receipt] = Latch()
+            driver.post(partial(publish, receipt, deadline))
+            return driver.wait(receipt, deadline)
+        room: Latch[None] | None = Latch() if driver.core.unconfirmed.is_full else None
+        with self._lock:
+            waiter = driver.core.unconfirmed.begin(size, room)
+        driver.post(partial(publish, waiter, deadline))
+        return None if room is None else driver.wait(room, deadline)
 
     publish.__doc__ = AsyncClient.publish.__doc__
     publish_many = _blocking(calls.publish_many)
@@ -159,17 +200,35 @@ class Client(ClientBase):
     update_stream = _blocking(admin.update_stream)
     delete_stream = _blocking(admin.delete_stream)
     streams = _blocking(admin.streams)
-    declare_group = _blocking(admin.declare_group)
-    update_group = _blocking(admin.update_group)
-    delete_group = _blocking(admin.delete_group)
-    groups = _blocking(admin.groups)
-    ledger = _blocking(admin.ledger)
-    dead_letters = _iterated(admin.dead_letters, at_once=True)
-    redrive_dead = _blocking(admin.redrive_dead)
-    discard_dead = _blocking(admin.discard_dead)
-    purge = _blocking(admin.purge)
-    locate = _blocking(admin.locate)
     status = _blocking(admin.status)
+
+    declare_group = _blocking(group_calls.declare_group)
+    update_group = _blocking(group_calls.update_group)
+    delete_group = _blocking(group_calls.delete_group)
+    groups = _blocking(group_calls.groups)
+    pause = _blocking(group_calls.pause)
+    resume = _blocking(group_calls.resume)
+    seek = _blocking(group_calls.seek)
+    ledger = _blocking(group_calls.ledger)
+    ledgers = _blocking(group_calls.ledgers)
+    consumers = _blocking(group_calls.consumers)
+
+    locate = _blocking(jobs.locate)
+    find = _blocking(jobs.find)
+    peek = _iterated(jobs.peek, at_once=True)
+    cancel = _blocking(jobs.cancel)
+    reschedule = _blocking(jobs.reschedule)
+    result = _blocking(jobs.result)
+
+    dead_letters = _iterated(dead.dead_letters, at_once=True)
+    dead_summary = _blocking(dead.dead_summary)
+    redrive_dead = _blocking(dead.redrive_dead)
+    discard_dead = _blocking(dead.discard_dead)
+    purge = _blocking(dead.purge)
+
+    declare_schedule = _blocking(schedule_calls.declare_schedule)
+    delete_schedule = _blocking(schedule_calls.delete_schedule)
+    schedules = _blocking(schedule_calls.schedules)
 
     def close(self, *, timeout: Duration | None = None) -> None:
         """Close the consumers and the connections. A later call connects again.

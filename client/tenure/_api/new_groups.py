@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tenure._api import admin
+from tenure._api import groups
 from tenure._core.core import Core, Plan
 from tenure._core.scheduler import log
 from tenure._types.errors import NotFound, TenureError
@@ -69,8 +69,8 @@ async def ensure_group(
             await declaration(core)
         await core.routes.resolve(stream, group, deadline, create=True)
         with suppress(TenureError):
-            records = (await admin.ledger(stream, group)(core)).published
-            others = [each.name for each in await admin.groups(stream)(core) if each.name != group]
+            records = (await groups.ledger(stream, group)(core)).published
+            others = [each.name for each in await groups.groups(stream)(core) if each.name != group]
     except GeneratorExit:
         log.warning("stopped while creating group %r of stream %r; it may exist now", group, stream)
         raise

@@ -2,12 +2,15 @@
 
 import inspect
 import os
+import socket
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
+from tenure._core.consume.receiver import Process
 from tenure._core.core import CLOSE_S, HASTY_CLOSE_S, Core
 from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.transport import Transport
@@ -15,6 +18,7 @@ from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses, arguments
 from tenure._types.arguments import Duration
 from tenure._types.records import Action, Message
+from tenure_proto import limits
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -22,6 +26,20 @@ NOT_ENTERED = "consume() and subscribe() are context managers: iterate inside th
 ENTERED_TWICE = "this iterator has been started already; make the call again for a new one"
 
 _clients: weakref.WeakSet["ClientBase"] = weakref.WeakSet()
+
+
+class PublishOptions(TypedDict, total=False):
+    """The keywords of `publish`, for the overloads that say what `confirm` makes it return."""
+
+    json: Any
+    key: str | None
+    id: str | None
+    headers: Mapping[str, str] | None
+    delay: Duration | datetime | None
+    priority: int
+    expires: Duration | datetime | None
+    unique: bool
+    timeout: Duration | None
 
 
 class ClientBase(ABC):
@@ -77,7 +95,10 @@ class ClientBase(ABC):
         given = self._addresses or addresses.default()
         # The reference is weak so that a client which nobody closes can still be collected.
         settler = weakref.WeakMethod(self._settle)
-        return Core(transport, given, Random(), self._timeout_s, settler, self._max_unsent_bytes)
+        process = Process(limits.cut_reason(socket.gethostname()), os.getpid())
+        return Core(
+            transport, given, Random(), self._timeout_s, settler, self._max_unsent_bytes, process
+        )
 
     def _close_timeout_s(
         self, timeout: Duration | None, error: BaseException | None = None

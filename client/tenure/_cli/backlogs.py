@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 from tenure import Client, GroupInfo, Ledger, NotFound
+from tenure._api.survey import survey
 from tenure._cli import formatting
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
-from tenure._cli.survey import survey
 from tenure._types import arguments, results
 
 _MAX_NAMED = 10

@@ -1,10 +1,10 @@
 """Looking up streams, and the shard that a bare offset refers to."""
 
 from tenure import Client, StreamInfo
+from tenure._api.survey import list_streams, look_up_stream
 from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
 from tenure._cli.options import ShardOffset
-from tenure._cli.survey import list_streams, look_up_stream
 from tenure._types import results
 
 

@@ -5,41 +5,12 @@ sent again after a failover is still counted once.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
+from tenure._core import commands
 from tenure._core.core import Core
-from tenure._core.net.session import PendingCommand, Session
-from tenure._core.promises import Promise, Waiter
 from tenure._types.errors import OutcomeUnknown, Unavailable
 from tenure_proto import limits
-from tenure_proto.v1.commands_pb2 import Command, Outcome, Sweep, Swept
-
-
-class _Caller(NamedTuple):
-    waiter: Waiter[Swept]
-    deadline: float
-
-
-class _Step(PendingCommand[_Caller]):
-    def __init__(self, session: Session, request: Sweep) -> None:
-        super().__init__(session)
-        self._request = request
-
-    def describe(self) -> str:
-        action = Sweep.Action.Name(self._request.action).lower()
-        return f"the {action} in group {self._request.group!r}"
-
-    def weight(self) -> tuple[int, int]:
-        return len(self._request.offsets), self._request.ByteSize()
-
-    def encode(self, command: Command) -> bool:
-        command.sweep.CopyFrom(self._request)
-        return self.awaited()
-
-    def answered(self, outcome: Outcome) -> None:
-        for caller in self.take():
-            if not caller.waiter.done():
-                caller.waiter.set_result(outcome.swept)
+from tenure_proto.v1.commands_pb2 import Command, Sweep
 
 
 async def sweep(
@@ -50,12 +21,12 @@ async def sweep(
     for shard in offsets or ():
         route.check_shard(shard)
     steps = list(_first_steps(request, route.shard_ids, offsets))
-    count = 0
+    count, what = 0, f"the {Sweep.Action.Name(request.action).lower()} in group {request.group!r}"
     # A shard's first step fixes which records are affected, so all first steps go first.
     while steps:
         shard, step = steps.pop(0)
         try:
-            swept = await _take_step(core.links[shard].session, step, deadline)
+            swept = (await commands.run(core, shard, Command(sweep=step), what, deadline)).swept
         except Unavailable as error:
             if count:
                 raise OutcomeUnknown(f"{error}, after {count:,} records were taken") from None
@@ -76,15 +47,3 @@ def _first_steps(
             step = Sweep(offsets=chosen[first : first + limits.MAX_SWEEP_OFFSETS])
             step.MergeFrom(request)
             yield shard, step
-
-
-async def _take_step(session: Session, request: Sweep, deadline: float) -> Swept:
-    swept: Promise[Swept] = Promise()
-    step = _Step(session, request)
-    step.add(_Caller(swept, deadline))
-    session.submit(step)
-    try:
-        return await swept
-    finally:
-        # If the caller has left, this keeps an unsent step from being sent.
-        swept.set_result(Swept())

@@ -5,13 +5,14 @@ from random import Random
 from typing import Any, Protocol, TypeVar
 
 from tenure._core.consume.lease_window import WindowOptions
-from tenure._core.consume.receiver import Receiver
+from tenure._core.consume.receiver import Process, Receiver
 from tenure._core.consume.settlements import Settlements
 from tenure._core.net.leaders import Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
 from tenure._core.promises import Callback, Promise, Waiter
 from tenure._core.publish.publisher import Publisher
+from tenure._core.publish.unconfirmed import Unconfirmed
 from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.scheduler import Scheduler, Task
 from tenure._core.transport import Transport
@@ -60,6 +61,7 @@ class Core:
         timeout_s: float,
         settler: Callable[[], Any],
         max_unsent_bytes: int = MAX_UNSENT_BYTES,
+        process: Process | None = None,
     ) -> None:
         """`settler` returns the client's `Settle`. A weak reference lets the client be freed."""
         self.settler = settler
@@ -69,7 +71,9 @@ class Core:
         self.routes = Routes(self.cluster, random)
         self.links = Links(self.cluster)
         self.publisher = Publisher(self.routes, self.links, max_unsent_bytes)
-        self.settlements = Settlements(self.links, timeout_s)
+        self.unconfirmed = Unconfirmed(self.scheduler, max_unsent_bytes)
+        self.settlements = Settlements(self.links, self.routes, timeout_s)
+        self._process = process or Process()
         self._timeout_s = timeout_s
         self._on_close: dict[Callback, None] = {}
 
@@ -81,7 +85,9 @@ class Core:
         return self.scheduler.now() + (self._timeout_s if timeout_s is None else timeout_s)
 
     def receiver(self, options: WindowOptions, settle: Settle) -> Receiver:
-        return Receiver(options, settle, self.routes, self.links, self.settlements, self.random)
+        return Receiver(
+            options, settle, self.routes, self.links, self.settlements, self.random, self._process
+        )
 
     async def open(self, feed: Feed[Any]) -> None:
         if feed.endless:
@@ -101,12 +107,15 @@ class Core:
             self.scheduler.last(link.ask_for_answers)
         while self._flushing() and self.scheduler.now() < deadline:
             changes = [link.changed.next() for link in self.links.values()]
-            await self.scheduler.wait(self.publisher.changed.next(), *changes, until=deadline)
+            changes += (self.publisher.changed.next(), *self.settlements.preparing.values())
+            await self.scheduler.wait(*changes, until=deadline)
         self._stop_consuming()  # Some may have begun meanwhile.
         for link in list(self.links.values()):
             link.abort(CLOSED)
+        self.settlements.close()
         self.scheduler.close()
         self.publisher.close()
+        self.unconfirmed.log_failures()
         self.cluster.close()
 
     def _stop_consuming(self) -> None:
@@ -114,7 +123,8 @@ class Core:
             callback()
 
     def _flushing(self) -> bool:
-        return any(link.awaited() for link in self.links.values()) or self.publisher.awaits_route()
+        is_sending = any(link.awaited() for link in self.links.values())
+        return is_sending or self.publisher.awaits_route() or bool(self.settlements.preparing)
 
 
 Plan = Callable[[Core], Coroutine[Any, Any, T]]

@@ -1,4 +1,4 @@
-"""Reading a page at a time: subscriptions, replays and dead letters.
+"""Reading a page at a time: subscriptions, replays, and a group's jobs and dead letters.
 
 A page is asked for only when the last one is used up. So a slow reader holds little memory, and
 one that is dropped half-way leaves nothing running. A subscription long-polls all its shards at
@@ -13,29 +13,30 @@ on a new connection, the reader also checks that the log still holds what it has
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tenure._core.core import Core
 from tenure._core.net import unary
 from tenure._core.net.routes import Route
 from tenure._core.promises import Promise, Waiter
 from tenure._core.scheduler import Task
-from tenure._core.transport import FETCH, LIST_DEAD_LETTERS
-from tenure._types import results
+from tenure._core.transport import FETCH, Rpc
 from tenure._types.errors import InvalidArgument, NotFound
 from tenure._types.failures import CLOSED
 from tenure._types.records import Record
-from tenure._types.results import DeadLetter
 from tenure_proto.units import MIB
 from tenure_proto.v1.admin_pb2 import DeadLettersRequest
 from tenure_proto.v1.broker_pb2 import FetchRequest, FetchResponse
 from tenure_proto.v1.commands_pb2 import Cursor
+from tenure_proto.v1.jobs_pb2 import PeekRequest, SearchDeadLettersRequest
 from tenure_proto.v1.records_pb2 import Position
 from tenure_proto.v1.settings_pb2 import Start
 
 T = TypeVar("T")
+GroupPageRequest = DeadLettersRequest | SearchDeadLettersRequest | PeekRequest
 
 _PAGE_BYTES = MIB
 _LONG_POLL_MS = 30_000
@@ -224,29 +225,40 @@ class LogReader(_Reader[Record]):
         return page
 
 
-class DeadLetterReader(_Reader[DeadLetter]):
-    def __init__(self, core: Core, stream: str, group: str, timeout_s: float | None) -> None:
+class GroupReader(_Reader[T]):
+    """Pages through what an RPC lists of a group, with a cursor for each shard."""
+
+    def __init__(
+        self,
+        core: Core,
+        rpc: Rpc[Any],
+        request: GroupPageRequest,
+        items_of: Callable[[Any], Iterable[T]],
+        timeout_s: float | None,
+    ) -> None:
         super().__init__(core, timeout_s)
-        self._stream = stream
-        self._group = group
+        self._rpc = rpc
+        self._request = request
+        self._items_of = items_of
         self._cursors: dict[int, Cursor] = {}
 
     async def open(self) -> None:
-        deadline = self._core.deadline(self._timeout_s)
-        route = await self._core.routes.resolve(self._stream, self._group, deadline, fresh=True)
+        deadline, request = self._core.deadline(self._timeout_s), self._request
+        route = await self._core.routes.resolve(request.stream, request.group, deadline, fresh=True)
         self._route, self._unfinished = route, list(route.shard_ids)
-        # A shard's first page fixes which of its letters are listed.
+        # A shard's first page fixes what of it is listed.
         for shard in route.shard_ids:
             await self._page(shard)
 
     async def _page(self, shard: int) -> None:
-        request = DeadLettersRequest(
-            stream=self._stream, group=self._group, shard=shard, cursor=self._cursors.get(shard)
-        )
+        request = deepcopy(self._request)
+        request.shard = shard
+        if shard in self._cursors:
+            request.cursor.CopyFrom(self._cursors[shard])
         deadline = self._core.deadline(self._timeout_s)
-        page = await unary.call(self._core.cluster, shard, LIST_DEAD_LETTERS, request, deadline)
+        page = await unary.call(self._core.cluster, shard, self._rpc, request, deadline)
         self._check_cluster()
-        self._buffer.extend(map(results.dead_letter, page.letters))
+        self._buffer.extend(self._items_of(page))
         if page.HasField("cursor"):
             self._cursors[shard] = page.cursor
         else:

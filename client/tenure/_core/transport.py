@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from google.protobuf.message import Message as Proto
 
 from tenure._types.failures import Failure
-from tenure_proto.v1 import admin_pb2, broker_pb2, records_pb2, settings_pb2
+from tenure_proto.v1 import admin_pb2, broker_pb2, jobs_pb2, records_pb2, settings_pb2
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 
 Reply = TypeVar("Reply", bound=Proto)
@@ -53,6 +53,18 @@ LIST_DEAD_LETTERS = Rpc("Admin", "ListDeadLetters", admin_pb2.DeadLettersRespons
 LOCATE = Rpc("Admin", "Locate", admin_pb2.Location)
 READ = Rpc("Broker", "Read", records_pb2.Record)
 FETCH = Rpc("Broker", "Fetch", broker_pb2.FetchResponse, long_polls=True)
+DECLARE_LIMITED_GROUP = Rpc("Jobs", "DeclareGroup", settings_pb2.GroupInfo, changes=True)
+UPDATE_LIMITED_GROUP = Rpc("Jobs", "UpdateGroup", settings_pb2.GroupInfo, changes=True)
+DECLARE_SCHEDULE = Rpc("Jobs", "DeclareSchedule", jobs_pb2.Schedule, changes=True)
+DELETE_SCHEDULE = Rpc("Jobs", "DeleteSchedule", admin_pb2.DeleteResponse, changes=True)
+LIST_SCHEDULES = Rpc("Jobs", "ListSchedules", jobs_pb2.SchedulesResponse)
+GET_RESULT = Rpc("Jobs", "GetResult", jobs_pb2.ResultResponse, long_polls=True)
+FIND = Rpc("Jobs", "Find", admin_pb2.Location)
+PEEK = Rpc("Jobs", "Peek", jobs_pb2.PeekResponse)
+SEARCH_DEAD_LETTERS = Rpc("Jobs", "SearchDeadLetters", admin_pb2.DeadLettersResponse)
+COUNT_DEAD_LETTERS = Rpc("Jobs", "CountDeadLetters", jobs_pb2.DeadLetterCounts)
+LIST_CONSUMERS = Rpc("Jobs", "ListConsumers", jobs_pb2.ConsumersResponse)
+GET_STREAM_SIZES = Rpc("Jobs", "GetStreamSizes", jobs_pb2.StreamSizesResponse)
 
 
 class Call(Protocol):

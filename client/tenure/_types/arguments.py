@@ -5,20 +5,22 @@ A wrong type is a `TypeError`. A wrong value gets the error that the server woul
 
 import math
 import operator
+import traceback
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 from tenure._types.errors import InvalidArgument
 from tenure._types.failures import Failure
 from tenure._types.results import EPOCH, Start
-from tenure_proto import limits
+from tenure_proto import limits, rates
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1 import settings_pb2
 from tenure_proto.v1.records_pb2 import Position
 
 Duration = float | timedelta
+T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 MAX_INT32 = 2**31 - 1
@@ -29,22 +31,22 @@ def wrong_type(what: str, expected: str, value: object) -> TypeError:
     return TypeError(f"{what} must be {expected}, not {type(value).__name__}")
 
 
-def enforce(check: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
+def enforce(check: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run a check that the server also runs, and raise the client's error for its refusal."""
     try:
-        check(*arguments)
+        return check(*arguments)
     except RefusedError as refusal:
         raise Failure.of(refusal).error() from None
 
 
 @lru_cache(maxsize=4096)
 def check_stream(stream: str) -> None:
-    _check_name("stream", stream)
+    check_name("stream", stream)
 
 
 def check_group(stream: str, group: str) -> None:
     check_stream(stream)
-    _check_name("group", group)
+    check_name("group", group)
 
 
 def seconds(what: str, value: Duration) -> float:
@@ -89,6 +91,37 @@ def delay_ms(value: Duration) -> int:
     value_ms = milliseconds("delay", max(_signed_seconds("delay", value), 0))
     enforce(limits.check_delay, value_ms)
     return value_ms
+
+
+def date_ms(what: str, value: datetime) -> int:
+    """A time for a record's controls, where 0 would mean none. Any long past is as good."""
+    return max(1, wall_ms(what, value))
+
+
+def rate(value: str | int) -> settings_pb2.Rate:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise wrong_type("rate", "a str such as '20/s'", value)
+    return enforce(rates.parse, str(value))
+
+
+def boolean(what: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise wrong_type(what, "a bool", value)
+    return value
+
+
+def text(what: str, value: str) -> str:
+    utf8(what, value)
+    return value
+
+
+def utf8(what: str, value: object) -> bytes:
+    if not isinstance(value, str):
+        raise wrong_type(what, "a str", value)
+    try:
+        return value.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"{what} is not valid Unicode: {error.reason}") from None
 
 
 def integer(what: str, value: int, minimum: int, maximum: int) -> int:
@@ -139,6 +172,13 @@ def reason(value: object) -> str:
     return "" if value is None else limits.cut_reason(str(value))
 
 
+def traceback_of(value: object) -> str:
+    """The end of the traceback, if this is an exception that was raised."""
+    if not (isinstance(value, BaseException) and value.__traceback__):
+        return ""
+    return limits.cut_traceback("".join(traceback.format_exception(value)).rstrip())
+
+
 def _signed_seconds(what: str, value: Duration) -> float:
     if isinstance(value, timedelta):
         return value.total_seconds()
@@ -149,7 +189,7 @@ def _signed_seconds(what: str, value: Duration) -> float:
     return value
 
 
-def _check_name(what: str, name: str) -> None:
+def check_name(what: str, name: str) -> None:
     if not isinstance(name, str):
         raise wrong_type(f"the {what} name", "a str", name)
     enforce(limits.check_name, what, name)

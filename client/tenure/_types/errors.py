@@ -32,7 +32,7 @@ class NotFound(TenureError):
 
 
 class Conflict(TenureError):
-    """A setting differs from the one that was declared."""
+    """A setting differs from the one that was declared, or a group is not ready for a seek."""
 
 
 class InvalidArgument(TenureError, ValueError):
@@ -44,7 +44,7 @@ class TooLarge(TenureError):
 
 
 class StreamFull(TenureError):
-    """The stream's `max_bytes`, or a node's disk, has no room for more."""
+    """The stream's `max_bytes`, a shard's outbox or a node's disk has no room for more."""
 
 
 class NoDurableStorage(TenureError):
@@ -57,3 +57,16 @@ class PermissionDenied(TenureError):
 
 class Unsupported(TenureError):
     """The cluster cannot do this until it is upgraded. The message names the node in the way."""
+
+
+class JobFailed(TenureError):
+    """The job is a dead letter, or was cancelled, purged, discarded or expired."""
+
+    reason = ""
+    """A dead letter's reason, or else "cancelled", "purged", "discarded" or "expired"."""
+    traceback: str | None = None
+    """As in `DeadLetter`."""
+
+
+class NotFinished(TenureError):
+    """The job is still Ready, Delayed or Inflight."""

@@ -1,21 +1,21 @@
 """Turning the arguments of a publish into a record."""
 
-import json as jsonlib
 import sys
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from datetime import datetime
 from enum import Enum
 from functools import partial
 from importlib import import_module
 from itertools import repeat
-from operator import add
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
-from tenure._types import arguments
-from tenure._types.arguments import Duration, wrong_type
+from tenure._types import arguments, json_values
+from tenure._types.arguments import Duration, utf8, wrong_type
 from tenure._types.errors import InvalidArgument, TenureError
 from tenure_proto import batches, limits
-from tenure_proto.batches import Item
+from tenure_proto.batches import Controls, Item
 
 Payload = bytes | bytearray | memoryview | str
 
@@ -33,14 +33,14 @@ UNSET: Any = _Unset.UNSET
 
 _RECORD_BYTES = 32
 """The most that a record adds to a batch's columns, beside its texts and its payload."""
+_CONTROLS_BYTES = 32
 _TEXT_BYTES = 4
 _new_item = partial(tuple.__new__, Item)
-_encode_json = jsonlib.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
-    """One record for `publish_many`. It takes the arguments of `publish`."""
+    """One record for `publish_many` or a hand-on. It takes the arguments of `publish`."""
 
     payload: Payload | None = None
     _: KW_ONLY
@@ -48,10 +48,18 @@ class Outgoing:
     key: str | None = None
     id: str | None = None
     headers: Mapping[str, str] | None = None
-    delay: Duration | None = None
+    delay: Duration | datetime | None = None
+    priority: int = 0
+    expires: Duration | datetime | None = None
+    unique: bool = False
 
     def __post_init__(self) -> None:
         _check_one_body(self.payload, self.json)
+
+
+_arguments_of = attrgetter(*(field.name for field in fields(Outgoing)))
+"""In the order of the parameters of `prepare`."""
+_NOT_A_LIST = (bytes, bytearray, memoryview, str, Outgoing, dict)
 
 
 def prepare(
@@ -60,7 +68,10 @@ def prepare(
     key: str | None = None,
     id: str | None = None,
     headers: Mapping[str, str] | None = None,
-    delay: Duration | None = None,
+    delay: Duration | datetime | None = None,
+    priority: int = 0,
+    expires: Duration | datetime | None = None,
+    unique: bool = False,
 ) -> tuple[Item, int]:
     """Return the record, and an upper bound on its size in a batch.
 
@@ -72,15 +83,68 @@ def prepare(
     # A program that has not imported OpenTelemetry has no active span.
     if "opentelemetry.trace" in sys.modules:
         headers = _with_trace(headers)
-    if key is None and id is None and headers is None and delay is None:
+    has_controls = priority != 0 or expires is not None or unique
+    if key is None and id is None and headers is None and delay is None and not has_controls:
         return _new_item((payload, "", "", None, 0)), size
     size += _size_of_key("the key", key) + _size_of_key("the id", id)
-    delay_ms = 0 if delay is None else arguments.delay_ms(delay)
+    due_at_ms = delay_ms = 0
+    if isinstance(delay, datetime):
+        due_at_ms = arguments.date_ms("delay", delay)
+    elif delay is not None:
+        delay_ms = arguments.delay_ms(delay)
     if headers is not None:
         size += _size_of_headers(headers)
         headers = dict(headers)
         arguments.enforce(batches.check_item, Item(b"", headers=headers), 0)
-    return _new_item((payload, key or "", id or "", headers, delay_ms)), size
+    item: Item = _new_item((payload, key or "", id or "", headers, delay_ms))
+    if not (has_controls or due_at_ms):
+        return item, size
+    if unique and not id:
+        raise InvalidArgument("unique needs an id")
+    priority = arguments.integer("priority", priority, -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+    controls = Controls(
+        priority, *_expiry_ms(expires), due_at_ms, arguments.boolean("unique", unique)
+    )
+    return item.with_controls(controls), size + _CONTROLS_BYTES
+
+
+def prepare_one(record: "Payload | Outgoing") -> tuple[Item, int]:
+    if not isinstance(record, Outgoing):
+        return prepare(record)
+    return prepare(*_arguments_of(record))
+
+
+class Completion(NamedTuple):
+    """What goes with a completion: its result, and the records that it hands on, by stream."""
+
+    result: bytes | None
+    items: dict[str, list[Item]]
+    records: int
+    size: int
+
+
+def prepare_completion(
+    result: Payload | None, publish: "Mapping[str, Iterable[Payload | Outgoing]] | None"
+) -> Completion | None:
+    """Return None if there is neither a result nor a record."""
+    items: dict[str, list[Item]] = {}
+    records = size = 0
+    if result is not None:
+        result = _bytes("the result", result)
+        size = len(result)
+        arguments.enforce(limits.check_size, "the result", size, limits.MAX_RESULT_BYTES)
+    if publish is not None and not isinstance(publish, dict | Mapping):
+        raise wrong_type("publish", "a mapping from streams to lists of records", publish)
+    for stream, given in (publish or {}).items():
+        arguments.check_stream(stream)
+        if isinstance(given, _NOT_A_LIST):
+            raise wrong_type(f"the records for {stream!r}", "a list", given)
+        for item, item_size in map(prepare_one, given):
+            items.setdefault(stream, []).append(item)
+            records, size = records + 1, size + item_size
+    if records > 1:
+        _check_hand_on(len(items), records, size)
+    return Completion(result, items, records, size) if records or result is not None else None
 
 
 class Prepared(NamedTuple):
@@ -101,12 +165,7 @@ def prepare_many(records: list[Any]) -> Prepared:
     prepared = Prepared([], [], {})
     for index, each in enumerate(records):
         try:
-            if isinstance(each, Outgoing):
-                item, size = prepare(
-                    each.payload, each.json, each.key, each.id, each.headers, each.delay
-                )
-            else:
-                item, size = prepare(each)
+            item, size = prepare_one(each)
         except TenureError as error:
             item, size, prepared.errors[index] = Item(b""), 0, error
         prepared.items.append(item)
@@ -123,27 +182,42 @@ def _body(payload: object, json: object) -> bytes:
     _check_one_body(payload, json)
     if payload is None:
         try:
-            return _encode_json(json).encode()
+            return json_values.encode(json).encode()
         except ValueError as error:
             raise InvalidArgument(f"json cannot be encoded: {error}") from None
-    if isinstance(payload, str):
-        return _utf8("the payload", payload)
-    if isinstance(payload, bytes | bytearray | memoryview):
-        return bytes(payload)
-    raise wrong_type("the payload", "bytes or a str (json= takes other values)", payload)
+    return _bytes("the payload", payload, "bytes or a str (json= takes other values)")
 
 
-def _utf8(what: str, text: object) -> bytes:
-    if not isinstance(text, str):
-        raise wrong_type(what, "a str", text)
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidArgument(f"{what} is not valid Unicode: {error.reason}") from None
+def _bytes(what: str, value: object, expected: str = "bytes or a str") -> bytes:
+    if isinstance(value, str):
+        return utf8(what, value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    raise wrong_type(what, expected, value)
+
+
+def _expiry_ms(expires: Duration | datetime | None) -> tuple[int, int]:
+    """How long the record lasts, and until when. At most one is not 0."""
+    if expires is None:
+        return 0, 0
+    if isinstance(expires, datetime):
+        return 0, arguments.date_ms("expires", expires)
+    lifetime_s = min(arguments.seconds_left("expires", expires), limits.MAX_TIME_MS / 1000 - 1)
+    # One that has no time at all gets a date long past, since 0 would mean no expiry.
+    return (arguments.milliseconds("expires", lifetime_s), 0) if lifetime_s else (0, 1)
+
+
+def _check_hand_on(streams: int, records: int, size: int) -> None:
+    for count, most, unit in (
+        (streams, limits.MAX_HAND_ONS, "streams"),
+        (records, limits.MAX_HANDED_ON_RECORDS, "records"),
+        (size, limits.MAX_WRITE_BYTES, "bytes"),
+    ):
+        arguments.enforce(limits.check_size, "the hand-on", count, most, unit)
 
 
 def _size_of_key(what: str, text: str | None) -> int:
-    size = 0 if text is None else len(_utf8(what, text))
+    size = 0 if text is None else len(utf8(what, text))
     if size > limits.MAX_KEY_BYTES:
         arguments.enforce(limits.check_size, what, size, limits.MAX_KEY_BYTES, "bytes")
     return size
@@ -153,9 +227,7 @@ def _size_of_headers(headers: Mapping[str, str]) -> int:
     if not isinstance(headers, Mapping):
         raise wrong_type("headers", "a mapping", headers)
     return sum(
-        len(_utf8("a header's name", name))
-        + len(_utf8(f"header {name!r}", value))
-        + 2 * _TEXT_BYTES
+        len(utf8("a header's name", name)) + len(utf8(f"header {name!r}", value)) + 2 * _TEXT_BYTES
         for name, value in headers.items()
     )
 

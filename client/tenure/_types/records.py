@@ -1,8 +1,8 @@
 """Records and messages, as user code sees them."""
 
 import json
-from collections.abc import Callable, Coroutine, Sequence
-from datetime import datetime
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from itertools import count, repeat
 from typing import Any, Generic, NamedTuple, Self
 
@@ -10,7 +10,8 @@ from typing_extensions import TypeVar
 
 from tenure._types import arguments
 from tenure._types.arguments import Duration
-from tenure._types.results import moment
+from tenure._types.outgoing import Completion, Outgoing, Payload, prepare_completion
+from tenure._types.results import Location, State, moment
 from tenure_proto import batches
 from tenure_proto.v1 import records_pb2
 from tenure_proto.v1.commands_pb2 import (
@@ -34,6 +35,8 @@ class Action(NamedTuple):
     verb: Verb
     duration_ms: int = 0
     reason: str = ""
+    traceback: str = ""
+    completion: Completion | None = None
 
 
 COMPLETION = Action(COMPLETE)
@@ -54,15 +57,17 @@ Settle = Callable[["Message", Action, bool, Duration | None], Settled]
 class Origin(Generic[Settled]):
     """What the records of one chunk share, so that each record is a small object.
 
-    `keys`, `ids` and `headers` are columns: each is empty, or has a value for every record.
+    `keys`, `ids`, `headers` and `priorities` are columns: each is empty, or has a value for every
+    record.
     """
 
     __slots__ = (
         *("stream", "shard", "first_offset", "published_at_ms", "keys", "ids", "headers"),
-        *("attempts", "lease", "settle"),
+        *("priorities", "attempts", "age_ms", "lease", "settle"),
     )
-    # These three are set for messages alone.
+    # These four are set for messages alone.
     attempts: int
+    age_ms: int | None
     lease: LeaseKey
     settle: Settle[Settled]
 
@@ -74,6 +79,7 @@ class Origin(Generic[Settled]):
         self.keys: Sequence[str] = ()
         self.ids: Sequence[str] = ()
         self.headers: Sequence[Sequence[str]] = ()
+        self.priorities: Sequence[int] = ()
 
 
 class Record:
@@ -94,12 +100,14 @@ class Record:
         origin = Origin(stream, shard, chunk.first_offset, chunk.published_at_ms)
         origin.keys, origin.ids = batch.keys[:], batch.ids[:]
         origin.headers = [headers.pairs[:] for headers in batch.headers]
+        if batches.has_controls(batch):
+            origin.priorities = batch.priorities[:]
         return list(map(cls, repeat(origin), count(chunk.first_offset), batches.payloads(batch)))
 
     @classmethod
     def _of(cls, stream: str, record: records_pb2.Record) -> Self:
         origin = Origin(stream, record.shard, record.offset, record.published_at_ms)
-        origin.keys, origin.ids = [record.key], [record.id]
+        origin.keys, origin.ids, origin.priorities = [record.key], [record.id], [record.priority]
         origin.headers = [[text for pair in record.headers.items() for text in pair]]
         return cls(origin, record.offset, record.payload)
 
@@ -123,6 +131,10 @@ class Record:
     def headers(self) -> dict[str, str]:
         pairs = self._cell(self._origin.headers) or ()
         return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+    @property
+    def priority(self) -> int:
+        return self._cell(self._origin.priorities) or 0
 
     @property
     def published_at(self) -> datetime:
@@ -158,6 +170,27 @@ class Record:
         return f"<{type(self).__name__} {place}, {len(self.payload):,} bytes>"
 
 
+class Job(Record):
+    """A record, and where it stood in a group when `peek` saw it. It is not leased."""
+
+    __slots__ = ("location",)
+    location: Location
+
+    @property
+    def state(self) -> State:
+        return self.location.state
+
+    @property
+    def attempts(self) -> int:
+        """The attempts used, one in flight among them."""
+        return self.location.attempts
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When it is due, if it is Delayed. When its lease ends, if it is Inflight."""
+        return self.location.deadline
+
+
 class Message(Record, Generic[Settled]):
     """A record leased to this consumer, until one of the calls below settles it.
 
@@ -182,7 +215,11 @@ class Message(Record, Generic[Settled]):
             run = cls._unpack(lease.stream, lease.shard, leased.chunk)
             origin = run[0]._origin
             origin.attempts, origin.lease, origin.settle = leased.attempts, lease, settle
+            origin.age_ms = leased.age_ms if leased.HasField("age_ms") else None
             messages += run
+        if delivery.order:
+            by_offset = {message.offset: message for message in messages}
+            return list(map(by_offset.__getitem__, delivery.order))
         return messages
 
     @property
@@ -190,15 +227,37 @@ class Message(Record, Generic[Settled]):
         """1 on first delivery, and one more after each retry or expiry."""
         return self._origin.attempts
 
-    def complete(self, *, confirm: bool = True, timeout: Duration | None = None) -> Settled:
-        """The work is done: the group never delivers the record again."""
-        return self._origin.settle(self, COMPLETION, confirm, timeout)
+    @property
+    def age(self) -> timedelta:
+        """How long it had been published when it was delivered, by the shard's time."""
+        if self._origin.age_ms is None:  # A 0.1.0 node does not say.
+            return max(timedelta(0), datetime.now(UTC) - self.published_at)
+        return timedelta(milliseconds=self._origin.age_ms)
+
+    def complete(
+        self,
+        *,
+        result: Payload | None = None,
+        publish: Mapping[str, Iterable[Payload | Outgoing]] | None = None,
+        confirm: bool = True,
+        timeout: Duration | None = None,
+    ) -> Settled:
+        """The work is done: the group never delivers the record again.
+
+        `result` is kept for `client.result`. `publish` hands on records to streams, which are
+        created if need be: each is stored exactly once if the message is completed, and otherwise
+        not at all. It can raise what `client.publish` does, and the message is then still leased.
+        """
+        action = COMPLETION
+        if result is not None or publish is not None:
+            action = Action(COMPLETE, completion=prepare_completion(result, publish))
+        return self._origin.settle(self, action, confirm, timeout)
 
     def retry(
         self, reason: object = None, *, confirm: bool = True, timeout: Duration | None = None
     ) -> Settled:
         """Make the record Ready at once, or Dead if this was its last attempt."""
-        action = Action(RETRY, reason=arguments.reason(reason))
+        action = _failure(RETRY, 0, reason)
         return self._origin.settle(self, action, confirm, timeout)
 
     def retry_after(
@@ -210,14 +269,14 @@ class Message(Record, Generic[Settled]):
         timeout: Duration | None = None,
     ) -> Settled:
         """Make the record Ready after `delay`, or Dead if this was its last attempt."""
-        action = Action(RETRY_AFTER, arguments.delay_ms(delay), arguments.reason(reason))
+        action = _failure(RETRY_AFTER, arguments.delay_ms(delay), reason)
         return self._origin.settle(self, action, confirm, timeout)
 
     def fail(
         self, reason: object = None, *, confirm: bool = True, timeout: Duration | None = None
     ) -> Settled:
-        """Make the record a dead letter at once."""
-        action = Action(FAIL, reason=arguments.reason(reason))
+        """Make the record a dead letter at once. An exception as `reason` leaves its traceback."""
+        action = _failure(FAIL, 0, reason)
         return self._origin.settle(self, action, confirm, timeout)
 
     def release(
@@ -236,6 +295,10 @@ class Message(Record, Generic[Settled]):
 
     def _identity(self) -> tuple[object, ...]:
         return self._origin.lease.id, self.offset
+
+
+def _failure(verb: Verb, delay_ms: int, reason: object) -> Action:
+    return Action(verb, delay_ms, arguments.reason(reason), arguments.traceback_of(reason))
 
 
 AsyncMessage = Message[Coroutine[Any, Any, None]]

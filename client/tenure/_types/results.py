@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from tenure_proto import limits
-from tenure_proto.v1 import admin_pb2, records_pb2, settings_pb2
+from tenure_proto import limits, rates
+from tenure_proto.v1 import admin_pb2, jobs_pb2, records_pb2, settings_pb2
 
 Start = Literal["new", "beginning"] | datetime | Mapping[int, int]
 
@@ -44,11 +44,15 @@ class StreamInfo:
     max_age: float
     max_bytes: int
     dedupe_window: float
+    size_bytes: int | None = field(default=None, compare=False, repr=False)
+    """What it stores, over all shards. Like `offsets`, it is None unless sizes were asked for."""
+    offsets: Mapping[int, range] | None = field(default=None, compare=False, repr=False)
+    """The offsets that its log has, by shard."""
 
 
 @dataclass(frozen=True, slots=True)
 class GroupInfo:
-    """A group and its settings."""
+    """A group and its settings. A limit of 0, or a `rate` of None, means none."""
 
     stream: str
     name: str
@@ -56,6 +60,13 @@ class GroupInfo:
     max_attempts: int
     ordered: bool
     start: Start
+    max_inflight: int = 0
+    rate: str | None = None
+    burst: int = 0
+    max_per_key: int = 0
+    fair: bool = False
+    keep_results: float = limits.DEFAULT_KEEP_RESULTS_MS / 1000
+    paused: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +82,10 @@ class Ledger:
     discarded: int = 0
     oldest_ready_at: datetime | None = field(default=None, compare=False, repr=False)
     """When the record that has been Ready for longest became so, if there is one."""
+    expired: int = field(default=0, compare=False, repr=False)
+    """How many of the discarded had expired."""
+    consumers: int = field(default=0, compare=False, repr=False)
+    """How many are attached: the most that any one shard has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +97,50 @@ class DeadLetter:
     attempts: int
     reason: str
     died_at: datetime
+    traceback: str | None = field(default=None, compare=False, repr=False)
+    """The last 2 KiB of the traceback of the exception that ended its last attempt."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeadReason:
+    """How many of a group's dead letters have one reason, and when the last of them died."""
+
+    reason: str | None
+    """None stands for all the reasons past the first 10,000."""
+    letters: int
+    died_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class ConsumerInfo:
+    """A worker's handler, a `consume` or a waiting `poll` that is attached to a group."""
+
+    name: str
+    """The `holder` of the records that it has leased."""
+    host: str | None
+    pid: int | None
+    held: int
+    since: datetime
+    """When it attached. A new leader counts afresh."""
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """A schedule, and the record that it publishes. It has one of `cron` and `every`."""
+
+    name: str
+    stream: str
+    cron: str | None
+    every: float | None
+    tz: str
+    payload: bytes
+    key: str | None
+    headers: Mapping[str, str]
+    priority: int
+    expires: float | None
+    next_at: datetime | None = field(default=None, compare=False)
+    last_at: datetime | None = field(default=None, compare=False)
+    """Its next and last slots. Only `schedules` gives them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +155,10 @@ class Location:
     """When its lease or its delay ends."""
     reason: str | None
     """Why it was last retried, or why it is dead."""
+    shard: int = field(default=0, compare=False)
+    offset: int = field(default=0, compare=False)
+    traceback: str | None = field(default=None, compare=False, repr=False)
+    """As in `DeadLetter`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +186,8 @@ class ShardStatus:
     term: int
     applied: Mapping[str, int]
     """For each replica, the index of the last entry that it is known to have applied."""
+    outbox: int = field(default=0, compare=False)
+    """How many handed-on records wait there to reach other shards."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,8 +220,17 @@ def state(number: records_pb2.State) -> State | None:
     return _STATES.get(number, State.UNKNOWN) if number else None
 
 
-def stream_info(info: settings_pb2.StreamInfo) -> StreamInfo:
-    settings = info.settings
+def stream_info(
+    info: settings_pb2.StreamInfo, sizes: Mapping[int, jobs_pb2.StreamSize] | None = None
+) -> StreamInfo:
+    """`sizes` is by shard."""
+    settings, size_bytes, offsets = info.settings, None, None
+    if sizes is not None:
+        size_bytes = sum(size.size_bytes for size in sizes.values())
+        offsets = {
+            shard: range(sizes[shard].first_offset, sizes[shard].end_offset)
+            for shard in sorted(sizes)
+        }
     return StreamInfo(
         info.name,
         tuple(info.shard_ids),
@@ -164,6 +238,8 @@ def stream_info(info: settings_pb2.StreamInfo) -> StreamInfo:
         settings.max_age_ms / 1000,
         settings.max_bytes,
         settings.dedupe_window_ms / 1000,
+        size_bytes,
+        offsets,
     )
 
 
@@ -176,6 +252,13 @@ def group_info(info: settings_pb2.GroupInfo) -> GroupInfo:
         settings.max_attempts,
         settings.ordered,
         _start(settings.start),
+        max_inflight=settings.max_inflight,
+        rate=rates.as_text(settings.rate) if settings.rate.count else None,
+        burst=rates.burst(settings),
+        max_per_key=settings.max_per_key,
+        fair=settings.fair,
+        keep_results=limits.keep_results_ms(settings) / 1000,
+        paused=settings.paused,
     )
 
 
@@ -184,20 +267,60 @@ def ledger(parts: Sequence[admin_pb2.Ledger]) -> Ledger:
     counts = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded")
     times = [part.oldest_ready_at_ms for part in parts if part.HasField("oldest_ready_at_ms")]
     return Ledger(
-        **{name: sum(getattr(part, name) for part in parts) for name in counts},
+        **{name: sum(getattr(part, name) for part in parts) for name in (*counts, "expired")},
+        consumers=max((part.consumers for part in parts), default=0),
         oldest_ready_at=moment(min(times)) if times else None,
     )
 
 
 def dead_letter(letter: admin_pb2.DeadLetter) -> DeadLetter:
     died_at = moment(letter.died_at_ms)
-    return DeadLetter(letter.shard, letter.offset, letter.attempts, letter.reason, died_at)
+    return DeadLetter(
+        letter.shard,
+        letter.offset,
+        letter.attempts,
+        letter.reason,
+        died_at,
+        letter.traceback or None,
+    )
+
+
+def consumer(parts: Sequence[jobs_pb2.Consumer]) -> ConsumerInfo:
+    """Add up what the shards say of one consumer."""
+    first, since = parts[0], moment(min(part.since_ms for part in parts))
+    held = sum(part.held for part in parts)
+    return ConsumerInfo(first.name, first.host or None, first.pid or None, held, since)
+
+
+def schedule(found: jobs_pb2.Schedule) -> Schedule:
+    timing, record = found.timing, found.record
+    return Schedule(
+        name=found.name,
+        stream=found.stream,
+        cron=timing.cron or None,
+        every=timing.every_ms / 1000 or None,
+        tz=timing.tz or "UTC",
+        payload=record.payload,
+        key=record.key or None,
+        headers=dict(sorted(record.headers.items())),
+        priority=record.controls.priority,
+        expires=record.controls.expires_in_ms / 1000 or None,
+        next_at=moment(found.next_ms) if found.HasField("next_ms") else None,
+        last_at=moment(found.last_ms) if found.HasField("last_ms") else None,
+    )
 
 
 def location(found: admin_pb2.Location) -> Location:
-    deadline = moment(found.deadline_ms) if found.HasField("deadline_ms") else None
-    where = state(found.state) or State.ACKED
-    return Location(where, found.attempts, found.holder or None, deadline, found.reason or None)
+    return Location(
+        state=state(found.state) or State.ACKED,
+        attempts=found.attempts,
+        holder=found.holder or None,
+        deadline=moment(found.deadline_ms) if found.HasField("deadline_ms") else None,
+        reason=found.reason or None,
+        shard=found.shard,
+        offset=found.offset,
+        traceback=found.traceback or None,
+    )
 
 
 def status(reply: admin_pb2.StatusResponse) -> Status:
@@ -218,7 +341,9 @@ def _node(node: admin_pb2.NodeStatus) -> NodeStatus:
 
 def _shard(shard: admin_pb2.ShardStatus) -> ShardStatus:
     applied = {replica.node: replica.applied for replica in shard.replicas}
-    return ShardStatus(shard.id, shard.leader or None, tuple(applied), shard.term, applied)
+    return ShardStatus(
+        shard.id, shard.leader or None, tuple(applied), shard.term, applied, shard.outbox
+    )
 
 
 def _start(start: settings_pb2.Start) -> Start:

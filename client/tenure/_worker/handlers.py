@@ -46,17 +46,21 @@ class FailedAttempt:
     error: BaseException | None = None
     trace: str = ""
     """The traceback, if the error was raised in another process."""
+    kept_trace: str = ""
+    """The end of the traceback, for a dead letter."""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         # A TaskGroup wraps even a single error, and its own text says nothing.
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
+        kept_trace = arguments.traceback_of(error)
         if isinstance(error, Fail):
-            return cls(limits.cut_reason(_text_of(error)) or "Fail", final=True)
+            reason = limits.cut_reason(_text_of(error)) or "Fail"
+            return cls(reason, final=True, kept_trace=kept_trace)
         if isinstance(error, WorkNotRun):
             return cls(str(error))
-        return cls(describe(error), error=error)
+        return cls(describe(error), error=error, kept_trace=kept_trace)
 
 
 @dataclass(frozen=True, kw_only=True)

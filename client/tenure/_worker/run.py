@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from tenure._api import admin
+from tenure._api import groups
 from tenure._api.client import Client
 from tenure._api.new_groups import ensure_group
 from tenure._core.core import CLOSE_S, Core
@@ -123,7 +123,7 @@ class WorkerRun:
         for handler in self._handlers:
             slots = Slots(self._driver, handler, self._runner_for(handler))
             self._slots.append(slots)
-            for group in await admin.groups(handler.stream, timeout=math.inf)(core):
+            for group in await groups.groups(handler.stream, timeout=math.inf)(core):
                 if group.name == handler.group:
                     slots.max_attempts = group.max_attempts
         for slots in self._slots:

@@ -270,7 +270,7 @@ class Slots:
             exc_info=failure.error,
         )
         verb = FAIL if failure.final else RETRY_AFTER if delay_ms else RETRY
-        return Action(verb, delay_ms, failure.reason)
+        return Action(verb, delay_ms, failure.reason, failure.kept_trace)
 
     def _name(self, message: Message) -> str:
         handler = self.handler

@@ -1,18 +1,17 @@
 """The worker, as users see it."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from os import PathLike
 from typing import TypeVar
 
-from tenure._api import admin
 from tenure._api.client import Client
 from tenure._types import addresses, arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument
 from tenure._types.results import Start
+from tenure._worker.declarations import declaration_of
 from tenure._worker.handlers import Backoff, Handler, HandlerFunction, log
 from tenure._worker.run import WorkerRun
 
@@ -29,17 +28,20 @@ class Worker:
         address: str | Iterable[str] | None = None,
         *,
         grace: Duration = 25,
+        update_groups: bool = False,
         token: str | None = None,
         tls: bool | None = None,
         tls_ca: str | PathLike[str] | None = None,
     ) -> None:
         """Make a worker. It connects when it is run.
 
-        `grace` is how long running jobs get to finish when it stops. The other arguments are
-        those of `Client`.
+        `grace` is how long running jobs get to finish when it stops. With `update_groups`, a
+        handler's settings replace those that its group has, where they would be a `Conflict`. The
+        other arguments are those of `Client`.
         """
         self._addresses = None if address is None else addresses.parse(address)
         self._grace_s = arguments.seconds("grace", grace)
+        self._update_groups = arguments.boolean("update_groups", update_groups)
         self._token, self._tls, self._tls_ca = token, tls, tls_ca
         self._handlers: list[Handler] = []
 
@@ -56,6 +58,12 @@ class Worker:
         max_attempts: int | None = None,
         ordered: bool | None = None,
         start: Start | None = None,
+        max_inflight: int | None = None,
+        rate: str | int | None = None,
+        burst: int | None = None,
+        max_per_key: int | None = None,
+        fair: bool | None = None,
+        keep_results: Duration | None = None,
     ) -> Callable[[F], F]:
         """Return a decorator that has a function called with each message of a group.
 
@@ -68,24 +76,29 @@ class Worker:
         A future that the function returns is waited for. Returning work that cannot be run,
         such as a generator, counts as an exception.
 
-        If any of `lease`, `max_attempts`, `ordered` and `start` is given, the worker declares
-        the group with them as it starts.
+        The arguments from `lease` on are those of `declare_group`. If any is given, the worker
+        declares the group with them as it starts.
 
         Raises `InvalidArgument` for a bad value or a group that has a handler already, and
         `TypeError` for a function that cannot be run as asked.
         """
         arguments.check_group(stream, group)
-        timeout_s, declaration = arguments.seconds("timeout", timeout), None
-        if any(setting is not None for setting in (lease, max_attempts, ordered, start)):
-            declaration = admin.declare_group(
-                stream,
-                group,
-                lease=lease,
-                max_attempts=max_attempts,
-                ordered=ordered,
-                start=start,
-                timeout=math.inf,
-            )
+        timeout_s = arguments.seconds("timeout", timeout)
+        declaration = declaration_of(
+            stream,
+            group,
+            may_update=self._update_groups,
+            lease=lease,
+            max_attempts=max_attempts,
+            ordered=ordered,
+            start=start,
+            max_inflight=max_inflight,
+            rate=rate,
+            burst=burst,
+            max_per_key=max_per_key,
+            fair=fair,
+            keep_results=keep_results,
+        )
 
         def register(function: F) -> F:
             for other in self._handlers:

@@ -1,5 +1,6 @@
-"""The gRPC services: `broker`, `admin` (with `backup`), `peer` and `reflection`.
+"""The gRPC services: `broker`, `admin`, `jobs`, `peer` and `reflection`.
 
+`backup` and `schedules` have some of their calls.
 `binding` connects them to gRPC. `resolver` finds the shard for the names in a call, and `unary`
 runs a unary call on that shard's leader. `link_frames` moves the frames of a link.
 

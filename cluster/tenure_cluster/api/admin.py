@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from tenure_cluster.api import unary
 from tenure_cluster.api.allowance import allowance
@@ -24,19 +23,14 @@ from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.admission import check_cursor
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import limits
-from tenure_proto.refusals import RefusedError
+from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.catalog_pb2 import CatalogEntry, Declare
 from tenure_proto.v1.commands_pb2 import Command, Swept
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
-T = TypeVar("T")
-
-_MAX_REQUEST_ID_BYTES = 64
-_CLASSIFY_PAUSE_S = 0.01
-_MAX_CLASSIFY_PAUSES = 500
 _MAX_CLASSIFY_PAUSES_PER_BATCH = 20
-"""Fewer, since the other groups of the batch wait too."""
+"""Fewer than for one group, since the other groups of the batch wait too."""
 _MAX_LEDGERS_PER_CALL = 200
 _ITEMS_PER_PAGE = 500
 """A page of streams with their groups ends at the stream that brings it to this many of both."""
@@ -82,7 +76,7 @@ class AdminService:
 
     async def delete_stream(self, request: pb.DeleteStreamRequest) -> pb.DeleteResponse:
         self._resolver.check_names(request.name)
-        _check_request_id(request.request_id)
+        declarations.check_request_id(request.request_id)
         await self._change(CatalogEntry(delete_stream=request))
         return pb.DeleteResponse()
 
@@ -105,19 +99,27 @@ class AdminService:
             await allowance.get().time_slice()
 
     async def declare_group(self, request: pb.GroupRequest) -> GroupInfo:
+        _refuse_newer_settings(request, "DeclareGroup")
+        return await self.declare_group_with_limits(request)
+
+    async def update_group(self, request: pb.GroupRequest) -> GroupInfo:
+        _refuse_newer_settings(request, "UpdateGroup")
+        return await self.update_group_with_limits(request)
+
+    async def declare_group_with_limits(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
         declare = Declare(
             stream=request.stream, group=request.name, group_settings=request.settings
         )
         return declarations.readable((await self._change(CatalogEntry(declare=declare))).group)
 
-    async def update_group(self, request: pb.GroupRequest) -> GroupInfo:
+    async def update_group_with_limits(self, request: pb.GroupRequest) -> GroupInfo:
         self._check_group(request)
         return declarations.readable((await self._change(CatalogEntry(update_group=request))).group)
 
     async def delete_group(self, request: pb.DeleteGroupRequest) -> pb.DeleteResponse:
         self._resolver.check_names(request.stream, request.name)
-        _check_request_id(request.request_id)
+        declarations.check_request_id(request.request_id)
         await self._change(CatalogEntry(delete_group=request))
         return pb.DeleteResponse()
 
@@ -133,11 +135,10 @@ class AdminService:
     # Served by a shard's leader.
 
     async def get_ledger(self, request: pb.LedgerRequest) -> pb.Ledger:
-        def read(leader: ShardLeader) -> pb.Ledger:
-            stream, group = request.stream, request.group
-            return leader.shard.ledger(stream, group, with_oldest=request.with_oldest)
-
-        return await self._read_group(request, read)
+        stream, group = request.stream, request.group
+        return await self._resolver.read_group(
+            request, lambda leader: leader.ledger(stream, group, with_oldest=request.with_oldest)
+        )
 
     async def get_ledgers(self, request: pb.LedgersRequest) -> pb.LedgersResponse:
         limits.check_size("the request", len(request.groups), _MAX_LEDGERS_PER_CALL, "groups")
@@ -147,7 +148,7 @@ class AdminService:
         leader, response = self._router.shard_leader(request.shard), pb.LedgersResponse()
         unread = dict(enumerate(request.groups))
         for pause in range(_MAX_CLASSIFY_PAUSES_PER_BATCH):
-            await asyncio.sleep(_CLASSIFY_PAUSE_S if pause else 0)
+            await asyncio.sleep(unary.CLASSIFY_PAUSE_S if pause else 0)
             await unary.catch_up(leader)
             unread = await self._read_ledgers(leader, unread, response)
             if not unread:
@@ -157,7 +158,7 @@ class AdminService:
     async def list_dead_letters(self, request: pb.DeadLettersRequest) -> pb.DeadLettersResponse:
         check_cursor(request.cursor)
         cursor = request.cursor if request.HasField("cursor") else None
-        return await self._read_group(
+        return await self._resolver.read_group(
             request, lambda leader: leader.shard.dead_letters(request.stream, request.group, cursor)
         )
 
@@ -166,11 +167,9 @@ class AdminService:
 
         def locate(leader: ShardLeader) -> pb.Location:
             location = leader.shard.locate(request.stream, request.group, request.offset)
-            if location.HasField("deadline_ms"):
-                location.deadline_ms = leader.wall_ms_at(location.deadline_ms)
-            return location
+            return unary.on_wall_clock(leader, location)
 
-        return await self._read_group(request, locate)
+        return await self._resolver.read_group(request, locate)
 
     async def sweep(self, request: pb.SweepRequest) -> Swept:
         async def step(leader: ShardLeader) -> Swept:
@@ -184,6 +183,12 @@ class AdminService:
 
     async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
         return await self._backups.serve(request)
+
+    async def prepare_backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
+        return await self._backups.prepare(request)
+
+    async def begin_backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
+        return await self._backups.begin(request)
 
     def _check_stream(self, request: pb.StreamRequest) -> None:
         self._resolver.check_names(request.name)
@@ -215,7 +220,7 @@ class AdminService:
             if leader.redirect is not None:
                 raise leader.redirect
             with suppress(RefusedError):
-                ledger = leader.shard.ledger(name.stream, name.group, with_oldest=True)
+                ledger = leader.ledger(name.stream, name.group, with_oldest=True)
                 response.ledgers[index].CopyFrom(ledger)
                 if not leader.shard.is_classified(name.stream, name.group):
                     inexact[index] = name
@@ -229,26 +234,8 @@ class AdminService:
         await reply_to(leader.read)
         return leader.catalog
 
-    async def _read_group(
-        self,
-        request: pb.LedgerRequest | pb.DeadLettersRequest | pb.LocateRequest,
-        read: Callable[[ShardLeader], T],
-    ) -> T:
-        async def when_current(leader: ShardLeader) -> T:
-            await unary.catch_up(leader)
-            # A group classifies a burst of delayed or keyed records over several entries, and
-            # until then counts them as Ready. Wait a bounded time for the counts to be exact.
-            for _ in range(_MAX_CLASSIFY_PAUSES):
-                if leader.shard.is_classified(request.stream, request.group):
-                    break
-                await asyncio.sleep(_CLASSIFY_PAUSE_S)
-                await unary.catch_up(leader)
-            return read(leader)
 
-        return await self._resolver.serve(
-            when_current, request.stream, request.group, shard=named_shard(request)
-        )
-
-
-def _check_request_id(request_id: str) -> None:
-    limits.check_size("request_id", len(request_id.encode()), _MAX_REQUEST_ID_BYTES)
+def _refuse_newer_settings(request: pb.GroupRequest, rpc: str) -> None:
+    """A program that got away with them here would have them ignored by a 0.1.0 node."""
+    if names := declarations.newer_names(request.settings):
+        raise invalid(f"{', '.join(names)} can be given only to Jobs.{rpc}")

@@ -34,11 +34,19 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
-_CHANGING = ("Publish", "Settle", "Sweep", "Declare", "Update", "Delete")
+_CHANGING = (
+    *("Publish", "Settle", "Complete", "Sweep", "Cancel", "Reschedule", "Seek"),
+    *("Declare", "Update", "Delete"),
+)
 """How the names of the RPCs begin whose reply says what they did. It is sent whatever the token
 has become meanwhile, because a refusal would say that nothing was done."""
-_PAGE_BYTES = {"ListDeadLetters": MIB, "ListStreams": MIB, "ListGroups": MIB}
-"""The room that these RPCs wait for, since their replies can be large but cannot be sized first."""
+_PAGED = (
+    *("ListDeadLetters", "SearchDeadLetters", "CountDeadLetters", "Peek"),
+    *("ListStreams", "ListGroups", "ListSchedules", "ListConsumers"),
+)
+_PAGE_BYTES = MIB
+"""The room that those RPCs wait for, since their replies can be large but cannot be sized first."""
+_WITH_RECORDS = ("Publish", "Complete")
 _MAX_KEPT_REQUEST_BYTES = 4 * KIB
 _OWN_HEADERS_BYTES = KIB
 """For the headers that gRPC keeps to itself, and does not show as metadata."""
@@ -87,7 +95,8 @@ class _ClientCall(StreamingCall):
         _when_call_ends(self._allowance.close)
         self._request: Message | None = None
         """Kept for an RPC that reads, whose right is checked again."""
-        first_bytes = {"Publish": capacity.max_payload_bytes, "Settle": KIB, "Link": KIB}
+        first_bytes = dict.fromkeys(_WITH_RECORDS, capacity.max_payload_bytes)
+        first_bytes |= {"Settle": KIB, "Link": KIB}
         self._expected_bytes = first_bytes.get(method.name)
         """The likely size of the next request, or None for an RPC that carries no writes."""
         self._has_read = False
@@ -169,8 +178,8 @@ def _handler(
             call = _begin(method, context, guard, capacity)
             arguments = [] if streams_in else [await _read_only_request(call)]
             guard.authorize(method, *arguments)
-            if method.name in _PAGE_BYTES:
-                await allowance.get().reserve(_PAGE_BYTES[method.name])
+            if method.name in _PAGED:
+                await allowance.get().reserve(_PAGE_BYTES)
             if streams_out:
                 await serve(*arguments, call)
                 return None
@@ -203,7 +212,7 @@ def _begin(
         count_call(capacity, context, method.name, is_peer=True)
         return StreamingCall(method, context)
     except RefusedError:
-        if method.name in ("Publish", "Settle"):
+        if method.name in (*_WITH_RECORDS, "Settle"):
             arrived_bytes += WINDOW_BYTES  # gRPC drops what it has of the request.
         raise
     finally:

@@ -12,10 +12,10 @@ ReadIndex round, so they see every write that was confirmed before the call.
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 
-from tenure_cluster.api import unary
+from tenure_cluster.api import outgoing, unary
 from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.binding import StreamingCall
 from tenure_cluster.api.link_frames import next_frame, read_into
@@ -23,7 +23,6 @@ from tenure_cluster.api.resolver import Resolver, named_shard
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.routing import Router
 from tenure_cluster.node.rules_gate import RulesGate
-from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.admission import check_settle
 from tenure_cluster.shard.shard_leader import ShardLeader
@@ -31,9 +30,9 @@ from tenure_proto import batches, limits, routing, tokens
 from tenure_proto.refusals import invalid, not_found
 from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1 import broker_pb2 as pb
-from tenure_proto.v1.commands_pb2 import Appended, Command, Settle, Settled, Write
+from tenure_proto.v1.commands_pb2 import Appended, Command, Settle, Write
 from tenure_proto.v1.link_pb2 import Attach, ClientFrame, ServerFrame
-from tenure_proto.v1.records_pb2 import Outgoing, Position, Record
+from tenure_proto.v1.records_pb2 import Position, Record
 from tenure_proto.v1.settings_pb2 import StreamInfo
 
 _DEFAULT_POLL_BYTES = 3 * MIB
@@ -49,13 +48,18 @@ class BrokerService:
         self._policy = policy
         self._gate = gate
 
-    async def publish(self, request: pb.PublishRequest) -> pb.PublishResponse:
+    def publish(self, request: pb.PublishRequest) -> Awaitable[pb.PublishResponse]:
+        if any(each.HasField("controls") for each in request.records):
+            raise invalid("records with controls are for Jobs.Publish")
+        return self.publish_with_controls(request)
+
+    async def publish_with_controls(self, request: pb.PublishRequest) -> pb.PublishResponse:
         name, shard, count = request.stream, named_shard(request), len(request.records)
         if not count:
             raise invalid("give at least one record")
         limits.check_size("the request", count, limits.MAX_BATCH_RECORDS, "records")
         keys_and_ids = {(each.key, each.id) for each in request.records}
-        encoded = self._encode(request.records)
+        encoded = batches.encode(outgoing.to_items(request.records, self._policy.max_payload_bytes))
         del request  # With many headers it takes far more memory than has been counted for it.
         await allowance.get().time_slice(mid_work=True)
         batches.check(encoded, self._policy.max_payload_bytes)
@@ -102,6 +106,7 @@ class BrokerService:
                 ranges=(offset, 1),
                 duration_ms=each.duration_ms,
                 reason=each.reason,
+                traceback=each.traceback,
             )
             check_settle(settle, self._gate.require)
             commands.append(Command(settle=settle))
@@ -109,14 +114,18 @@ class BrokerService:
         if len(shards) != 1:
             raise invalid(f"give tokens of one shard; these are of shards {sorted(shards)}")
         outcomes = await unary.write(self._router.shard_leader(shards.pop()), commands)
-        return pb.SettleResponse(results=[_result(outcome.settled) for outcome in outcomes])
+        return pb.SettleResponse(
+            results=[unary.settle_result(outcome.settled) for outcome in outcomes]
+        )
 
     async def read(self, request: pb.ReadRequest) -> Record:
         limits.check_offset(request.offset)
 
         async def read(leader: ShardLeader) -> Record:
             await unary.catch_up(leader)
-            await _reserve(leader, leader.shard.chunks_bytes(request.stream, request.offset, 0))
+            await unary.reserve(
+                leader, leader.shard.chunks_bytes(request.stream, request.offset, 0)
+            )
             chunk = leader.shard.read(request.stream, request.offset)
             return next(unary.unpack([chunk], leader.shard_id))
 
@@ -177,16 +186,6 @@ class BrokerService:
             reader.cancel()
             link.close()
 
-    def _encode(self, records: Iterable[Outgoing]) -> bytes:
-        items = [
-            batches.Item(each.payload, each.key, each.id, each.headers, each.delay_ms)
-            for each in records
-        ]
-        for item in items:  # The rest is quicker to check in the batch.
-            limits.check_size("the payload", len(item.payload), self._policy.max_payload_bytes)
-            limits.check_delay(item.delay_ms)
-        return batches.encode(items)
-
     def _shard_for(self, keys_and_ids: Iterable[tuple[str, str]], stream: StreamInfo) -> int:
         """The shard that the keys and ids route to. If there are none, prefer a local leader."""
         routes = {routing.route(*each, stream.shard_ids) for each in keys_and_ids}
@@ -242,7 +241,7 @@ async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchRespo
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(request.wait_ms / SECOND_MS):
                 while shard.end_offset(name) <= offset:
-                    await _wait_for_growth(leader, name)
+                    await unary.wait(leader, name, partial(leader.watchers.watching, name))
                     check_same_stream()
         if leader.redirect is not None:
             raise leader.redirect
@@ -251,7 +250,7 @@ async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchRespo
     while max_bytes and (size_bytes := shard.chunks_bytes(name, offset, max_bytes)) > room_bytes:
         # The stream may grow while this waits, but the reply must not.
         room_bytes, max_bytes = size_bytes, min(max_bytes, size_bytes)
-        await _reserve(leader, room_bytes)
+        await unary.reserve(leader, room_bytes)
         check_same_stream()
         if not request.start.HasField("beginning"):
             break
@@ -265,26 +264,6 @@ async def _fetch(leader: ShardLeader, request: pb.FetchRequest) -> pb.FetchRespo
     return fetched
 
 
-async def _reserve(leader: ShardLeader, size_bytes: int) -> None:
-    await allowance.get().reserve(size_bytes)
-    if leader.redirect is not None:
-        raise leader.redirect
-
-
-async def _wait_for_growth(leader: ShardLeader, stream: str) -> None:
-    access, woken = caller.get(), asyncio.Event()
-    access.require(Right.CONSUME, stream)
-    stop_watching = access.watch(woken.set)
-    try:
-        with leader.watchers.watching(stream, woken.set):
-            await woken.wait()
-    finally:
-        stop_watching()
-    await allowance.get().time_slice()
-    if leader.redirect is not None:
-        raise leader.redirect
-
-
 def _receipts(shard: int, count: int, appended: Appended) -> list[pb.Receipt]:
     repeats = dict(zip(appended.duplicate_indexes, appended.duplicate_offsets, strict=True))
     offsets = itertools.count(appended.first_offset)
@@ -294,9 +273,3 @@ def _receipts(shard: int, count: int, appended: Appended) -> list[pb.Receipt]:
         else pb.Receipt(shard=shard, offset=next(offsets))
         for index in range(count)
     ]
-
-
-def _result(settled: Settled) -> pb.SettleResult:
-    if settled.lost:
-        return pb.SettleResult(status=pb.SettleResult.LEASE_LOST, state=settled.lost[0].state)
-    return pb.SettleResult(status=pb.SettleResult.SETTLED)

@@ -3,23 +3,26 @@
 import itertools
 from collections.abc import Callable
 
+from tenure_broker import outbox
 from tenure_cluster.api.binding import StreamingCall
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.catalog import changes
 from tenure_cluster.node.routing import Router
-from tenure_cluster.peers import outbox_relay
+from tenure_cluster.peers import hand_on_relay, outbox_relay
 from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.peers.transport import Transport
 from tenure_cluster.security.guard import caller
-from tenure_proto import limits
+from tenure_proto import batches, limits
 from tenure_proto._addresses import split_address
 from tenure_proto.refusals import invalid, quoted
 from tenure_proto.v1.admin_pb2 import ResolveResponse
+from tenure_proto.v1.log_pb2 import Receive, Received
 from tenure_proto.v1.peer_pb2 import (
     ConfigureRequest,
     ConfigureResponse,
     LookupRequest,
     PeerFrame,
+    RelayRequest,
 )
 
 _MAX_ADDRESS_LENGTH = 300
@@ -76,6 +79,14 @@ class PeerService:
         await outbox_relay.configure(leader, request.changes)
         return ConfigureResponse()
 
+    async def relay(self, request: RelayRequest) -> Received:
+        self._require_peers()
+        self._handshake.check_cluster_id(request.cluster_id)
+        self._router.learned_catalog()
+        leader = self._router.shard_leader(request.receive.target.shard)
+        _check_rows(request.receive, self._router.formation.shards)
+        return await hand_on_relay.receive(leader, request.receive)
+
     async def lookup(self, request: LookupRequest) -> ResolveResponse:
         self._require_peers()
         self._resolver.check_names(request.request.stream, request.request.group or None)
@@ -87,6 +98,22 @@ class PeerService:
     def _require_peers(self) -> None:
         if len(self._router.formation.nodes) == 1:
             raise invalid("this node has no peers")
+
+
+def _check_rows(receive: Receive, cluster_shards: int) -> None:
+    """Refuse rows that no outbox could have sent."""
+    receive.DiscardUnknownFields()
+    limits.check_name("stream", receive.target.stream)
+    if not receive.rows or receive.source >= cluster_shards:
+        raise invalid("rows must come from a shard of the cluster")
+    limits.check_size("the request", len(receive.rows), outbox.RELAY_ROWS, "rows")
+    limits.check_offset(max(receive.target.stream_id, *(row.sequence for row in receive.rows)))
+    if len(receive.rows) > 1:
+        limits.check_size("the request", receive.ByteSize(), 2 * outbox.RELAY_BYTES)
+    for row in receive.rows:
+        row.records = len(batches.check(row.batch, limits.MAX_PAYLOAD_BYTES).payload_sizes)
+    records = sum(row.records for row in receive.rows)
+    limits.check_size("the request", records, outbox.RELAY_RECORDS, "records")
 
 
 def _check_address(address: str) -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, TypeVar
 
+from tenure_cluster.api import unary
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
@@ -30,6 +31,13 @@ class _Addressed(Protocol):
     def shard(self) -> int: ...
 
     def HasField(self, name: str, /) -> bool: ...
+
+
+class GroupCall(_Addressed, Protocol):
+    @property
+    def stream(self) -> str: ...
+    @property
+    def group(self) -> str: ...
 
 
 def named_shard(request: _Addressed) -> int | None:
@@ -120,6 +128,22 @@ class Resolver:
         request = ResolveRequest(stream=stream, group=group, create=create)
         shard_ids = await self._placement(stream, shard, leader_for) if create else []
         return await action(leader_for((await self._look_up(request, shard_ids)).stream))
+
+    async def read_group(self, request: GroupCall, read: Callable[[ShardLeader], T]) -> T:
+        """Read from the shard that a request names, once that is up to date."""
+
+        async def when_exact(leader: ShardLeader) -> T:
+            await unary.wait_until_exact(leader, request.stream, request.group)
+            return read(leader)
+
+        return await self.serve(
+            when_exact, request.stream, request.group, shard=named_shard(request)
+        )
+
+    async def create_stream(self, stream: str) -> None:
+        """See that a stream exists, on whichever shards."""
+        self.check_names(stream)
+        await self._look_up(ResolveRequest(stream=stream, create=True))
 
     async def _placement(
         self, stream: str, shard: int | None, leader_for: Callable[[StreamInfo], ShardLeader]

@@ -7,7 +7,8 @@ one kind of consumer to serve.
 
 import asyncio
 import secrets
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.link_frames import next_frame
@@ -18,11 +19,14 @@ from tenure_cluster.shard.request_queue import NO_SESSION
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import batches, tokens
 from tenure_proto.refusals import RefusedError
-from tenure_proto.v1.broker_pb2 import PollResponse
-from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Settle, Verb, Write
+from tenure_proto.v1.admin_pb2 import Location
+from tenure_proto.v1.broker_pb2 import PollResponse, SettleResult
+from tenure_proto.v1.commands_pb2 import Answer, Command, Outcome, Settle, Settled, Verb, Write
 from tenure_proto.v1.link_pb2 import Attach, Delivery, Demand
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Record
 
+CLASSIFY_PAUSE_S = 0.01
+_MAX_CLASSIFY_PAUSES = 500
 _WRITE_BYTES = 2048
 """What even the smallest unary write takes while it waits."""
 
@@ -33,6 +37,58 @@ async def catch_up(leader: ShardLeader) -> None:
     await allowance.get().time_slice()  # One round answers all who wait.
     if leader.redirect is not None:
         raise leader.redirect
+
+
+async def reserve(leader: ShardLeader, size_bytes: int) -> None:
+    await allowance.get().reserve(size_bytes)
+    if leader.redirect is not None:
+        raise leader.redirect
+
+
+async def wait(
+    leader: ShardLeader,
+    stream: str,
+    watching: Callable[[Callable[[], None]], AbstractContextManager[None]],
+) -> None:
+    """Wait until a watcher is woken, or the caller's rights on the stream may have changed."""
+    access, woken = caller.get(), asyncio.Event()
+    access.require(Right.CONSUME, stream)
+    stop_watching = access.watch(woken.set)
+    try:
+        with watching(woken.set):
+            await woken.wait()
+    finally:
+        stop_watching()
+    await allowance.get().time_slice()
+    if leader.redirect is not None:
+        raise leader.redirect
+
+
+async def wait_until_exact(leader: ShardLeader, stream: str, group: str) -> None:
+    """Catch up, and wait a bounded time for a group's records to be in their true states.
+
+    A group classifies a burst of delayed or keyed records over several entries, and until then
+    counts them as Ready.
+    """
+    await catch_up(leader)
+    for _ in range(_MAX_CLASSIFY_PAUSES):
+        if leader.shard.is_classified(stream, group):
+            break
+        await asyncio.sleep(CLASSIFY_PAUSE_S)
+        await catch_up(leader)
+
+
+def on_wall_clock(leader: ShardLeader, location: Location) -> Location:
+    """Convert a location's deadline from the shard's time."""
+    if location.HasField("deadline_ms"):
+        location.deadline_ms = leader.wall_ms_at(location.deadline_ms)
+    return location
+
+
+def settle_result(settled: Settled) -> SettleResult:
+    if settled.lost:
+        return SettleResult(status=SettleResult.LEASE_LOST, state=settled.lost[0].state)
+    return SettleResult(status=SettleResult.SETTLED)
 
 
 async def write(leader: ShardLeader, commands: Iterable[Command]) -> Sequence[Outcome]:
@@ -74,6 +130,7 @@ def unpack(chunks: Iterable[Chunk], shard: int) -> Generator[Record, None, None]
                 id=item.id,
                 headers=item.headers,
                 published_at_ms=chunk.published_at_ms,
+                priority=item.controls.priority,
             )
 
 
@@ -142,7 +199,12 @@ class Poll:
             for record in unpack([leased.chunk], self._leader.shard_id):
                 token = tokens.format_token(self._delivery.lease, record.offset)
                 # Built in place: a constructor would encode and decode the record.
-                response.messages.add(token=token, attempts=leased.attempts).record.CopyFrom(record)
+                message = response.messages.add(token=token, attempts=leased.attempts)
+                message.age_ms = leased.age_ms
+                message.record.CopyFrom(record)
+        if self._delivery.order:
+            places = {offset: place for place, offset in enumerate(self._delivery.order)}
+            response.messages.sort(key=lambda message: places[message.record.offset])
         return response
 
     def _release(self, finished: "asyncio.Task[None]") -> None:

@@ -80,6 +80,8 @@ class CatalogLeader(Leadership[Catalog]):
             if entry.HasField("declare"):
                 entry.declare.stream_defaults.CopyFrom(self._policy.stream_defaults())
                 entry.declare.group_defaults.CopyFrom(self._policy.group_defaults())
+            if entry.HasField("declare_schedule"):
+                entry.declare_schedule.stream_defaults.CopyFrom(self._policy.stream_defaults())
             self._propose(entry, partial(self.when_delivered, reply=reply))
 
     def when_delivered(

@@ -1,8 +1,10 @@
 """Checking a change of settings from another node, before it enters a shard's log."""
 
+from collections.abc import Set
+
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tenure_cluster.catalog import declarations
+from tenure_cluster.catalog import declarations, schedules
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.log_pb2 import Configure
@@ -12,7 +14,6 @@ from tenure_proto.v1.settings_pb2 import GroupInfo, GroupSettings, StreamInfo, S
 _MAX_VERSION = 2**60 - 1
 """A group's id is a catalog version, and a lease has 15 hexadecimal digits for that id."""
 _STREAM_SETTINGS = {"shards", "max_age_ms", "max_bytes", "dedupe_window_ms"}
-_GROUP_SETTINGS = {"lease_ms", "max_attempts", "ordered", "start"}
 """The settings of version 1. Later ones must stay optional, since an older catalog lacks them."""
 
 
@@ -31,7 +32,11 @@ def check(change: Configure, shard: int, cluster_shards: int) -> None:
         case "group":
             _check_number("the group's id", change.group.id, change.version)
             _check_group(change.group, cluster_shards)
-        case "delete_stream_id" | "delete_group_id" as field:
+        case "schedule":
+            _check_number("the schedule's id", change.schedule.id, change.version)
+            _check_number("its stream's id", change.schedule.target.stream_id, change.version)
+            schedules.check(change.schedule)
+        case "delete_stream_id" | "delete_group_id" | "delete_schedule_id" as field:
             _check_number(field, getattr(change, field), change.version)
 
 
@@ -48,14 +53,21 @@ def _check_group(group: GroupInfo, cluster_shards: int) -> None:
     limits.check_name("stream", group.stream)
     limits.check_name("group", group.name)
     declarations.check_stored_group(group.settings, cluster_shards)
-    _check_complete(group.settings, _GROUP_SETTINGS)
+    _check_complete(group.settings, declarations.FIRST_GROUP_SETTINGS)
 
 
-def _check_complete(given: StreamSettings | GroupSettings, required: set[str]) -> None:
-    if not required <= {field.name for field, _ in given.ListFields()}:
+def _check_complete(given: StreamSettings | GroupSettings, required: Set[str]) -> None:
+    if not required <= declarations.given_names(given):
         raise invalid("a change must hold every setting of version 1")
 
 
 def _check_number(what: str, value: int, most: int) -> None:
     if not 1 <= value <= most:
         raise invalid(f"{what} is {value:,}; it must be from 1 to {most:,}")
+
+
+def rules_of(change: Configure) -> int:
+    """The oldest rules under which a shard may apply a change."""
+    is_new = change.HasField("schedule") or change.HasField("delete_schedule_id")
+    is_new |= bool(change.stream.defaulted or change.group.defaulted)
+    return 2 if is_new or declarations.newer_names(change.group.settings) else 1

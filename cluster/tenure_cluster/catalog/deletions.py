@@ -19,7 +19,7 @@ _FORGOTTEN_PER_DELETION = 4
 
 
 class Deletions:
-    """The deletion of a whole stream is stored under the empty group name."""
+    """A whole stream is stored under the empty group name, and a schedule under no stream."""
 
     def __init__(self, store: Store, state: CatalogState) -> None:
         self._store = store

@@ -1,6 +1,6 @@
 """The catalog's state machine.
 
-It holds the settings of every stream and group, and which shards each stream is on. The shards
+It holds every stream, group and schedule, and which shards each stream is on. The shards
 need copies of those settings in their own logs, and get them through a transactional outbox: each
 change takes the next catalog version, and the same entry posts it to the outbox of every shard that
 it concerns. It stays there until a `Delivered` entry confirms that the shard has it.
@@ -14,12 +14,20 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from tenure_broker import Importer, Schema, Store, Table
-from tenure_cluster.catalog import declarations, deletions
+from tenure_cluster.catalog import declarations, deletions, schedules
 from tenure_proto import _rules, limits
 from tenure_proto.formats import UnknownFormatError
 from tenure_proto.refusals import RefusedError, not_found
 from tenure_proto.v1.admin_pb2 import GroupRequest, ResolveResponse, StreamRequest
-from tenure_proto.v1.catalog_pb2 import CatalogEntry, CatalogState, Declare, Delivered, Found
+from tenure_proto.v1.catalog_pb2 import (
+    CatalogEntry,
+    CatalogState,
+    Declare,
+    DeclareSchedule,
+    Delivered,
+    Found,
+)
+from tenure_proto.v1.jobs_pb2 import DeleteScheduleRequest
 from tenure_proto.v1.log_pb2 import Configure
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
@@ -31,7 +39,8 @@ _STREAMS = Table[tuple[str]]("streams", key=(str,))
 _GROUPS = Table[tuple[str, str]]("groups", key=(str, str))
 _OUTBOX = Table[tuple[int, int]]("outbox", key=(int, int))
 SCHEMA = Schema(
-    version=_rules.NEWEST, tables=(_STATE, _STREAMS, _GROUPS, _OUTBOX, *deletions.TABLES)
+    version=_rules.NEWEST,
+    tables=(_STATE, _STREAMS, _GROUPS, _OUTBOX, *deletions.TABLES, *schedules.TABLES),
 )
 
 _STREAMS_PER_PAGE = 1000
@@ -43,6 +52,7 @@ class Catalog:
         self.applied = self._store.applied
         self.state = CatalogState.FromString(self._store.get(_STATE, (0,)) or b"")
         self._deletions = deletions.Deletions(self._store, self.state)
+        self.schedules = schedules.Schedules(self._store, self.state)
 
     @staticmethod
     def importer(path: Path, source: str = "") -> Importer:
@@ -54,6 +64,11 @@ class Catalog:
     def rules(self) -> int:
         """The active rules, which are also the database's format version."""
         return self._store.version
+
+    @property
+    def notes_defaults(self) -> bool:
+        """Whether a new stream or group lists the settings that nobody has given."""
+        return self.rules >= 2
 
     def resolve(self, stream: str, group: str = "") -> ResolveResponse:
         """Look up a stream and, unless the name is empty, a group of it."""
@@ -123,6 +138,10 @@ class Catalog:
             case "delete_group":
                 group = entry.delete_group
                 return self._delete(group.stream, group.name, group.request_id, entry.wall_ms)
+            case "declare_schedule":
+                return self._declare_schedule(entry.declare_schedule)
+            case "delete_schedule":
+                return self._delete_schedule(entry.delete_schedule, entry.wall_ms)
             case "delivered":
                 self._delivered(entry.delivered)
             case "activate":
@@ -139,32 +158,46 @@ class Catalog:
         name = declare.stream
         stream = self._stream(name)
         group = self._group(name, declare.group)
-        new_group = bool(declare.group) and group is None
         # Every check comes before the first change, since a refusal changes nothing.
         if stream is None:
             self._check_new_stream(declare, wall_ms)
         else:
-            declarations.require_same(_describe(name), stream.settings, declare.stream_settings)
-        if new_group:
+            declarations.require_same(_describe(name), stream, declare.stream_settings)
+            declarations.check_fit(declare.group_settings, name, len(stream.shard_ids))
+        if group is not None:
+            declarations.require_same(_describe(name, group.name), group, declare.group_settings)
+        elif declare.group:
             self._check_new_group(declare, wall_ms)
             if stream is not None:
                 declarations.check_start_shards(declare.group_settings, stream)
-        elif group is not None:
-            what = _describe(name, declare.group)
-            declarations.require_same(what, group.settings, declare.group_settings)
         if stream is None:
             stream = self._create_stream(declare)
-        if new_group:
-            self._check_outboxes(stream.shard_ids, room=1)
+        elif (changed := declarations.updated(stream, declare.stream_settings)) != stream:
+            self._check_outboxes(stream.shard_ids, room=2)
+            self._put_stream(stream := changed)
+        if declare.group:
+            group = self._declare_group(stream, group, declare)
+        return ResolveResponse(stream=stream, group=group)
+
+    def _declare_group(
+        self, stream: StreamInfo, earlier: GroupInfo | None, declare: Declare
+    ) -> GroupInfo:
+        defaults, given = declare.group_defaults, declare.group_settings
+        if earlier is not None:
+            group = declarations.updated(earlier, given)
+        else:
             group = GroupInfo(
-                stream=name,
+                stream=stream.name,
                 name=declare.group,
                 id=self.state.version + 1,
-                settings=declarations.merged(declare.group_defaults, declare.group_settings),
+                settings=declarations.merged(defaults, given),
+                defaulted=declarations.defaulted(defaults, given) if self.notes_defaults else (),
             )
-            self.state.groups += 1
+        if group != earlier:
+            self._check_outboxes(stream.shard_ids, room=1)
+            self.state.groups += earlier is None
             self._put_group(stream, group)
-        return ResolveResponse(stream=stream, group=group)
+        return group
 
     def _check_new_stream(self, declare: Declare, wall_ms: int) -> None:
         self._check_not_deleted(declare, "", wall_ms)
@@ -197,8 +230,13 @@ class Catalog:
         )
         shard_ids = sorted(emptiest[: chosen.shards])
         self._check_outboxes(shard_ids, room=2)
+        defaulted = declarations.defaulted(declare.stream_defaults, declare.stream_settings)
         stream = StreamInfo(
-            name=declare.stream, id=self.state.version + 1, shard_ids=shard_ids, settings=chosen
+            name=declare.stream,
+            id=self.state.version + 1,
+            shard_ids=shard_ids,
+            settings=chosen,
+            defaulted=defaulted if self.notes_defaults else (),
         )
         self.state.streams += 1
         for shard in shard_ids:
@@ -208,32 +246,33 @@ class Catalog:
 
     def _update_stream(self, request: StreamRequest) -> ResolveResponse:
         found = self.resolve(request.name)
-        current = found.stream.settings
-        declarations.require_same(
-            _describe(request.name), current, request.settings, only_fixed=True
-        )
+        what = _describe(request.name)
+        declarations.require_same(what, found.stream, request.settings, only_fixed=True)
         self._check_outboxes(found.stream.shard_ids, room=1)
-        current.CopyFrom(declarations.merged(current, request.settings))
+        found.stream.CopyFrom(declarations.updated(found.stream, request.settings))
         self._put_stream(found.stream)
         return found
 
     def _update_group(self, request: GroupRequest) -> ResolveResponse:
         found = self.resolve(request.stream, request.name)
-        current = found.group.settings
         what = _describe(request.stream, request.name)
-        declarations.require_same(what, current, request.settings, only_fixed=True)
+        declarations.require_same(what, found.group, request.settings, only_fixed=True)
+        declarations.check_fit(request.settings, request.stream, len(found.stream.shard_ids))
         self._check_outboxes(found.stream.shard_ids, room=1)
-        current.CopyFrom(declarations.merged(current, request.settings))
+        found.group.CopyFrom(declarations.updated(found.group, request.settings))
         self._put_group(found.stream, found.group)
         return found
 
     def _delete(self, stream: str, group: str, request_id: str, wall_ms: int) -> ResolveResponse:
         if self._deletions.was_by(stream, group, request_id):
             # A retry. The stream's list of shards may be gone, so the caller waits for them all.
-            return ResolveResponse(stream=StreamInfo(shard_ids=range(len(self.state.shards))))
+            return _awaiting(self._all_shards)
         found = self.resolve(stream, group)
         shard_ids = found.stream.shard_ids
-        self._check_outboxes(shard_ids, room=1)
+        scheduled = [] if group else self.schedules.names(stream)
+        told = self._all_shards if scheduled else shard_ids  # Any shard may fire a schedule.
+        self._check_outboxes(told, room=1)
+        self.schedules.delete(stream, scheduled)
         names = [group] if group else [each.name for each in self.groups(stream)]
         self._store.delete_many(_GROUPS, [(stream, name) for name in names])
         self.state.groups -= len(names)
@@ -244,9 +283,35 @@ class Catalog:
             self.state.streams -= 1
             for shard in shard_ids:
                 self.state.shards[shard].streams -= 1
-            self._post(shard_ids, Configure(delete_stream_id=found.stream.id))
+            self._post(told, Configure(delete_stream_id=found.stream.id))
         self._deletions.add(stream, group, request_id, wall_ms)
-        return found
+        return _awaiting(told) if scheduled else found
+
+    def _declare_schedule(self, declare: DeclareSchedule) -> ResolveResponse:
+        name = declare.schedule.target.stream
+        earlier = self.schedules.get(declare.schedule.name)
+        self.schedules.check_room(name, earlier)
+        self._check_outboxes(self._all_shards, room=2)
+        stream = self._declare(
+            Declare(stream=name, stream_defaults=declare.stream_defaults), 0
+        ).stream
+        schedule = schedules.placed(declare.schedule, earlier, stream, self.state.version + 1)
+        if schedule != earlier:
+            self.schedules.put(schedule)
+            self._post([schedule.shard], Configure(schedule=schedule))
+        return _awaiting([schedule.shard, *stream.shard_ids])
+
+    def _delete_schedule(self, request: DeleteScheduleRequest, wall_ms: int) -> ResolveResponse:
+        if self._deletions.was_by("", request.name, request.request_id):
+            return _awaiting(self._all_shards)
+        schedule = self.schedules.get(request.name)
+        if schedule is None:
+            raise not_found(f"there is no schedule {request.name!r}")
+        self._check_outboxes([schedule.shard], room=1)
+        self.schedules.delete(schedule.target.stream, [schedule.name])
+        self._post([schedule.shard], Configure(delete_schedule_id=schedule.id))
+        self._deletions.add("", request.name, request.request_id, wall_ms)
+        return _awaiting([schedule.shard])
 
     def _delivered(self, delivered: Delivered) -> None:
         load = self.state.shards[delivered.shard]
@@ -270,9 +335,13 @@ class Catalog:
             load.restored = True
         # Confirming this empty change clears a shard's `restored` flag. A shard that missed the
         # restore never can, since `Router.shard_leader` refuses to serve it.
-        self._post(range(len(self.state.shards)), Configure())
+        self._post(self._all_shards, Configure())
 
     # Rows.
+
+    @property
+    def _all_shards(self) -> Sequence[int]:
+        return range(len(self.state.shards))
 
     def _stream(self, name: str) -> StreamInfo | None:
         row = self._store.get(_STREAMS, (name,))
@@ -328,6 +397,11 @@ class Catalog:
 
     def close(self) -> None:
         self._store.close()
+
+
+def _awaiting(shard_ids: Sequence[int]) -> ResolveResponse:
+    """A result that says only which shards must have the change before its caller is answered."""
+    return ResolveResponse(stream=StreamInfo(shard_ids=shard_ids))
 
 
 def _describe(stream: str, group: str = "") -> str:

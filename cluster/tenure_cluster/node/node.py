@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tenure_broker import Shard
+from tenure_cluster.catalog import declarations
 from tenure_cluster.catalog.catalog_leader import CatalogLeader
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.config.clocks import Clocks
@@ -119,7 +120,15 @@ class Node:
         )
         replica = self._open_replica(shard, machine_type)
         short_of_space = partial(self.peers.short_of_space, self.formation.members(shard))
-        admission = Admission(self.policy, short_of_space, self.gate.require)
+        admission = Admission(
+            self.policy,
+            short_of_space,
+            self.gate.require,
+            shard,
+            find_stream=lambda name: self.router.catalog.resolve(name).stream,
+            check_start=partial(declarations.check_start, cluster_shards=self.formation.shards),
+            wall_ms=self.clocks.wall_ms,
+        )
 
         def new_leader() -> ShardLeader:
             salt, session_salt = self._rng.getrandbits(64), self._rng.getrandbits(64)

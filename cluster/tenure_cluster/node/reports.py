@@ -99,4 +99,5 @@ class Reports:
             )
             if shard != CATALOG and host.is_serving:
                 replica.time_ms = self._shard_clocks[shard].now_ms()
+                replica.outbox = host.replica.machine.outbox.records
         return report

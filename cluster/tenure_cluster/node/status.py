@@ -34,4 +34,6 @@ def _shard_status(node: Node, shard: int) -> ShardStatus:
             replica.applied = node.hosts.all[shard].applied_index
         elif report := node.peers[name].replicas.get(shard):
             replica.applied = report.applied
+    if leader.node and (report := node.peers[leader.node].replicas.get(shard)):
+        status.outbox = report.outbox
     return status

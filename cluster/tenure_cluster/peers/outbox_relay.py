@@ -13,6 +13,7 @@ from functools import partial
 import structlog
 
 from tenure_cluster.catalog.catalog_leader import CatalogLeader
+from tenure_cluster.catalog.changes import rules_of
 from tenure_cluster.config.placement import shard_label
 from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
@@ -33,6 +34,8 @@ log = structlog.get_logger()
 
 async def configure(leader: ShardLeader, changes: Sequence[Configure]) -> None:
     """Commit changes to the log of a shard that this node leads."""
+    # This node may not yet have heard of the activation that the catalog's leader has applied.
+    leader.requests.require_rules(max(map(rules_of, changes), default=1), "a change of settings")
     enqueue = leader.requests.configure
     await asyncio.gather(*(reply_to(partial(enqueue, change)) for change in changes))
 

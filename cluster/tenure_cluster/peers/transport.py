@@ -39,6 +39,9 @@ _SERVICE = "/tenure.v1.Peer/"
 _MAX_QUEUED_BYTES = 64 * MIB
 _FRAME_BYTES = MIB
 _CALL_TIMEOUT_S = 2.0
+"""A call gets as long again for each MiB of its request."""
+_SMALL_CALL_BYTES = MIB // 4
+"""No heartbeat has to queue behind a larger request."""
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
 
 _CHANNEL_OPTIONS = (
@@ -105,13 +108,14 @@ class Transport:
 
     async def call(self, node: str, method: str, request: Message, response: type[R]) -> R:
         """Make a unary call to a peer. Any failure is raised as a refusal."""
-        channel = self._main[node].channel
+        encoded = request.SerializeToString()
+        channel = (self._bulk if len(encoded) > _SMALL_CALL_BYTES else self._main)[node].channel
         if channel is None:
             raise RefusedError(Refusal.NO_LEADER, f"node {node} cannot be reached; try again")
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, R]
         call = channel.unary_unary(_SERVICE + method, None, response.FromString)
         try:
-            result: R = await call(request.SerializeToString(), timeout=_CALL_TIMEOUT_S)
+            result: R = await call(encoded, timeout=_CALL_TIMEOUT_S * (1 + len(encoded) / MIB))
         except grpc.aio.AioRpcError as error:
             refusal = refusal_of(error)
             if refusal is None:

@@ -11,6 +11,7 @@ empty is on the first rules. All are brought to the newest that any of them had,
 data under rules 1 stays readable by the release that knows no others. Afterwards, for every shard:
 
     shard.declared() == the catalog's streams on that shard, and their groups
+    shard.schedules == the catalog's schedules that the shard fires
     shard.catalog_version <= catalog.state.version
     shard.rules == catalog.rules
 
@@ -19,7 +20,7 @@ has no peers, or if every peer does the same. So nothing here reads a clock or a
 """
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tenure_broker import Shard
@@ -59,11 +60,14 @@ def reconcile(
         lost = {i.id: i for _, shard in each_shard() for i in shard.declared() if i.id > known}
         for _, info in sorted(lost.items()):
             _declare_again(catalog, info)
+        for _, shard in each_shard():
+            _keep_lost_schedules(catalog, shard, known)
         versions = [catalog.state.version]
         for shard_id, shard in each_shard():
             if shard.rules < rules:
                 _apply(shard, Operation(activate=Activate(rules=rules)))
-            changes = list(_differences(shard, shard_id, catalog))
+            changes = [*_differences(shard, shard_id, catalog)]
+            changes += _schedule_differences(shard, shard_id, catalog)
             if _reuses_an_id(changes, shard):
                 _finish_due_work(shard)
             # The empty change raises `catalog_version` above 0 even on a shard without streams.
@@ -112,6 +116,27 @@ def _differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Conf
             yield Configure(delete_stream_id=info.id)
         else:
             yield Configure(delete_group_id=info.id)
+
+
+def _keep_lost_schedules(catalog: Catalog, shard: Shard, known_version: int) -> None:
+    """Put back those that are newer than the catalog, unless their stream is gone."""
+    for schedule in [state.info for state in shard.schedules.after(known_version)]:
+        with suppress(RefusedError):
+            is_current = (
+                catalog.resolve(schedule.target.stream).stream.id == schedule.target.stream_id
+            )
+            same_name = catalog.schedules.get(schedule.name)
+            if is_current and (same_name is None or same_name.id < schedule.id):
+                catalog.schedules.put(schedule)
+        catalog.state.version = max(catalog.state.version, schedule.id)
+
+
+def _schedule_differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Configure]:
+    held = {state.info.id: state.info for state in shard.schedules.after(0)}
+    for schedule in catalog.schedules:
+        if schedule.shard == shard_id and held.pop(schedule.id, None) != schedule:
+            yield Configure(schedule=schedule)
+    yield from (Configure(delete_schedule_id=schedule_id) for schedule_id in held)
 
 
 def _reuses_an_id(changes: list[Configure], shard: Shard) -> bool:

@@ -7,6 +7,7 @@ sent. A client is identified by its bearer token, and a peer by its TLS certific
 
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any
 
 import grpc
@@ -22,7 +23,7 @@ _Check = Callable[[Access, Any], None]
 
 
 def _on(right: Right, field: str = "stream") -> _Check:
-    return lambda access, request: access.require(right, getattr(request, field))
+    return lambda access, request: access.require(right, attrgetter(field)(request))
 
 
 def _any_token(access: Access, request: object) -> None:
@@ -57,7 +58,21 @@ _CHECKS: dict[str, _Check] = {
     "GetLedgers": _any_token,
     "ListDeadLetters": _on(Right.CONSUME),
     "Locate": _on(Right.CONSUME),
-    "Sweep": lambda access, request: access.require(Right.ADMIN, request.sweep.stream),
+    "Sweep": _on(Right.ADMIN, "sweep.stream"),
+    "DeclareSchedule": _on(Right.PUBLISH),
+    "DeleteSchedule": _any_token,
+    "ListSchedules": _any_token,
+    "Complete": _any_token,
+    "GetResult": _on(Right.CONSUME),
+    "Cancel": _on(Right.CONSUME, "cancel.stream"),
+    "Reschedule": _on(Right.CONSUME, "reschedule.stream"),
+    "Seek": _on(Right.ADMIN, "seek.stream"),
+    "Find": _on(Right.CONSUME),
+    "Peek": _on(Right.CONSUME),
+    "SearchDeadLetters": _on(Right.CONSUME),
+    "CountDeadLetters": _on(Right.CONSUME),
+    "ListConsumers": _on(Right.CONSUME),
+    "GetStreamSizes": _any_token,
     "ServerReflectionInfo": _any_token,
 }
 

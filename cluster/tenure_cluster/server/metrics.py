@@ -22,6 +22,7 @@ from tenure_cluster.server.health import Health
 from tenure_cluster.server.metrics_port import MetricsPort
 from tenure_cluster.settings import Settings
 from tenure_cluster.shard.meters import LATENCY_BOUNDS_S
+from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto._addresses import split_address
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, shard_name
@@ -37,6 +38,8 @@ _COUNTERS = {
     "published": ("published_records", "Records offered to the log while this node led."),
     "delivered": ("delivered_records", "Records leased to consumers while this node led."),
     "settled": ("settled_records", "Settlements, extensions aside, while this node led."),
+    "fired": ("fired_slots", "Slots of schedules that fired while this node led."),
+    "relayed": ("relayed_records", "Handed-on records sent to other shards while this node led."),
     "elections_won": ("elections_won", "Elections that this node won."),
 }
 _HISTOGRAMS = {
@@ -88,7 +91,7 @@ class _NodeCollector(Collector):
         return metrics.result(_SCRAPE_TIMEOUT_S)
 
     async def _collect(self) -> list[Metric]:
-        metrics = [*self._overview(), *self._replicas(), *self._meters()]
+        metrics = [*self._overview(), *self._replicas(), *self._meters(), *self._led_shards()]
         try:
             metrics += await self._groups()
         except DamagedError as error:
@@ -143,6 +146,25 @@ class _NodeCollector(Collector):
                 histogram.add_metric([shard_name(host.shard)], buckets, latencies.total_seconds)
             yield histogram
 
+    def _led_shards(self) -> list[Metric]:
+        records = _family(
+            "outbox_records", "Handed-on records that wait for other shards.", "shard"
+        )
+        size = _family("outbox_bytes", "The size of those records.", "shard")
+        stalled = _family("outbox_stalled_targets", "Targets that refuse them for now.", "shard")
+        dropped = _family(
+            "outbox_dropped_records", "Hand-ons that found their stream deleted, ever.", "shard"
+        )
+        schedules = _family("schedules", "The schedules that the shard fires.", "shard")
+        for leader in self._leaders():
+            labels, outbox = [str(leader.shard_id)], leader.shard.outbox
+            records.add_metric(labels, outbox.records)
+            size.add_metric(labels, outbox.size_bytes)
+            stalled.add_metric(labels, len(leader.stalled_targets))
+            dropped.add_metric(labels, outbox.dropped)
+            schedules.add_metric(labels, len(leader.shard.schedules))
+        return [records, size, stalled, dropped, schedules]
+
     async def _groups(self) -> list[Metric]:
         """Each node reports the shards that it leads, so a sum counts each record once."""
         labels = ("stream", "group", "shard")
@@ -151,6 +173,9 @@ class _NodeCollector(Collector):
         oldest = _family(
             "group_oldest_ready_age_seconds", "The longest that a record has been Ready.", *labels
         )
+        expired = _family("group_expired", "How many of the discarded had expired.", *labels)
+        consumers = _family("group_consumers", "The consumers that are attached.", *labels)
+        paused = _family("group_paused", "1 if the group is paused.", *labels)
         omitted = self._node.router.catalog.state.groups
         give_up_at = time.monotonic() + _GROUPS_TIMEOUT_S
         for stream, group in islice(self._group_names(), self._settings.metrics_max_groups):
@@ -158,15 +183,18 @@ class _NodeCollector(Collector):
             if time.monotonic() > give_up_at:
                 break
             omitted = max(0, omitted - 1)  # Groups may be added during the scrape.
-            for shard, ledger in self._ledgers(stream, group):
-                values = [stream, group, str(shard)]
+            for leader, ledger in self._ledgers(stream, group):
+                values = [stream, group, str(leader.shard_id)]
+                expired.add_metric(values, ledger.expired)
+                consumers.add_metric(values, ledger.consumers)
+                paused.add_metric(values, leader.shard.group(stream, group).settings.paused)
                 published.add_metric(values, ledger.published)
                 for state in _STATES:
                     records.add_metric([*values, state], getattr(ledger, state))
                 has_age = ledger.HasField("oldest_ready_at_ms")
                 oldest.add_metric(values, self._age_s(ledger.oldest_ready_at_ms) if has_age else 0)
         left_out = _gauge("groups_omitted", "Groups that have no metrics of their own.", omitted)
-        return [published, records, oldest, left_out]
+        return [published, records, oldest, expired, consumers, paused, left_out]
 
     def _group_names(self) -> Iterator[tuple[str, str]]:
         after = ("", "")
@@ -177,11 +205,14 @@ class _NodeCollector(Collector):
     def _age_s(self, wall_ms: int) -> float:
         return max(0, self._node.clocks.wall_ms() - wall_ms) / SECOND_MS
 
-    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[int, Ledger]]:
-        for shard, host in self._node.hosts.shards.items():
-            if host.leader is not None and host.leader.serving:
-                with contextlib.suppress(RefusedError):
-                    yield shard, host.leader.shard.ledger(stream, group, with_oldest=True)
+    def _leaders(self) -> Iterator[ShardLeader]:
+        leaders = (host.leader for host in self._node.hosts.shards.values())
+        return (leader for leader in leaders if leader is not None and leader.serving)
+
+    def _ledgers(self, stream: str, group: str) -> Iterator[tuple[ShardLeader, Ledger]]:
+        for leader in self._leaders():
+            with contextlib.suppress(RefusedError):
+                yield leader, leader.ledger(stream, group, with_oldest=True)
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

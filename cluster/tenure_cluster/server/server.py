@@ -22,6 +22,7 @@ from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.binding import bind
 from tenure_cluster.api.broker import BrokerService
 from tenure_cluster.api.capacity import Capacity
+from tenure_cluster.api.jobs import JobsService
 from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.reflection import reflection_services
 from tenure_cluster.api.resolver import Resolver
@@ -29,6 +30,7 @@ from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import DataDirectory, Identity
 from tenure_cluster.node.node import Node
 from tenure_cluster.node.status import cluster_status
+from tenure_cluster.peers.hand_on_relay import HandOnRelay
 from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.peers.outbox_relay import OutboxRelay
 from tenure_cluster.peers.transport import Transport
@@ -43,7 +45,7 @@ from tenure_cluster.server.health import Health
 from tenure_cluster.server.listener import check_free, listen
 from tenure_cluster.settings import Settings
 from tenure_proto._addresses import split_address
-from tenure_proto.v1 import admin_pb2, broker_pb2, peer_pb2
+from tenure_proto.v1 import admin_pb2, broker_pb2, jobs_pb2, peer_pb2
 
 _HANDOVER_TIMEOUT_S = 2.0
 _HANDOVER_POLL_S = 0.005
@@ -97,6 +99,7 @@ class Server:
         )
         self._on_damage = partial(self._pass_event, node.stepper.report_damage)
         self._relay = OutboxRelay(node.router, self._transport, self._on_damage)
+        self._hand_on_relay = HandOnRelay(node.router, self._transport, self._on_damage)
         self.health = Health(node, settings, self._capacity)
         self._add_services()
         if settings.metrics_listen:
@@ -151,6 +154,7 @@ class Server:
             for shard, job in stepper.take_jobs():
                 self._disk.start(job, partial(self._on_job_done, shard))
             self._relay.start_deliveries(node.hosts.catalog.leader)
+            self._hand_on_relay.start_deliveries(node.hosts.shards.values())
             await self._sleep(stepper.next_step() - node.clocks.timer())
 
     def _send(self) -> bool:
@@ -242,12 +246,13 @@ class Server:
         resolver = Resolver(router, transport, node.policy)
         receive = partial(self._pass_event, node.stepper.receive)
         on_close = partial(self._pass_event, node.stepper.connection_closed)
+        broker = BrokerService(router, resolver, node.policy, node.gate)
+        admin = AdminService(router, resolver, node.policy, partial(cluster_status, node))
         services = {
-            broker_pb2.DESCRIPTOR.services_by_name["Broker"]: BrokerService(
-                router, resolver, node.policy, node.gate
-            ),
-            admin_pb2.DESCRIPTOR.services_by_name["Admin"]: AdminService(
-                router, resolver, node.policy, partial(cluster_status, node)
+            broker_pb2.DESCRIPTOR.services_by_name["Broker"]: broker,
+            admin_pb2.DESCRIPTOR.services_by_name["Admin"]: admin,
+            jobs_pb2.DESCRIPTOR.services_by_name["Jobs"]: JobsService(
+                node, resolver, broker, admin
             ),
             peer_pb2.DESCRIPTOR.services_by_name["Peer"]: PeerService(
                 router, transport, resolver, self._handshake, receive, on_close
@@ -284,6 +289,7 @@ class Server:
         for task in tasks:
             task.cancel()
         self._relay.stop()
+        self._hand_on_relay.stop()
         await asyncio.gather(*tasks, return_exceptions=True)
         self.node.resign()
         await self._grpc.stop(_STOP_GRACE_S)

@@ -20,13 +20,28 @@ from google.protobuf.wrappers_pb2 import UInt32Value
 from tenure_broker import Shard
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.security.access import OPEN, Access, Right
+from tenure_cluster.shard import hand_ons
 from tenure_proto import _rules, batches, limits, tokens
 from tenure_proto.refusals import RefusedError, invalid
-from tenure_proto.v1.commands_pb2 import Append, Command, Cursor, Settle, Sweep, Verb, Write
+from tenure_proto.v1.commands_pb2 import (
+    Append,
+    Cancel,
+    Command,
+    Complete,
+    Cursor,
+    Reschedule,
+    Settle,
+    Sweep,
+    Verb,
+    Write,
+)
 from tenure_proto.v1.link_pb2 import Attach
+from tenure_proto.v1.records_pb2 import Batch
 from tenure_proto.v1.refusal_pb2 import Refusal
+from tenure_proto.v1.settings_pb2 import Start, StreamInfo
 
 RULES_BY_KIND = {"append": 1, "settle": 1, "sweep": 1}
+RULES_BY_KIND |= {"complete": 2, "cancel": 2, "reschedule": 2, "seek": 2}
 """The version of the rules that added each kind of command."""
 _UNKNOWN_RULES = _rules.NEWEST + 1
 """The oldest rules that could have added a feature that this code does not know."""
@@ -41,6 +56,8 @@ _COMMAND_ITEMS = 8
 """Counting each command as this many records keeps an entry to about a thousand of them."""
 _SWEEP_ITEMS = 1024
 """A sweep is short to encode, but takes as long to apply as about this many records."""
+_AMEND_ITEMS = 16
+"""The same for a cancel or a reschedule."""
 
 
 @dataclass(slots=True)
@@ -61,6 +78,11 @@ class Admission:
     short_of_space: Callable[[], str | None]
     """Names a node of the shard whose disk is nearly full, if there is one."""
     require_rules: RequireRules
+    shard_id: int
+    find_stream: Callable[[str], StreamInfo]
+    """Looks in this node's copy of the catalog, and refuses a name that is not there."""
+    check_start: Callable[[Start], None]
+    wall_ms: Callable[[], int]
 
     def admit(self, write: Write, access: Access, shard: Shard) -> Cost:
         """Replace each bad command by its refusal. Raise if the write as a whole is too large."""
@@ -95,6 +117,14 @@ class Admission:
         limits.check_name("stream", stream)
         limits.check_name("group", group)
 
+    def check_space(self) -> None:
+        if node := self.short_of_space():
+            raise RefusedError(
+                Refusal.DISK_FULL,
+                f"the disk of node {node} is nearly full; "
+                "publishing resumes once retention, a deletion or an operator frees space",
+            )
+
     def _admit_command(self, command: Command, cost: Cost) -> int:
         """Add a command to the cost, and return how many items it has."""
         kind = command.WhichOneof("kind")
@@ -109,7 +139,8 @@ class Admission:
                 numbers = len(command.settle.ranges)
                 if command.settle.verb != Verb.EXTEND:
                     cost.settled += sum(command.settle.ranges[1::2])
-                cost.bytes += len(command.settle.reason.encode()) + _NUMBER_BYTES * numbers
+                texts = command.settle.reason + command.settle.traceback
+                cost.bytes += len(texts.encode()) + _NUMBER_BYTES * numbers
                 return numbers // 2
             case "sweep":
                 self.check_group(command.sweep.stream, command.sweep.group)
@@ -117,29 +148,69 @@ class Admission:
                 cost.bytes += _NUMBER_BYTES * len(command.sweep.offsets)
                 cost.items += _SWEEP_ITEMS
                 return len(command.sweep.offsets)
+            case "complete":
+                return self._admit_complete(command.complete, cost)
+            case "cancel" | "reschedule":
+                self._check_amendment(getattr(command, kind))
+                cost.items += _AMEND_ITEMS
+                return 1
+            case "seek":
+                self.check_group(command.seek.stream, command.seek.group)
+                self.check_start(command.seek.start)
+                cost.bytes += command.seek.start.ByteSize()
+                cost.items += _SWEEP_ITEMS
+                return 1
             case _:
                 if kind is None and len(UnknownFieldSet(command)):
                     self.require_rules(_UNKNOWN_RULES, "a command of an unknown kind")
-                raise invalid("a command must be an append, a settle or a sweep")
+                raise invalid(f"a command must be one of {', '.join(RULES_BY_KIND)}")
 
     def _admit_append(self, append: Append, cost: Cost) -> int:
         stream, encoded = append.stream, append.batch
         limits.check_name("stream", stream)
-        try:
-            count = len(batches.check(encoded, self.policy.max_payload_bytes).payload_sizes)
-        except RefusedError:
-            if (version := _batch_version(encoded)) > batches.VERSION:
-                self.require_rules(_UNKNOWN_RULES, f"a batch of version {version}")
-            raise
-        if node := self.short_of_space():
-            raise RefusedError(
-                Refusal.DISK_FULL,
-                f"the disk of node {node} is nearly full; "
-                "publishing resumes once retention, a deletion or an operator frees space",
-            )
+        count = len(self._check_batch(encoded).payload_sizes)
+        self.check_space()
         cost.bytes += len(encoded)
         cost.appended[stream] = cost.appended.get(stream, 0) + count
         return count
+
+    def _admit_complete(self, complete: Complete, cost: Cost) -> int:
+        self.policy.require_groups()
+        hand_ons.check(complete, self.policy.max_payload_bytes)
+        hand_ons.route(complete, self._check_batch, self.find_stream)
+        if complete.results or complete.hand_ons:
+            self.check_space()
+        for each in complete.hand_ons:
+            if each.target.shard == self.shard_id:
+                stream = each.target.stream
+                cost.appended[stream] = cost.appended.get(stream, 0) + len(each.offsets)
+        cost.settled += len(complete.offsets)
+        cost.bytes += complete.ByteSize()
+        cost.items += len(complete.results) + _COMMAND_ITEMS * len(complete.hand_ons)
+        return len(complete.offsets) + sum(len(each.offsets) for each in complete.hand_ons)
+
+    def _check_batch(self, encoded: bytes) -> Batch:
+        try:
+            batch = batches.check(encoded, self.policy.max_payload_bytes)
+        except RefusedError:
+            if (version := _batch_version(encoded)) > batches.CONTROLS_VERSION:
+                self.require_rules(_UNKNOWN_RULES, f"a batch of version {version}")
+            raise
+        if batches.has_controls(batch):
+            self.require_rules(2, "a priority, an expiry, unique, or a date as the delay")
+            self._check_due_at(max(batch.due_at_ms, default=0))
+        return batch
+
+    def _check_amendment(self, command: Cancel | Reschedule) -> None:
+        self.check_group(command.stream, command.group)
+        limits.check_offset(command.offset)
+        if isinstance(command, Reschedule):
+            limits.check_delay(command.delay_ms)
+            self._check_due_at(command.due_at_ms)
+
+    def _check_due_at(self, due_at_ms: int) -> None:
+        limits.check_time("delay", due_at_ms)
+        limits.check_delay(max(0, due_at_ms - self.wall_ms()))
 
 
 def _batch_version(encoded: bytes) -> int:
@@ -150,17 +221,21 @@ def _batch_version(encoded: bytes) -> int:
 
 
 def _authorize(command: Command, access: Access, shard: Shard) -> None:
-    match command.WhichOneof("kind"):
+    match kind := command.WhichOneof("kind"):
         case "append":
             access.require(Right.PUBLISH, command.append.stream)
-        case "sweep":
-            access.require(Right.ADMIN, command.sweep.stream)
-        case "settle":
+        case "sweep" | "seek":
+            access.require(Right.ADMIN, getattr(command, kind).stream)
+        case "cancel" | "reschedule":
+            access.require(Right.CONSUME, getattr(command, kind).stream)
+        case "settle" | "complete":
             # The lease names the group, which gives the stream. A lease of an unknown group
             # needs no right, since it settles nothing.
-            group = shard.group_by_id(tokens.parse_lease(command.settle.lease).group_id)
+            group = shard.group_by_id(tokens.parse_lease(getattr(command, kind).lease).group_id)
             if group is not None:
                 access.require(Right.CONSUME, group.stream)
+            for hand_on in command.complete.hand_ons:
+                access.require(Right.PUBLISH, hand_on.target.stream)
 
 
 def check_cursor(cursor: Cursor) -> None:
@@ -169,7 +244,7 @@ def check_cursor(cursor: Cursor) -> None:
 
 
 def check_settle(settle: Settle, require_rules: RequireRules) -> None:
-    """Check a settlement, and truncate its reason."""
+    """Check a settlement, and truncate its reason and its traceback."""
     tokens.parse_lease(settle.lease)
     match settle.verb:
         case Verb.COMPLETE | Verb.RETRY | Verb.FAIL:
@@ -191,6 +266,8 @@ def check_settle(settle: Settle, require_rules: RequireRules) -> None:
     limits.check_size("the settlement", sum(counts), limits.MAX_LEASE_RECORDS, "records")
     if settle.reason:
         settle.reason = limits.cut_reason(settle.reason)
+    if settle.traceback:
+        settle.traceback = limits.cut_traceback(settle.traceback)
 
 
 def _check_sweep(sweep: Sweep, require_rules: RequireRules) -> None:

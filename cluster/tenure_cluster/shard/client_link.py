@@ -32,6 +32,7 @@ from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand, ServerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 MAX_CONSUMERS = 10_000
+_MAX_HOST_LENGTH = 255
 _FRAME_BYTES = MIB
 _CONSUMERS_AT_A_TIME = 256
 
@@ -334,4 +335,6 @@ def _copy(attach: Attach) -> Attach:
         group_id=attach.group_id,
         lease_ms=attach.lease_ms,
         resume=attach.resume,
+        host=attach.host[:_MAX_HOST_LENGTH],
+        pid=attach.pid,
     )

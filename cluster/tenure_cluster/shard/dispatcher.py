@@ -11,7 +11,8 @@ A consumer has at most one grant open, from `plan` until `collect`. So one that 
 granted nothing more, and no payloads are held in memory for it.
 
 A consumer without credit is sent a notice whenever its group gains or runs out of work. A client
-uses that to give its credit to the shards that have some.
+uses that to give its credit to the shards that have some. Records that wait for one of the group's
+limits are no work, until a settlement, an update or the time lets them be leased.
 
 While a suspected poison message waits, one consumer drains for it and the others skip it: see
 `drains`. Notices tell each its part, since a consumer may also hold records of other shards.
@@ -27,9 +28,11 @@ from tenure_broker import Granted, Shard
 from tenure_cluster.leadership.replies import busy
 from tenure_cluster.shard.drains import Drains
 from tenure_cluster.shard.meters import ShardMeters
+from tenure_cluster.shard.rate_waits import RateWaits
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, not_found
 from tenure_proto.units import MIB
+from tenure_proto.v1.jobs_pb2 import Consumer
 from tenure_proto.v1.link_pb2 import Attach, Demand, Notice, ServerFrame
 from tenure_proto.v1.log_pb2 import Grant
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -67,6 +70,8 @@ class Attachment:
     """Whether it detaches as soon as it has no credit, or the group has no work."""
     group_id: int = 0
     """0 before `Dispatcher.attach` and after `Dispatcher.remove`."""
+    since_ms: int = 0
+    """The wall-clock time at which it was attached."""
     unsent: deque[_Unsent] = field(default_factory=deque)
     has_work: bool | None = None
     """Whether the group has work, as the consumer was last told. None before the first notice."""
@@ -90,7 +95,14 @@ class Attachment:
 
 
 class Dispatcher:
-    def __init__(self, shard: Shard, wake: Callable[[], None], meters: ShardMeters) -> None:
+    def __init__(
+        self,
+        shard: Shard,
+        wake: Callable[[], None],
+        meters: ShardMeters,
+        wall_ms: Callable[[], int],
+    ) -> None:
+        self._wall_ms = wall_ms
         self._meters = meters
         self._shard = shard
         self._wake = wake
@@ -104,12 +116,33 @@ class Dispatcher:
         """Groups that had no records at their last review, since when no consumer has come or asked
         to go. There is nothing to grant or to tell until they have some."""
         self.drains = Drains()
+        self._rate_waits = RateWaits()
+        self._time_ms = 0
+        """The shard's time at the last `plan`."""
         # The grants of the entry in flight, by group id and consumer.
         self._granting: dict[tuple[int, str], Attachment] = {}
 
     @property
     def has_groups_to_review(self) -> bool:
         return bool(self._to_review or self._to_notify)
+
+    @property
+    def due_ms(self) -> float:
+        """When a group next needs a review, if nothing changes."""
+        return min(self.drains.due_ms, self._rate_waits.due_ms)
+
+    def count_consumers(self, group_id: int) -> int:
+        return len(self._attached.get(group_id, ()))
+
+    def consumers(self, group_id: int) -> Iterator[Consumer]:
+        for name, attachment in sorted(self._attached.get(group_id, {}).items()):
+            yield Consumer(
+                name=name,
+                host=attachment.request.host,
+                pid=attachment.request.pid,
+                held=self._shard.count_held(group_id, name),
+                since_ms=attachment.since_ms,
+            )
 
     def has_open_grant(self, attachment: Attachment) -> bool:
         """Whether a grant for this consumer is in flight, or applied and not yet sent."""
@@ -126,7 +159,7 @@ class Dispatcher:
             return
         if earlier := self._attached.get(group_id, {}).get(attachment.consumer):
             self._end(earlier)
-        attachment.group_id = group_id
+        attachment.group_id, attachment.since_ms = group_id, self._wall_ms()
         self._count += 1
         self._attached.setdefault(group_id, {})[attachment.consumer] = attachment
         self._groups_of_stream.setdefault(request.stream, {})[group_id] = None
@@ -179,7 +212,9 @@ class Dispatcher:
 
     def plan(self, arriving: Mapping[str, int], time_ms: int) -> list[Grant]:
         """The grants for the next entry, which also appends `arriving` records to each stream."""
-        for group_id in self.drains.advance(time_ms):
+        self._time_ms = time_ms
+        for group_id in (*self.drains.advance(time_ms), *self._rate_waits.take_due(time_ms)):
+            self._idle_groups.discard(group_id)
             self._to_review[group_id] = None
         for stream in arriving:
             self._to_review.update(self._groups_of_stream.get(stream, ()))
@@ -243,19 +278,21 @@ class Dispatcher:
     def _choose(self, group_id: int, arriving: Mapping[str, int], chosen: list[Attachment]) -> None:
         """Add as many of a group's consumers to `chosen` as it has records for."""
         attached = self._attached.get(group_id, {})
-        was_idle = group_id in self._idle_groups
-        unclaimed = 0 if was_idle else self._shard.ready(group_id)
+        was_idle, time_ms = group_id in self._idle_groups, self._time_ms
+        unclaimed = 0 if was_idle else self._shard.ready(group_id, time_ms=time_ms)
         has_suspect = unclaimed > 0 and self._shard.has_suspect(group_id)
         self._choose_who_drains(group_id, attached.values() if has_suspect else ())
         if not (unclaimed or was_idle or self._shard.has_group(group_id)):
             for attachment in list(attached.values()):
                 self._end(attachment, _deleted(attachment.request).to_proto())
             return
-        if attached and not unclaimed:
-            self._idle_groups.add(group_id)
-        skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True) if has_suspect else 0
+        if attached and not (unclaimed or was_idle):
+            self._rest(group_id)
+        skipped = 0
+        if has_suspect:
+            skipped = unclaimed - self._shard.ready(group_id, skip_suspects=True, time_ms=time_ms)
         # If a consumer that holds nothing could be granted nothing, then no other could.
-        is_open = unclaimed > 0 and self._shard.can_grant(group_id, "")
+        is_open = unclaimed > 0 and self._shard.can_grant(group_id, "", time_ms=time_ms)
         for attachment in list(attached.values()):
             coming = 0 if attachment.leaving else arriving.get(attachment.request.stream, 0)
             if self.has_open_grant(attachment):
@@ -273,6 +310,13 @@ class Dispatcher:
                 attached[attachment.consumer] = attached.pop(attachment.consumer)  # To the back.
             elif not was_idle:
                 self._to_notify[attachment] = None
+
+    def _rest(self, group_id: int) -> None:
+        """Leave alone a group that has nothing to lease, until it changes or its rate allows."""
+        if not self._shard.is_preparing(group_id):
+            self._idle_groups.add(group_id)
+        if (due_ms := self._shard.next_lease_ms(group_id)) > self._time_ms:
+            self._rate_waits.add(group_id, due_ms)
 
     def _choose_who_drains(self, group_id: int, attached: Collection[Attachment]) -> None:
         """Choose among these consumers. With none, nobody drains."""
@@ -301,7 +345,9 @@ class Dispatcher:
         # One that says it is busy withholds its own credit, unless it heeds another shard's choice.
         if is_busy and self._part_of(attachment) == Notice.DRAIN and not attachment.says_busy:
             return False
-        return coming > 0 or self._shard.can_grant(group_id, consumer, skip_suspects=is_busy)
+        return coming > 0 or self._shard.can_grant(
+            group_id, consumer, skip_suspects=is_busy, time_ms=self._time_ms
+        )
 
     def _grant(self, attachment: Attachment, share_bytes: int) -> Grant:
         is_busy = self._is_too_busy_for_suspect(attachment)
@@ -322,7 +368,11 @@ class Dispatcher:
 
     def _update_notice(self, attachment: Attachment) -> None:
         """Tell a consumer without an open grant whether there is work, or let it leave."""
-        has_work, suspects = self._can_grant(attachment), self._part_of(attachment)
+        # A poll must not come back empty only because its group is putting records in order.
+        group_id, suspects = attachment.group_id, self._part_of(attachment)
+        has_work = self._can_grant(attachment) or (
+            group_id not in self._idle_groups and self._shard.is_preparing(group_id)
+        )
         if attachment.leaving and not (has_work and attachment.has_credit):
             self._end(attachment)
         elif (has_work, suspects) != (attachment.has_work, attachment.suspects):

@@ -24,6 +24,8 @@ class ShardMeters:
     published: int = 0
     delivered: int = 0
     settled: int = 0
+    fired: int = 0
+    relayed: int = 0
     elections_won: int = 0
     commit_seconds: Latencies = field(default_factory=Latencies)
     flush_seconds: Latencies = field(default_factory=Latencies)

@@ -18,11 +18,12 @@ from tenure_broker import Shard
 from tenure_cluster.leadership.replies import Reply
 from tenure_cluster.security.access import OPEN, Access
 from tenure_cluster.shard.admission import Admission, Cost
+from tenure_cluster.shard.backup_holds import BackupHolds
 from tenure_proto.refusals import RefusedError
 from tenure_proto.tokens import parse_lease
 from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import COMPLETE, Answer, Write
-from tenure_proto.v1.log_pb2 import Configure, Entry, OpenSession
+from tenure_proto.v1.log_pb2 import Configure, Entry, OpenSession, Receive, Received, Relayed
 
 NO_SESSION = 0
 """The session of a unary call's write."""
@@ -32,12 +33,14 @@ LINGER_S = 0.01
 _ENTRY_BYTES = 2 * MIB
 _ENTRY_ITEMS = 8192
 _OPEN_SESSION_COST = Cost(bytes=256, items=8)
-_CONFIGURE_COST = Cost(bytes=4096, items=64)
+_CONFIGURE_BYTES, _CONFIGURE_ITEMS = 4096, 64
+_RELAYED_COST = Cost(bytes=512, items=512)
+_ROW_ITEMS = 8
 
 
 @dataclass(slots=True)
 class Request:
-    operation: Write | OpenSession | Configure
+    operation: Write | OpenSession | Configure | Receive | Relayed
     cost: Cost
     reply: Reply[Any]
     session: int = NO_SESSION
@@ -63,6 +66,7 @@ class RequestQueue:
         """`wake` is called whenever `due_at` has become earlier."""
         self.due_at = math.inf
         """By when the waiting requests should be proposed. It is infinite if there are none."""
+        self.backup_holds = BackupHolds(clock)
         self._shard = shard
         self._admission = admission
         self._clock = clock
@@ -93,8 +97,28 @@ class RequestQueue:
     def open_session(self, reply: Reply[int]) -> None:
         self._add(Request(OpenSession(), _OPEN_SESSION_COST, reply))
 
+    def require_rules(self, rules: int, feature: str) -> None:
+        self._admission.require_rules(rules, feature)
+
     def configure(self, change: Configure, reply: Reply[None]) -> None:
-        self._add(Request(change, _CONFIGURE_COST, reply))
+        cost = Cost(bytes=max(_CONFIGURE_BYTES, change.ByteSize()), items=_CONFIGURE_ITEMS)
+        self._add(Request(change, cost, reply))
+
+    def receive(self, receive: Receive, reply: Reply[Received]) -> None:
+        """Queue checked rows of another shard's outbox, or raise why they must wait."""
+        self.require_rules(2, "a hand-on")
+        self.backup_holds.check_none()
+        self._admission.check_space()
+        records = sum(row.records for row in receive.rows)
+        items = records + _ROW_ITEMS * len(receive.rows)
+        cost = Cost(
+            bytes=receive.ByteSize(), items=items, appended={receive.target.stream: records}
+        )
+        self._add(Request(receive, cost, reply))
+
+    def relayed(self, relayed: Relayed, reply: Reply[None]) -> None:
+        self.backup_holds.check_none()
+        self._add(Request(relayed, _RELAYED_COST, reply))
 
     def stop_lingering(self) -> None:
         if math.isfinite(self.due_at):
@@ -118,6 +142,10 @@ class RequestQueue:
                     operation.write.write.CopyFrom(write)
                 case Configure() as change:
                     operation.configure.CopyFrom(change)
+                case Receive() as receive:
+                    operation.receive.CopyFrom(receive)
+                case Relayed() as relayed:
+                    operation.relayed.CopyFrom(relayed)
                 case OpenSession():
                     operation.open_session.SetInParent()
             packed.requests.append(request)

@@ -14,6 +14,11 @@ class ShardClock:
         # Shard time minus this node's elapsed time. None until a leader has been heard.
         self._offset_ms: int | None = None
 
+    @property
+    def is_set(self) -> bool:
+        """Whether this node has led the shard, or heard from a leader of it, since it started."""
+        return self._offset_ms is not None
+
     def now_ms(self) -> int:
         assert self._offset_ms is not None
         return self._clocks.elapsed_ms() + self._offset_ms

@@ -3,9 +3,10 @@
 One entry is in flight at a time. Whatever arrives meanwhile forms the next, so batches grow with
 the load and need no timer, and each entry is planned on the state that it will be applied to.
 
-An entry holds the shard's time, the queued requests, and then the dispatcher's grants. Grants come
-last so that they can lease records that the same entry appends. An entry without operations is
-proposed when a deadline has fallen due, since only applying an entry moves the shard's time on.
+An entry holds the shard's time, the schedules that are due, the queued requests, and then the
+dispatcher's grants. Grants come last so that they can lease records that the same entry appends.
+An entry without operations is proposed when a deadline has fallen due, since only applying an entry
+moves the shard's time on.
 
 A new leader's first entry carries a `Takeover`, which extends the live leases by the time that
 the shard had no leader. The leader serves reads only once that has been applied.
@@ -20,18 +21,21 @@ from functools import partial
 from itertools import islice
 
 from tenure_broker import Effects, Granted, Shard
+from tenure_broker.outbox import TargetKey
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.leadership.term import Leadership
 from tenure_cluster.raft import Replica
 from tenure_cluster.shard.admission import Admission
 from tenure_cluster.shard.client_link import ClientLinks
 from tenure_cluster.shard.dispatcher import Dispatcher
+from tenure_cluster.shard.firing import Firing
 from tenure_cluster.shard.meters import ShardMeters
 from tenure_cluster.shard.request_queue import LINGER_S, Request, RequestQueue
 from tenure_cluster.shard.shard_clock import ShardClock
-from tenure_cluster.shard.watchers import Watchers
+from tenure_cluster.shard.watchers import JobWatchers, Watchers
 from tenure_proto.refusals import RefusedError
 from tenure_proto.units import SECOND_MS
+from tenure_proto.v1.admin_pb2 import Ledger
 from tenure_proto.v1.log_pb2 import Activate, Entry, Grant, Takeover
 
 _STAMP_PERIOD_MS = SECOND_MS
@@ -61,12 +65,16 @@ class ShardLeader(Leadership[Shard]):
             self.shard, admission, clocks.timer, self._wake_unless_in_flight
         )
         self.watchers = Watchers()
-        self._dispatcher = Dispatcher(self.shard, wake, meters)
-        self.links = ClientLinks(self, self.requests, self._dispatcher, admission)
+        self.job_watchers = JobWatchers()
+        self.dispatcher = Dispatcher(self.shard, wake, meters, clocks.wall_ms)
+        self.links = ClientLinks(self, self.requests, self.dispatcher, admission)
+        self.meters = meters
+        self.stalled_targets: set[TargetKey] = set()
+        """Those of the outbox that refused the last rows relayed to them."""
+        self._firing = Firing(self.shard, clocks.wall_ms, admission.short_of_space)
         self._clocks = clocks
         self._shard_clock = shard_clock
         self._takeover = takeover
-        self._meters = meters
         self._cluster_rules = cluster_rules
         self._taken_over = False
         self._in_flight = False
@@ -78,8 +86,24 @@ class ShardLeader(Leadership[Shard]):
 
     @property
     def is_idle(self) -> bool:
-        """Whether every request and every deadline that has fallen due has taken effect."""
-        return self._can_propose() and self.requests.is_empty and self.idle_for() > 0
+        """Whether every request, hand-on and deadline that could take effect by now has done so."""
+        is_relayed = self.stalled_targets.issuperset(self.shard.outbox.queues)
+        return self._can_propose() and self.requests.is_empty and is_relayed and self.idle_for() > 0
+
+    def now_ms(self) -> int:
+        """The shard's time, which is ahead of the last entry's."""
+        return self._shard_clock.now_ms()
+
+    def ledger(self, stream: str, group: str, *, with_oldest: bool) -> Ledger:
+        ledger = self.shard.ledger(stream, group, with_oldest=with_oldest)
+        ledger.consumers = self.dispatcher.count_consumers(self.shard.group(stream, group).id)
+        return ledger
+
+    def can_lease(self, stream: str, group: str) -> bool:
+        """Whether a consumer that holds nothing would be given a record, now or in a moment."""
+        group_id = self.shard.group(stream, group).id
+        is_coming = self.shard.is_preparing(group_id) or not self.shard.is_classified(stream, group)
+        return is_coming or self.shard.can_grant(group_id, "", time_ms=self.now_ms())
 
     def wall_ms_at(self, time_ms: int) -> int:
         """Convert the shard's time to wall-clock time."""
@@ -89,27 +113,30 @@ class ShardLeader(Leadership[Shard]):
         if not self._can_propose():
             return
         if not self._taken_over:
+            if not self._shard_clock.is_set:
+                self._firing.note_outage()
             self._shard_clock.resume(self.shard.time_ms, self.shard.wall_ms)
         time_ms = self._shard_clock.now_ms()
         if self._entry_due_in_s(time_ms) <= 0:
             self._propose_entry(time_ms)
-        elif grants := self._dispatcher.plan({}, time_ms):
+        elif grants := self.dispatcher.plan({}, time_ms):
             self._propose_entry(time_ms, grants)
 
     def idle_for(self) -> float:
         if not self._can_propose():
             return math.inf
-        if self._dispatcher.has_groups_to_review or not self._taken_over:
+        if self.dispatcher.has_groups_to_review or not self._taken_over:
             return 0.0
         time_ms = self._shard_clock.now_ms()
-        drain_ends_in_s = (self._dispatcher.drains.due_ms - time_ms) / SECOND_MS
-        return min(self._entry_due_in_s(time_ms), _batched(drain_ends_in_s))
+        review_in_s = (self.dispatcher.due_ms - time_ms) / SECOND_MS
+        return min(self._entry_due_in_s(time_ms), _batched(review_in_s))
 
     def end(self, redirect: RefusedError) -> None:
         self.requests.close(redirect)  # First, so that the links know what was never proposed.
         self.links.close_all(redirect)
         super().end(redirect)
         self.watchers.wake_all()
+        self.job_watchers.wake_all()
 
     def _wake_unless_in_flight(self) -> None:
         """A new request cannot be proposed before the entry in flight has been applied."""
@@ -131,7 +158,7 @@ class ShardLeader(Leadership[Shard]):
         requests_due_in_s = self.requests.due_at - self._clocks.timer()
         if requests_due_in_s <= 0 or not self._taken_over or self._must_activate():
             return 0.0
-        deadline_in_s = (self._deadline_ms() - time_ms) / SECOND_MS
+        deadline_in_s = min((self._deadline_ms() - time_ms) / SECOND_MS, self._firing.due_in_s())
         if self.requests.is_empty:
             return _batched(deadline_in_s)
         # An entry expires leases first, so a completion must not linger until its lease has ended.
@@ -155,18 +182,22 @@ class ShardLeader(Leadership[Shard]):
             entry.operations.add(activate=Activate(rules=entry.rules))
         if not self._taken_over:
             entry.takeover.CopyFrom(self._takeover)
+        fires = self._firing.plan(entry.wall_ms)
+        for fire in fires:
+            entry.operations.add(fire=fire)
         packed = self.requests.pack(entry)
         if grants is None:
-            grants = self._dispatcher.plan(packed.appended, time_ms)
+            grants = self.dispatcher.plan(packed.appended, time_ms)
         for grant in grants:
             entry.operations.add(grant=grant)
         self._in_flight, self._proposed_at = True, self._clocks.timer()
-        hand_out = partial(self._hand_out, activations, packed.requests, grants)
+        hand_out = partial(self._hand_out, activations, len(fires), packed.requests, grants)
         self.propose(entry.SerializeToString(), hand_out)
 
     def _hand_out(
         self,
         activations: int,
+        fires: int,
         requests: list[Request],
         grants: list[Grant],
         effects: Effects | RefusedError,
@@ -177,18 +208,21 @@ class ShardLeader(Leadership[Shard]):
                 request.reply(effects)
             return
         self._in_flight, self._taken_over = False, True
-        self._meters.commit_seconds.observe(self._clocks.timer() - self._proposed_at)
+        self.meters.commit_seconds.observe(self._clocks.timer() - self._proposed_at)
         results = islice(effects.results, activations, None)
+        if fires:
+            self.meters.fired += sum(map(bool, islice(results, fires)))
         for request in requests:
-            self._meters.published += sum(request.cost.appended.values())
-            self._meters.settled += request.cost.settled
+            self.meters.published += sum(request.cost.appended.values())
+            self.meters.settled += request.cost.settled
             request.reply(next(results))
         for grant, granted in zip(grants, results, strict=True):
             assert isinstance(granted, Granted)
-            self._dispatcher.granted(grant, granted)
+            self.dispatcher.granted(grant, granted)
         for group_id in sorted(effects.groups):
-            self._dispatcher.review(group_id)
+            self.dispatcher.review(group_id)
         self.watchers.wake(effects.streams)
+        self.job_watchers.wake(effects)
 
 
 def _batched(due_in_s: float) -> float:

@@ -45,16 +45,18 @@ class NodeStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., up: bool = ..., version: _Optional[str] = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ...) -> None: ...
 
 class ShardStatus(_message.Message):
-    __slots__ = ("id", "leader", "term", "replicas")
+    __slots__ = ("id", "leader", "term", "replicas", "outbox")
     ID_FIELD_NUMBER: _ClassVar[int]
     LEADER_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    OUTBOX_FIELD_NUMBER: _ClassVar[int]
     id: int
     leader: str
     term: int
     replicas: _containers.RepeatedCompositeFieldContainer[ReplicaStatus]
-    def __init__(self, id: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., replicas: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ...) -> None: ...
+    outbox: int
+    def __init__(self, id: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., replicas: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ..., outbox: _Optional[int] = ...) -> None: ...
 
 class ReplicaStatus(_message.Message):
     __slots__ = ("node", "applied")
@@ -169,7 +171,7 @@ class LedgerRequest(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., shard: _Optional[int] = ..., with_oldest: bool = ...) -> None: ...
 
 class Ledger(_message.Message):
-    __slots__ = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded", "oldest_ready_at_ms")
+    __slots__ = ("published", "ready", "delayed", "inflight", "completed", "dead", "discarded", "oldest_ready_at_ms", "expired", "consumers")
     PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     DELAYED_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +180,8 @@ class Ledger(_message.Message):
     DEAD_FIELD_NUMBER: _ClassVar[int]
     DISCARDED_FIELD_NUMBER: _ClassVar[int]
     OLDEST_READY_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    CONSUMERS_FIELD_NUMBER: _ClassVar[int]
     published: int
     ready: int
     delayed: int
@@ -186,7 +190,9 @@ class Ledger(_message.Message):
     dead: int
     discarded: int
     oldest_ready_at_ms: int
-    def __init__(self, published: _Optional[int] = ..., ready: _Optional[int] = ..., delayed: _Optional[int] = ..., inflight: _Optional[int] = ..., completed: _Optional[int] = ..., dead: _Optional[int] = ..., discarded: _Optional[int] = ..., oldest_ready_at_ms: _Optional[int] = ...) -> None: ...
+    expired: int
+    consumers: int
+    def __init__(self, published: _Optional[int] = ..., ready: _Optional[int] = ..., delayed: _Optional[int] = ..., inflight: _Optional[int] = ..., completed: _Optional[int] = ..., dead: _Optional[int] = ..., discarded: _Optional[int] = ..., oldest_ready_at_ms: _Optional[int] = ..., expired: _Optional[int] = ..., consumers: _Optional[int] = ...) -> None: ...
 
 class LedgersRequest(_message.Message):
     __slots__ = ("shard", "groups")
@@ -238,18 +244,20 @@ class DeadLettersResponse(_message.Message):
     def __init__(self, letters: _Optional[_Iterable[_Union[DeadLetter, _Mapping]]] = ..., cursor: _Optional[_Union[_commands_pb2.Cursor, _Mapping]] = ...) -> None: ...
 
 class DeadLetter(_message.Message):
-    __slots__ = ("shard", "offset", "attempts", "reason", "died_at_ms")
+    __slots__ = ("shard", "offset", "attempts", "reason", "died_at_ms", "traceback")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     DIED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     shard: int
     offset: int
     attempts: int
     reason: str
     died_at_ms: int
-    def __init__(self, shard: _Optional[int] = ..., offset: _Optional[int] = ..., attempts: _Optional[int] = ..., reason: _Optional[str] = ..., died_at_ms: _Optional[int] = ...) -> None: ...
+    traceback: str
+    def __init__(self, shard: _Optional[int] = ..., offset: _Optional[int] = ..., attempts: _Optional[int] = ..., reason: _Optional[str] = ..., died_at_ms: _Optional[int] = ..., traceback: _Optional[str] = ...) -> None: ...
 
 class LocateRequest(_message.Message):
     __slots__ = ("stream", "group", "shard", "offset")
@@ -264,18 +272,24 @@ class LocateRequest(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., shard: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Location(_message.Message):
-    __slots__ = ("state", "attempts", "holder", "deadline_ms", "reason")
+    __slots__ = ("state", "attempts", "holder", "deadline_ms", "reason", "shard", "offset", "traceback")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     state: _records_pb2.State
     attempts: int
     holder: str
     deadline_ms: int
     reason: str
-    def __init__(self, state: _Optional[_Union[_records_pb2.State, str]] = ..., attempts: _Optional[int] = ..., holder: _Optional[str] = ..., deadline_ms: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    shard: int
+    offset: int
+    traceback: str
+    def __init__(self, state: _Optional[_Union[_records_pb2.State, str]] = ..., attempts: _Optional[int] = ..., holder: _Optional[str] = ..., deadline_ms: _Optional[int] = ..., reason: _Optional[str] = ..., shard: _Optional[int] = ..., offset: _Optional[int] = ..., traceback: _Optional[str] = ...) -> None: ...
 
 class SweepRequest(_message.Message):
     __slots__ = ("sweep", "shard")
@@ -286,14 +300,16 @@ class SweepRequest(_message.Message):
     def __init__(self, sweep: _Optional[_Union[_commands_pb2.Sweep, _Mapping]] = ..., shard: _Optional[int] = ...) -> None: ...
 
 class BackupRequest(_message.Message):
-    __slots__ = ("shard", "copy_id", "sequence")
+    __slots__ = ("shard", "copy_id", "sequence", "begun")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     COPY_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BEGUN_FIELD_NUMBER: _ClassVar[int]
     shard: int
     copy_id: int
     sequence: int
-    def __init__(self, shard: _Optional[int] = ..., copy_id: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+    begun: bool
+    def __init__(self, shard: _Optional[int] = ..., copy_id: _Optional[int] = ..., sequence: _Optional[int] = ..., begun: bool = ...) -> None: ...
 
 class BackupResponse(_message.Message):
     __slots__ = ("chunk",)

@@ -96,6 +96,16 @@ class AdminStub(object):
                 request_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
                 response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
                 )
+        self.PrepareBackup = channel.unary_unary(
+                '/tenure.v1.Admin/PrepareBackup',
+                request_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+                )
+        self.BeginBackup = channel.unary_unary(
+                '/tenure.v1.Admin/BeginBackup',
+                request_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+                )
 
 
 class AdminServicer(object):
@@ -219,6 +229,24 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PrepareBackup(self, request, context):
+        """Under rules 2, call PrepareBackup for every shard, and then BeginBackup for
+        every shard, all with one `copy_id`. Otherwise a restore could lose or repeat
+        a hand-on. After NOT_FOUND from any of them, begin the whole backup again.
+
+        The shard exchanges no hand-ons until its copy begins, or for at most 10 s.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BeginBackup(self, request, context):
+        """Begins the copy. Repeat it every 10 s to keep one whose turn has not come.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -299,6 +327,16 @@ def add_AdminServicer_to_server(servicer, server):
             ),
             'Backup': grpc.unary_unary_rpc_method_handler(
                     servicer.Backup,
+                    request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.SerializeToString,
+            ),
+            'PrepareBackup': grpc.unary_unary_rpc_method_handler(
+                    servicer.PrepareBackup,
+                    request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.SerializeToString,
+            ),
+            'BeginBackup': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginBackup,
                     request_deserializer=tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.FromString,
                     response_serializer=tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.SerializeToString,
             ),
@@ -579,6 +617,40 @@ class Admin(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/Backup',
+            tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PrepareBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/PrepareBackup',
+            tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BeginBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Admin/BeginBackup',
             tenure__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
             tenure__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
             options, channel_credentials,

@@ -17,7 +17,7 @@ from tenure_proto.v1 import link_pb2 as tenure__proto_dot_v1_dot_link__pb2
 from tenure_proto.v1 import records_pb2 as tenure__proto_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctenure_proto/v1/broker.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1atenure_proto/v1/link.proto\x1a\x1dtenure_proto/v1/records.proto\"d\n\x0ePublishRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12$\n\x07records\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Outgoing\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"7\n\x0fPublishResponse\x12$\n\x08receipts\x18\x01 \x03(\x0b\x32\x12.tenure.v1.Receipt\";\n\x07Receipt\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\"\x8f\x01\n\x0bPollRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x0f\n\x07wait_ms\x18\x05 \x01(\x03\x12\x10\n\x08lease_ms\x18\x06 \x01(\x03\x12\x11\n\tmax_bytes\x18\x07 \x01(\x04\x42\x08\n\x06_shard\"4\n\x0cPollResponse\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.tenure.v1.Message\"M\n\x07Message\x12!\n\x06record\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Record\x12\r\n\x05token\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\";\n\rSettleRequest\x12*\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x15.tenure.v1.Settlement\"_\n\nSettlement\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1d\n\x04verb\x18\x02 \x01(\x0e\x32\x0f.tenure.v1.Verb\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x03\x12\x0e\n\x06reason\x18\x04 \x01(\t\":\n\x0eSettleResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.tenure.v1.SettleResult\"\x9e\x01\n\x0cSettleResult\x12.\n\x06status\x18\x01 \x01(\x0e\x32\x1e.tenure.v1.SettleResult.Status\x12\x1f\n\x05state\x18\x02 \x01(\x0e\x32\x10.tenure.v1.State\"=\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0b\n\x07SETTLED\x10\x01\x12\x0e\n\nLEASE_LOST\x10\x02\"K\n\x0bReadRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x42\x08\n\x06_shard\"d\n\x10SubscribeRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\"\n\x05start\x18\x03 \x01(\x0b\x32\x13.tenure.v1.PositionB\x08\n\x06_shard\"\x97\x01\n\x0c\x46\x65tchRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tstream_id\x18\x03 \x01(\x04\x12\"\n\x05start\x18\x04 \x01(\x0b\x32\x13.tenure.v1.Position\x12\x11\n\tmax_bytes\x18\x05 \x01(\x04\x12\x0f\n\x07wait_ms\x18\x06 \x01(\x03\x42\x08\n\x06_shard\"Z\n\rFetchResponse\x12 \n\x06\x63hunks\x18\x01 \x03(\x0b\x32\x10.tenure.v1.Chunk\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x04\x12\x12\n\nend_offset\x18\x03 \x01(\x04\x32\xac\x03\n\x06\x42roker\x12@\n\x07Publish\x12\x19.tenure.v1.PublishRequest\x1a\x1a.tenure.v1.PublishResponse\x12\x37\n\x04Poll\x12\x16.tenure.v1.PollRequest\x1a\x17.tenure.v1.PollResponse\x12=\n\x06Settle\x12\x18.tenure.v1.SettleRequest\x1a\x19.tenure.v1.SettleResponse\x12\x31\n\x04Read\x12\x16.tenure.v1.ReadRequest\x1a\x11.tenure.v1.Record\x12=\n\tSubscribe\x12\x1b.tenure.v1.SubscribeRequest\x1a\x11.tenure.v1.Record0\x01\x12:\n\x05\x46\x65tch\x12\x17.tenure.v1.FetchRequest\x1a\x18.tenure.v1.FetchResponse\x12:\n\x04Link\x12\x16.tenure.v1.ClientFrame\x1a\x16.tenure.v1.ServerFrame(\x01\x30\x01\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctenure_proto/v1/broker.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1atenure_proto/v1/link.proto\x1a\x1dtenure_proto/v1/records.proto\"d\n\x0ePublishRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12$\n\x07records\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Outgoing\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"7\n\x0fPublishResponse\x12$\n\x08receipts\x18\x01 \x03(\x0b\x32\x12.tenure.v1.Receipt\";\n\x07Receipt\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\"\x8f\x01\n\x0bPollRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x12\n\x05shard\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x0f\n\x07wait_ms\x18\x05 \x01(\x03\x12\x10\n\x08lease_ms\x18\x06 \x01(\x03\x12\x11\n\tmax_bytes\x18\x07 \x01(\x04\x42\x08\n\x06_shard\"4\n\x0cPollResponse\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.tenure.v1.Message\"m\n\x07Message\x12!\n\x06record\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Record\x12\r\n\x05token\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x13\n\x06\x61ge_ms\x18\x04 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_age_ms\";\n\rSettleRequest\x12*\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x15.tenure.v1.Settlement\"r\n\nSettlement\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1d\n\x04verb\x18\x02 \x01(\x0e\x32\x0f.tenure.v1.Verb\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x03\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x11\n\ttraceback\x18\x05 \x01(\t\":\n\x0eSettleResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.tenure.v1.SettleResult\"\x9e\x01\n\x0cSettleResult\x12.\n\x06status\x18\x01 \x01(\x0e\x32\x1e.tenure.v1.SettleResult.Status\x12\x1f\n\x05state\x18\x02 \x01(\x0e\x32\x10.tenure.v1.State\"=\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0b\n\x07SETTLED\x10\x01\x12\x0e\n\nLEASE_LOST\x10\x02\"K\n\x0bReadRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x42\x08\n\x06_shard\"d\n\x10SubscribeRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\"\n\x05start\x18\x03 \x01(\x0b\x32\x13.tenure.v1.PositionB\x08\n\x06_shard\"\x97\x01\n\x0c\x46\x65tchRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x12\n\x05shard\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tstream_id\x18\x03 \x01(\x04\x12\"\n\x05start\x18\x04 \x01(\x0b\x32\x13.tenure.v1.Position\x12\x11\n\tmax_bytes\x18\x05 \x01(\x04\x12\x0f\n\x07wait_ms\x18\x06 \x01(\x03\x42\x08\n\x06_shard\"Z\n\rFetchResponse\x12 \n\x06\x63hunks\x18\x01 \x03(\x0b\x32\x10.tenure.v1.Chunk\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x04\x12\x12\n\nend_offset\x18\x03 \x01(\x04\x32\xac\x03\n\x06\x42roker\x12@\n\x07Publish\x12\x19.tenure.v1.PublishRequest\x1a\x1a.tenure.v1.PublishResponse\x12\x37\n\x04Poll\x12\x16.tenure.v1.PollRequest\x1a\x17.tenure.v1.PollResponse\x12=\n\x06Settle\x12\x18.tenure.v1.SettleRequest\x1a\x19.tenure.v1.SettleResponse\x12\x31\n\x04Read\x12\x16.tenure.v1.ReadRequest\x1a\x11.tenure.v1.Record\x12=\n\tSubscribe\x12\x1b.tenure.v1.SubscribeRequest\x1a\x11.tenure.v1.Record0\x01\x12:\n\x05\x46\x65tch\x12\x17.tenure.v1.FetchRequest\x1a\x18.tenure.v1.FetchResponse\x12:\n\x04Link\x12\x16.tenure.v1.ClientFrame\x1a\x16.tenure.v1.ServerFrame(\x01\x30\x01\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,25 +36,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_POLLRESPONSE']._serialized_start=500
   _globals['_POLLRESPONSE']._serialized_end=552
   _globals['_MESSAGE']._serialized_start=554
-  _globals['_MESSAGE']._serialized_end=631
-  _globals['_SETTLEREQUEST']._serialized_start=633
-  _globals['_SETTLEREQUEST']._serialized_end=692
-  _globals['_SETTLEMENT']._serialized_start=694
-  _globals['_SETTLEMENT']._serialized_end=789
-  _globals['_SETTLERESPONSE']._serialized_start=791
-  _globals['_SETTLERESPONSE']._serialized_end=849
-  _globals['_SETTLERESULT']._serialized_start=852
-  _globals['_SETTLERESULT']._serialized_end=1010
-  _globals['_SETTLERESULT_STATUS']._serialized_start=949
-  _globals['_SETTLERESULT_STATUS']._serialized_end=1010
-  _globals['_READREQUEST']._serialized_start=1012
-  _globals['_READREQUEST']._serialized_end=1087
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=1089
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1189
-  _globals['_FETCHREQUEST']._serialized_start=1192
-  _globals['_FETCHREQUEST']._serialized_end=1343
-  _globals['_FETCHRESPONSE']._serialized_start=1345
-  _globals['_FETCHRESPONSE']._serialized_end=1435
-  _globals['_BROKER']._serialized_start=1438
-  _globals['_BROKER']._serialized_end=1866
+  _globals['_MESSAGE']._serialized_end=663
+  _globals['_SETTLEREQUEST']._serialized_start=665
+  _globals['_SETTLEREQUEST']._serialized_end=724
+  _globals['_SETTLEMENT']._serialized_start=726
+  _globals['_SETTLEMENT']._serialized_end=840
+  _globals['_SETTLERESPONSE']._serialized_start=842
+  _globals['_SETTLERESPONSE']._serialized_end=900
+  _globals['_SETTLERESULT']._serialized_start=903
+  _globals['_SETTLERESULT']._serialized_end=1061
+  _globals['_SETTLERESULT_STATUS']._serialized_start=1000
+  _globals['_SETTLERESULT_STATUS']._serialized_end=1061
+  _globals['_READREQUEST']._serialized_start=1063
+  _globals['_READREQUEST']._serialized_end=1138
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=1140
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1240
+  _globals['_FETCHREQUEST']._serialized_start=1243
+  _globals['_FETCHREQUEST']._serialized_end=1394
+  _globals['_FETCHRESPONSE']._serialized_start=1396
+  _globals['_FETCHRESPONSE']._serialized_end=1486
+  _globals['_BROKER']._serialized_start=1489
+  _globals['_BROKER']._serialized_end=1917
 # @@protoc_insertion_point(module_scope)

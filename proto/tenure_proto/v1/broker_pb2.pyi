@@ -60,14 +60,16 @@ class PollResponse(_message.Message):
     def __init__(self, messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("record", "token", "attempts")
+    __slots__ = ("record", "token", "attempts", "age_ms")
     RECORD_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    AGE_MS_FIELD_NUMBER: _ClassVar[int]
     record: _records_pb2.Record
     token: str
     attempts: int
-    def __init__(self, record: _Optional[_Union[_records_pb2.Record, _Mapping]] = ..., token: _Optional[str] = ..., attempts: _Optional[int] = ...) -> None: ...
+    age_ms: int
+    def __init__(self, record: _Optional[_Union[_records_pb2.Record, _Mapping]] = ..., token: _Optional[str] = ..., attempts: _Optional[int] = ..., age_ms: _Optional[int] = ...) -> None: ...
 
 class SettleRequest(_message.Message):
     __slots__ = ("settlements",)
@@ -76,16 +78,18 @@ class SettleRequest(_message.Message):
     def __init__(self, settlements: _Optional[_Iterable[_Union[Settlement, _Mapping]]] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("token", "verb", "duration_ms", "reason")
+    __slots__ = ("token", "verb", "duration_ms", "reason", "traceback")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     VERB_FIELD_NUMBER: _ClassVar[int]
     DURATION_MS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     token: str
     verb: _commands_pb2.Verb
     duration_ms: int
     reason: str
-    def __init__(self, token: _Optional[str] = ..., verb: _Optional[_Union[_commands_pb2.Verb, str]] = ..., duration_ms: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    traceback: str
+    def __init__(self, token: _Optional[str] = ..., verb: _Optional[_Union[_commands_pb2.Verb, str]] = ..., duration_ms: _Optional[int] = ..., reason: _Optional[str] = ..., traceback: _Optional[str] = ...) -> None: ...
 
 class SettleResponse(_message.Message):
     __slots__ = ("results",)

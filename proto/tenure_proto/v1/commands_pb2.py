@@ -14,9 +14,10 @@ _sym_db = _symbol_database.Default()
 
 from tenure_proto.v1 import records_pb2 as tenure__proto_dot_v1_dot_records__pb2
 from tenure_proto.v1 import refusal_pb2 as tenure__proto_dot_v1_dot_refusal__pb2
+from tenure_proto.v1 import settings_pb2 as tenure__proto_dot_v1_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etenure_proto/v1/commands.proto\x12\ttenure.v1\x1a\x1dtenure_proto/v1/records.proto\x1a\x1dtenure_proto/v1/refusal.proto\"Q\n\x05Write\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x04\x12$\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x12.tenure.v1.Command\"\xa5\x01\n\x07\x43ommand\x12#\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x11.tenure.v1.AppendH\x00\x12#\n\x06settle\x18\x02 \x01(\x0b\x32\x11.tenure.v1.SettleH\x00\x12!\n\x05sweep\x18\x03 \x01(\x0b\x32\x10.tenure.v1.SweepH\x00\x12%\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.RefusalH\x00\x42\x06\n\x04kind\":\n\x06\x41ppend\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x0c\x12\x11\n\tstream_id\x18\x03 \x01(\x04\"k\n\x06Settle\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x1d\n\x04verb\x18\x02 \x01(\x0e\x32\x0f.tenure.v1.Verb\x12\x0e\n\x06ranges\x18\x03 \x03(\x04\x12\x13\n\x0b\x64uration_ms\x18\x04 \x01(\x03\x12\x0e\n\x06reason\x18\x05 \x01(\t\"\xfd\x01\n\x05Sweep\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\'\n\x06\x61\x63tion\x18\x03 \x01(\x0e\x32\x17.tenure.v1.Sweep.Action\x12\x0f\n\x07offsets\x18\x04 \x03(\x04\x12\x0b\n\x03\x61ll\x18\x05 \x01(\x08\x12\x16\n\tbefore_ms\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12!\n\x06\x63ursor\x18\x07 \x01(\x0b\x32\x11.tenure.v1.Cursor\"E\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0b\n\x07REDRIVE\x10\x01\x12\x0b\n\x07\x44ISCARD\x10\x02\x12\t\n\x05PURGE\x10\x03\x42\x0c\n\n_before_ms\"/\n\x06\x43ursor\x12\x13\n\x0bnext_offset\x18\x01 \x01(\x04\x12\x10\n\x08\x62oundary\x18\x02 \x01(\x04\"e\n\x06\x41nswer\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12$\n\x08outcomes\x18\x02 \x03(\x0b\x32\x12.tenure.v1.Outcome\x12#\n\x07refused\x18\x03 \x01(\x0b\x32\x12.tenure.v1.Refusal\"\xab\x01\n\x07Outcome\x12\'\n\x08\x61ppended\x18\x01 \x01(\x0b\x32\x13.tenure.v1.AppendedH\x00\x12%\n\x07settled\x18\x02 \x01(\x0b\x32\x12.tenure.v1.SettledH\x00\x12!\n\x05swept\x18\x03 \x01(\x0b\x32\x10.tenure.v1.SweptH\x00\x12%\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.RefusalH\x00\x42\x06\n\x04kind\"V\n\x08\x41ppended\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\x19\n\x11\x64uplicate_indexes\x18\x02 \x03(\r\x12\x19\n\x11\x64uplicate_offsets\x18\x03 \x03(\x04\"(\n\x07Settled\x12\x1d\n\x04lost\x18\x01 \x03(\x0b\x32\x0f.tenure.v1.Lost\"L\n\x04Lost\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x1f\n\x05state\x18\x03 \x01(\x0e\x32\x10.tenure.v1.State\"9\n\x05Swept\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12!\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Cursor*i\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x43OMPLETE\x10\x01\x12\t\n\x05RETRY\x10\x02\x12\x0f\n\x0bRETRY_AFTER\x10\x03\x12\x08\n\x04\x46\x41IL\x10\x04\x12\x0b\n\x07RELEASE\x10\x05\x12\n\n\x06\x45XTEND\x10\x06\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etenure_proto/v1/commands.proto\x12\ttenure.v1\x1a\x1dtenure_proto/v1/records.proto\x1a\x1dtenure_proto/v1/refusal.proto\x1a\x1etenure_proto/v1/settings.proto\"Q\n\x05Write\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x04\x12$\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x12.tenure.v1.Command\"\xc1\x02\n\x07\x43ommand\x12#\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x11.tenure.v1.AppendH\x00\x12#\n\x06settle\x18\x02 \x01(\x0b\x32\x11.tenure.v1.SettleH\x00\x12!\n\x05sweep\x18\x03 \x01(\x0b\x32\x10.tenure.v1.SweepH\x00\x12%\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.RefusalH\x00\x12\'\n\x08\x63omplete\x18\x05 \x01(\x0b\x32\x13.tenure.v1.CompleteH\x00\x12#\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x11.tenure.v1.CancelH\x00\x12+\n\nreschedule\x18\x07 \x01(\x0b\x32\x15.tenure.v1.RescheduleH\x00\x12\x1f\n\x04seek\x18\x08 \x01(\x0b\x32\x0f.tenure.v1.SeekH\x00\x42\x06\n\x04kind\":\n\x06\x41ppend\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x0c\x12\x11\n\tstream_id\x18\x03 \x01(\x04\"~\n\x06Settle\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x1d\n\x04verb\x18\x02 \x01(\x0e\x32\x0f.tenure.v1.Verb\x12\x0e\n\x06ranges\x18\x03 \x03(\x04\x12\x13\n\x0b\x64uration_ms\x18\x04 \x01(\x03\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x11\n\ttraceback\x18\x06 \x01(\t\"v\n\x08\x43omplete\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0f\n\x07offsets\x18\x02 \x03(\x04\x12%\n\x07results\x18\x03 \x03(\x0b\x32\x14.tenure.v1.JobResult\x12#\n\x08hand_ons\x18\x04 \x03(\x0b\x32\x11.tenure.v1.HandOn\"*\n\tJobResult\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x0c\"K\n\x06HandOn\x12!\n\x06target\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Target\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x0c\x12\x0f\n\x07offsets\x18\x03 \x03(\x04\"7\n\x06\x43\x61ncel\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"k\n\nReschedule\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\x08\x64\x65lay_ms\x18\x04 \x01(\x03H\x00\x12\x13\n\tdue_at_ms\x18\x05 \x01(\x03H\x00\x42\x05\n\x03\x64ue\"F\n\x04Seek\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x1f\n\x05start\x18\x03 \x01(\x0b\x32\x10.tenure.v1.Start\"\xfd\x01\n\x05Sweep\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\'\n\x06\x61\x63tion\x18\x03 \x01(\x0e\x32\x17.tenure.v1.Sweep.Action\x12\x0f\n\x07offsets\x18\x04 \x03(\x04\x12\x0b\n\x03\x61ll\x18\x05 \x01(\x08\x12\x16\n\tbefore_ms\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12!\n\x06\x63ursor\x18\x07 \x01(\x0b\x32\x11.tenure.v1.Cursor\"E\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0b\n\x07REDRIVE\x10\x01\x12\x0b\n\x07\x44ISCARD\x10\x02\x12\t\n\x05PURGE\x10\x03\x42\x0c\n\n_before_ms\"/\n\x06\x43ursor\x12\x13\n\x0bnext_offset\x18\x01 \x01(\x04\x12\x10\n\x08\x62oundary\x18\x02 \x01(\x04\"e\n\x06\x41nswer\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12$\n\x08outcomes\x18\x02 \x03(\x0b\x32\x12.tenure.v1.Outcome\x12#\n\x07refused\x18\x03 \x01(\x0b\x32\x12.tenure.v1.Refusal\"\xd2\x01\n\x07Outcome\x12\'\n\x08\x61ppended\x18\x01 \x01(\x0b\x32\x13.tenure.v1.AppendedH\x00\x12%\n\x07settled\x18\x02 \x01(\x0b\x32\x12.tenure.v1.SettledH\x00\x12!\n\x05swept\x18\x03 \x01(\x0b\x32\x10.tenure.v1.SweptH\x00\x12%\n\x07refused\x18\x04 \x01(\x0b\x32\x12.tenure.v1.RefusalH\x00\x12%\n\x07\x63hanged\x18\x05 \x01(\x0b\x32\x12.tenure.v1.ChangedH\x00\x42\x06\n\x04kind\"V\n\x08\x41ppended\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\x19\n\x11\x64uplicate_indexes\x18\x02 \x03(\r\x12\x19\n\x11\x64uplicate_offsets\x18\x03 \x03(\x04\"(\n\x07Settled\x12\x1d\n\x04lost\x18\x01 \x03(\x0b\x32\x0f.tenure.v1.Lost\"L\n\x04Lost\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x1f\n\x05state\x18\x03 \x01(\x0e\x32\x10.tenure.v1.State\"9\n\x05Swept\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12!\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Cursor\"\x1a\n\x07\x43hanged\x12\x0f\n\x07\x63hanged\x18\x01 \x01(\x08*i\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x43OMPLETE\x10\x01\x12\t\n\x05RETRY\x10\x02\x12\x0f\n\x0bRETRY_AFTER\x10\x03\x12\x08\n\x04\x46\x41IL\x10\x04\x12\x0b\n\x07RELEASE\x10\x05\x12\n\n\x06\x45XTEND\x10\x06\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,32 +25,46 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.commands_pb
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
-  _globals['_VERB']._serialized_start=1376
-  _globals['_VERB']._serialized_end=1481
-  _globals['_WRITE']._serialized_start=107
-  _globals['_WRITE']._serialized_end=188
-  _globals['_COMMAND']._serialized_start=191
-  _globals['_COMMAND']._serialized_end=356
-  _globals['_APPEND']._serialized_start=358
-  _globals['_APPEND']._serialized_end=416
-  _globals['_SETTLE']._serialized_start=418
-  _globals['_SETTLE']._serialized_end=525
-  _globals['_SWEEP']._serialized_start=528
-  _globals['_SWEEP']._serialized_end=781
-  _globals['_SWEEP_ACTION']._serialized_start=698
-  _globals['_SWEEP_ACTION']._serialized_end=767
-  _globals['_CURSOR']._serialized_start=783
-  _globals['_CURSOR']._serialized_end=830
-  _globals['_ANSWER']._serialized_start=832
-  _globals['_ANSWER']._serialized_end=933
-  _globals['_OUTCOME']._serialized_start=936
-  _globals['_OUTCOME']._serialized_end=1107
-  _globals['_APPENDED']._serialized_start=1109
-  _globals['_APPENDED']._serialized_end=1195
-  _globals['_SETTLED']._serialized_start=1197
-  _globals['_SETTLED']._serialized_end=1237
-  _globals['_LOST']._serialized_start=1239
-  _globals['_LOST']._serialized_end=1315
-  _globals['_SWEPT']._serialized_start=1317
-  _globals['_SWEPT']._serialized_end=1374
+  _globals['_VERB']._serialized_start=2129
+  _globals['_VERB']._serialized_end=2234
+  _globals['_WRITE']._serialized_start=139
+  _globals['_WRITE']._serialized_end=220
+  _globals['_COMMAND']._serialized_start=223
+  _globals['_COMMAND']._serialized_end=544
+  _globals['_APPEND']._serialized_start=546
+  _globals['_APPEND']._serialized_end=604
+  _globals['_SETTLE']._serialized_start=606
+  _globals['_SETTLE']._serialized_end=732
+  _globals['_COMPLETE']._serialized_start=734
+  _globals['_COMPLETE']._serialized_end=852
+  _globals['_JOBRESULT']._serialized_start=854
+  _globals['_JOBRESULT']._serialized_end=896
+  _globals['_HANDON']._serialized_start=898
+  _globals['_HANDON']._serialized_end=973
+  _globals['_CANCEL']._serialized_start=975
+  _globals['_CANCEL']._serialized_end=1030
+  _globals['_RESCHEDULE']._serialized_start=1032
+  _globals['_RESCHEDULE']._serialized_end=1139
+  _globals['_SEEK']._serialized_start=1141
+  _globals['_SEEK']._serialized_end=1211
+  _globals['_SWEEP']._serialized_start=1214
+  _globals['_SWEEP']._serialized_end=1467
+  _globals['_SWEEP_ACTION']._serialized_start=1384
+  _globals['_SWEEP_ACTION']._serialized_end=1453
+  _globals['_CURSOR']._serialized_start=1469
+  _globals['_CURSOR']._serialized_end=1516
+  _globals['_ANSWER']._serialized_start=1518
+  _globals['_ANSWER']._serialized_end=1619
+  _globals['_OUTCOME']._serialized_start=1622
+  _globals['_OUTCOME']._serialized_end=1832
+  _globals['_APPENDED']._serialized_start=1834
+  _globals['_APPENDED']._serialized_end=1920
+  _globals['_SETTLED']._serialized_start=1922
+  _globals['_SETTLED']._serialized_end=1962
+  _globals['_LOST']._serialized_start=1964
+  _globals['_LOST']._serialized_end=2040
+  _globals['_SWEPT']._serialized_start=2042
+  _globals['_SWEPT']._serialized_end=2099
+  _globals['_CHANGED']._serialized_start=2101
+  _globals['_CHANGED']._serialized_end=2127
 # @@protoc_insertion_point(module_scope)

@@ -1,5 +1,6 @@
 from tenure_proto.v1 import records_pb2 as _records_pb2
 from tenure_proto.v1 import refusal_pb2 as _refusal_pb2
+from tenure_proto.v1 import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -36,16 +37,24 @@ class Write(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., answered: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("append", "settle", "sweep", "refused")
+    __slots__ = ("append", "settle", "sweep", "refused", "complete", "cancel", "reschedule", "seek")
     APPEND_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
     SWEEP_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    RESCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    SEEK_FIELD_NUMBER: _ClassVar[int]
     append: Append
     settle: Settle
     sweep: Sweep
     refused: _refusal_pb2.Refusal
-    def __init__(self, append: _Optional[_Union[Append, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ...) -> None: ...
+    complete: Complete
+    cancel: Cancel
+    reschedule: Reschedule
+    seek: Seek
+    def __init__(self, append: _Optional[_Union[Append, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ..., complete: _Optional[_Union[Complete, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., reschedule: _Optional[_Union[Reschedule, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ...) -> None: ...
 
 class Append(_message.Message):
     __slots__ = ("stream", "batch", "stream_id")
@@ -58,18 +67,84 @@ class Append(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., batch: _Optional[bytes] = ..., stream_id: _Optional[int] = ...) -> None: ...
 
 class Settle(_message.Message):
-    __slots__ = ("lease", "verb", "ranges", "duration_ms", "reason")
+    __slots__ = ("lease", "verb", "ranges", "duration_ms", "reason", "traceback")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     VERB_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
     DURATION_MS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     lease: str
     verb: Verb
     ranges: _containers.RepeatedScalarFieldContainer[int]
     duration_ms: int
     reason: str
-    def __init__(self, lease: _Optional[str] = ..., verb: _Optional[_Union[Verb, str]] = ..., ranges: _Optional[_Iterable[int]] = ..., duration_ms: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    traceback: str
+    def __init__(self, lease: _Optional[str] = ..., verb: _Optional[_Union[Verb, str]] = ..., ranges: _Optional[_Iterable[int]] = ..., duration_ms: _Optional[int] = ..., reason: _Optional[str] = ..., traceback: _Optional[str] = ...) -> None: ...
+
+class Complete(_message.Message):
+    __slots__ = ("lease", "offsets", "results", "hand_ons")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    HAND_ONS_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    results: _containers.RepeatedCompositeFieldContainer[JobResult]
+    hand_ons: _containers.RepeatedCompositeFieldContainer[HandOn]
+    def __init__(self, lease: _Optional[str] = ..., offsets: _Optional[_Iterable[int]] = ..., results: _Optional[_Iterable[_Union[JobResult, _Mapping]]] = ..., hand_ons: _Optional[_Iterable[_Union[HandOn, _Mapping]]] = ...) -> None: ...
+
+class JobResult(_message.Message):
+    __slots__ = ("offset", "value")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    value: bytes
+    def __init__(self, offset: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+
+class HandOn(_message.Message):
+    __slots__ = ("target", "batch", "offsets")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    target: _settings_pb2.Target
+    batch: bytes
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, target: _Optional[_Union[_settings_pb2.Target, _Mapping]] = ..., batch: _Optional[bytes] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Cancel(_message.Message):
+    __slots__ = ("stream", "group", "offset")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    group: str
+    offset: int
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Reschedule(_message.Message):
+    __slots__ = ("stream", "group", "offset", "delay_ms", "due_at_ms")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DELAY_MS_FIELD_NUMBER: _ClassVar[int]
+    DUE_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    group: str
+    offset: int
+    delay_ms: int
+    due_at_ms: int
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., offset: _Optional[int] = ..., delay_ms: _Optional[int] = ..., due_at_ms: _Optional[int] = ...) -> None: ...
+
+class Seek(_message.Message):
+    __slots__ = ("stream", "group", "start")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    group: str
+    start: _settings_pb2.Start
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., start: _Optional[_Union[_settings_pb2.Start, _Mapping]] = ...) -> None: ...
 
 class Sweep(_message.Message):
     __slots__ = ("stream", "group", "action", "offsets", "all", "before_ms", "cursor")
@@ -118,16 +193,18 @@ class Answer(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("appended", "settled", "swept", "refused")
+    __slots__ = ("appended", "settled", "swept", "refused", "changed")
     APPENDED_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     SWEPT_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
     appended: Appended
     settled: Settled
     swept: Swept
     refused: _refusal_pb2.Refusal
-    def __init__(self, appended: _Optional[_Union[Appended, _Mapping]] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ...) -> None: ...
+    changed: Changed
+    def __init__(self, appended: _Optional[_Union[Appended, _Mapping]] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., refused: _Optional[_Union[_refusal_pb2.Refusal, _Mapping]] = ..., changed: _Optional[_Union[Changed, _Mapping]] = ...) -> None: ...
 
 class Appended(_message.Message):
     __slots__ = ("first_offset", "duplicate_indexes", "duplicate_offsets")
@@ -162,3 +239,9 @@ class Swept(_message.Message):
     count: int
     cursor: Cursor
     def __init__(self, count: _Optional[int] = ..., cursor: _Optional[_Union[Cursor, _Mapping]] = ...) -> None: ...
+
+class Changed(_message.Message):
+    __slots__ = ("changed",)
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    changed: bool
+    def __init__(self, changed: bool = ...) -> None: ...

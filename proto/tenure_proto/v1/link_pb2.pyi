@@ -68,7 +68,7 @@ class Demand(_message.Message):
     def __init__(self, consumer: _Optional[str] = ..., attach: _Optional[_Union[Attach, _Mapping]] = ..., record_limit: _Optional[int] = ..., byte_limit: _Optional[int] = ..., detach: bool = ..., busy: bool = ...) -> None: ...
 
 class Attach(_message.Message):
-    __slots__ = ("stream", "group", "group_id", "lease_ms", "resume", "known_leases", "once")
+    __slots__ = ("stream", "group", "group_id", "lease_ms", "resume", "known_leases", "once", "host", "pid")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,8 @@ class Attach(_message.Message):
     RESUME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_LEASES_FIELD_NUMBER: _ClassVar[int]
     ONCE_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
     stream: str
     group: str
     group_id: int
@@ -83,10 +85,12 @@ class Attach(_message.Message):
     resume: bool
     known_leases: _containers.RepeatedScalarFieldContainer[str]
     once: bool
-    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., group_id: _Optional[int] = ..., lease_ms: _Optional[int] = ..., resume: bool = ..., known_leases: _Optional[_Iterable[str]] = ..., once: bool = ...) -> None: ...
+    host: str
+    pid: int
+    def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., group_id: _Optional[int] = ..., lease_ms: _Optional[int] = ..., resume: bool = ..., known_leases: _Optional[_Iterable[str]] = ..., once: bool = ..., host: _Optional[str] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("consumer", "lease", "lease_ms", "leased", "size", "alone", "resent", "count")
+    __slots__ = ("consumer", "lease", "lease_ms", "leased", "size", "alone", "resent", "count", "order")
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     LEASE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +99,7 @@ class Delivery(_message.Message):
     ALONE_FIELD_NUMBER: _ClassVar[int]
     RESENT_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
     consumer: str
     lease: str
     lease_ms: int
@@ -103,15 +108,18 @@ class Delivery(_message.Message):
     alone: bool
     resent: bool
     count: int
-    def __init__(self, consumer: _Optional[str] = ..., lease: _Optional[str] = ..., lease_ms: _Optional[int] = ..., leased: _Optional[_Iterable[_Union[Leased, _Mapping]]] = ..., size: _Optional[int] = ..., alone: bool = ..., resent: bool = ..., count: _Optional[int] = ...) -> None: ...
+    order: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, consumer: _Optional[str] = ..., lease: _Optional[str] = ..., lease_ms: _Optional[int] = ..., leased: _Optional[_Iterable[_Union[Leased, _Mapping]]] = ..., size: _Optional[int] = ..., alone: bool = ..., resent: bool = ..., count: _Optional[int] = ..., order: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Leased(_message.Message):
-    __slots__ = ("chunk", "attempts")
+    __slots__ = ("chunk", "attempts", "age_ms")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    AGE_MS_FIELD_NUMBER: _ClassVar[int]
     chunk: _records_pb2.Chunk
     attempts: int
-    def __init__(self, chunk: _Optional[_Union[_records_pb2.Chunk, _Mapping]] = ..., attempts: _Optional[int] = ...) -> None: ...
+    age_ms: int
+    def __init__(self, chunk: _Optional[_Union[_records_pb2.Chunk, _Mapping]] = ..., attempts: _Optional[int] = ..., age_ms: _Optional[int] = ...) -> None: ...
 
 class Notice(_message.Message):
     __slots__ = ("consumer", "has_work", "detached", "refused", "suspects")

@@ -13,10 +13,11 @@ _sym_db = _symbol_database.Default()
 
 
 from tenure_proto.v1 import commands_pb2 as tenure__proto_dot_v1_dot_commands__pb2
+from tenure_proto.v1 import refusal_pb2 as tenure__proto_dot_v1_dot_refusal__pb2
 from tenure_proto.v1 import settings_pb2 as tenure__proto_dot_v1_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tenure_proto/v1/log.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1etenure_proto/v1/settings.proto\"\x89\x01\n\x05\x45ntry\x12\r\n\x05rules\x18\x01 \x01(\r\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0f\n\x07wall_ms\x18\x03 \x01(\x03\x12%\n\x08takeover\x18\x04 \x01(\x0b\x32\x13.tenure.v1.Takeover\x12(\n\noperations\x18\x05 \x03(\x0b\x32\x14.tenure.v1.Operation\".\n\x08Takeover\x12\x0c\n\x04salt\x18\x01 \x01(\x06\x12\x14\n\x0csession_salt\x18\x02 \x01(\x06\"\xe4\x01\n\tOperation\x12.\n\x0copen_session\x18\x01 \x01(\x0b\x32\x16.tenure.v1.OpenSessionH\x00\x12(\n\x05write\x18\x02 \x01(\x0b\x32\x17.tenure.v1.SessionWriteH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.tenure.v1.GrantH\x00\x12)\n\tconfigure\x18\x04 \x01(\x0b\x32\x14.tenure.v1.ConfigureH\x00\x12\'\n\x08\x61\x63tivate\x18\x05 \x01(\x0b\x32\x13.tenure.v1.ActivateH\x00\x42\x06\n\x04kind\"\x19\n\x08\x41\x63tivate\x12\r\n\x05rules\x18\x01 \x01(\r\"\r\n\x0bOpenSession\"@\n\x0cSessionWrite\x12\x0f\n\x07session\x18\x01 \x01(\x04\x12\x1f\n\x05write\x18\x02 \x01(\x0b\x32\x10.tenure.v1.Write\"\x8c\x01\n\x05Grant\x12\x10\n\x08group_id\x18\x01 \x01(\x04\x12\x10\n\x08\x63onsumer\x18\x02 \x01(\t\x12\x13\n\x0bmax_records\x18\x03 \x01(\r\x12\x11\n\tmax_bytes\x18\x04 \x01(\x04\x12\x10\n\x08lease_ms\x18\x05 \x01(\x03\x12\x0e\n\x06strict\x18\x06 \x01(\x08\x12\x15\n\rskip_suspects\x18\x07 \x01(\x08\"\xad\x01\n\tConfigure\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x06stream\x18\x02 \x01(\x0b\x32\x15.tenure.v1.StreamInfoH\x00\x12%\n\x05group\x18\x03 \x01(\x0b\x32\x14.tenure.v1.GroupInfoH\x00\x12\x1a\n\x10\x64\x65lete_stream_id\x18\x04 \x01(\x04H\x00\x12\x19\n\x0f\x64\x65lete_group_id\x18\x05 \x01(\x04H\x00\x42\x08\n\x06\x63hangeB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tenure_proto/v1/log.proto\x12\ttenure.v1\x1a\x1etenure_proto/v1/commands.proto\x1a\x1dtenure_proto/v1/refusal.proto\x1a\x1etenure_proto/v1/settings.proto\"\x89\x01\n\x05\x45ntry\x12\r\n\x05rules\x18\x01 \x01(\r\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0f\n\x07wall_ms\x18\x03 \x01(\x03\x12%\n\x08takeover\x18\x04 \x01(\x0b\x32\x13.tenure.v1.Takeover\x12(\n\noperations\x18\x05 \x03(\x0b\x32\x14.tenure.v1.Operation\".\n\x08Takeover\x12\x0c\n\x04salt\x18\x01 \x01(\x06\x12\x14\n\x0csession_salt\x18\x02 \x01(\x06\"\xd3\x02\n\tOperation\x12.\n\x0copen_session\x18\x01 \x01(\x0b\x32\x16.tenure.v1.OpenSessionH\x00\x12(\n\x05write\x18\x02 \x01(\x0b\x32\x17.tenure.v1.SessionWriteH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.tenure.v1.GrantH\x00\x12)\n\tconfigure\x18\x04 \x01(\x0b\x32\x14.tenure.v1.ConfigureH\x00\x12\'\n\x08\x61\x63tivate\x18\x05 \x01(\x0b\x32\x13.tenure.v1.ActivateH\x00\x12%\n\x07receive\x18\x06 \x01(\x0b\x32\x12.tenure.v1.ReceiveH\x00\x12%\n\x07relayed\x18\x07 \x01(\x0b\x32\x12.tenure.v1.RelayedH\x00\x12\x1f\n\x04\x66ire\x18\x08 \x01(\x0b\x32\x0f.tenure.v1.FireH\x00\x42\x06\n\x04kind\"\x19\n\x08\x41\x63tivate\x12\r\n\x05rules\x18\x01 \x01(\r\"\r\n\x0bOpenSession\"@\n\x0cSessionWrite\x12\x0f\n\x07session\x18\x01 \x01(\x04\x12\x1f\n\x05write\x18\x02 \x01(\x0b\x32\x10.tenure.v1.Write\"\x8c\x01\n\x05Grant\x12\x10\n\x08group_id\x18\x01 \x01(\x04\x12\x10\n\x08\x63onsumer\x18\x02 \x01(\t\x12\x13\n\x0bmax_records\x18\x03 \x01(\r\x12\x11\n\tmax_bytes\x18\x04 \x01(\x04\x12\x10\n\x08lease_ms\x18\x05 \x01(\x03\x12\x0e\n\x06strict\x18\x06 \x01(\x08\x12\x15\n\rskip_suspects\x18\x07 \x01(\x08\"\xf8\x01\n\tConfigure\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x06stream\x18\x02 \x01(\x0b\x32\x15.tenure.v1.StreamInfoH\x00\x12%\n\x05group\x18\x03 \x01(\x0b\x32\x14.tenure.v1.GroupInfoH\x00\x12\x1a\n\x10\x64\x65lete_stream_id\x18\x04 \x01(\x04H\x00\x12\x19\n\x0f\x64\x65lete_group_id\x18\x05 \x01(\x04H\x00\x12+\n\x08schedule\x18\x06 \x01(\x0b\x32\x17.tenure.v1.ScheduleInfoH\x00\x12\x1c\n\x12\x64\x65lete_schedule_id\x18\x07 \x01(\x04H\x00\x42\x08\n\x06\x63hange\"`\n\x07Receive\x12\x0e\n\x06source\x18\x01 \x01(\r\x12!\n\x06target\x18\x02 \x01(\x0b\x32\x11.tenure.v1.Target\x12\"\n\x04rows\x18\x03 \x03(\x0b\x32\x14.tenure.v1.OutboxRow\"=\n\tOutboxRow\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x0c\x12\x0f\n\x07records\x18\x03 \x01(\r\"R\n\x08Received\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x02 \x01(\x08\x12#\n\x07refused\x18\x03 \x01(\x0b\x32\x12.tenure.v1.Refusal\"O\n\x07Relayed\x12!\n\x06target\x18\x01 \x01(\x0b\x32\x11.tenure.v1.Target\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x03 \x01(\x08\"\\\n\x04\x46ire\x12\x13\n\x0bschedule_id\x18\x01 \x01(\x04\x12\x0f\n\x07slot_ms\x18\x02 \x01(\x03\x12\x0c\n\x04slot\x18\x03 \x01(\t\x12\x14\n\x07next_ms\x18\x04 \x01(\x03H\x00\x88\x01\x01\x42\n\n\x08_next_msB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,20 +25,30 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.log_pb2', _
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
-  _globals['_ENTRY']._serialized_start=105
-  _globals['_ENTRY']._serialized_end=242
-  _globals['_TAKEOVER']._serialized_start=244
-  _globals['_TAKEOVER']._serialized_end=290
-  _globals['_OPERATION']._serialized_start=293
-  _globals['_OPERATION']._serialized_end=521
-  _globals['_ACTIVATE']._serialized_start=523
-  _globals['_ACTIVATE']._serialized_end=548
-  _globals['_OPENSESSION']._serialized_start=550
-  _globals['_OPENSESSION']._serialized_end=563
-  _globals['_SESSIONWRITE']._serialized_start=565
-  _globals['_SESSIONWRITE']._serialized_end=629
-  _globals['_GRANT']._serialized_start=632
-  _globals['_GRANT']._serialized_end=772
-  _globals['_CONFIGURE']._serialized_start=775
-  _globals['_CONFIGURE']._serialized_end=948
+  _globals['_ENTRY']._serialized_start=136
+  _globals['_ENTRY']._serialized_end=273
+  _globals['_TAKEOVER']._serialized_start=275
+  _globals['_TAKEOVER']._serialized_end=321
+  _globals['_OPERATION']._serialized_start=324
+  _globals['_OPERATION']._serialized_end=663
+  _globals['_ACTIVATE']._serialized_start=665
+  _globals['_ACTIVATE']._serialized_end=690
+  _globals['_OPENSESSION']._serialized_start=692
+  _globals['_OPENSESSION']._serialized_end=705
+  _globals['_SESSIONWRITE']._serialized_start=707
+  _globals['_SESSIONWRITE']._serialized_end=771
+  _globals['_GRANT']._serialized_start=774
+  _globals['_GRANT']._serialized_end=914
+  _globals['_CONFIGURE']._serialized_start=917
+  _globals['_CONFIGURE']._serialized_end=1165
+  _globals['_RECEIVE']._serialized_start=1167
+  _globals['_RECEIVE']._serialized_end=1263
+  _globals['_OUTBOXROW']._serialized_start=1265
+  _globals['_OUTBOXROW']._serialized_end=1326
+  _globals['_RECEIVED']._serialized_start=1328
+  _globals['_RECEIVED']._serialized_end=1410
+  _globals['_RELAYED']._serialized_start=1412
+  _globals['_RELAYED']._serialized_end=1491
+  _globals['_FIRE']._serialized_start=1493
+  _globals['_FIRE']._serialized_end=1585
 # @@protoc_insertion_point(module_scope)

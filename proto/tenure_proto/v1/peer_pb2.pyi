@@ -65,20 +65,22 @@ class Report(_message.Message):
     def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReplicaReport(_message.Message):
-    __slots__ = ("shard", "term", "leading", "applied", "time_ms", "installing")
+    __slots__ = ("shard", "term", "leading", "applied", "time_ms", "installing", "outbox")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     LEADING_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     INSTALLING_FIELD_NUMBER: _ClassVar[int]
+    OUTBOX_FIELD_NUMBER: _ClassVar[int]
     shard: int
     term: int
     leading: bool
     applied: int
     time_ms: int
     installing: bool
-    def __init__(self, shard: _Optional[int] = ..., term: _Optional[int] = ..., leading: bool = ..., applied: _Optional[int] = ..., time_ms: _Optional[int] = ..., installing: bool = ...) -> None: ...
+    outbox: int
+    def __init__(self, shard: _Optional[int] = ..., term: _Optional[int] = ..., leading: bool = ..., applied: _Optional[int] = ..., time_ms: _Optional[int] = ..., installing: bool = ..., outbox: _Optional[int] = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
     __slots__ = ("cluster_id", "shard", "changes")
@@ -101,3 +103,11 @@ class LookupRequest(_message.Message):
     request: _admin_pb2.ResolveRequest
     shard_ids: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, request: _Optional[_Union[_admin_pb2.ResolveRequest, _Mapping]] = ..., shard_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class RelayRequest(_message.Message):
+    __slots__ = ("cluster_id", "receive")
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    RECEIVE_FIELD_NUMBER: _ClassVar[int]
+    cluster_id: str
+    receive: _log_pb2.Receive
+    def __init__(self, cluster_id: _Optional[str] = ..., receive: _Optional[_Union[_log_pb2.Receive, _Mapping]] = ...) -> None: ...

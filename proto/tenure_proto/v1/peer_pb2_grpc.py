@@ -3,6 +3,7 @@
 import grpc
 
 from tenure_proto.v1 import admin_pb2 as tenure__proto_dot_v1_dot_admin__pb2
+from tenure_proto.v1 import log_pb2 as tenure__proto_dot_v1_dot_log__pb2
 from tenure_proto.v1 import peer_pb2 as tenure__proto_dot_v1_dot_peer__pb2
 
 
@@ -29,6 +30,11 @@ class PeerStub(object):
                 '/tenure.v1.Peer/Lookup',
                 request_serializer=tenure__proto_dot_v1_dot_peer__pb2.LookupRequest.SerializeToString,
                 response_deserializer=tenure__proto_dot_v1_dot_admin__pb2.ResolveResponse.FromString,
+                )
+        self.Relay = channel.unary_unary(
+                '/tenure.v1.Peer/Relay',
+                request_serializer=tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_log__pb2.Received.FromString,
                 )
 
 
@@ -58,6 +64,13 @@ class PeerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Relay(self, request, context):
+        """A shard's leader hands rows of its outbox to their target's leader.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PeerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +88,11 @@ def add_PeerServicer_to_server(servicer, server):
                     servicer.Lookup,
                     request_deserializer=tenure__proto_dot_v1_dot_peer__pb2.LookupRequest.FromString,
                     response_serializer=tenure__proto_dot_v1_dot_admin__pb2.ResolveResponse.SerializeToString,
+            ),
+            'Relay': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_log__pb2.Received.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,5 +152,22 @@ class Peer(object):
         return grpc.experimental.unary_unary(request, target, '/tenure.v1.Peer/Lookup',
             tenure__proto_dot_v1_dot_peer__pb2.LookupRequest.SerializeToString,
             tenure__proto_dot_v1_dot_admin__pb2.ResolveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Peer/Relay',
+            tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_log__pb2.Received.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

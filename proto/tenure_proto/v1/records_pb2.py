@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtenure_proto/v1/records.proto\x12\ttenure.v1\"\xa9\x01\n\x08Outgoing\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x31\n\x07headers\x18\x04 \x03(\x0b\x32 .tenure.v1.Outgoing.HeadersEntry\x12\x10\n\x08\x64\x65lay_ms\x18\x05 \x01(\x03\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x01\n\x06Record\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\x12/\n\x07headers\x18\x06 \x03(\x0b\x32\x1e.tenure.v1.Record.HeadersEntry\x12\x17\n\x0fpublished_at_ms\x18\x07 \x01(\x03\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x94\x01\n\x05\x42\x61tch\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x15\n\rpayload_sizes\x18\x02 \x03(\r\x12\x10\n\x08payloads\x18\x03 \x01(\x0c\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\x12#\n\x07headers\x18\x06 \x03(\x0b\x32\x12.tenure.v1.Headers\x12\x11\n\tdelays_ms\x18\x07 \x03(\x04\"\x18\n\x07Headers\x12\r\n\x05pairs\x18\x01 \x03(\t\"E\n\x05\x43hunk\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\x17\n\x0fpublished_at_ms\x18\x02 \x01(\x03\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\x0c\"Y\n\x08Position\x12\x13\n\tbeginning\x18\x01 \x01(\x08H\x00\x12\r\n\x03new\x18\x02 \x01(\x08H\x00\x12\x11\n\x07time_ms\x18\x03 \x01(\x03H\x00\x12\x10\n\x06offset\x18\x04 \x01(\x04H\x00\x42\x04\n\x02\x61t*Y\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05READY\x10\x01\x12\x0b\n\x07\x44\x45LAYED\x10\x02\x12\x0c\n\x08INFLIGHT\x10\x03\x12\x08\n\x04\x44\x45\x41\x44\x10\x04\x12\t\n\x05\x41\x43KED\x10\x05\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtenure_proto/v1/records.proto\x12\ttenure.v1\"\xd0\x01\n\x08Outgoing\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x31\n\x07headers\x18\x04 \x03(\x0b\x32 .tenure.v1.Outgoing.HeadersEntry\x12\x10\n\x08\x64\x65lay_ms\x18\x05 \x01(\x03\x12%\n\x08\x63ontrols\x18\x06 \x01(\x0b\x32\x13.tenure.v1.Controls\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"m\n\x08\x43ontrols\x12\x10\n\x08priority\x18\x01 \x01(\x11\x12\x15\n\rexpires_in_ms\x18\x02 \x01(\x03\x12\x15\n\rexpires_at_ms\x18\x03 \x01(\x03\x12\x11\n\tdue_at_ms\x18\x04 \x01(\x03\x12\x0e\n\x06unique\x18\x05 \x01(\x08\"\xdd\x01\n\x06Record\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\x12/\n\x07headers\x18\x06 \x03(\x0b\x32\x1e.tenure.v1.Record.HeadersEntry\x12\x17\n\x0fpublished_at_ms\x18\x07 \x01(\x03\x12\x10\n\x08priority\x18\x08 \x01(\x11\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x01\n\x05\x42\x61tch\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x15\n\rpayload_sizes\x18\x02 \x03(\r\x12\x10\n\x08payloads\x18\x03 \x01(\x0c\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\x12#\n\x07headers\x18\x06 \x03(\x0b\x32\x12.tenure.v1.Headers\x12\x11\n\tdelays_ms\x18\x07 \x03(\x04\x12\x12\n\npriorities\x18\x08 \x03(\x11\x12\x14\n\x0c\x65xpire_in_ms\x18\t \x03(\x04\x12\x14\n\x0c\x65xpire_at_ms\x18\n \x03(\x04\x12\x11\n\tdue_at_ms\x18\x0b \x03(\x04\x12\x0e\n\x06unique\x18\x0c \x03(\x08\"\x18\n\x07Headers\x12\r\n\x05pairs\x18\x01 \x03(\t\"E\n\x05\x43hunk\x12\x14\n\x0c\x66irst_offset\x18\x01 \x01(\x04\x12\x17\n\x0fpublished_at_ms\x18\x02 \x01(\x03\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\x0c\"Y\n\x08Position\x12\x13\n\tbeginning\x18\x01 \x01(\x08H\x00\x12\r\n\x03new\x18\x02 \x01(\x08H\x00\x12\x11\n\x07time_ms\x18\x03 \x01(\x03H\x00\x12\x10\n\x06offset\x18\x04 \x01(\x04H\x00\x42\x04\n\x02\x61t*Y\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05READY\x10\x01\x12\x0b\n\x07\x44\x45LAYED\x10\x02\x12\x0c\n\x08INFLIGHT\x10\x03\x12\x08\n\x04\x44\x45\x41\x44\x10\x04\x12\t\n\x05\x41\x43KED\x10\x05\x42-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,22 +26,24 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_OUTGOING_HEADERSENTRY']._serialized_options = b'8\001'
   _globals['_RECORD_HEADERSENTRY']._options = None
   _globals['_RECORD_HEADERSENTRY']._serialized_options = b'8\001'
-  _globals['_STATE']._serialized_start=761
-  _globals['_STATE']._serialized_end=850
+  _globals['_STATE']._serialized_start=1028
+  _globals['_STATE']._serialized_end=1117
   _globals['_OUTGOING']._serialized_start=45
-  _globals['_OUTGOING']._serialized_end=214
-  _globals['_OUTGOING_HEADERSENTRY']._serialized_start=168
-  _globals['_OUTGOING_HEADERSENTRY']._serialized_end=214
-  _globals['_RECORD']._serialized_start=217
-  _globals['_RECORD']._serialized_end=420
-  _globals['_RECORD_HEADERSENTRY']._serialized_start=168
-  _globals['_RECORD_HEADERSENTRY']._serialized_end=214
-  _globals['_BATCH']._serialized_start=423
-  _globals['_BATCH']._serialized_end=571
-  _globals['_HEADERS']._serialized_start=573
-  _globals['_HEADERS']._serialized_end=597
-  _globals['_CHUNK']._serialized_start=599
-  _globals['_CHUNK']._serialized_end=668
-  _globals['_POSITION']._serialized_start=670
-  _globals['_POSITION']._serialized_end=759
+  _globals['_OUTGOING']._serialized_end=253
+  _globals['_OUTGOING_HEADERSENTRY']._serialized_start=207
+  _globals['_OUTGOING_HEADERSENTRY']._serialized_end=253
+  _globals['_CONTROLS']._serialized_start=255
+  _globals['_CONTROLS']._serialized_end=364
+  _globals['_RECORD']._serialized_start=367
+  _globals['_RECORD']._serialized_end=588
+  _globals['_RECORD_HEADERSENTRY']._serialized_start=207
+  _globals['_RECORD_HEADERSENTRY']._serialized_end=253
+  _globals['_BATCH']._serialized_start=591
+  _globals['_BATCH']._serialized_end=838
+  _globals['_HEADERS']._serialized_start=840
+  _globals['_HEADERS']._serialized_end=864
+  _globals['_CHUNK']._serialized_start=866
+  _globals['_CHUNK']._serialized_end=935
+  _globals['_POSITION']._serialized_start=937
+  _globals['_POSITION']._serialized_end=1026
 # @@protoc_insertion_point(module_scope)

@@ -22,7 +22,7 @@ DEAD: State
 ACKED: State
 
 class Outgoing(_message.Message):
-    __slots__ = ("payload", "key", "id", "headers", "delay_ms")
+    __slots__ = ("payload", "key", "id", "headers", "delay_ms", "controls")
     class HeadersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -35,15 +35,31 @@ class Outgoing(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     DELAY_MS_FIELD_NUMBER: _ClassVar[int]
+    CONTROLS_FIELD_NUMBER: _ClassVar[int]
     payload: bytes
     key: str
     id: str
     headers: _containers.ScalarMap[str, str]
     delay_ms: int
-    def __init__(self, payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., delay_ms: _Optional[int] = ...) -> None: ...
+    controls: Controls
+    def __init__(self, payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., delay_ms: _Optional[int] = ..., controls: _Optional[_Union[Controls, _Mapping]] = ...) -> None: ...
+
+class Controls(_message.Message):
+    __slots__ = ("priority", "expires_in_ms", "expires_at_ms", "due_at_ms", "unique")
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_IN_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    DUE_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    UNIQUE_FIELD_NUMBER: _ClassVar[int]
+    priority: int
+    expires_in_ms: int
+    expires_at_ms: int
+    due_at_ms: int
+    unique: bool
+    def __init__(self, priority: _Optional[int] = ..., expires_in_ms: _Optional[int] = ..., expires_at_ms: _Optional[int] = ..., due_at_ms: _Optional[int] = ..., unique: bool = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("shard", "offset", "payload", "key", "id", "headers", "published_at_ms")
+    __slots__ = ("shard", "offset", "payload", "key", "id", "headers", "published_at_ms", "priority")
     class HeadersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +74,7 @@ class Record(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     PUBLISHED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     shard: int
     offset: int
     payload: bytes
@@ -65,10 +82,11 @@ class Record(_message.Message):
     id: str
     headers: _containers.ScalarMap[str, str]
     published_at_ms: int
-    def __init__(self, shard: _Optional[int] = ..., offset: _Optional[int] = ..., payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., published_at_ms: _Optional[int] = ...) -> None: ...
+    priority: int
+    def __init__(self, shard: _Optional[int] = ..., offset: _Optional[int] = ..., payload: _Optional[bytes] = ..., key: _Optional[str] = ..., id: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ..., published_at_ms: _Optional[int] = ..., priority: _Optional[int] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("version", "payload_sizes", "payloads", "keys", "ids", "headers", "delays_ms")
+    __slots__ = ("version", "payload_sizes", "payloads", "keys", "ids", "headers", "delays_ms", "priorities", "expire_in_ms", "expire_at_ms", "due_at_ms", "unique")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_SIZES_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +94,11 @@ class Batch(_message.Message):
     IDS_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     DELAYS_MS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_IN_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    DUE_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    UNIQUE_FIELD_NUMBER: _ClassVar[int]
     version: int
     payload_sizes: _containers.RepeatedScalarFieldContainer[int]
     payloads: bytes
@@ -83,7 +106,12 @@ class Batch(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[str]
     headers: _containers.RepeatedCompositeFieldContainer[Headers]
     delays_ms: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, version: _Optional[int] = ..., payload_sizes: _Optional[_Iterable[int]] = ..., payloads: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., ids: _Optional[_Iterable[str]] = ..., headers: _Optional[_Iterable[_Union[Headers, _Mapping]]] = ..., delays_ms: _Optional[_Iterable[int]] = ...) -> None: ...
+    priorities: _containers.RepeatedScalarFieldContainer[int]
+    expire_in_ms: _containers.RepeatedScalarFieldContainer[int]
+    expire_at_ms: _containers.RepeatedScalarFieldContainer[int]
+    due_at_ms: _containers.RepeatedScalarFieldContainer[int]
+    unique: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, version: _Optional[int] = ..., payload_sizes: _Optional[_Iterable[int]] = ..., payloads: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., ids: _Optional[_Iterable[str]] = ..., headers: _Optional[_Iterable[_Union[Headers, _Mapping]]] = ..., delays_ms: _Optional[_Iterable[int]] = ..., priorities: _Optional[_Iterable[int]] = ..., expire_in_ms: _Optional[_Iterable[int]] = ..., expire_at_ms: _Optional[_Iterable[int]] = ..., due_at_ms: _Optional[_Iterable[int]] = ..., unique: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class Headers(_message.Message):
     __slots__ = ("pairs",)

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from tenure_proto.v1 import records_pb2 as tenure__proto_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etenure_proto/v1/settings.proto\x12\ttenure.v1\x1a\x1dtenure_proto/v1/records.proto\"\xb2\x01\n\x0eStreamSettings\x12\x13\n\x06shards\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nmax_age_ms\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x03 \x01(\x03H\x02\x88\x01\x01\x12\x1d\n\x10\x64\x65\x64upe_window_ms\x18\x04 \x01(\x03H\x03\x88\x01\x01\x42\t\n\x07_shardsB\r\n\x0b_max_age_msB\x0c\n\n_max_bytesB\x13\n\x11_dedupe_window_ms\"f\n\nStreamInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x11\n\tshard_ids\x18\x03 \x03(\r\x12+\n\x08settings\x18\x04 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\"\xa2\x01\n\rGroupSettings\x12\x15\n\x08lease_ms\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x0cmax_attempts\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x14\n\x07ordered\x18\x03 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x05start\x18\x04 \x01(\x0b\x32\x10.tenure.v1.StartB\x0b\n\t_lease_msB\x0f\n\r_max_attemptsB\n\n\x08_ordered\"W\n\x05Start\x12%\n\x08position\x18\x01 \x01(\x0b\x32\x13.tenure.v1.Position\x12\'\n\x07offsets\x18\x02 \x03(\x0b\x32\x16.tenure.v1.ShardOffset\",\n\x0bShardOffset\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"a\n\tGroupInfo\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\x04\x12*\n\x08settings\x18\x04 \x01(\x0b\x32\x18.tenure.v1.GroupSettingsB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etenure_proto/v1/settings.proto\x12\ttenure.v1\x1a\x1dtenure_proto/v1/records.proto\"\xb2\x01\n\x0eStreamSettings\x12\x13\n\x06shards\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nmax_age_ms\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x03 \x01(\x03H\x02\x88\x01\x01\x12\x1d\n\x10\x64\x65\x64upe_window_ms\x18\x04 \x01(\x03H\x03\x88\x01\x01\x42\t\n\x07_shardsB\r\n\x0b_max_age_msB\x0c\n\n_max_bytesB\x13\n\x11_dedupe_window_ms\"y\n\nStreamInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x11\n\tshard_ids\x18\x03 \x03(\r\x12+\n\x08settings\x18\x04 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\x12\x11\n\tdefaulted\x18\x05 \x03(\t\"\xa3\x03\n\rGroupSettings\x12\x15\n\x08lease_ms\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x0cmax_attempts\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x14\n\x07ordered\x18\x03 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x05start\x18\x04 \x01(\x0b\x32\x10.tenure.v1.Start\x12\x19\n\x0cmax_inflight\x18\x05 \x01(\rH\x03\x88\x01\x01\x12\x1d\n\x04rate\x18\x06 \x01(\x0b\x32\x0f.tenure.v1.Rate\x12\x12\n\x05\x62urst\x18\x07 \x01(\rH\x04\x88\x01\x01\x12\x18\n\x0bmax_per_key\x18\x08 \x01(\rH\x05\x88\x01\x01\x12\x11\n\x04\x66\x61ir\x18\t \x01(\x08H\x06\x88\x01\x01\x12\x1c\n\x0fkeep_results_ms\x18\n \x01(\x03H\x07\x88\x01\x01\x12\x13\n\x06paused\x18\x0b \x01(\x08H\x08\x88\x01\x01\x42\x0b\n\t_lease_msB\x0f\n\r_max_attemptsB\n\n\x08_orderedB\x0f\n\r_max_inflightB\x08\n\x06_burstB\x0e\n\x0c_max_per_keyB\x07\n\x05_fairB\x12\n\x10_keep_results_msB\t\n\x07_paused\"(\n\x04Rate\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x11\n\tperiod_ms\x18\x02 \x01(\r\"W\n\x05Start\x12%\n\x08position\x18\x01 \x01(\x0b\x32\x13.tenure.v1.Position\x12\'\n\x07offsets\x18\x02 \x03(\x0b\x32\x16.tenure.v1.ShardOffset\",\n\x0bShardOffset\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"t\n\tGroupInfo\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\x04\x12*\n\x08settings\x18\x04 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\x12\x11\n\tdefaulted\x18\x05 \x03(\t\"@\n\x06Timing\x12\x0e\n\x04\x63ron\x18\x01 \x01(\tH\x00\x12\x12\n\x08\x65very_ms\x18\x02 \x01(\x03H\x00\x12\n\n\x02tz\x18\x03 \x01(\tB\x06\n\x04kind\"\x9e\x01\n\x0cScheduleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\r\n\x05shard\x18\x03 \x01(\r\x12!\n\x06timing\x18\x04 \x01(\x0b\x32\x11.tenure.v1.Timing\x12\x10\n\x08\x66irst_ms\x18\x05 \x01(\x03\x12\r\n\x05\x62\x61tch\x18\x06 \x01(\x0c\x12!\n\x06target\x18\x07 \x01(\x0b\x32\x11.tenure.v1.Target\":\n\x06Target\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x11\n\tstream_id\x18\x02 \x01(\x04\x12\r\n\x05shard\x18\x03 \x01(\rB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,13 +26,21 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_STREAMSETTINGS']._serialized_start=77
   _globals['_STREAMSETTINGS']._serialized_end=255
   _globals['_STREAMINFO']._serialized_start=257
-  _globals['_STREAMINFO']._serialized_end=359
-  _globals['_GROUPSETTINGS']._serialized_start=362
-  _globals['_GROUPSETTINGS']._serialized_end=524
-  _globals['_START']._serialized_start=526
-  _globals['_START']._serialized_end=613
-  _globals['_SHARDOFFSET']._serialized_start=615
-  _globals['_SHARDOFFSET']._serialized_end=659
-  _globals['_GROUPINFO']._serialized_start=661
-  _globals['_GROUPINFO']._serialized_end=758
+  _globals['_STREAMINFO']._serialized_end=378
+  _globals['_GROUPSETTINGS']._serialized_start=381
+  _globals['_GROUPSETTINGS']._serialized_end=800
+  _globals['_RATE']._serialized_start=802
+  _globals['_RATE']._serialized_end=842
+  _globals['_START']._serialized_start=844
+  _globals['_START']._serialized_end=931
+  _globals['_SHARDOFFSET']._serialized_start=933
+  _globals['_SHARDOFFSET']._serialized_end=977
+  _globals['_GROUPINFO']._serialized_start=979
+  _globals['_GROUPINFO']._serialized_end=1095
+  _globals['_TIMING']._serialized_start=1097
+  _globals['_TIMING']._serialized_end=1161
+  _globals['_SCHEDULEINFO']._serialized_start=1164
+  _globals['_SCHEDULEINFO']._serialized_end=1322
+  _globals['_TARGET']._serialized_start=1324
+  _globals['_TARGET']._serialized_end=1382
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from tenure_broker.queue.context import Context
 from tenure_broker.queue.streams import Streams
 from tenure_broker.storage.schema import SCHEMA
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
+from tenure_proto.v1.state_pb2 import GroupState
 
 LOOKUPS = {
     "by id": lambda streams: streams.by_id(1).state,
@@ -22,7 +23,9 @@ def test_a_change_is_saved_however_the_entry_found_the_stream(lookup, cached):
         context = Context(0, store, None)
         streams = Streams(context)
         streams.begin_entry()
-        streams.add_group(streams.add(StreamInfo(name="s", id=1)), GroupInfo(name="g", id=2), 0)
+        streams.add_group(
+            streams.add(StreamInfo(name="s", id=1)), GroupState(info=GroupInfo(name="g", id=2))
+        )
         streams.end_entry()
         streams.save()
 

@@ -5,7 +5,7 @@ import logging
 import pytest
 
 import tenure
-from tenure._api import admin
+from tenure._api import groups
 from tenure._worker import worker
 from tenure_cluster.local import LocalCluster
 from tests import commands
@@ -58,8 +58,8 @@ def test_only_a_few_other_groups_are_named(server, library):
 
 
 def test_a_creation_is_reported_even_if_its_records_cannot_be_counted(server, monkeypatch):
-    ledger = admin.ledger
-    monkeypatch.setattr(admin, "ledger", lambda *names: ledger(*names, timeout=0))
+    ledger = groups.ledger
+    monkeypatch.setattr(groups, "ledger", lambda *names: ledger(*names, timeout=0))
     assert "starts with an unknown number of records" in consume(server, "s", "g").err
 
 

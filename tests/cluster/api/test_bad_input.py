@@ -55,8 +55,8 @@ def sweep(**fields):
 
 
 BAD_COMMANDS = [
-    (Command(), "must be an append"),
-    (Command(refused={"reason": 99}), "must be an append"),
+    (Command(), "must be one of append"),
+    (Command(refused={"reason": 99}), "must be one of append"),
     (Command(append=Append(stream="jobs", batch=b"\xff")), "not a valid Batch"),
     (Command(append=Append(stream="jobs", batch=b"\x22\x01\xff")), "not a valid Batch"),
     (append("x" * 201, b""), "(201 characters) must be 1 to 200"),
@@ -230,6 +230,6 @@ def test_no_write_of_strange_values_stops_a_replica(nodes, wire):
                 command.settle.lease = held[0].token.partition(".")[0]
                 command.settle.ranges[:0] = [rng.choice(held).record.offset, 1]
         kinds |= {each.WhichOneof("kind") for each in link.write(sequence, *commands).outcomes}
-    assert kinds == {"appended", "settled", "swept", "refused"}
+    assert kinds == {"appended", "settled", "swept", "changed", "refused"}
     ledger = wire.ledger("mixed", "mixed")
     assert 2 * ledger.published == sum(count for _, count in ledger.ListFields())

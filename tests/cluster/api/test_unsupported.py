@@ -34,9 +34,9 @@ def refusal_on_a_link(wire, command):
         (Command.FromString(FIELD_15), "a command of an unknown kind"),
         (Command(settle=Settle(lease=LEASE, verb=7, ranges=[0, 1])), "a newer verb"),
         (Command(sweep=Sweep(**NAMES, action=4, all=True)), "a newer action"),
-        (batch(2), "a batch of version 2"),
+        (batch(3), "a batch of version 3"),
         # In today's Batch, field 4 must be text.
-        (batch(2, b"\x22\x01\xff"), "a batch of version 2"),
+        (batch(3, b"\x22\x01\xff"), "a batch of version 3"),
     ],
 )
 def test_a_command_from_a_newer_client_is_unsupported(wire, command, words):

@@ -78,7 +78,7 @@ class Reader:
         """Start a call, and return the future of its first payload once the node has it waiting."""
         future = self._threads.submit(getattr(self, f"_{how}"))
         leader = self._node.server.node.router.shard_leader(0)
-        waiting = leader.watchers._by_stream, leader._dispatcher._groups_of_stream
+        waiting = leader.watchers._by_stream, leader.dispatcher._groups_of_stream
         until(lambda: any(self.stream in each for each in waiting))
         return future
 

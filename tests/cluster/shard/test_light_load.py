@@ -158,7 +158,7 @@ def test_a_consumer_whose_grant_came_to_nothing_may_leave(scene):
     scene.receive(writes=[scene.next_write(Command(append=refused))])
     scene.leader.advance()
     scene.receive(demands=[Demand(consumer="c0", detach=True)])
-    scene.leader._dispatcher.plan({}, 0)
+    scene.leader.dispatcher.plan({}, 0)
     scene.send()
     assert (scene.notices[-1].consumer, scene.notices[-1].detached) == ("c0", True)
 

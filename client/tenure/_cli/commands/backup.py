@@ -3,6 +3,9 @@
 Each shard's leader makes a copy of the shard, which is fetched in chunks and appended to the file.
 The copy exists only on that leader, so a change of leader restarts that shard. The file is written
 under a temporary name, read back from the disk and verified, and only then renamed.
+
+From rules 2, shards may hand records on to each other, so their copies must be of one moment. They
+are all begun before the first is fetched, and if one is lost the whole backup starts again.
 """
 
 import os
@@ -10,7 +13,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -24,14 +27,20 @@ from tenure._cli.exits import CommandError
 from tenure._cli.options import DEFAULT, FILE, Connection, Json
 from tenure._core.net import unary
 from tenure._core.net.leaders import name_of
+from tenure._core.net.rules import JOB_CONTROL
 from tenure._core.transport import Rpc
 from tenure_proto import backups
 from tenure_proto._files import flush
+from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import BackupRequest, BackupResponse
 from tenure_proto.v1.backup_pb2 import BackupHeader
 
 _BACKUP = Rpc("Admin", "Backup", BackupResponse)
+_PREPARE = Rpc("Admin", "PrepareBackup", BackupResponse)
+_BEGIN = Rpc("Admin", "BeginBackup", BackupResponse)
 _MAX_ATTEMPTS = 10
+_KEEP_PERIOD_S = 10.0
+"""A node drops a copy that nobody has asked about for three times as long."""
 
 
 def backup(
@@ -74,51 +83,92 @@ def backup(
     )
 
 
+class _BegunCopies:
+    """The copies of all shards, begun together."""
+
+    def __init__(self, client: Client, shards: int) -> None:
+        self.copy_id = secrets.randbits(64)
+        self.waiting = list(range(shards))
+        """The shards whose turn has not come."""
+        self._client = client
+        self._call_waiting(_PREPARE)
+        self._call_waiting(_BEGIN)
+
+    def keep(self) -> None:
+        if time.monotonic() >= self._called_at + _KEEP_PERIOD_S:
+            self._call_waiting(_BEGIN)
+
+    def _call_waiting(self, rpc: Rpc[BackupResponse]) -> None:
+        self._called_at = time.monotonic()
+        for shard in self.waiting:
+            _call(self._client, rpc, BackupRequest(shard=shard, copy_id=self.copy_id))
+
+
 def _write(client: Client, file: BinaryIO) -> BackupHeader:
+    for _ in range(_MAX_ATTEMPTS):
+        with suppress(NotFound):  # A leader changed, and the new one does not have its copy.
+            return _write_once(client, file)
+        file.truncate(file.seek(0))
+    raise Unavailable(f"the backup was cut off {_MAX_ATTEMPTS} times by changes of leader")
+
+
+def _write_once(client: Client, file: BinaryIO) -> BackupHeader:
     client.streams()  # Waits for the catalog. Until then, a status may lack the cluster's id.
     status = client.status()
     header = BackupHeader(
         cluster_id=status.cluster_id, shards=len(status.shards), taken_at_ms=time.time_ns() // 10**6
     )
     writer, parts = backups.Writer(file, header), backups.parts(header)
+    may_hand_on = status.rules >= JOB_CONTROL and header.shards > 1
+    begun = _BegunCopies(client, header.shards) if may_hand_on else None
     with output.progress("Starting", len(parts)) as show_progress:
         for done, shard in enumerate(parts):
 
             def on_chunk(done: int = done, shard: int = shard) -> None:
-                show_progress(
-                    f"Copying {name_of(shard)}, {formatting.size(file.tell())} so far",
-                    done,
-                )
+                size = formatting.size(file.tell())
+                show_progress(f"Copying {name_of(shard)}, {size} so far", done)
+                if begun is not None:
+                    begun.keep()
 
-            _copy(client, shard, writer, on_chunk)
-    if client.status().cluster_id not in ("", header.cluster_id):
+            if begun is None or shard == CATALOG:
+                _copy(client, shard, writer, on_chunk)
+            else:
+                begun.waiting.remove(shard)
+                request = BackupRequest(shard=shard, copy_id=begun.copy_id, begun=True)
+                _fetch(client, request, writer, on_chunk)
+    after = client.status()
+    if after.cluster_id not in ("", header.cluster_id):
         raise CommandError("another cluster took this one's place during the backup")
+    if status.rules < JOB_CONTROL <= after.rules:
+        raise NotFound("the rules changed during the backup")
     writer.finish()
     return header
 
 
 def _copy(client: Client, shard: int, writer: backups.Writer, on_chunk: Callable[[], None]) -> None:
+    """Copy a part that need not be of the same moment as the others."""
     for _ in range(_MAX_ATTEMPTS):
-        try:
-            with writer.part(shard) as add:
-                for chunk in _chunks(client, shard):
-                    add(chunk)
-                    on_chunk()
-            return
-        except NotFound:  # The leader changed, and the new one does not have this copy.
-            continue
+        with suppress(NotFound):  # The leader changed, and the new one does not have this copy.
+            request = BackupRequest(shard=shard, copy_id=secrets.randbits(64))
+            return _fetch(client, request, writer, on_chunk)
     raise Unavailable(f"the copy of {name_of(shard)} was cut off {_MAX_ATTEMPTS} times")
 
 
-def _chunks(client: Client, shard: int) -> Iterator[bytes]:
-    request = BackupRequest(shard=shard, copy_id=secrets.randbits(64))
-    for request.sequence in count():
-        reply = client._driver().run(
-            lambda core: unary.call(core.cluster, shard, _BACKUP, request, core.deadline(None))
-        )
-        if not reply.chunk:
-            return
-        yield reply.chunk
+def _fetch(
+    client: Client, request: BackupRequest, writer: backups.Writer, on_chunk: Callable[[], None]
+) -> None:
+    with writer.part(request.shard) as add:
+        for request.sequence in count():
+            if not (chunk := _call(client, _BACKUP, request).chunk):
+                return
+            add(chunk)
+            on_chunk()
+
+
+def _call(client: Client, rpc: Rpc[BackupResponse], request: BackupRequest) -> BackupResponse:
+    return client._driver().run(
+        lambda core: unary.call(core.cluster, request.shard, rpc, request, core.deadline(None))
+    )
 
 
 def _verify(file: BinaryIO, path: Path) -> None:

@@ -8,6 +8,9 @@ the settlements. What arrives when there is no room is released at once. So:
     held == sum(len(lease.held) for lease in leases) <= size
     every message in the buffer is held
 
+There is one exception to that bound. A message whose hand-on is refused takes a slot again, even
+if none is free, since its lease must be renewed until user code settles it some other way.
+
 A lease stays in the window until none of it is held and all its commands are answered. Until then
 it is among the `known_leases`, which a shard does not resend after a reconnect. If a settlement
 was never confirmed, the shard may still hold the lease, so its id stays on that list for longer.
@@ -29,7 +32,9 @@ from itertools import groupby
 from operator import attrgetter
 from typing import TypeVar
 
-from tenure._core.consume.settlements import SettleCommand, Settlements
+from tenure._core.consume.complete_command import CompleteCommand
+from tenure._core.consume.settle_command import SettleCommand
+from tenure._core.consume.settlements import Settlements
 from tenure._core.promises import Callback, Signal
 from tenure._core.scheduler import Scheduler, Timer, log
 from tenure._types.records import Action, LeaseKey, Message
@@ -77,6 +82,8 @@ class _Lease:
     """The shard will not let it lapse before this time."""
     held: set[int] = field(default_factory=set)
     """The offsets that take up a slot."""
+    completing: set[int] = field(default_factory=set)
+    """The offsets that user code still has, and whose hand-ons may yet be refused."""
     extended: dict[int, float] = field(default_factory=dict)
     """By offset, the deadlines that user code has set with `extend`."""
     unanswered: set[SettleCommand] = field(default_factory=set)
@@ -187,12 +194,14 @@ class LeaseWindow:
         """Free the slots of messages that need no settlement from this client."""
         for message in messages:
             if lease := self._leases.get(message._origin.lease):
+                lease.completing.discard(message.offset)
                 self._free(lease, message.offset)
                 self._remove_if_done(lease)
 
     def close(self, *, retry: bool) -> None:
         """Free every slot. Unsettled messages are retried, or else left to expire."""
         for lease in list(self._leases.values()):
+            lease.completing.clear()
             if lease.held and retry:
                 self._settle(lease.key, _ABANDONED, list(lease.held))
             else:
@@ -213,8 +222,12 @@ class LeaseWindow:
             self._track(lease, command)
         if command.action.verb == EXTEND:
             lease.extended[offset] = self._now() + command.action.duration_ms / 1000
-        else:
-            self._free(lease, offset)
+            return
+        if isinstance(command, CompleteCommand) and offset in lease.held:
+            lease.completing.add(offset)
+        elif lease.completing:
+            lease.completing.discard(offset)
+        self._free(lease, offset)
 
     def _track(self, lease: _Lease, command: SettleCommand) -> None:
         lease.unanswered.add(command)
@@ -227,7 +240,19 @@ class LeaseWindow:
             self._unbuffer(lease, lost)
             for offset in lost:
                 self._free(lease, offset)
+        if command.returned:
+            self._hold_again(lease, lease.completing.intersection(command.returned))
         self._remove_if_done(lease)
+
+    def _hold_again(self, lease: _Lease, offsets: set[int]) -> None:
+        if offsets and not lease.held:
+            lease.timer.cancel()
+            self._schedule_renewal(lease, lease.safe_until - lease.length_ms / 1000)
+        lease.completing -= offsets
+        lease.held |= offsets
+        self.held += len(offsets)
+        self._held_bytes += lease.record_bytes * len(offsets)
+        self._scheduler.soon(self._on_room)
 
     def _free(self, lease: _Lease, offset: int) -> None:
         if offset in lease.held:
@@ -295,6 +320,7 @@ class LeaseWindow:
             lease.safe_until = asked_at + lease.length_ms / 1000
             self.changed.wake()
         if lease.held:
+            lease.timer.cancel()  # A refused hand-on may have set it meanwhile.
             self._schedule_renewal(lease, asked_at)
 
     def _warn_if_stuck(self, now: float, length_s: float) -> None:

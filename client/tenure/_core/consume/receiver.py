@@ -19,6 +19,7 @@ import math
 from collections.abc import Iterable
 from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from tenure._core.consume.credit import share
 from tenure._core.consume.lease_window import LeaseWindow, WindowOptions
@@ -40,6 +41,13 @@ _DETACH_TIMEOUT_S = 60.0
 _WORTH_REROUTING = (Refusal.NOT_FOUND, Refusal.WRONG_SHARD, Refusal.BUSY)
 
 
+class Process(NamedTuple):
+    """Where a client runs, as `consumers` shows it."""
+
+    host: str = ""
+    pid: int = 0
+
+
 class Receiver:
     def __init__(
         self,
@@ -49,6 +57,7 @@ class Receiver:
         links: Links,
         settlements: Settlements,
         random: Random,
+        process: Process,
     ) -> None:
         """`settle` is what the messages' settlement methods call."""
         self.scheduler = links.cluster.scheduler
@@ -66,7 +75,9 @@ class Receiver:
         self._routes = routes
         self._links = links
         self._random = random
-        self._request = Attach(stream=self.stream, group=self.group)
+        self._request = Attach(
+            stream=self.stream, group=self.group, host=process.host, pid=process.pid
+        )
         self._only_shard: int | None = None
         self._once = False
         self._route: Route | None = None

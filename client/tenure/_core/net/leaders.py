@@ -49,6 +49,8 @@ class Cluster:
         self, transport: Transport, scheduler: Scheduler, given: Sequence[str], random: Random
     ) -> None:
         self.id = ""
+        self.rules = 1
+        """The newest rules that any node has said the cluster runs."""
         self.transport = transport
         self.scheduler = scheduler
         self.endpoints = Endpoints(given, scheduler.now, random)
@@ -255,6 +257,7 @@ class Cluster:
         if replaced:
             log.warning("%s now serves a new cluster; the one before it is gone", dialled(address))
             self._leaders.clear()
+        self.rules = max(status.rules, 1 if replaced else self.rules)
         self.id, self._shards = status.cluster_id, len(status.shards)
         self.endpoints.address(address).was_ours = True
         self.endpoints.advertise(status.nodes)

@@ -57,13 +57,13 @@ def _batch_bytes(stream: StreamInfo) -> int:
 
 class Routes:
     def __init__(self, cluster: Cluster, random: Random) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self._random = random
         self._routes: dict[tuple[str, str], Route] = {}
 
     def cached(self, stream: str, group: str = "") -> Route | None:
         route = self._routes.get((stream, group))
-        return route if route is not None and route.cluster_id == self._cluster.id else None
+        return route if route is not None and route.cluster_id == self.cluster.id else None
 
     def forget(self, stream: str) -> None:
         self._routes = {key: each for key, each in self._routes.items() if each.stream != stream}
@@ -77,7 +77,7 @@ class Routes:
         self._routes.pop((stream, group), None)
         request = ResolveRequest(stream=stream, group=group, create=create, fresh=fresh)
         asked = CATALOG if fresh else ANY_NODE
-        reply = await unary.call(self._cluster, asked, RESOLVE, request, deadline)
+        reply = await unary.call(self.cluster, asked, RESOLVE, request, deadline)
         shard_ids = tuple(reply.stream.shard_ids)
         # Short-lived clients would otherwise all favour the first shard.
         turns = cycle(self._random.sample(shard_ids, len(shard_ids)))
@@ -86,7 +86,7 @@ class Routes:
             stream_id=reply.stream.id,
             group_id=reply.group.id,
             shard_ids=shard_ids,
-            cluster_id=self._cluster.id,
+            cluster_id=self.cluster.id,
             next_shard=turns.__next__,
             batch_bytes=_batch_bytes(reply.stream),
         )

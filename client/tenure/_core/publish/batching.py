@@ -76,7 +76,7 @@ class Batch(PendingCommand[Publish]):
                 publish.waiter.set_result(receipt)
 
     def refused(self, failure: Failure) -> None:
-        if failure.reason in (Refusal.NOT_FOUND, Refusal.WRONG_SHARD):
+        if failure.reason in (Refusal.NOT_FOUND, Refusal.WRONG_SHARD, Refusal.BUSY):
             self._on_stale_route(self, failure)
         else:
             super().refused(failure)

@@ -7,6 +7,7 @@ is made, and the session bounds the writes in flight. `unsent` bounds what waits
 Publishes to one shard are stored in the order made, even across a stale route. When a shard refuses
 a batch for that reason, it and all unsent batches are taken apart and held back. Once the batches
 in flight have been answered, the route is looked up and the held publishes are sent in order.
+A record with controls is held in the same way, until the cluster is known to support them.
 """
 
 import math
@@ -21,15 +22,16 @@ from tenure._core.net.callers import Callers, Deadlines
 from tenure._core.net.leaders import ANY_NODE, Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Route, Routes
+from tenure._core.net.rules import JOB_CONTROL, require_job_control
 from tenure._core.promises import Gather, GatherItem, GatherSlice, Signal, Waiter
 from tenure._core.publish.batching import COMMAND_BYTES, Batch, BulkBatch, Publish, new_publish
 from tenure._core.publish.unsent import CALLER_BYTES, SHARE_BYTES, StallWatch, UnsentLimit
-from tenure._types.errors import TenureError, Unavailable
+from tenure._types.errors import TenureError, Unavailable, Unsupported
 from tenure._types.failures import CLOSED, Failure
 from tenure._types.outgoing import Prepared
 from tenure._types.results import Receipt
 from tenure_proto import limits, routing
-from tenure_proto.batches import Item
+from tenure_proto.batches import NO_CONTROLS, Item
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.refusal_pb2 import Refusal
 
@@ -69,6 +71,7 @@ class _StreamPublisher:
         self._routes = routes
         self._links = links
         self._changed = changed
+        self._cluster = links.cluster
         self._scheduler = links.cluster.scheduler
         self._route: Route | None = None
         self._refused: _RefusedRoute | None = None
@@ -113,12 +116,12 @@ class _StreamPublisher:
         self.drop_abandoned()
 
     def add(self, publish: Publish) -> None:
-        route = self._route
-        if route is None:
+        route, item = self._route, publish.item
+        if route is None or (self._cluster.rules < JOB_CONTROL and _has_controls(item)):
+            self._route = None
             self._hold(publish)
             self._resolve_soon()
             return
-        item = publish.item
         shard = routing.route(item.key, item.id, route.shard_ids) if item.key or item.id else None
         if shard is None:
             shard = route.next_shard()
@@ -141,6 +144,8 @@ class _StreamPublisher:
         """Add the records as whole batches. Returns False unless one shard can take them all."""
         route, items, sizes = self._route, records.items, records.sizes
         if route is None or len(route.shard_ids) > 1:
+            return False
+        if self._cluster.rules < JOB_CONTROL and any(map(_has_controls, items)):
             return False
         (shard,) = route.shard_ids
         session = self._links[shard].session
@@ -193,7 +198,10 @@ class _StreamPublisher:
     async def _resolve(self) -> None:
         while self._route is None and self.held.callers:
             try:
-                self._route = await self._look_up(max(each.deadline for each in self.held.callers))
+                deadline = max(each.deadline for each in self.held.callers)
+                route = await self._look_up(deadline)
+                await self._refuse_unsupported(deadline)
+                self._route = route
             except Unavailable:
                 # The held publishes' own timer is about to fail them.
                 await self._scheduler.wait(until=self._scheduler.now() + STALE_PAUSE_S)
@@ -220,11 +228,28 @@ class _StreamPublisher:
             await self._scheduler.wait(until=self._scheduler.now() + STALE_PAUSE_S)
         return route
 
+    async def _refuse_unsupported(self, deadline: float) -> None:
+        if not any(_has_controls(each.item) for each in self.held.callers):
+            return
+        feature = "a priority, an expiry, unique, or a date as the delay"
+        try:
+            await require_job_control(self._cluster, feature, deadline)
+        except Unsupported as error:
+            for publish in self.held.take():
+                if not _has_controls(publish.item):
+                    self.held.add(publish)
+                elif not publish.waiter.done():
+                    publish.waiter.set_exception(Unsupported(*error.args))
+
     def _report_progress(self) -> None:
         if not self._batches and not self._resolving:
             self.idle = True
             self.watch.stop()
         self._changed.wake()
+
+
+def _has_controls(item: Item) -> bool:
+    return item.controls is not NO_CONTROLS
 
 
 def _batch_slices(sizes: list[int], max_bytes: int) -> Iterator[slice]:

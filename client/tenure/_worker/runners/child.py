@@ -44,7 +44,7 @@ def pack(message: Message) -> PackedMessage:
     origin = Origin(whole.stream, whole.shard, message.offset, whole.published_at_ms)
     origin.keys, origin.ids = [message.key or ""], [message.id or ""]
     origin.headers, origin.attempts = [message._cell(whole.headers) or ()], whole.attempts
-    origin.lease = whole.lease
+    origin.lease, origin.age_ms, origin.priorities = whole.lease, whole.age_ms, [message.priority]
     return PackedMessage(origin, message.payload)
 
 

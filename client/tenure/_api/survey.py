@@ -26,12 +26,14 @@ from tenure._types import arguments
 from tenure._types.errors import NotFound, Unavailable, Unsupported
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
+from tenure_proto.v1.jobs_pb2 import StreamSize, StreamSizesRequest
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
 T = TypeVar("T")
 
 _GET_LEDGERS = Rpc("Admin", "GetLedgers", pb.LedgersResponse)
 _LEDGERS_PER_CALL = 200
+_SIZES_PER_CALL = 1000
 _CALLS_AT_ONCE = 16
 _STATUS_PERIOD_S = 0.25
 _ELECTION_S = 1.5
@@ -71,6 +73,16 @@ async def survey(
     return found
 
 
+async def within(core: Core, timeout_s: float | None, reading: Coroutine[Any, Any, T]) -> T:
+    """Bound a whole reading, each of whose calls has the client's own timeout."""
+    task = core.scheduler.start(reading)
+    try:
+        await core.scheduler.wait(task, until=core.deadline(timeout_s))
+    finally:
+        task.cancel(f"the call timed out ({core.cluster.diagnose(CATALOG)})")
+    return task.result()
+
+
 async def look_up_stream(core: Core, stream: str) -> StreamInfo:
     page, _ = await _read_catalog(core, partial(_page_of, core, stream, with_groups=False))
     return page.streams[0]
@@ -88,6 +100,30 @@ async def list_streams(core: Core) -> tuple[list[StreamInfo], dict[int, str]]:
         return streams
 
     return await _read_catalog(core, read)
+
+
+async def stream_sizes(
+    core: Core, streams: Sequence[StreamInfo]
+) -> tuple[dict[str, dict[int, StreamSize]], dict[int, str]]:
+    """Return the sizes by stream and shard, and failures as in a `Survey`."""
+    sizes: dict[str, dict[int, StreamSize]] = {stream.name: {} for stream in streams}
+    by_shard = defaultdict(list)
+    for stream in streams:
+        for shard in stream.shard_ids:
+            by_shard[shard].append(stream.name)
+
+    async def read(shard: int, names: list[str]) -> None:
+        for start in range(0, len(names), _SIZES_PER_CALL):
+            request = StreamSizesRequest(
+                shard=shard, streams=names[start : start + _SIZES_PER_CALL]
+            )
+            for index, size in (
+                await _call(core, shard, rpcs.GET_STREAM_SIZES, request)
+            ).sizes.items():
+                sizes[request.streams[index]][shard] = size
+
+    reads = {shard: read(shard, names) for shard, names in by_shard.items()}
+    return sizes, await _unless_leaderless(core, reads)
 
 
 async def _read_catalog(

@@ -1,0 +1,1 @@
+"""What a leader reads from a group. Nothing here changes the state."""

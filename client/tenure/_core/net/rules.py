@@ -1,0 +1,48 @@
+"""Finding out whether the cluster runs the rules that a call needs, before the call is sent.
+
+A node that knows those rules would refuse the call with a good message itself. But a 0.1.0 node
+would only call it invalid, and with it whatever shares its batch.
+"""
+
+from tenure._core.net import unary
+from tenure._core.net.leaders import ANY_NODE, Cluster
+from tenure._core.transport import STATUS
+from tenure._types.errors import Unsupported
+from tenure_proto.v1.admin_pb2 import NodeStatus, StatusRequest, StatusResponse
+
+JOB_CONTROL = 2
+"""The rules that added limits, priorities, hand-ons, results and schedules."""
+
+_PAUSE_S = 0.05
+_FORMING_S = 3.0
+"""A cluster that has just formed, or been upgraded, activates its rules within this time."""
+
+
+async def require_job_control(cluster: Cluster, feature: str, deadline: float) -> None:
+    """Raise `Unsupported`, naming the nodes in the way, unless the cluster has `JOB_CONTROL`."""
+    scheduler = cluster.scheduler
+    give_up_at = scheduler.now() + _FORMING_S
+    while cluster.rules < JOB_CONTROL:
+        status = await unary.call(cluster, ANY_NODE, STATUS, StatusRequest(), deadline)
+        cluster.rules = max(cluster.rules, status.rules)
+        if cluster.rules >= JOB_CONTROL:
+            return
+        reasons = [why for node in status.nodes if (why := _holds_back(node, status))]
+        if not reasons and status.cluster_id and scheduler.now() >= give_up_at:
+            reasons = [f"node {n.name} has not been heard from" for n in status.nodes if not n.up]
+        if reasons:
+            raise Unsupported(
+                f"{feature} needs rules {JOB_CONTROL} or later, "
+                f"but the cluster runs rules {cluster.rules}: {'; '.join(reasons)}"
+            )
+        await scheduler.wait(until=min(deadline, scheduler.now() + _PAUSE_S))
+
+
+def _holds_back(node: NodeStatus, status: StatusResponse) -> str | None:
+    if node.name == status.node and not status.rules:
+        return f"node {node.name} runs version 0.1.0, which knows rules up to 1"
+    if not 0 < node.max_rules < JOB_CONTROL:
+        return None
+    if node.holds_rules:
+        return f"node {node.name} runs with --hold-rules {node.max_rules}"
+    return f"node {node.name} runs version {node.version}, which knows rules up to {node.max_rules}"

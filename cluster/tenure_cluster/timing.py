@@ -1,0 +1,108 @@
+"""The slots of a schedule, as wall-clock times. Only leaders work these out.
+
+Cron lines follow Debian's cron. So a fixed time of day that summer time skips fires right after
+the change, and one that it repeats fires only the first time.
+"""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
+
+import structlog
+from cronsim import CronSim, CronSimError
+
+from tenure_proto import limits
+from tenure_proto.refusals import RefusedError, invalid, quoted
+from tenure_proto.units import SECOND_MS
+from tenure_proto.v1.settings_pb2 import Timing
+
+_MAX_TEXT_LENGTH = 200
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+log = structlog.get_logger()
+
+
+def check(timing: Timing) -> None:
+    """Refuse a bad timing by the name of its fault. It needs no time zone on this machine."""
+    timing.DiscardUnknownFields()
+    limits.check_size("tz", len(timing.tz), _MAX_TEXT_LENGTH, "characters")
+    match timing.WhichOneof("kind"):
+        case "every_ms":
+            limits.check_duration(
+                "every", timing.every_ms, limits.MIN_EVERY_MS, limits.MAX_DELAY_MS
+            )
+        case "cron":
+            limits.check_size("cron", len(timing.cron), _MAX_TEXT_LENGTH, "characters")
+            try:
+                _slots(timing, _EPOCH)
+            except CronSimError as error:
+                raise invalid(
+                    f"cron is {quoted(timing.cron)}, which is not a cron line such as "
+                    f"'0 2 * * *': {str(error).lower()}"
+                ) from None
+        case _:
+            raise invalid("give a schedule one of cron and every")
+
+
+def first_ms(timing: Timing, wall_ms: int) -> int:
+    """Check the timing of a schedule that is declared at a time, and return its first slot."""
+    check(timing)
+    _zone(timing.tz)
+    slot_ms = next_ms(timing, wall_ms)
+    if slot_ms is None:
+        raise invalid(f"cron is {quoted(timing.cron)}, which would never fire")
+    return slot_ms
+
+
+def next_ms(timing: Timing, slot_ms: int) -> int | None:
+    """The slot after this one, if there is one."""
+    if timing.every_ms:
+        return slot_ms + timing.every_ms
+    return next(map(_as_ms, _slots(timing, _local(timing, slot_ms))), None)
+
+
+def latest_ms(timing: Timing, slot_ms: int, wall_ms: int) -> int:
+    """The last slot by a time, given one that is no later."""
+    if timing.every_ms:
+        return wall_ms - (wall_ms - slot_ms) % timing.every_ms
+    # Cron counts in whole seconds, and leaves out the one that it starts from.
+    earlier = map(_as_ms, _slots(timing, _local(timing, wall_ms + SECOND_MS), reverse=True))
+    return max(slot_ms, next((each for each in earlier if each <= wall_ms), slot_ms))
+
+
+def as_text(slot_ms: int) -> str:
+    """In RFC 3339, with milliseconds only if it has any."""
+    timespec = "milliseconds" if slot_ms % SECOND_MS else "seconds"
+    return (_EPOCH + slot_ms * _MILLISECOND).isoformat(timespec=timespec)
+
+
+def _slots(timing: Timing, start: datetime, *, reverse: bool = False) -> CronSim:
+    return CronSim(_NICKNAMES.get(timing.cron, timing.cron), start, reverse=reverse)
+
+
+def _local(timing: Timing, wall_ms: int) -> datetime:
+    try:
+        zone = _zone(timing.tz)
+    except RefusedError:
+        log.error("a schedule goes by UTC, since this node lacks its time zone", tz=timing.tz)
+        zone = UTC
+    return (_EPOCH + wall_ms * _MILLISECOND).astimezone(zone)
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name) if name not in ("", "UTC") else UTC
+    except (KeyError, ValueError, OSError):
+        why = f"tz is {quoted(name)}, which is not a time zone such as 'Europe/Berlin'"
+        raise invalid(why) from None
+
+
+def _as_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
