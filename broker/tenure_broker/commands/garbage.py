@@ -44,6 +44,7 @@ def collect(context: Context, streams: Streams) -> None:
         stream_id, group_id, aside_end = key
         if group_id:
             context.key_queues.clear()
+            context.open_keys.save()
             context.turns.clear()
             stream = streams.by_id(stream_id)
             if stream is not None and stream.state.waiting_bytes:

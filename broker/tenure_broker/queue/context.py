@@ -7,6 +7,7 @@ from tenure_broker.log.batch_store import BatchStore
 from tenure_broker.log.dedupe import Dedupe
 from tenure_broker.queue import key_queues, turns
 from tenure_broker.queue.leases import Leases
+from tenure_broker.queue.open_keys import OpenKeys
 from tenure_broker.queue.spans import Span
 from tenure_broker.storage.schema import SHARD
 from tenure_broker.storage.store import Store
@@ -21,6 +22,7 @@ class Context:
         "ended",
         "key_queues",
         "leases",
+        "open_keys",
         "shard_id",
         "state",
         "store",
@@ -34,6 +36,7 @@ class Context:
         """Among other things, the time of the entry being applied."""
         self.leases = Leases(store)
         self.key_queues = key_queues.new_cache(store)
+        self.open_keys = OpenKeys(store)
         self.turns = turns.new_cache(store)
         self.dedupe = Dedupe(store, self.state)
         self.batches = BatchStore(store, database)
@@ -50,6 +53,7 @@ class Context:
         self.batches.save()
         self.leases.save()
         self.key_queues.save()
+        self.open_keys.save()
         self.turns.save()
         self.dedupe.save()
         self.store.put(SHARD, (0,), self.state.SerializeToString())

@@ -13,7 +13,7 @@ batch. Two keys with the same hash merely share a queue.
 """
 
 import struct
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -26,6 +26,8 @@ from tenure_broker.storage.store import Store
 
 NO_KEY = bytes(KEY_BYTES)
 FRONT_LENGTH = 32
+UNKEYED_FRONT_FACTOR = 64
+"""All the records without a key share one queue, so its front is this many times as long."""
 REFILL_LENGTH = 4
 """How many records refill an empty front. It is small, as every key may need it in one entry."""
 MAX_CACHED = 16_384
@@ -86,7 +88,11 @@ class KeyQueue:
 
 
 def new_cache(store: Store) -> RowCache[KeyQueue]:
-    return RowCache(store, KEY_QUEUES, KeyQueue.encode, KeyQueue.decode, MAX_CACHED)
+    return RowCache(store, KEY_QUEUES, KeyQueue.encode, KeyQueue.decode, MAX_CACHED, _front_factor)
+
+
+def _front_factor(key: int) -> int:
+    return 1 if key else UNKEYED_FRONT_FACTOR
 
 
 class KeyQueues:
@@ -104,15 +110,16 @@ class KeyQueues:
 
     def write(self, queues: dict[int, KeyQueue]) -> None:
         """Store a change to queues that were just read."""
+        live: dict[int, KeyQueue | None] = {}
         for key, queue in queues.items():
             if queue.has_overflow and not queue.front:
                 self._refill(key, queue)
-        live = {key: None if queue.head is None else queue for key, queue in queues.items()}
+            live[key] = None if queue.head is None else queue
         self._cache.write(self._owner, live)
 
     def add(self, records: Records, *, may_overtake_head: bool) -> dict[int, KeyQueue]:
         queues = self.read({key for _, key in records})
-        overflow = []
+        overflow, unkeyed_length = [], FRONT_LENGTH * UNKEYED_FRONT_FACTOR
         for rank, key in records:
             queue = queues.get(key)
             if queue is None or queue.head is None:
@@ -122,7 +129,7 @@ class KeyQueues:
                 queue.head, rank = rank, queue.head
             is_behind_front = queue.has_overflow and rank > queue.front[-1]
             insort(queue.front, rank)
-            if is_behind_front or len(queue.front) > FRONT_LENGTH:
+            if is_behind_front or len(queue.front) > (FRONT_LENGTH if key else unkeyed_length):
                 overflow.append(((self._owner, key, queue.front.pop()), b""))
                 queue.has_overflow = True
         self._store.put_many(KEY_OVERFLOW, overflow)
@@ -136,8 +143,8 @@ class KeyQueues:
             queue = queues[key]
             if rank == queue.head:
                 headless.append(key)
-            elif rank in queue.front:
-                queue.front.remove(rank)
+            elif queue.front and rank <= queue.front[-1]:
+                del queue.front[bisect_left(queue.front, rank)]
             else:
                 overflow.append((self._owner, key, rank))
         self._store.delete_many(KEY_OVERFLOW, overflow)

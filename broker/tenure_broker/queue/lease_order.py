@@ -6,7 +6,7 @@ Records are leased by priority, then by their keys' turns, then by offset. Those
 A Ready record that has a priority, or whose group is fair or has `max_per_key`, is in the state
 QUEUED, and also in its key's queue. Records without a key share one queue, which no `max_per_key`
 limits. Each queue is sorted by priority and offset, so the next record of all is the head of some
-queue. The table OPEN_KEYS lists those heads by their places:
+queue. `open_keys` lists those heads by their places:
 
     a key is listed  <=>  its queue is not empty, and it has fewer than max_per_key Inflight
 
@@ -23,13 +23,13 @@ from itertools import chain, repeat
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group_limits import GroupLimits
 from tenure_broker.queue.key_queues import KeyQueue, KeyQueues, Place, Records
-from tenure_broker.queue.spans import KEY_BYTES, Span
+from tenure_broker.queue.spans import Span
 from tenure_broker.queue.turns import Turns
-from tenure_broker.storage.schema import OPEN_KEYS
 from tenure_proto.v1.state_pb2 import GroupState
 
 _PRIORITY_STEP = 2**55
 """rank = offset - priority * this. No log reaches that offset, and a rank fits in 64 bits."""
+_NO_RANKS: Iterator[int] = iter(())
 _new_place = partial(tuple.__new__, Place)
 """Runs no Python code, unlike the constructor."""
 
@@ -61,8 +61,7 @@ class LeaseOrder:
 
     def places(self, count: int) -> Iterator[Place]:
         """Yield at least the next `count` records, as if each were leased in turn."""
-        rows = self._context.store.scan(OPEN_KEYS, (self._rows_id,), limit=count)
-        listed = [(_new_place(row[1:]), int.from_bytes(key, signed=True)) for row, key in rows]
+        listed = self._context.open_keys.first(self._rows_id, count, total=self._state.open_keys)
         queues = self._queues.read([key for _, key in listed])
         listed.reverse()
         # The keys that have been served here and have more: the next place, the key, how many
@@ -74,12 +73,13 @@ class LeaseOrder:
                 place, key, taken, ranks = heappop(served)
             else:
                 (place, key), taken = listed.pop(), 0
-                ranks = self._queues.behind_head(key, queues[key])
+                queue = queues[key]
+                ranks = self._queues.behind_head(key, queue) if queue.front else _NO_RANKS
             yield place
             turn += is_fair
             taken += 1
-            is_full = max_per_key and self._is_full(key, taken)
-            if not is_full and (rank := next(ranks, None)) is not None:
+            rank = next(ranks, None)
+            if rank is not None and not (max_per_key and self._is_full(key, taken)):
                 heappush(served, (_place(rank, turn), key, taken, ranks))
 
     # Only `transitions` calls the rest.
@@ -131,7 +131,7 @@ class LeaseOrder:
         self._relist(queues, {})
 
     def _relist(self, queues: Mapping[int, KeyQueue], turns: dict[int, int]) -> None:
-        """Bring OPEN_KEYS into step with queues that were just written.
+        """Bring `open_keys` into step with queues that were just written.
 
         `turns` has those of the keys that were just served. Any other that is listed keeps its own.
         """
@@ -140,7 +140,7 @@ class LeaseOrder:
             turns = turns | self._turns.of(unlisted)
         else:
             turns = turns | dict.fromkeys(unlisted, self._state.turn)
-        rows_id, max_per_key = self._rows_id, self.limits.max_per_key
+        max_per_key = self.limits.max_per_key
         removed, added = [], []
         for key, queue in queues.items():
             old, new = queue.place, None
@@ -149,11 +149,10 @@ class LeaseOrder:
             if new != old:
                 queue.place = new
                 if old:
-                    removed.append((rows_id, *old))
+                    removed.append(old)
                 if new:
-                    added.append(((rows_id, *new), key.to_bytes(KEY_BYTES, signed=True)))
-        self._context.store.delete_many(OPEN_KEYS, removed)
-        self._context.store.put_many(OPEN_KEYS, added)
+                    added.append((new, key))
+        self._context.open_keys.change(self._rows_id, removed, added)
         self._state.open_keys += len(added) - len(removed)
 
     def _is_full(self, key: int, more: int = 0) -> bool:

@@ -111,7 +111,10 @@ class SpanIndex:
         """Return the whole spans that have a record in any of the ranges."""
         found: list[Span] = []
         ahead: Span | None = None
+        spans: Iterator[Span] = iter(())
         for first, end in ranges:
+            if ahead is not None and ahead.end <= first:
+                ahead = next(spans, None)  # Often the next is the one, which saves a search.
             if ahead is None or ahead.end <= first:
                 spans = self.scan(state, first)
                 ahead = next(spans, None)
