@@ -35,7 +35,12 @@ class Load:
     worker: bool = False
     consumers: int = 1
     keys: int = 0
-    """With keys, the group is ordered."""
+    """With keys, the group is ordered, unless it is fair."""
+    fair: bool = False
+    priorities: int = 0
+    """How many different ones the records have, in no order."""
+    hand_on: bool = False
+    """A first stage hands each record on to a stream on another shard, where it is handled."""
     ids: bool = False
     retry_every: int = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tests.bench import measures, scale, slow_flush
+from tests.bench import job_scale, measures, scale, slow_flush
 from tests.bench.backlog import backlog
 from tests.bench.load import Load, Sizes
 from tests.bench.results import Sample
@@ -66,6 +66,9 @@ SPEED = {
     "consumers": _rate("consumers", Load(consumers=100)),
     "retries": _rate("retries", Load(retry_every=10)),
     "ordered": _rate("ordered", Load(keys=10_000)),
+    "fair": _rate("fair", Load(keys=10_000, fair=True)),
+    "priorities": _rate("priorities", Load(priorities=10)),
+    "hand-on": _rate("hand-on", Load(hand_on=True)),
     "ids": _rate("ids", Load(ids=True)),
     "streams": _rate("streams", Load(streams=1000), systems=_WITHOUT_FLUSHING_NATS, spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
@@ -95,6 +98,11 @@ SCALE = {
     ),
     "many-streams": Row(scale.streams, ("memory-streams",), once=True),
     "held": Row(scale.held, ("memory-held",), once=True),
+    "many-keys": Row(job_scale.keys, ("memory-keys",), once=True),
+    "results": Row(job_scale.results, ("memory-results",), once=True),
+    "expiring": Row(job_scale.expiring, ("memory-expiring",), once=True),
+    "schedules": Row(job_scale.schedules, ("memory-schedules",), once=True),
+    "tenants": Row(job_scale.tenants, ("new-tenant", "drain-fair"), once=True),
 }
 
 ROWS = SPEED | SCALE

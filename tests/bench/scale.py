@@ -20,7 +20,7 @@ from tests.bench.systems.tenure_driver import GROUP, scattered_id
 from tests.bench.systems.tenure_nodes import TenureCluster
 
 _HOUR_S = 3600
-_LONGEST_STEP_S = 180
+LONGEST_STEP_S = 180
 _PREFETCH = 4000
 _SMALL_BYTES = 32
 _QUIET_CORES = 0.1
@@ -30,53 +30,53 @@ _LONGEST_CLEAN_UP_S = 30
 
 
 def delayed(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
-    stream, count, meter = _begin(cluster, sizes)
-    fill(cluster, stream, (tenure.Outgoing(each, delay=_HOUR_S) for each in _payloads(count)))
+    stream, count, meter = begin(cluster, sizes)
+    fill(cluster, stream, (tenure.Outgoing(each, delay=_HOUR_S) for each in payloads_of(count)))
     # To reach a record behind them, the group has to deal with every one.
     cluster.client.publish(stream, b"due")
-    due = cluster.client.poll(stream, GROUP, wait=_LONGEST_STEP_S)
+    due = cluster.client.poll(stream, GROUP, wait=LONGEST_STEP_S)
     cluster.client.complete_many(due)
     expect(cluster, stream, delayed=count, completed=1)
 
     bulk = Meter(cluster)
-    cluster.client.purge(stream, GROUP, timeout=_LONGEST_STEP_S)
+    cluster.client.purge(stream, GROUP, timeout=LONGEST_STEP_S)
     expect(cluster, stream, discarded=count, completed=1)
     yield _duration("purge", bulk, sizes.shrink_note)
-    yield _memory("memory-delayed", cluster, meter, sizes)
+    yield memory("memory-delayed", cluster, meter, sizes)
 
 
 def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
-    stream, count, meter = _begin(cluster, sizes)
-    fill(cluster, stream, _payloads(count))
-    _settle(
+    stream, count, meter = begin(cluster, sizes)
+    fill(cluster, stream, payloads_of(count))
+    settle_all(
         cluster, stream, count, lambda message: message.fail("it cannot be done", confirm=False)
     )
     expect(cluster, stream, dead=count)
 
     bulk = Meter(cluster)
-    cluster.client.redrive_dead(stream, GROUP, all=True, timeout=_LONGEST_STEP_S)
+    cluster.client.redrive_dead(stream, GROUP, all=True, timeout=LONGEST_STEP_S)
     expect(cluster, stream, ready=count)
     yield _duration("redrive", bulk, sizes.shrink_note)
-    yield _memory("memory-dead", cluster, meter, sizes)
+    yield memory("memory-dead", cluster, meter, sizes)
 
 
 def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
-    stream, count, meter = _begin(cluster, sizes)
-    fill(cluster, stream, map(_with_id, _payloads(count)))
+    stream, count, meter = begin(cluster, sizes)
+    fill(cluster, stream, map(_with_id, payloads_of(count)))
     if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
         raise TrialError("the first id was forgotten")
     expect(cluster, stream, ready=count)
 
     bulk = Meter(cluster)
-    cluster.client.delete_stream(stream, timeout=_LONGEST_STEP_S)
+    cluster.client.delete_stream(stream, timeout=LONGEST_STEP_S)
     cut = "" if _falls_quiet(cluster) else f"still busy after {_LONGEST_CLEAN_UP_S} s"
     yield _duration("delete", bulk, "; ".join(filter(None, [sizes.shrink_note, cut])))
-    yield _memory("memory-ids", cluster, meter, sizes)
+    yield memory("memory-ids", cluster, meter, sizes)
 
 
 def id_writes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     """What a node writes for a small record, journal and all, in the first and fifth million."""
-    stream, count, _ = _begin(cluster, sizes)
+    stream, count, _ = begin(cluster, sizes)
     cluster.client.update_stream(stream, dedupe_window=_HOUR_S)
     items = map(_with_id, numbered(_SMALL_BYTES, Progress()))
 
@@ -107,7 +107,7 @@ def _restart_one(
     cluster: TenureCluster, sizes: Sizes, kind: str, options: Callable[[int], dict[str, Any]]
 ) -> Iterator[Sample]:
     """One node's cold start, when each waiting record has the `options` for its number."""
-    stream, count, _ = _begin(cluster, sizes)
+    stream, count, _ = begin(cluster, sizes)
     cluster.client.update_stream(stream, dedupe_window=_HOUR_S)
     items = (
         tenure.Outgoing(payload, **options(number))
@@ -138,24 +138,24 @@ def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     cluster.run(lambda client: for_each(driver.streams, partial(client.publish, payload=payload)))
     if (waiting := cluster.unfinished(driver)) != len(driver.streams):
         raise TrialError(f"{len(driver.streams):,} streams hold {waiting:,} records")
-    yield _memory("memory-streams", cluster, meter, sizes)
+    yield memory("memory-streams", cluster, meter, sizes)
 
 
 def held(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
-    stream, count, meter = _begin(cluster, sizes)
+    stream, count, meter = begin(cluster, sizes)
     cluster.client.publish(stream, b"held")
-    cluster.client.poll(stream, GROUP, wait=_LONGEST_STEP_S, lease=_HOUR_S)
-    fill(cluster, stream, _payloads(count))
-    _settle(cluster, stream, count, lambda message: message.complete(confirm=False))
+    cluster.client.poll(stream, GROUP, wait=LONGEST_STEP_S, lease=_HOUR_S)
+    fill(cluster, stream, payloads_of(count))
+    settle_all(cluster, stream, count, lambda message: message.complete(confirm=False))
     expect(cluster, stream, inflight=1, completed=count)
-    yield _memory("memory-held", cluster, meter, sizes)
+    yield memory("memory-held", cluster, meter, sizes)
 
 
-def _begin(cluster: TenureCluster, sizes: Sizes) -> tuple[str, int, Meter]:
+def begin(cluster: TenureCluster, sizes: Sizes) -> tuple[str, int, Meter]:
     return cluster.new_queue(Load()).streams[0], sizes.shrunk(MILLION), Meter(cluster)
 
 
-def _payloads(count: int) -> Iterator[bytes]:
+def payloads_of(count: int) -> Iterator[bytes]:
     return itertools.islice(numbered(Load().payload_bytes, Progress()), count)
 
 
@@ -167,7 +167,7 @@ def _written_bytes(cluster: TenureCluster) -> float:
     return statistics.mean(map(machine.written_bytes, cluster.pids.values()))
 
 
-def _settle(
+def settle_all(
     cluster: TenureCluster,
     stream: str,
     count: int,
@@ -175,7 +175,7 @@ def _settle(
 ) -> None:
     async def consume(client: tenure.AsyncClient) -> None:
         async with (
-            asyncio.timeout(_LONGEST_STEP_S),
+            asyncio.timeout(LONGEST_STEP_S),
             client.consume(stream, GROUP, prefetch=_PREFETCH) as messages,
         ):
             for _ in range(count):
@@ -195,7 +195,7 @@ def _falls_quiet(cluster: TenureCluster) -> bool:
     return False
 
 
-def _memory(figure: str, cluster: TenureCluster, meter: Meter, sizes: Sizes) -> Sample:
+def memory(figure: str, cluster: TenureCluster, meter: Meter, sizes: Sizes) -> Sample:
     return Sample(figure, peak_memory_mib(cluster), meter.read(), sizes.shrink_note)
 
 

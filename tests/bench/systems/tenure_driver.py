@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tenure
 from tests.bench.load import Load, TrialError
@@ -27,6 +28,8 @@ class TenureDriver:
     leader: str
     address: str
     streams: list[str]
+    next_stage: list[str] = field(default_factory=list)
+    """The stream that records are handed on to, if there is one."""
 
     @contextlib.asynccontextmanager
     async def producing(self) -> AsyncIterator[None]:
@@ -48,7 +51,9 @@ class TenureDriver:
         await asyncio.gather(*senders)
 
     async def is_empty(self) -> bool:
-        return not await count_unfinished(self._client, self.streams[-ON_THE_CLOCK:])
+        return not await count_unfinished(
+            self._client, self.streams[-ON_THE_CLOCK:] + self.next_stage
+        )
 
     async def consume(self, handle: Handler, attached: Callable[[], None]) -> None:
         if self.load.keys:
@@ -56,21 +61,28 @@ class TenureDriver:
         if self.load.worker:
             await self._work(handle, attached)
             return
-        streams = self.streams * self.load.consumers
+        streams = self.next_stage or self.streams * self.load.consumers
         # One consumer gets the window. Many get the default prefetch, as they would in life.
         options = {"prefetch": self.load.window} if len(streams) == 1 else {}
         async with tenure.AsyncClient(self.address) as client:
             consumers = [client.consume(stream, GROUP, **options) for stream in streams]
             # Closing the client closes them all at once.
             await for_each(consumers, lambda consumer: consumer.__aenter__())
+            work = [self._settle(consumer, handle) for consumer in consumers]
+            if self.next_stage:
+                first = await client.consume(self.streams[0], GROUP, **options).__aenter__()
+                work.append(self._hand_on(first))
             attached()
-            await asyncio.gather(*(self._settle(consumer, handle) for consumer in consumers))
+            await asyncio.gather(*work)
 
     async def _send_singly(self, stream: str, payloads: Iterator[bytes]) -> None:
         publish, keys = self._client.publish, self.load.keys
         if keys:
             for payload in payloads:
                 await publish(stream, payload, key=str(number_of(payload) % keys))
+        elif levels := self.load.priorities:
+            for payload in payloads:
+                await publish(stream, payload, priority=_scattered(number_of(payload)) % levels)
         elif self.load.ids:
             for payload in payloads:
                 await publish(stream, payload, id=scattered_id(number_of(payload)))
@@ -91,6 +103,11 @@ class TenureDriver:
                 handle(message.payload)
                 await message.complete(confirm=False)
 
+    async def _hand_on(self, messages: AsyncIterator[tenure.Message]) -> None:
+        [stream] = self.next_stage
+        async for message in messages:
+            await message.complete(publish={stream: [message.payload]}, confirm=False)
+
     async def _work(self, handle: Handler, attached: Callable[[], None]) -> None:
         app = tenure.Worker(self.address)
 
@@ -106,6 +123,10 @@ class TenureDriver:
 def scattered_id(number: int) -> str:
     """Unique, and in no order, as UUIDs are. Ids that ascend would flatter an index."""
     return f"{number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128:032x}"
+
+
+def _scattered(number: int) -> int:
+    return zlib.crc32(number.to_bytes(8))
 
 
 def _in_key_order(handle: Handler, keys: int) -> Handler:

@@ -52,14 +52,20 @@ class TenureCluster:
 
     def new_queue(self, load: Load) -> TenureDriver:
         streams = list(itertools.islice(self._names, load.streams))
-        group = {"group": GROUP, "ordered": bool(load.keys)}
+        group = {"group": GROUP, "ordered": bool(load.keys) and not load.fair}
+        group |= {"fair": True} if load.fair else {}
         self.run(lambda client: for_each(streams, partial(client.declare_group, **group)))
         (shard_id,) = self.client.declare_stream(streams[0]).shard_ids
         leaders = {shard.id: shard.leader for shard in self.client.status().shards}
-        return TenureDriver(load, leaders[shard_id], self.nodes.address, streams)
+        driver = TenureDriver(load, leaders[shard_id], self.nodes.address, streams)
+        while load.hand_on and not driver.next_stage:
+            name = self.client.declare_group(next(self._names), GROUP).stream
+            if self.client.declare_stream(name).shard_ids != (shard_id,):
+                driver.next_stage = [name]
+        return driver
 
     def unfinished(self, driver: TenureDriver) -> int:
-        return self.run(lambda client: count_unfinished(client, driver.streams))
+        return self.run(lambda client: count_unfinished(client, driver.streams + driver.next_stage))
 
     def terms(self) -> int:
         return sum(shard.term for shard in _raft_groups(self.client.status()))
