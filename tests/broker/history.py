@@ -6,7 +6,7 @@ import pytest
 
 from tenure_broker import RULES
 from tenure_broker.log import batch_cache, batch_store, id_table
-from tenure_broker.queue import key_queues, streams, turns
+from tenure_broker.queue import key_queues, open_keys, streams, turns
 from tenure_broker.storage import budget, payload_files
 from tenure_broker.testing import records
 from tenure_proto.batches import Item
@@ -337,6 +337,8 @@ def cramp(monkeypatch):
     monkeypatch.setattr(key_queues, "MAX_CACHED", 2)
     monkeypatch.setattr(id_table, "GENERATION_IDS", 2)
     shrink_id_index(monkeypatch)
+    monkeypatch.setattr(key_queues, "UNKEYED_FRONT_FACTOR", 2)
+    monkeypatch.setattr(open_keys, "MAX_UNSAVED", 2)
     monkeypatch.setattr(turns, "MAX_CACHED_PAGES", 1)
     monkeypatch.setattr(streams, "MAX_CACHED", 0)
     monkeypatch.setattr(batch_cache, "NEWEST_BYTES", 2048)

@@ -38,6 +38,7 @@ from tenure_proto.units import KIB
 from tests.cluster.recovery import reach, sample
 from tests.cluster.wire import RawLink, Wire, append
 from tests.commands import tenure
+from tests.formats import controlled
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 LINE = [f"in line {number}" for number in range(40)]
@@ -72,6 +73,8 @@ def check(server, facts):
             assert [each.offset for each in receipts] == list(range(1 + len(NEW_IDS)))
         if facts.get("has_payload_files"):
             assert [record.payload for record in client.replay("large")] == [LARGE]
+        if "controlled" in facts:
+            controlled.check(server, client, facts["controlled"])
         _check_timers(server, client, facts)
         if facts.get("has_delays_aside"):
             _check_delays_aside(server, client)
@@ -163,6 +166,7 @@ def _record(directory):
     ):
         facts = sample.fill(client, reach.node(node), partial(node.advance, 1))
         _fill_delays_aside(node, client)
+        facts["controlled"] = controlled.fill(node, client)
         client.publish_many("ids", NEW_IDS)
         client.declare_stream("large", max_age=FAR)
         client.publish("large", LARGE)

@@ -97,3 +97,35 @@ def test_a_small_record_cannot_be_padded_without_limit():
     padding = Batch(payloads=bytes(2 * MIB)).SerializeToString()
     with pytest.raises(RefusedError, match="the batch has 2,097"):
         batches.check(padding + batches.encode([Item(b"a")]), 8 * MIB)
+
+
+def test_controls_survive_encoding_and_merging_and_make_it_version_2():
+    plain = Item(b"a", id="x")
+    controlled = plain.with_controls(batches.Controls(-100, 1, 2, 3, unique=True))
+    parts = [batches.check(batches.encode([item]), 1) for item in (plain, controlled)]
+    assert [part.version for part in parts] == [1, 2]
+    merged = batches.merge(parts)
+    assert merged.SerializeToString() == batches.encode([plain, controlled])
+    assert [item.controls for item in batches.items(merged)] == [
+        plain.controls,
+        controlled.controls,
+    ]
+    assert len(controlled) == 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"version": 1, "priorities": [1]}, "must have version 2"),
+        ({"priorities": [1, 2]}, "a column of 2"),
+        ({"priorities": [101]}, "priority is 101"),
+        ({"expire_in_ms": [2**63]}, "expires is"),
+        ({"expire_at_ms": [2**63]}, "expires is"),
+        ({"due_at_ms": [5], "delays_ms": [5]}, "not both"),
+        ({"unique": [True]}, "unique needs an id"),
+    ],
+)
+def test_bad_controls_are_refused(fields, message):
+    batch = Batch(**{"version": 2, "payload_sizes": [0], **fields})
+    with pytest.raises(RefusedError, match=message):
+        batches.check(batch.SerializeToString(), 1)
