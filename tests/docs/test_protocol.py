@@ -17,7 +17,7 @@ import tenure
 from tenure_proto._statuses import CODES, status_of
 from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.routing import route
-from tenure_proto.v1 import admin_pb2, admin_pb2_grpc
+from tenure_proto.v1 import admin_pb2, admin_pb2_grpc, jobs_pb2
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import StreamInfo
 from tests.waiting import until
@@ -31,7 +31,7 @@ EXCHANGE = re.compile(
 )
 ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1):\d+")
 TOKEN = re.compile(r'(?<="token": ")[^"]+')
-VARYING = re.compile(r'"(token|published_at_ms|term|leader)": "[^"]+"')
+VARYING = re.compile(r'"(token|published_at_ms|age_ms|term|leader)": "[^"]+"')
 
 
 @pytest.fixture
@@ -100,8 +100,9 @@ def gist(output):
     return re.sub(r"node \w+", "node ...", words).split(), json.loads(brace + rest)
 
 
-def test_the_job_goes_as_the_page_shows(grpcurl, server):
-    exchanges = EXCHANGE.findall(section(HOW_TO, "One job with grpcurl"))
+def test_the_jobs_go_as_the_page_shows(grpcurl, server):
+    titles = ("One job with grpcurl", "Control jobs")
+    exchanges = [each for title in titles for each in EXCHANGE.findall(section(HOW_TO, title))]
     assert len(exchanges) == HOW_TO.count("$ grpcurl") - 1
     real_tokens = {}
 
@@ -127,6 +128,12 @@ def test_the_table_of_errors_has_every_reason_once_with_its_code():
 
     real = [(name, CODES[number].name) for name, number in Refusal.Reason.items() if number]
     assert sorted(listed) == sorted(real)
+
+
+def test_the_table_of_the_jobs_service_has_every_call():
+    named = re.findall(r"\w+", " ".join(calls for calls, *_ in rows("The Jobs service")))
+
+    assert set(jobs_pb2.DESCRIPTOR.services_by_name["Jobs"].methods_by_name) - set(named) == set()
 
 
 def error_of_declaring(client, timeout=None):

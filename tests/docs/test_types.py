@@ -1,4 +1,7 @@
-"""The reference of types has every result type and error, each with all of its fields."""
+"""The reference of types has every result type and error, each with all of its fields.
+
+The other pages of the reference have every call of the client, and every setting of a group.
+"""
 
 import dataclasses
 import inspect
@@ -56,6 +59,20 @@ def test_every_exported_name_is_in_the_reference():
     pages = "".join(page.read_text(encoding="utf-8") for page in REFERENCE.glob("*.md"))
 
     assert set(tenure.__all__) <= set(re.findall(r"(?:`tenure\.|`|## )(\w+)", pages))
+
+
+def test_every_call_of_the_client_is_in_its_reference():
+    page = (REFERENCE / "client.md").read_text(encoding="utf-8")
+
+    assert own_members(tenure.Client) - set(re.findall(r"`(\w+)", page)) == set()
+
+
+@pytest.mark.parametrize("name", ["client.md", "streams-and-groups.md", "worker.md"])
+def test_every_setting_of_a_group_is_named(name):
+    page = (REFERENCE / name).read_text(encoding="utf-8")
+    settings = set(inspect.signature(tenure.Client.declare_group).parameters)
+
+    assert settings - {"self", "stream", "group", "timeout"} <= set(re.findall(r"(\w+)[`=]", page))
 
 
 def test_every_state_is_named():
