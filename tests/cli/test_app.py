@@ -43,6 +43,34 @@ from tests.waiting import PATIENCE, until
         ("stream update jobs", "give --max-age"),
         ("group update jobs workers", "give --lease"),
         ("dead discard jobs workers --yes --reason=", "--reason is empty"),
+        ("dead discard jobs workers --yes --key=", "--key is empty"),
+        ("pause jobs workers", "give the whole command: tenure group pause\n"),
+        ("publish jobs x --priority 101", "--priority: '101' is not a whole number from -100"),
+        ("publish jobs --file - --priority high", "--priority: 'high' is not"),
+        ("publish jobs x --delay tomorrow", "--delay: 'tomorrow' is not a duration"),
+        ("publish jobs x --expires 0", "'0' leaves the job no time"),
+        ("publish jobs x --expires -5m", "'-5m' leaves the job no time"),
+        ("publish jobs x --unique", "--unique needs --id"),
+        ("group declare jobs w --rate 20", "rate is '20'; it must be like '20/s'"),
+        ("group update jobs w --rate -1/s", "rate is '-1/s'"),
+        ("group update jobs w --rate=", "rate is ''"),
+        ("group update jobs w --max-inflight -1", "--max-inflight: '-1' is not"),
+        ("group update jobs w --burst 9999999999", "burst is 9,999,999,999"),
+        ("group peek jobs w --state dead", "`tenure dead list` shows"),
+        ("group seek jobs w yesterday", "'yesterday' is not new, beginning"),
+        ("job show jobs w", "either the job's place"),
+        ("job cancel jobs w 0:1 --id one", "either the job's place"),
+        ("job cancel jobs w --id=", "id is empty"),
+        ("job show jobs w 0:1 --key k", "--key goes only with --id"),
+        ("job show jobs w welcome-7", "an id goes after --id"),
+        ("job reschedule jobs w 0:1", "--delay"),
+        ("job result jobs w 0:1 --raw --json", "not both"),
+        ("schedule declare nightly jobs", "give either --cron"),
+        ("schedule declare nightly jobs --cron @daily --every 1d", "give either --cron"),
+        ("schedule declare nightly jobs --every 1d --tz UTC", "--tz goes only with --cron"),
+        ("schedule declare nightly jobs --cron @daily --tz=", "--tz is empty"),
+        ("schedule declare nightly jobs --every 1d --priority -101", "'-101' is not"),
+        ("schedule show a/b", "schedule name 'a/b'"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(arguments, cause, monkeypatch):
@@ -82,6 +110,12 @@ def test_bash_completes_commands_and_options():
     ask = "COMP_WORDS=(tenure dead {}); COMP_CWORD={}; _tenure; echo ${{COMPREPLY[@]}}\n"
     script += ask.format("red", 2) + ask.format("redrive --dry", 3)
     assert subprocess.check_output(["bash"], input=script, text=True) == "redrive\n--dry-run\n"
+
+
+def test_bash_completes_the_states_of_peek():
+    script = tenure("completion", "bash").out
+    script += "COMP_WORDS=(tenure group peek --state d); COMP_CWORD=4; _tenure; echo $COMPREPLY\n"
+    assert subprocess.check_output(["bash"], input=script, text=True) == "delayed\n"
 
 
 @pytest.mark.parametrize("shell", ["zsh", "fish"])

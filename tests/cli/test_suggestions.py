@@ -8,7 +8,12 @@ from tests.commands import tenure, tenure_server
 @pytest.mark.parametrize(
     ("command", "line"),
     [
-        (tenure, "group pause"),
+        (tenure, "group prune"),
+        (tenure, "group parse"),
+        (tenure, "group reuse"),
+        (tenure, "group seed"),
+        (tenure, "job channel"),
+        (tenure, "job schedule"),
         (tenure, "group deleted"),
         (tenure, "stream select"),
         (tenure, "dead discord"),
@@ -34,6 +39,8 @@ def test_harm_is_not_suggested(command, line):
     ("command", "line", "meant"),
     [
         (tenure, "group lsit", '"list"'),
+        (tenure, "group peak", '"peek"'),
+        (tenure, "schedules", '"schedule"'),
         (tenure, "status --jsno", "--json"),
         (tenure_server, "helth", '"health"'),
     ],

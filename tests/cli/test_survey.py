@@ -112,7 +112,21 @@ def test_a_stream_out_of_reach_is_not_said_to_have_no_groups(run):
     assert b"dedupe window" in shown.data
     for ran in (shown, run("group", "list", "z"), run("stream", "delete", "z")):
         assert "cannot read 1 group (z/w)" in ran.complaint(3)
-    assert len(run("stream", "list", "--json").json) == 4
+
+
+def test_stream_list_leaves_out_only_the_sizes_that_it_cannot_read(run):
+    ran = run("stream", "list", "--json")
+    sized = {each["name"]: each["size_bytes"] is not None for each in ran.json}
+    assert sized == {"wide": False, "x": True, "y": True, "z": False}
+    assert ran.complaint(0) == "tenure: some sizes are unknown: shard 2 has no leader\n"
+    assert run("stream", "list").rows[-1].endswith("10m - -")
+
+
+def test_workers_lists_those_of_the_groups_that_it_can_read(maimed, run):
+    with Client(maimed.address) as client, client.consume("x", "w"):
+        until(lambda: client.consumers("x", "w"))
+        ran = run("workers", "--json")
+    assert ([each["stream"] for each in json.loads(ran.data)], ran.complaint(3)) == (["x"], GAP)
 
 
 def test_group_show_gives_the_settings_of_a_group_whose_ledger_is_out_of_reach(run):

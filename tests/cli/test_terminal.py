@@ -73,3 +73,11 @@ def test_a_letter_that_dies_while_the_question_is_open_is_spared(server, client,
     terminal.shows(b"Discarded 1 dead letter.")
     assert discard.wait(PATIENCE) == 0
     assert [letter.offset for letter in client.dead_letters("jobs", "w")] == [1]
+
+
+def test_a_peek_at_a_long_backlog_does_not_flood_the_terminal(server, client, spawn, terminal):
+    client.declare_group("jobs", "w")
+    client.publish_many("jobs", ["job"] * 51)
+    peek = spawn("group", "peek", "jobs", "w", stdout=terminal.device, stderr=terminal.device)
+    assert terminal.shows(b"There are more. --limit").count(b"job") == 50
+    assert peek.wait(PATIENCE) == 0

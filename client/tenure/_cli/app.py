@@ -13,15 +13,31 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from tenure import TenureError
 from tenure._cli import output
-from tenure._cli.commands import backup, consume, dead, groups, publish, status, streams, tail, top
+from tenure._cli.commands import (
+    backup,
+    consume,
+    dead,
+    groups,
+    jobs,
+    publish,
+    schedules,
+    status,
+    streams,
+    tail,
+    top,
+    workers,
+)
 from tenure._cli.exits import CommandError, Exit, status_of, usage_error
 from tenure._cli.options import DEFAULT, ConnectionOptions
 from tenure_proto._options import describe_mistake
 from tenure_proto.formats import DamagedError
 
 _EXIT_TIMEOUT_S = 4.0
-_DESTRUCTIVE = ("consume", "delete", "discard", "purge", "redrive", "--yes", "-y")
-"""`consume` completes the jobs that it prints, and `redrive` runs jobs that were given up."""
+_DESTRUCTIVE = (
+    *("cancel", "delete", "discard", "purge", "seek", "--yes", "-y"),
+    *("consume", "pause", "redrive", "reschedule", "resume"),
+)
+"""`consume` completes the jobs that it prints. The others in its line stop or start work."""
 
 app = App(
     name="tenure",
@@ -37,9 +53,13 @@ app.command(status.status)
 app.command(top.top)
 app.command(streams.app)
 app.command(groups.app)
+app.command(jobs.app)
 app.command(dead.app)
-app.command(groups.locate)
+app.command(schedules.app)
+app.command(workers.workers)
+app.command(jobs.locate)
 app.command(backup.backup)
+_COMMAND_GROUPS = (streams.app, groups.app, jobs.app, dead.app, schedules.app)
 
 
 @app.command
@@ -123,6 +143,9 @@ def _require_command(arguments: Sequence[str]) -> None:
         raise usage_error("give one of these commands")
     if rest[0].startswith("-"):
         raise usage_error(f"put {rest[0]} after the command")
+    meant = [f"tenure {each.name[0]} {rest[0]}" for each in _COMMAND_GROUPS if rest[0] in each]
+    if meant and not words:
+        raise usage_error(f"give the whole command: {', '.join(meant)}")
 
 
 def _print_error(message: str, exit_status: Exit) -> Exit:

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
+
+from rich.text import Text
 
 from tenure import Client, GroupInfo, Ledger, NotFound
 from tenure._api.survey import survey
-from tenure._cli import formatting
+from tenure._cli import formatting, output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
+from tenure._core.net.rules import JOB_CONTROL
 from tenure._types import arguments, results
 
 _MAX_NAMED = 10
@@ -17,6 +21,8 @@ _MAX_NAMED = 10
 class Backlog:
     group: GroupInfo
     ledger: Ledger
+    consumers: int | None
+    """None if a node that does not count them may have given the ledger."""
 
     @property
     def unfinished(self) -> int:
@@ -28,10 +34,14 @@ class Backlog:
         return formatting.seconds_since(self.ledger.oldest_ready_at)
 
     def json(self) -> dict[str, object]:
-        ledger = {**asdict(self.ledger), "oldest_ready_age": self.oldest_age_s}
+        ledger = asdict(self.ledger) | {
+            "consumers": self.consumers,
+            "oldest_ready_age": self.oldest_age_s,
+        }
         return {**asdict(self.group), "ledger": ledger}
 
-    def row(self) -> Row:
+    def row(self, rates: Row | None = None, *, with_paused: bool) -> Row:
+        paused = Text("yes", "bold yellow") if self.group.paused else False
         ledger = self.ledger
         return {
             "stream": self.group.stream,
@@ -41,6 +51,9 @@ class Backlog:
             "inflight": ledger.inflight,
             "dead": ledger.dead,
             "oldest": formatting.age(self.oldest_age_s),
+            **(rates or {}),
+            "consumers": self.consumers,
+            **({"paused": paused} if with_paused else {}),
         }
 
 
@@ -53,6 +66,11 @@ class Backlogs:
     """A line on what could not be read, if anything."""
     unread: list[GroupInfo] = field(default_factory=list)
     """The groups that were left out."""
+
+    def show(self, if_empty: str) -> None:
+        """Print the table. It has a column for pauses only if a group is paused."""
+        with_paused = any(each.group.paused for each in self.groups)
+        output.show_list(self.groups, partial(Backlog.row, with_paused=with_paused), if_empty)
 
     def require_whole(self) -> None:
         if self.gap is not None:
@@ -72,6 +90,13 @@ def of_group(client: Client, stream: str, group: str) -> Backlogs:
     raise NotFound(f"there is no group {group!r} of stream {stream!r}")
 
 
+def require_group(client: Client, stream: str, group: str) -> Backlog:
+    """Read one group, or fail if any part of it is out of reach."""
+    found = of_group(client, stream, group)
+    found.require_whole()
+    return found.groups[0]
+
+
 def of_streams(
     client: Client,
     streams: Sequence[str] | None,
@@ -84,9 +109,12 @@ def of_streams(
         lambda core: survey(core, streams, missing_ok=missing_ok, group_name=group_name)
     )
     backlogs, unread = [], []
+    are_counted = bool(found.groups) and _counts_consumers(client)
     for info, shard_ids, ledgers in found.groups:
         if len(ledgers) == len(shard_ids):
-            backlogs.append(Backlog(results.group_info(info), results.ledger(ledgers)))
+            ledger = results.ledger(ledgers)
+            consumers = ledger.consumers if are_counted or ledger.consumers else None
+            backlogs.append(Backlog(results.group_info(info), ledger, consumers))
         elif not found.failures.keys().isdisjoint(shard_ids):  # Otherwise it has been deleted.
             unread.append(results.group_info(info))
     return Backlogs(backlogs, describe_gap(found.failures, unread), unread)
@@ -99,6 +127,12 @@ def describe_gap(failures: Mapping[int, str], unread: Sequence[GroupInfo] = ()) 
     count = formatting.counted(len(unread), "group")
     names = [f"{each.stream}/{each.name}" for each in unread]
     return f"cannot read {count} ({_first_few(names, ', ')}): {_first_few(causes, '; ')}"
+
+
+def _counts_consumers(client: Client) -> bool:
+    """A 0.1.0 node leaves the count out of its ledgers, which reads as 0."""
+    nodes = [node for node in client.status().nodes if node.up]
+    return all(node.holds_rules or (node.max_rules or 0) >= JOB_CONTROL for node in nodes)
 
 
 def _first_few(texts: Sequence[str], separator: str) -> str:

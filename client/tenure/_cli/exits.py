@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from tenure import InvalidArgument, OutcomeUnknown, Unavailable
+from tenure import InvalidArgument, NotFinished, OutcomeUnknown, Unavailable
 
 
 class Exit(IntEnum):
@@ -13,6 +13,7 @@ class Exit(IntEnum):
     USAGE = 2
     UNAVAILABLE = 3
     OUTCOME_UNKNOWN = 4
+    NOT_FINISHED = 5
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 
@@ -39,6 +40,8 @@ def status_of(error: BaseException) -> Exit:
             return Exit.UNAVAILABLE
         case OutcomeUnknown():
             return Exit.OUTCOME_UNKNOWN
+        case NotFinished():
+            return Exit.NOT_FINISHED
         case KeyboardInterrupt():
             return Exit.INTERRUPTED
     return Exit.FAILED

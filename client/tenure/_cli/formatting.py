@@ -26,6 +26,13 @@ def _escape(match: re.Match[str]) -> str:
     return f"\\x{code & 0xFF:02x}" if code in _UNDECODED else ascii(match[0])[1:-1]
 
 
+def shortened(text: str | bytes, length: int) -> str:
+    """Cut a text to fit in a table's cell. It has yet to be made `printable`."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="surrogateescape")
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,11 +1,14 @@
-"""Looking up streams, and the shard that a bare offset refers to."""
+"""Looking up streams, their sizes, and the shard that a bare offset refers to."""
 
-from tenure import Client, StreamInfo
-from tenure._api.survey import list_streams, look_up_stream
+from dataclasses import replace
+
+from tenure import Client, StreamInfo, Unsupported
+from tenure._api.survey import list_streams, look_up_stream, stream_sizes
 from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
 from tenure._cli.options import ShardOffset
 from tenure._types import results
+from tenure_proto.v1 import settings_pb2
 
 
 def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:
@@ -16,6 +19,24 @@ def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:
 
 def stream_info(client: Client, stream: str) -> StreamInfo:
     return results.stream_info(client._driver().run(lambda core: look_up_stream(core, stream)))
+
+
+def with_sizes(client: Client, streams: list[StreamInfo]) -> tuple[list[StreamInfo], str | None]:
+    """Add the size and the offsets of each stream whose shards all give them.
+
+    Also return a line on why some are missing, if any are.
+    """
+    asked = [settings_pb2.StreamInfo(name=each.name, shard_ids=each.shard_ids) for each in streams]
+    try:
+        sizes, failures = client._driver().run(lambda core: stream_sizes(core, asked))
+    except Unsupported:
+        return streams, "sizes are unknown: a node runs an older version, which does not give them"
+    sized = []
+    for stream, info in zip(streams, asked, strict=True):
+        is_whole = len(sizes[stream.name]) == stream.shards
+        found = results.stream_info(info, sizes[stream.name] if is_whole else None)
+        sized.append(replace(stream, size_bytes=found.size_bytes, offsets=found.offsets))
+    return sized, f"some sizes are unknown: {'; '.join(failures.values())}" if failures else None
 
 
 def shard_of(client: Client, stream: str, place: ShardOffset) -> int:

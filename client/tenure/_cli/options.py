@@ -14,6 +14,7 @@ from tenure._cli.exits import CommandError, usage_error
 from tenure._types.results import Start
 from tenure_proto._options import expand_user, parsed_by
 from tenure_proto._text import decode
+from tenure_proto.limits import MAX_PRIORITY
 from tenure_proto.units import KIB, parse_duration_ms, parse_size
 
 _SHARD_OFFSET = re.compile(r"(?:([0-9]{1,9}):)?([0-9]{1,18})")
@@ -37,14 +38,54 @@ def parse_shard_offset(text: str) -> ShardOffset:
     return ShardOffset(int(match[1]) if match[1] else None, int(match[2]))
 
 
+def parse_headers(pairs: list[str] | None) -> dict[str, str] | None:
+    headers: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise usage_error(f"--header {pair!r} is not NAME=VALUE")
+        if name in headers:
+            raise usage_error(f"--header {name!r} is given twice")
+        headers[name] = value
+    return headers or None
+
+
 def _seconds(text: str) -> float:
     return parse_duration_ms(text) / 1000
 
 
-def _delay(text: str) -> float:
-    """A script that computes a delay may find its time just past, which means no delay."""
-    seconds = _seconds(text.removeprefix("-"))
-    return 0.0 if text.startswith("-") else seconds
+def _when(text: str) -> float | datetime:
+    """Parse an ISO 8601 time, or a duration from now.
+
+    A script that computes a duration may find its time just past, so a negative one is 0.
+    """
+    with suppress(ValueError):
+        seconds = _seconds(text.removeprefix("-"))
+        return 0.0 if text.startswith("-") else seconds
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone(UTC)
+    raise ValueError(
+        f"{text!r} is not a duration, such as 30s or 2h, or a time, such as 2025-03-01T14:30Z"
+    )
+
+
+def _expiry(text: str) -> float | datetime:
+    """In other options 0 means no limit. Here it would lose the record, so it is refused."""
+    if not (when := _when(text)):
+        raise ValueError(f"{text!r} leaves the job no time to run; for no expiry, omit the option")
+    return when
+
+
+def _priority(text: str) -> int:
+    if not (re.fullmatch(r"[-+]?[0-9]{1,18}", text) and abs(int(text)) <= MAX_PRIORITY):
+        raise ValueError(f"{text!r} is not a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}")
+    return int(text)
+
+
+def _limit(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ValueError(f"{text!r} is not a whole number, or 0 for no limit")
+    return int(text)
 
 
 def _positive(text: str) -> int:
@@ -87,7 +128,11 @@ DURATION = parsed_by(_seconds, "DURATION", allow_leading_hyphen=True)
 FILE = parsed_by(_path, "FILE", allow_leading_hyphen=True)
 
 Duration = Annotated[float | None, DURATION]
-Delay = Annotated[float | None, parsed_by(_delay, "DURATION", allow_leading_hyphen=True)]
+When = Annotated[Any, parsed_by(_when, "WHEN", allow_leading_hyphen=True)]
+Expiry = Annotated[Any, parsed_by(_expiry, "WHEN", allow_leading_hyphen=True)]
+Priority = Annotated[int, parsed_by(_priority, "N", allow_leading_hyphen=True)]
+Headers = Annotated[list[str] | None, Parameter(metavar="NAME=VALUE", json_list=False)]
+Limit = Annotated[int | None, parsed_by(_limit, "N", allow_leading_hyphen=True)]
 Size = Annotated[int | None, parsed_by(parse_size, "SIZE")]
 Count = Annotated[int | None, parsed_by(_positive, "N")]
 Time = Annotated[datetime | None, parsed_by(_time, "TIME")]

@@ -76,15 +76,16 @@ def cell(value: object) -> Text:
     return Text(formatting.printable(value if isinstance(value, bytes) else str(value)))
 
 
-def paragraph(text: str) -> Text:
+def paragraph(text: str | None) -> Text | None:
     """Make a cell that keeps its line breaks, for text such as a traceback."""
-    return Text("\n".join(map(formatting.printable, text.splitlines())))
+    return Text("\n".join(map(formatting.printable, text.splitlines()))) if text else None
 
 
 def table(rows: Sequence[Row]) -> Table:
     """Make a table. In a narrow terminal text wraps, but numbers and times do not."""
     grid = Table(box=None, pad_edge=False, header_style="bold")
-    for heading, value in rows[0].items():
+    for heading in rows[0]:
+        value = next((row[heading] for row in rows if row[heading] is not None), None)
         if _is_number(value):
             grid.add_column(heading.upper(), justify="right", no_wrap=True)
         else:

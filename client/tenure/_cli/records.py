@@ -1,19 +1,22 @@
-"""Printing a record as text, as raw bytes or as JSON."""
+"""Printing a record as text, as fields, as raw bytes or as JSON."""
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tenure import Message, Record
 from tenure._cli import formatting, output
 from tenure._cli.exits import usage_error
 
 
-def as_json(record: Record) -> dict[str, object]:
-    """The payload is in `payload` if it is UTF-8, else in `payload_base64`. The other is null."""
+def bytes_as_json(name: str, data: bytes | None) -> dict[str, str | None]:
+    """The data is in NAME if it is UTF-8, else in NAME_base64. The other is null."""
     try:
-        text, encoded = record.text, None
-    except UnicodeDecodeError:
-        text, encoded = None, b64encode(record.payload).decode()
+        return {name: None if data is None else data.decode(), f"{name}_base64": None}
+    except UnicodeDecodeError as error:
+        return {name: None, f"{name}_base64": b64encode(error.object).decode()}
+
+
+def as_json(record: Record) -> dict[str, object]:
     attempts = {"attempts": record.attempts} if isinstance(record, Message) else {}
     return {
         "stream": record.stream,
@@ -24,15 +27,34 @@ def as_json(record: Record) -> dict[str, object]:
         "key": record.key,
         "id": record.id,
         "headers": record.headers,
-        "payload": text,
-        "payload_base64": encoded,
+        "priority": record.priority,
+        **bytes_as_json("payload", record.payload),
     }
+
+
+def as_fields(record: Record) -> output.Row:
+    return {
+        "published at": record.published_at,
+        "key": record.key,
+        "id": record.id,
+        "headers": headers_as_text(record.headers),
+        "priority": record.priority,
+        "payload": record.payload,
+    }
+
+
+def headers_as_text(headers: Mapping[str, str]) -> str | None:
+    return ", ".join(f"{name}={value}" for name, value in sorted(headers.items())) or None
+
+
+def check_one_form(*, json: bool, raw: bool) -> None:
+    if json and raw:
+        raise usage_error("give --json or --raw, not both")
 
 
 def as_line(*, json: bool, raw: bool) -> Callable[[Record], bytes]:
     """Return the function that formats a record as one line, in the form that was asked for."""
-    if json and raw:
-        raise usage_error("give --json or --raw, not both")
+    check_one_form(json=json, raw=raw)
     if json:
         return lambda record: output.encode(as_json(record)).encode() + b"\n"
     if raw:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenure import Client, Ledger
+from tenure import Client, Ledger, Outgoing
 from tenure._cli.commands import dead
 from tests.commands import tenure
 from tests.waiting import until
@@ -60,6 +60,45 @@ def test_only_the_chosen_letters_are_redriven_or_discarded(client, letters):
     assert "discard 1 dead letter of group 'w'" in discarded.err
     assert offsets() == [3]
     assert [job.text for job in client.poll("jobs", "w", limit=9)] == ["a", "c"]
+
+
+def test_letters_are_chosen_by_key(client):
+    client.publish_many("jobs", [Outgoing("job", key=key) for key in ("a", "b\x1b", "a", "a ")])
+    for job, reason in zip(client.poll("jobs", "w", limit=4), "xxyy", strict=True):
+        job.fail(reason)
+    assert offsets("--key", "a") == [0, 2]
+    assert offsets("--key", "a ") == [3]
+    assert offsets("--key", "a", "--reason", "y") == offsets(1, 2, "--key", "a") == [2]
+    assert r"key b\x1b" in tenure("dead", "show", "jobs", "w", "--key", "b\x1b").rows
+    assert "no dead letters" in tenure("dead", "show", "jobs", "w", "--key", "c").complaint(0)
+    assert tenure("dead", "redrive", "jobs", "w", "--key", "a").out == "Redrove 2 dead letters.\n"
+    assert tenure("dead", "discard", "jobs", "w", "--key", "a ", "-y", "--json").json["count"] == 1
+    assert offsets() == [1]
+
+
+def test_the_summary_counts_by_reason(client, letters):
+    client.publish("jobs", "e")
+    client.poll("jobs", "w")[0].fail("bad input")
+    summary = tenure("dead", "summary", "jobs", "w", "--json").json
+    assert summary[0].keys() == {"reason", "letters", "died_at"}
+    assert {each["reason"]: each["letters"] for each in summary} == {
+        **dict.fromkeys(REASONS, 1),
+        "bad input": 2,
+    }
+    header, row = tenure("dead", "summary", "jobs", "w", "--limit", 1).rows
+    assert (header, row[:2], row[-10:]) == ("LETTERS LAST DIED AT REASON", "2 ", " bad input")
+    assert r"\x1b[2J\x9b1m\nline two" in tenure("dead", "summary", "jobs", "w").out
+
+
+def test_show_gives_the_traceback_line_by_line(client):
+    client.publish("jobs", "a")
+    with pytest.raises(ValueError, match="no") as raised:
+        raise ValueError("no\x1b[2J")
+    client.poll("jobs", "w")[0].fail(raised.value)
+    rows = tenure("dead", "show", "jobs", "w").rows
+    assert {"traceback Traceback (most recent call last):", r"ValueError: no\x1b[2J"} < set(rows)
+    [letter] = tenure("dead", "show", "jobs", "w", "--json").json
+    assert letter["traceback"].endswith("ValueError: no\x1b[2J")
 
 
 def test_more_letters_than_fit_one_call_are_all_redriven(client):

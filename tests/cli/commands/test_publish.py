@@ -1,7 +1,9 @@
 """`tenure publish`."""
 
 import io
+import json
 import subprocess
+from datetime import timedelta
 
 import pytest
 
@@ -141,3 +143,46 @@ def test_a_pipe_is_published_as_it_comes_and_an_interruption_is_accounted_for(cl
 def test_a_delay_that_has_just_passed_is_none(client):
     assert tenure("publish", "jobs", "late", "--delay", "-2s").status == 0
     assert [job.text for job in client.poll("jobs", "w")] == ["late"]
+
+
+def test_a_priority_and_an_expiry_apply_to_one_record_or_to_every_line(server, client):
+    client.declare_group("jobs", "w")
+    assert tenure("publish", "jobs", "low", "--priority", "-5").err == ""
+    assert tenure("publish", "jobs", "--file", "-", "--priority", 9, stdin=b"a\nb\n").status == 0
+    assert tenure("publish", "jobs", "--file", "-", "--expires", "1m", stdin=b"late\n").status == 0
+    server.advance(61)
+
+    def priorities(*command):
+        return [json.loads(line)["priority"] for line in tenure(*command, "--json").rows]
+
+    assert priorities("tail", "jobs", "--no-follow") == [-5, 9, 9, 0]
+    assert priorities("consume", "jobs", "w", "--wait", 0) == [9, 9, -5]
+    assert {"discarded 1", "expired 1"} < set(tenure("group", "show", "jobs", "w").rows)
+
+
+def test_a_delay_and_an_expiry_may_be_dates(server, client):
+    client.declare_group("jobs", "w")
+    now = client.read("jobs", *client.publish("jobs", "first")[:2]).published_at
+    due, end = (now + timedelta(hours=hours) for hours in (1, 2))
+    ran = tenure("publish", "jobs", "x", "--delay", due.isoformat(), "--expires", end.isoformat())
+    assert (ran.out, ran.err) == ("Stored at 0:1.\n", "")
+    assert client.locate("jobs", "w", 0, 1).deadline == due
+    server.advance(7201)
+    assert client.ledger("jobs", "w").expired == 1
+
+
+@pytest.mark.parametrize("options", ["--expires 2020-01-01", "--delay 2h --expires 1h"])
+def test_a_job_that_can_never_run_gets_a_warning(server, options):
+    assert "expires before it can run" in tenure(
+        "publish", "jobs", "x", *options.split()
+    ).complaint(0)
+
+
+def test_a_unique_job_is_a_duplicate_until_it_is_finished(server, client):
+    command = ("publish", "jobs", "x", "--id", "sync", "--unique")
+    client.declare_group("jobs", "w")
+    assert tenure(*command).out == "Stored at 0:0.\n"
+    server.advance(3600)
+    assert tenure(*command).out == "A duplicate of 0:0.\n"
+    client.poll("jobs", "w")[0].complete()
+    assert tenure(*command).out == "Stored at 0:1.\n"

@@ -73,6 +73,7 @@ def test_a_payload_is_one_harmless_line_unless_its_exact_bytes_are_asked_for(cli
         "key": "k",
         "id": None,
         "headers": {"a": "b"},
+        "priority": 0,
         "payload": None,
     }
 

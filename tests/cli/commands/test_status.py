@@ -35,6 +35,23 @@ def test_status_shows_leaders_and_lag_and_fails_without_a_majority(cluster):
     assert status().status == 3
 
 
+def test_an_outbox_is_shown_while_its_target_is_down(tmp_path):
+    def status(*more):
+        return tenure("status", "--address", nodes.addresses["a"], *more)
+
+    with LocalCluster(tmp_path, options=["--replicas=1"]) as nodes, Client(nodes.address) as client:
+        shards = [client.declare_stream(name).shard_ids for name in "xyz"]
+        assert shards == [(0,), (1,), (2,)]
+        client.publish_many("y", ["first", "second"])
+        first, second = client.poll("y", "w", limit=2)
+        first.complete(publish={"z": ["arrives"]})
+        until(lambda: list(client.replay("z")) and b"Outbox" not in status().data)
+        nodes.kill("c")
+        second.complete(publish={"z": ["waits", "too"]})
+        until(lambda: b"Outbox of shard 1: 2 handed-on records" in status().data)
+        assert [each["outbox"] for each in json.loads(status("--json").data)["shards"]] == [0, 2, 0]
+
+
 def test_a_new_cluster_runs_the_newest_rules_and_nothing_holds_them_back(client):
     until(lambda: client.status().rules == 2)
     rows = tenure("status").rows

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tenure import Client, Ledger
+from tenure import Client, Ledger, Outgoing
 from tests.commands import tenure
 from tests.waiting import PATIENCE
 
@@ -25,13 +25,30 @@ def test_a_stream_is_declared_shown_updated_and_deleted(client):
         "max_bytes": 8 * 2**20,
         "dedupe_window": 0,
     }
-    assert tenure("stream", "list").rows[1] == "jobs 0, 1 36h 8MiB none"
+    assert tenure("stream", "list").rows[1] == "jobs 0, 1 36h 8MiB none 0B none"
     client.declare_group("jobs", "workers")
     assert tenure("stream", "show", "jobs", "--json").json["groups"][0]["name"] == "workers"
-    assert "jobs workers 0 0 0 0 -" in tenure("stream", "show", "jobs").rows
+    assert "jobs workers 0 0 0 0 - 0" in tenure("stream", "show", "jobs").rows
     assert tenure("stream", "delete", "jobs", "--yes").status == 0
     assert tenure("stream", "list", "--json").json == []
     assert "no stream 'jobs'" in tenure("stream", "show", "jobs").complaint()
+
+
+def test_a_stream_gives_its_size_and_offsets(client):
+    client.declare_stream("jobs", shards=2)
+    shard = client.publish_many("jobs", [Outgoing(bytes(1024), key="k")] * 3)[0].shard
+    [listed], shown = (
+        tenure("stream", "list", "--json").json,
+        tenure("stream", "show", "jobs", "--json").json,
+    )
+    assert shown == {**listed, "groups": []}
+    assert 3 * 1024 <= listed["size_bytes"] < 4 * 1024
+    assert listed["offsets"] == {
+        str(shard): {"first": 0, "end": 3},
+        str(1 - shard): {"first": 0, "end": 0},
+    }
+    assert tenure("stream", "list").rows[1].endswith(f"KiB {shard}:0-2")
+    assert f"offsets {shard}:0-2" in tenure("stream", "show", "jobs").rows
 
 
 def test_a_group_shows_its_settings_ledger_and_oldest_job(start_server, monkeypatch):
@@ -57,6 +74,13 @@ def test_a_group_shows_its_settings_ledger_and_oldest_job(start_server, monkeypa
         "max_attempts": 2,
         "ordered": True,
         "start": {"0": 0},
+        "max_inflight": 0,
+        "rate": None,
+        "burst": 0,
+        "max_per_key": 0,
+        "fair": False,
+        "keep_results": 86400,
+        "paused": False,
         "ledger": {
             "published": 3,
             "ready": 2,
@@ -65,6 +89,8 @@ def test_a_group_shows_its_settings_ledger_and_oldest_job(start_server, monkeypa
             "completed": 0,
             "dead": 1,
             "discarded": 0,
+            "expired": 0,
+            "consumers": 0,
             "oldest_ready_at": f"{datetime.fromtimestamp(published_at, UTC):%FT%T}.000Z",
         },
     }
@@ -109,6 +135,8 @@ def test_locate_takes_a_bare_offset_only_where_that_is_unambiguous(client):
         tenure("locate", "jobs", "w", 0).rows
     )
     assert tenure("locate", "jobs", "w", "0:0", "--json").json["attempts"] == 1
+    names = [row.split()[0] for row in tenure("locate", "jobs", "w", 0).rows]
+    assert names == ["place", "state", "attempts", "holder", "deadline", "reason"]
     client.declare_stream("wide", shards=3)
     assert "name one, as in 0:7" in tenure("locate", "wide", "w", 7).complaint(2)
 

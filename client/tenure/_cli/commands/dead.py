@@ -1,14 +1,15 @@
 """`tenure dead`."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Annotated, NamedTuple
 
 from cyclopts import App, Group, Parameter
 
-from tenure import Client, DeadLetter, NotFound, Record, TenureError
+from tenure import Client, DeadLetter, DeadReason, NotFound, Record, TenureError
 from tenure._cli import formatting, lookup, output, records
 from tenure._cli.exits import partial_failure, usage_error
 from tenure._cli.options import (
@@ -24,8 +25,9 @@ from tenure._cli.options import (
 
 _LETTERS_PER_CALL = 4096
 _REASON_WIDTH = 120
+_NONE_FOUND = "Found no dead letters."
 
-app = App(name="dead", help="List, show, redrive and discard dead letters.")
+app = App(name="dead", help="Count, list, show, redrive and discard dead letters.")
 
 Places = Annotated[str, Parameter(help="Only the letters at these places: SHARD:OFFSET.")]
 DryRun = Annotated[bool, Parameter(help="Say how many would be affected, and change nothing.")]
@@ -40,14 +42,19 @@ class Filter:
     """Only those that died before this time, or longer ago than this."""
     reason: Annotated[str | None, Parameter(metavar="TEXT")] = None
     """Only those whose reason contains this text, ignoring case."""
+    key: str | None = None
+    """Only those with exactly this key."""
     limit: Count = None
     """No more than this many."""
 
     def __post_init__(self) -> None:
         if self.reason == "":  # Most likely an unset shell variable.
             raise usage_error("--reason is empty, and would match every letter")
+        if self.key == "":
+            raise usage_error("--key is empty, and would match every letter without a key")
 
     def matches(self, letter: DeadLetter) -> bool:
+        """Apply the filters but for the key, which a letter does not carry."""
         return (
             (self.since is None or letter.died_at >= self.since)
             and (self.before is None or letter.died_at < self.before)
@@ -69,27 +76,28 @@ class _Selection:
     only: Filter
 
     def letters(self, died_by: datetime | None = None) -> Iterator[DeadLetter]:
-        letters = self._named() if self.places else self._all()
+        letters = self._named() if self.places else self._all(self.only.key)
         letters = (each for each in letters if died_by is None or each.died_at <= died_by)
         return islice(filter(self.only.matches, letters), self.only.limit)
 
-    def _all(self) -> Iterator[DeadLetter]:
-        return self.client.dead_letters(self.stream, self.group)
+    def _all(self, key: str | None) -> Iterator[DeadLetter]:
+        return self.client.dead_letters(self.stream, self.group, key=key)
 
     def _named(self) -> Iterator[DeadLetter]:
         """Find all the letters before returning any, so that a mistyped place changes nothing."""
-        missing = {
+        places = {
             ShardOffset(lookup.shard_of(self.client, self.stream, place), place.offset)
             for place in map(parse_shard_offset, self.places)
         }
-        found = []
-        for letter in takewhile(lambda _: missing, self._all()):
-            if _place(letter) in missing:
-                missing.remove(_place(letter))
-                found.append(letter)
-        if missing:
+        found = self._at(places, None)
+        if missing := places - set(map(_place, found)):
             raise NotFound(f"group {self.group!r} has no dead letter at {min(missing)}")
-        return iter(found)
+        return iter(found if self.only.key is None else self._at(places, self.only.key))
+
+    def _at(self, places: set[ShardOffset], key: str | None) -> list[DeadLetter]:
+        return list(
+            islice((each for each in self._all(key) if _place(each) in places), len(places))
+        )
 
 
 class _Verb(NamedTuple):
@@ -102,6 +110,31 @@ class _Verb(NamedTuple):
 
 _REDRIVE = _Verb("redrive", "Redrove", Client.redrive_dead)
 _DISCARD = _Verb("discard", "Discarded", Client.discard_dead)
+
+
+@app.command
+def summary(
+    stream: str,
+    group: str,
+    /,
+    *,
+    limit: Count = None,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Count dead letters by reason, the most frequent first.
+
+    Parameters
+    ----------
+    limit
+        No more than this many reasons.
+    """
+    with connection.client() as client:
+        reasons = client.dead_summary(stream, group)[:limit]
+    if json:
+        output.show_json_list(map(asdict, reasons))
+    else:
+        output.show_list(reasons, _summary_row, _NONE_FOUND)
 
 
 @app.command(name="list")
@@ -120,7 +153,7 @@ def list_(
         if json:
             output.show_json_list(map(asdict, letters))
         else:
-            output.show_list(letters, _row, "Found no dead letters.")
+            output.show_list(letters, _row, _NONE_FOUND)
 
 
 @app.command
@@ -133,16 +166,19 @@ def show(
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:
-    """Show dead letters in full, each with its record."""
+    """Show dead letters in full, each with its traceback and its record."""
     with connection.client() as client:
         letters = _Selection(client, stream, group, places, only).letters()
         pairs = ((each, client.read(stream, each.shard, each.offset)) for each in letters)
         if json:
             output.show_json_list(asdict(each) | records.as_json(record) for each, record in pairs)
             return
+        letter = None
         for letter, record in pairs:
             output.show_fields(_fields(letter, record))
             print()
+        if letter is None:
+            print(_NONE_FOUND, file=sys.stderr)
 
 
 @app.command
@@ -227,13 +263,21 @@ def _place(letter: DeadLetter) -> ShardOffset:
     return ShardOffset(letter.shard, letter.offset)
 
 
+def _summary_row(counted: DeadReason) -> output.Row:
+    reason = "(all other reasons)" if counted.reason is None else counted.reason
+    return {
+        "letters": counted.letters,
+        "last died at": counted.died_at,
+        "reason": formatting.shortened(reason, _REASON_WIDTH) or None,
+    }
+
+
 def _row(letter: DeadLetter) -> output.Row:
-    reason = letter.reason[:_REASON_WIDTH] + ("..." if letter.reason[_REASON_WIDTH:] else "")
     return {
         "place": _place(letter),
         "attempts": letter.attempts,
         "died at": letter.died_at,
-        "reason": reason,
+        "reason": formatting.shortened(letter.reason, _REASON_WIDTH),
     }
 
 
@@ -241,9 +285,6 @@ def _fields(letter: DeadLetter, record: Record) -> output.Row:
     return {
         **_row(letter),
         "reason": output.paragraph(letter.reason),
-        "published at": record.published_at,
-        "key": record.key,
-        "id": record.id,
-        "headers": ", ".join(f"{name}={value}" for name, value in record.headers.items()) or None,
-        "payload": record.payload,
+        **records.as_fields(record),
+        "traceback": output.paragraph(letter.traceback),
     }

@@ -1,45 +1,72 @@
-"""`tenure group` and `tenure locate`."""
+"""`tenure group`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
 
-from tenure import GroupInfo, State
+from tenure import Client, GroupInfo, Start
 from tenure._cli import backlogs, formatting, lookup, output
 from tenure._cli.backlogs import Backlog
-from tenure._cli.exits import usage_error
+from tenure._cli.commands import peek
+from tenure._cli.exits import CommandError, usage_error
 from tenure._cli.options import (
     DEFAULT,
     Connection,
     Count,
     Duration,
     Json,
+    Limit,
     ShardOffset,
     StartAt,
     Time,
     Yes,
-    parse_shard_offset,
 )
 
 _PURGE_S_PER_JOB = 0.001
 """A purge is a single call, so its timeout grows by this much for each waiting job."""
 
-app = App(name="group", help="List, show, declare, update, purge and delete groups.")
+app = App(
+    name="group",
+    help="List, show, declare, update, pause, resume, peek, seek, purge and delete groups.",
+)
+app.command(peek.peek)
+
+
+@Parameter(name="*", group=Group("Limits and results", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The limits hold over all of a group's consumers together."""
+
+    max_inflight: Limit = None
+    """At most this many jobs run at once; 0 means no limit."""
+    rate: Annotated[str | None, Parameter(metavar="N/UNIT", allow_leading_hyphen=True)] = None
+    """At most this many jobs start: 20/s, 100/m or 5/h; 0 means no limit."""
+    burst: Limit = None
+    """How many may start at once under --rate; 0 means a twentieth of a second's worth, or 1."""
+    max_per_key: Limit = None
+    """At most this many jobs of one key run at once; 0 means no limit."""
+    fair: Annotated[bool | None, Parameter(negative="--no-fair")] = None
+    """Keys take turns, so that a busy one cannot starve the rest."""
+    keep_results: Duration = None
+    """How long a finished job's result is kept; 0 keeps none. A new group has 1d."""
+
+
+_NOT_GIVEN = Limits()
 
 
 @app.command(name="list")
 def list_(
     stream: str | None = None, /, *, json: Json = False, connection: Connection = DEFAULT
 ) -> None:
-    """List the groups of a stream, or of all, with the age of each one's oldest Ready job."""
+    """List the groups of a stream, or of all, with their backlogs, consumers and pauses."""
     with connection.client() as client:
         found = backlogs.of_streams(client, None if stream is None else [stream])
     if json:
         output.show_json_list(group.json() for group in found.groups)
     elif found.groups or not found.gap:
-        output.show_list(found.groups, Backlog.row, "There are no groups.")
+        found.show("There are no groups.")
     found.require_whole()
 
 
@@ -47,7 +74,7 @@ def list_(
 def show(
     stream: str, group: str, /, *, json: Json = False, connection: Connection = DEFAULT
 ) -> None:
-    """Show a group's settings, its ledger and the age of its oldest Ready job."""
+    """Show a group's settings, ledger and consumers, and the age of its oldest Ready job."""
     with connection.client() as client:
         found = backlogs.of_group(client, stream, group)
     if found.groups:
@@ -69,6 +96,7 @@ def declare(
     max_attempts: Count = None,
     ordered: Annotated[bool | None, Parameter(negative="--no-ordered")] = None,
     start: StartAt = None,
+    limits: Limits = _NOT_GIVEN,
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:
@@ -87,7 +115,13 @@ def declare(
     """
     with connection.client() as client:
         info = client.declare_group(
-            stream, group, lease=lease, max_attempts=max_attempts, ordered=ordered, start=start
+            stream,
+            group,
+            lease=lease,
+            max_attempts=max_attempts,
+            ordered=ordered,
+            start=start,
+            **asdict(limits),
         )
     _show_settings(info, json)
 
@@ -100,6 +134,7 @@ def update(
     *,
     lease: Duration = None,
     max_attempts: Count = None,
+    limits: Limits = _NOT_GIVEN,
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:
@@ -112,11 +147,85 @@ def update(
     max_attempts
         How many times a job is tried before it is dead.
     """
-    if lease is max_attempts is None:
-        raise usage_error("give --lease or --max-attempts")
+    if lease is max_attempts is None and limits == _NOT_GIVEN:
+        raise usage_error(
+            "give --lease, --max-attempts, --max-inflight, --rate, --burst, --max-per-key, "
+            "--fair, --no-fair or --keep-results"
+        )
     with connection.client() as client:
-        info = client.update_group(stream, group, lease=lease, max_attempts=max_attempts)
+        info = client.update_group(
+            stream, group, lease=lease, max_attempts=max_attempts, **asdict(limits)
+        )
     _show_settings(info, json)
+
+
+@app.command
+def pause(
+    stream: str, group: str, /, *, json: Json = False, connection: Connection = DEFAULT
+) -> None:
+    """Start no more of a group's jobs. Running ones finish, and publishing goes on."""
+    with connection.client() as client:
+        info = client.pause(stream, group)
+    text = f"Paused group {group} of stream {stream}. Jobs that are running will finish."
+    output.report(json, asdict(info), text)
+
+
+@app.command
+def resume(
+    stream: str, group: str, /, *, json: Json = False, connection: Connection = DEFAULT
+) -> None:
+    """Let a paused group's jobs run again."""
+    with connection.client() as client:
+        info = client.resume(stream, group)
+    output.report(json, asdict(info), f"Resumed group {group} of stream {stream}.")
+
+
+@app.command
+def seek(
+    stream: str,
+    group: str,
+    start: StartAt,
+    /,
+    *,
+    yes: Yes = False,
+    json: Json = False,
+    connection: Connection = DEFAULT,
+) -> None:
+    """Start a paused group over from elsewhere in its stream, as if it were newly declared.
+
+    Jobs from there on run again, even finished ones, and earlier ones never run. The group loses
+    its ledger, dead letters and results, and stays paused.
+
+    Parameters
+    ----------
+    start
+        beginning, new, a time, an age such as 2h, or SHARD:OFFSET,... A shard that is left out
+        starts at its beginning.
+    """
+    name = f"group {group!r} of stream {stream!r}"
+    with connection.client() as client:
+        backlog = backlogs.require_group(client, stream, group)
+        if not backlog.group.paused:
+            raise CommandError(f"{name} is not paused; first: tenure group pause {stream} {group}")
+        if inflight := backlog.ledger.inflight:
+            running = formatting.counted(inflight, "job")
+            raise CommandError(f"{name} has {running} Inflight; seek once it has none")
+        where = _start_as_text(start)
+        if isinstance(start, Mapping) and (left_out := _check_offsets(client, stream, start)):
+            where += f" and the beginning of shard {', '.join(map(str, left_out))}"
+        if not yes:
+            output.confirm(
+                f"start {name} over from {where}, drop its results and "
+                f"{formatting.counted(backlog.ledger.dead, 'dead letter')}, and skip any of its "
+                f"{formatting.counted(backlog.unfinished, 'unfinished job')} that come earlier"
+            )
+        client.seek(stream, group, start)
+    output.report(
+        json,
+        {"stream": stream, "group": group, "start": start},
+        f"Group {group} of stream {stream} starts over from {where}.\n"
+        f"It is still paused. To run it: tenure group resume {stream} {group}",
+    )
 
 
 @app.command
@@ -165,9 +274,7 @@ def delete(
     """Delete a group with its leases and dead letters. The stream keeps its records."""
     with connection.client() as client:
         if not yes:
-            found = backlogs.of_group(client, stream, group)
-            found.require_whole()
-            [backlog] = found.groups
+            backlog = backlogs.require_group(client, stream, group)
             output.confirm(
                 f"delete group {group!r} of stream {stream!r} with "
                 f"{formatting.counted(backlog.unfinished, 'unfinished job')} and "
@@ -178,33 +285,26 @@ def delete(
     output.report(json, deleted, f"Deleted group {group} of stream {stream}.")
 
 
-def locate(
-    stream: str, group: str, place: str, /, *, json: Json = False, connection: Connection = DEFAULT
-) -> None:
-    """Say where one job is: its state, attempts, holder, deadline and last reason.
-
-    Parameters
-    ----------
-    place
-        SHARD:OFFSET, or the offset alone if the stream is on one shard.
-    """
-    wanted = parse_shard_offset(place)
-    with connection.client() as client:
-        shard = lookup.shard_of(client, stream, wanted)
-        location = asdict(client.locate(stream, group, shard, wanted.offset))
-    if location["state"] is State.ACKED:
-        location["attempts"] = None  # A group keeps nothing of a finished job.
-    if json:
-        print(output.encode({"shard": shard, "offset": wanted.offset, **location}))
-    else:
-        output.show_fields({"place": ShardOffset(shard, wanted.offset), **location})
+def _check_offsets(client: Client, stream: str, offsets: Mapping[int, int]) -> list[int]:
+    """Refuse a mistyped place, which would skip every job. Return the shards that are left out."""
+    [info], _ = lookup.with_sizes(client, [lookup.stream_info(client, stream)])
+    shard_ids = list(info.shard_ids)
+    for shard, offset in offsets.items():
+        if shard not in shard_ids:
+            raise usage_error(f"stream {stream!r} is on shards {shard_ids}, not on {shard}")
+        if info.offsets and offset > (end := info.offsets[shard].stop):
+            raise CommandError(f"{shard}:{offset} is past the end of {stream!r}, at {shard}:{end}")
+    return [shard for shard in shard_ids if shard not in offsets]
 
 
 def _show_backlog(backlog: Backlog, as_json: bool) -> None:
     if as_json:
         print(output.encode(backlog.json()))
     else:
-        counts = {name: n for name, n in asdict(backlog.ledger).items() if isinstance(n, int)}
+        counts: dict[str, int | None] = {
+            name: n for name, n in asdict(backlog.ledger).items() if isinstance(n, int)
+        }
+        counts["consumers"] = backlog.consumers
         oldest = formatting.age(backlog.oldest_age_s)
         output.show_fields({**_settings(backlog.group), **counts, "oldest ready": oldest})
 
@@ -216,15 +316,25 @@ def _show_settings(info: GroupInfo, as_json: bool) -> None:
         output.show_fields(_settings(info))
 
 
-def _settings(info: GroupInfo) -> output.Row:
-    start: object = info.start
+def _start_as_text(start: Start) -> str:
     if isinstance(start, Mapping):
-        start = ",".join(str(ShardOffset(shard, offset)) for shard, offset in start.items())
+        return ",".join(str(ShardOffset(shard, offset)) for shard, offset in start.items())
+    return start if isinstance(start, str) else formatting.timestamp(start)
+
+
+def _settings(info: GroupInfo) -> output.Row:
     return {
         "stream": info.stream,
         "group": info.name,
+        "paused": info.paused,
         "lease": formatting.duration(info.lease),
         "max attempts": info.max_attempts,
         "ordered": info.ordered,
-        "start": start,
+        "start": _start_as_text(info.start),
+        "max inflight": info.max_inflight or "none",
+        "rate": info.rate or "none",
+        "burst": info.burst or "none",
+        "max per key": info.max_per_key or "none",
+        "fair": info.fair,
+        "keep results": formatting.duration(info.keep_results),
     }

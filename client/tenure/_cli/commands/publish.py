@@ -3,11 +3,13 @@
 import io
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from cyclopts import Parameter
 
@@ -15,7 +17,18 @@ from tenure import Client, OutcomeUnknown, Outgoing, Receipt, TenureError
 from tenure._cli import formatting, lines, output
 from tenure._cli.exits import CommandError, Exit, partial_failure, status_of, usage_error
 from tenure._cli.lines import InputLine
-from tenure._cli.options import DEFAULT, FILE, Connection, Delay, Json, ShardOffset
+from tenure._cli.options import (
+    DEFAULT,
+    FILE,
+    Connection,
+    Expiry,
+    Headers,
+    Json,
+    Priority,
+    ShardOffset,
+    When,
+    parse_headers,
+)
 
 _LINES_PER_CALL = 4096
 _SPREAD_JSON = (
@@ -33,8 +46,11 @@ def publish(
     encoding: Annotated[str | None, Parameter(metavar="NAME")] = None,
     key: str | None = None,
     id: str | None = None,
-    header: Annotated[list[str] | None, Parameter(metavar="NAME=VALUE", json_list=False)] = None,
-    delay: Delay = None,
+    header: Headers = None,
+    delay: When = None,
+    priority: Priority = 0,
+    expires: Expiry = None,
+    unique: bool = False,
     json: Json = False,
     connection: Connection = DEFAULT,
 ) -> None:
@@ -55,7 +71,13 @@ def publish(
     header
         A header of the record. Repeat the option for more.
     delay
-        Groups get the record only after this long.
+        Groups get the record only after this long, such as 5m, or at this time.
+    priority
+        From -100 to 100. Within a shard, a higher one is leased first. Default: 0.
+    expires
+        No group starts the job after this long, or after this time.
+    unique
+        With --id: also a duplicate while a job with that id is unfinished, however old.
     """
     if (payload is None) == (file is None):
         raise usage_error("give either a payload or --file; --file - reads standard input")
@@ -63,17 +85,26 @@ def publish(
         raise usage_error(
             "--id cannot go with --file: every line but the first would be a duplicate"
         )
+    if unique and not id:
+        raise usage_error("--unique needs --id")
     _check_encoding(encoding)
-    headers = _headers(header) if header else None
+    _warn_if_never_due(delay, expires)
+    options: dict[str, Any] = {
+        "key": key,
+        "headers": parse_headers(header),
+        "delay": delay,
+        "priority": priority,
+        "expires": expires,
+    }
     with connection.client() as client:
         if file is None:
             body = os.fsencode(payload or "")
-            receipt = client.publish(stream, body, key=key, id=id, headers=headers, delay=delay)
+            receipt = client.publish(stream, body, id=id, unique=unique, **options)
             place = ShardOffset(receipt.shard, receipt.offset)
             did = "A duplicate of" if receipt.duplicate else "Stored at"
             output.report(json, receipt._asdict(), f"{did} {place}.")
             return
-        upload = _Upload(client, stream, partial(Outgoing, key=key, headers=headers, delay=delay))
+        upload = _Upload(client, stream, partial(Outgoing, **options))
         with _open(file) as source:
             upload.run(lines.read(source, encoding))
     text = f"Stored {formatting.counted(upload.stored, 'line')}."
@@ -143,13 +174,12 @@ def _check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def _headers(pairs: list[str]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not (name and equals):
-            raise usage_error(f"--header {pair!r} is not NAME=VALUE")
-        if name in headers:
-            raise usage_error(f"--header {name!r} is given twice")
-        headers[name] = value
-    return headers
+def _warn_if_never_due(delay: float | datetime | None, expires: float | datetime | None) -> None:
+    """It is not refused, since the leader's clock decides and this one may differ."""
+    now = time.time()
+
+    def seconds_until(when: float | datetime) -> float:
+        return max(0, when.timestamp() - now) if isinstance(when, datetime) else when
+
+    if expires is not None and seconds_until(expires) <= seconds_until(delay or 0):
+        output.complain("warning: by this machine's clock the job expires before it can run")

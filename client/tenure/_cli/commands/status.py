@@ -6,7 +6,7 @@ from enum import StrEnum
 from rich.text import Text
 
 from tenure import NodeStatus, ShardStatus, Status
-from tenure._cli import output
+from tenure._cli import formatting, output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.options import DEFAULT, Connection, Json
 from tenure_proto import _rules
@@ -22,7 +22,7 @@ class _Obstacle(StrEnum):
 
 
 def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
-    """Show the nodes and their versions, each shard's leader and lag, and the cluster's rules.
+    """Show the nodes and their versions, each shard's leader, lag and outbox, and the rules.
 
     The exit status is 3 while a shard has no leader.
     """
@@ -37,6 +37,7 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         print()
         output.show(output.table([_shard_row(found, shard) for shard in shards]))
         print()
+        _show_outboxes(found)
         _show_rules(found)
     if leaderless := [shard_name(shard.id) for shard in shards if shard.leader is None]:
         raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
@@ -80,6 +81,14 @@ def _obstacles(found: Status) -> dict[str, _Obstacle]:
             held = node.holds_rules
             obstacles[node.name] = _Obstacle.HOLD_RULES if held else _Obstacle.OLDER_VERSION
     return obstacles
+
+
+def _show_outboxes(found: Status) -> None:
+    if waiting := [shard for shard in found.shards if shard.outbox]:
+        for shard in waiting:
+            records = formatting.counted(shard.outbox, "handed-on record")
+            print(f"Outbox of shard {shard.id}: {records} waiting to reach other shards")
+        print()
 
 
 def _show_rules(found: Status) -> None:

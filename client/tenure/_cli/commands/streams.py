@@ -6,7 +6,7 @@ from cyclopts import App
 
 from tenure import Client, NoDurableStorage, StreamInfo
 from tenure._cli import backlogs, formatting, lookup, output
-from tenure._cli.backlogs import Backlog, Backlogs
+from tenure._cli.backlogs import Backlogs
 from tenure._cli.exits import CommandError, Exit, usage_error
 from tenure._cli.options import DEFAULT, Connection, Count, Duration, Json, Size, Yes
 
@@ -15,31 +15,36 @@ app = App(name="stream", help="List, show, declare, update and delete streams.")
 
 @app.command(name="list")
 def list_(*, json: Json = False, connection: Connection = DEFAULT) -> None:
-    """List the streams."""
+    """List the streams, with their sizes and offsets."""
     with connection.client() as client:
         streams, gap = lookup.all_streams(client)
+        streams, why_unsized = lookup.with_sizes(client, streams)
     if json:
-        output.show_json_list(map(asdict, streams))
+        output.show_json_list(map(_json, streams))
     elif streams or not gap:
         output.show_list(streams, _row, "There are no streams.")
     if gap:
         raise CommandError(gap, Exit.UNAVAILABLE)
+    if why_unsized:
+        output.complain(why_unsized)
 
 
 @app.command
 def show(stream: str, /, *, json: Json = False, connection: Connection = DEFAULT) -> None:
-    """Show a stream's settings, and its groups with their ledgers."""
+    """Show a stream's settings, size and offsets, and its groups with their ledgers."""
     with connection.client() as client:
-        info, found = lookup.stream_info(client, stream), _groups(client, stream)
-    groups = found.groups
+        [info], why_unsized = lookup.with_sizes(client, [lookup.stream_info(client, stream)])
+        found = _groups(client, stream)
     if json:
-        print(output.encode({**asdict(info), "groups": [group.json() for group in groups]}))
+        print(output.encode({**_json(info), "groups": [group.json() for group in found.groups]}))
     else:
         output.show_fields(_row(info))
-        if groups or not found.gap:
+        if found.groups or not found.gap:
             print(flush=True)
-            output.show_list(groups, Backlog.row, "It has no groups.")
+            found.show("It has no groups.")
     found.require_whole()
+    if why_unsized:
+        output.complain(why_unsized)
 
 
 @app.command
@@ -109,7 +114,7 @@ def update(
 def delete(
     stream: str, /, *, yes: Yes = False, json: Json = False, connection: Connection = DEFAULT
 ) -> None:
-    """Delete a stream with its records and groups."""
+    """Delete a stream with its records, groups and schedules."""
     with connection.client() as client:
         if not yes:
             found = _groups(client, stream)
@@ -117,7 +122,7 @@ def delete(
             groups = found.groups
             unfinished = sum(group.unfinished for group in groups)
             output.confirm(
-                f"delete stream {stream!r} with its records, "
+                f"delete stream {stream!r} with its records, any schedules, "
                 f"{formatting.counted(len(groups), 'group')} and "
                 f"{formatting.counted(unfinished, 'unfinished job')}"
             )
@@ -134,12 +139,34 @@ def _groups(client: Client, stream: str) -> Backlogs:
 
 def _show_settings(info: StreamInfo, as_json: bool) -> None:
     if as_json:
-        print(output.encode(asdict(info)))
+        print(output.encode(_settings_json(info)))
     else:
-        output.show_fields(_row(info))
+        output.show_fields(_settings(info))
+
+
+def _settings_json(info: StreamInfo) -> dict[str, object]:
+    settings = asdict(info)
+    del settings["size_bytes"], settings["offsets"]
+    return settings
+
+
+def _json(info: StreamInfo) -> dict[str, object]:
+    offsets = {
+        shard: {"first": held.start, "end": held.stop}
+        for shard, held in (info.offsets or {}).items()
+    }
+    return {**_settings_json(info), "size_bytes": info.size_bytes, "offsets": offsets or None}
 
 
 def _row(info: StreamInfo) -> output.Row:
+    if info.size_bytes is None or info.offsets is None:
+        return {**_settings(info), "size": None, "offsets": None}
+    offsets = (f"{shard}:{held[0]}-{held[-1]}" for shard, held in info.offsets.items() if held)
+    size = formatting.size(info.size_bytes)
+    return {**_settings(info), "size": size, "offsets": ", ".join(offsets) or "none"}
+
+
+def _settings(info: StreamInfo) -> output.Row:
     return {
         "stream": info.name,
         "shard ids": ", ".join(map(str, info.shard_ids)),

@@ -35,10 +35,10 @@ class _Sample:
         rates = {"published_per_s": self.published_per_s, "completed_per_s": self.completed_per_s}
         return self.backlog.json() | rates
 
-    def row(self) -> output.Row:
+    def row(self, *, with_paused: bool) -> output.Row:
         rates = {"in/s": self.published_per_s, "done/s": self.completed_per_s}
         whole = {name: None if rate is None else _rounded(rate) for name, rate in rates.items()}
-        return {**self.backlog.row(), **whole}
+        return self.backlog.row(whole, with_paused=with_paused)
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,21 @@ class _Frame:
             lines.append(Text(formatting.printable(self.gap), "red"))
         if len(self.samples) > most:
             lines.append(Text(f"The {most:,} largest backlogs of {len(self.samples):,} groups"))
-        rows = [sample.row() for sample in self.samples[:most]]
+        rows = self._rows(self.samples[:most])
         return Group(*lines, "", output.table(rows) if rows else self._if_empty())
 
     def print(self) -> None:
         output.show(Group(self.summary(), ""))
         if self.samples:
-            output.show_list(self.samples, _Sample.row, "")
+            output.show_list(self._rows(self.samples), dict, "")
         else:
             print(self._if_empty())
         print()
+
+    @staticmethod
+    def _rows(samples: Sequence[_Sample]) -> list[output.Row]:
+        with_paused = any(sample.backlog.group.paused for sample in samples)
+        return [sample.row(with_paused=with_paused) for sample in samples]
 
     def _if_empty(self) -> str:
         return "No group can be read." if self.gap else "There are no groups."
@@ -175,7 +180,7 @@ def _key(backlog: Backlog) -> tuple[str, str]:
 
 
 def _was_reset(before: Ledger, after: Ledger) -> bool:
-    """Whether the counts went down, as when a group is deleted and declared again."""
+    """Whether the counts went down, as after a seek, or a delete and a new declare."""
     return after.published < before.published or after.completed < before.completed
 
 
