@@ -122,6 +122,12 @@ def test_stream_list_leaves_out_only_the_sizes_that_it_cannot_read(run):
     assert run("stream", "list").rows[-1].endswith("10m - -")
 
 
+def test_a_schedule_is_declared_even_if_its_next_run_cannot_be_read(run):
+    ran = run("schedule", "declare", "tick", "x", "--every", "1d", "--json")
+    assert (ran.json["every"], ran.json["next_at"]) == (86400, None)
+    assert "next and last runs are unknown" in ran.complaint(0)
+
+
 def test_workers_lists_those_of_the_groups_that_it_can_read(maimed, run):
     with Client(maimed.address) as client, client.consume("x", "w"):
         until(lambda: client.consumers("x", "w"))

@@ -81,3 +81,19 @@ def test_a_peek_at_a_long_backlog_does_not_flood_the_terminal(server, client, sp
     peek = spawn("group", "peek", "jobs", "w", stdout=terminal.device, stderr=terminal.device)
     assert terminal.shows(b"There are more. --limit").count(b"job") == 50
     assert peek.wait(PATIENCE) == 0
+
+
+def test_a_paused_group_fits_one_line_of_80_columns(server, client, spawn, terminal, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    client.declare_group("emails", "senders")
+    client.pause("emails", "senders")
+    spawn("top", "--limit", "1", stdout=terminal.device)
+    shown = terminal.shows(b"yes")
+    assert all(word in shown for word in (b"OLDEST", b"DONE/S", b"PAUSED", b"emails", b"senders"))
+
+
+def test_a_very_narrow_terminal_keeps_the_names(server, client, spawn, terminal, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "50")
+    client.declare_group("emails", "packer")
+    spawn("top", "--limit", "1", stdout=terminal.device)
+    assert b"READY" in terminal.shows(b"emails packer")

@@ -45,7 +45,7 @@ class Backlog:
         ledger = self.ledger
         return {
             "stream": self.group.stream,
-            "group": self.group.name,
+            "group": Text(self.group.name, "yellow" if self.group.paused else ""),
             "ready": ledger.ready,
             "delayed": ledger.delayed,
             "inflight": ledger.inflight,

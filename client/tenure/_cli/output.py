@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TypeVar
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console, RenderableType
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
@@ -28,6 +28,7 @@ Row = Mapping[str, object]
 _ROWS_PER_PAGE = 1000
 _MAX_WRAPPED_ROWS = 200
 """On a terminal, a table up to this long is fitted to the screen's width."""
+_MIN_WRAPPED_WIDTH = 6
 _PIPE_WIDTH = 1_000_000
 """So wide that no line is wrapped when another program reads the output."""
 
@@ -81,17 +82,29 @@ def paragraph(text: str | None) -> Text | None:
     return Text("\n".join(map(formatting.printable, text.splitlines()))) if text else None
 
 
+def one_line(text: str) -> Text:
+    """Make a cell that a narrow terminal cuts short instead of wrapping."""
+    return Text(formatting.printable(text), no_wrap=True, overflow="ellipsis")
+
+
 def table(rows: Sequence[Row]) -> Table:
-    """Make a table. In a narrow terminal text wraps, but numbers and times do not."""
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in rows[0]:
+    """Make a table. In a narrow terminal its columns move closer, and then long text wraps."""
+    columns = {heading: [cell(row[heading]) for row in rows] for heading in rows[0]}
+    widths = [max(len(name), *(text.cell_len for text in cells)) for name, cells in columns.items()]
+    screen_width = console().width
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= screen_width else 1
+    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="bold")
+    least_width = gap * (len(widths) - 1)
+    for heading, width in zip(columns, widths, strict=True):
         value = next((row[heading] for row in rows if row[heading] is not None), None)
-        if _is_number(value):
-            grid.add_column(heading.upper(), justify="right", no_wrap=True)
-        else:
-            grid.add_column(heading.upper(), overflow="fold", no_wrap=isinstance(value, datetime))
-    for row in rows:
-        grid.add_row(*map(cell, row.values()))
+        no_wrap = _is_number(value) or isinstance(value, datetime) or width == len(heading)
+        justify: JustifyMethod = "right" if _is_number(value) else "left"
+        grid.add_column(heading.upper(), justify=justify, overflow="fold", no_wrap=no_wrap)
+        least_width += width if no_wrap else min(width, _MIN_WRAPPED_WIDTH)
+    if least_width > screen_width:
+        grid.width = least_width  # Let the screen cut off the last columns, not squeeze out names.
+    for cells in zip(*columns.values(), strict=True):
+        grid.add_row(*cells)
     return grid
 
 

@@ -72,5 +72,5 @@ def _row(job: Job) -> output.Row:
         **of_state,
         "key": job.key,
         "id": job.id,
-        "payload": formatting.shortened(job.payload, _PAYLOAD_WIDTH),
+        "payload": output.one_line(formatting.shortened(job.payload, _PAYLOAD_WIDTH)),
     }

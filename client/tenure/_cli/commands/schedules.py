@@ -1,7 +1,6 @@
 """`tenure schedule`."""
 
 import os
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -107,8 +106,10 @@ def declare(
             expires=expires,
         )
         # Only a listing has the next run. The declare has succeeded, whatever becomes of that.
-        with suppress(TenureError):
+        try:
             schedule = _named(client, name, min(connection.timeout, _READ_BACK_S))
+        except TenureError as error:
+            output.complain(f"it is declared, but its next and last runs are unknown: {error}")
     _show(schedule, json)
 
 
