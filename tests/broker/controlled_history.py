@@ -53,6 +53,7 @@ class ControlledHistory(History):
             *[self.do_publish, self.do_poll, self.do_complete] * 3,
             *[self.do_update, self.do_cancel, self.do_reschedule] * 2,
             *[self.do_seek, self.do_relay, self.do_receive, self.do_fire, self.do_look],
+            self.do_limit_keys_late,
         ]
 
     def stream_settings(self):
@@ -117,6 +118,19 @@ class ControlledHistory(History):
         settings = deepcopy(group.settings)
         self.change_a_limit(settings)
         settings.paused = self.random.random() < 0.1
+        self.set_settings(name, settings)
+
+    def do_limit_keys_late(self):
+        """Turn on `max_per_key` while records are Inflight that were leased without their keys."""
+        name, group = self.any_group()
+        settings = deepcopy(group.settings)
+        settings.fair, settings.max_per_key = False, 0
+        self.set_settings(name, deepcopy(settings))
+        for step in (self.do_publish, self.do_poll):
+            self.catch_up()
+            step()
+        self.catch_up()
+        settings.max_per_key = 1
         self.set_settings(name, settings)
 
     def any_offset(self):

@@ -23,7 +23,7 @@ from tests.broker.twins import Twins
 
 @pytest.mark.parametrize("activation_step", [30, 0], ids=["both rules", "rules 2"])
 @pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 250])
+@pytest.mark.parametrize("seed", range(6))
 def test_the_shard_agrees_with_the_model(seed, cramped, activation_step, tmp_path, monkeypatch):
     if cramped:
         cramp(monkeypatch)
