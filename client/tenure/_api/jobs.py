@@ -105,10 +105,8 @@ def peek(
         raise InvalidArgument(
             f"state is {str(state)!r}; it must be 'ready', 'delayed' or 'inflight'"
         )
-    key, timeout_s = (
-        None if key is None else arguments.text("key", key),
-        arguments.timeout_s(timeout),
-    )
+    key = None if key is None else arguments.text("key", key)
+    timeout_s = arguments.timeout_s(timeout)
     request = pb.PeekRequest(
         stream=stream, group=group, state=_PEEKED_STATES[State(state)], key=key
     )
@@ -130,7 +128,7 @@ def cancel(
     Raises `NotFound` if there is no such group, `Unavailable` or `OutcomeUnknown`.
     """
     arguments.check_group(stream, group)
-    shard, offset = _place_of(job)
+    shard, offset = _place_of(stream, job)
     command = Command(cancel=Cancel(stream=stream, group=group, offset=offset))
     return _amend(stream, group, shard, command, timeout)
 
@@ -148,7 +146,7 @@ def reschedule(
     Raises `NotFound` if there is no such group, `Unavailable` or `OutcomeUnknown`.
     """
     arguments.check_group(stream, group)
-    shard, offset = _place_of(job)
+    shard, offset = _place_of(stream, job)
     command = Command(reschedule=Reschedule(stream=stream, group=group, offset=offset))
     if isinstance(delay, datetime):
         command.reschedule.due_at_ms = arguments.date_ms("delay", delay)
@@ -172,7 +170,7 @@ def result(
     `timeout`.
     """
     arguments.check_group(stream, group)
-    (shard, offset), wait_s = _place_of(receipt), arguments.seconds_left("wait", wait)
+    (shard, offset), wait_s = _place_of(stream, receipt), arguments.seconds_left("wait", wait)
     name = f"the job at offset {offset} of {stream!r}, shard {shard},"
 
     async def ask(core: Core, deadline: float) -> bytes | None:
@@ -199,9 +197,11 @@ def result(
     return _on_shard(stream, group, shard, timeout, ask, "a result")
 
 
-def _place_of(job: object) -> tuple[int, int]:
+def _place_of(stream: str, job: object) -> tuple[int, int]:
     if not isinstance(job, Receipt | Location | Record | DeadLetter):
         raise arguments.wrong_type("the job", "a Receipt, a Location or a Record", job)
+    if isinstance(job, Record) and job.stream != stream:
+        raise InvalidArgument(f"the job is a record of stream {job.stream!r}, not of {stream!r}")
     return arguments.shard_id(job.shard), arguments.offset(job.offset)
 
 

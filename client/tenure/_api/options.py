@@ -3,6 +3,7 @@
 import inspect
 import os
 import socket
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -97,7 +98,14 @@ class ClientBase(ABC):
         settler = weakref.WeakMethod(self._settle)
         process = Process(limits.cut_reason(socket.gethostname()), os.getpid())
         return Core(
-            transport, given, Random(), self._timeout_s, settler, self._max_unsent_bytes, process
+            transport,
+            given,
+            Random(),
+            self._timeout_s,
+            settler,
+            self._max_unsent_bytes,
+            process,
+            time.time,
         )
 
     def _close_timeout_s(

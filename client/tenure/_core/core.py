@@ -62,6 +62,7 @@ class Core:
         settler: Callable[[], Any],
         max_unsent_bytes: int = MAX_UNSENT_BYTES,
         process: Process | None = None,
+        wall_s: Callable[[], float] = lambda: 0,
     ) -> None:
         """`settler` returns the client's `Settle`. A weak reference lets the client be freed."""
         self.settler = settler
@@ -70,7 +71,7 @@ class Core:
         self.cluster = Cluster(transport, self.scheduler, addresses, random)
         self.routes = Routes(self.cluster, random)
         self.links = Links(self.cluster)
-        self.publisher = Publisher(self.routes, self.links, max_unsent_bytes)
+        self.publisher = Publisher(self.routes, self.links, max_unsent_bytes, wall_s)
         self.unconfirmed = Unconfirmed(self.scheduler, max_unsent_bytes)
         self.settlements = Settlements(self.links, self.routes, timeout_s)
         self._process = process or Process()
@@ -101,20 +102,20 @@ class Core:
 
     async def close(self, timeout_s: float) -> None:
         """Stop consuming, flush what is queued, and then fail whatever still waits."""
-        deadline = self.deadline(timeout_s)
+        deadline, completions = self.deadline(timeout_s), self.settlements.completions
         self._stop_consuming()
         for link in self.links.values():
             self.scheduler.last(link.ask_for_answers)
         while self._flushing() and self.scheduler.now() < deadline:
             changes = [link.changed.next() for link in self.links.values()]
-            changes += (self.publisher.changed.next(), *self.settlements.preparing.values())
+            changes += (self.publisher.changed.next(), *completions.preparing.values())
             await self.scheduler.wait(*changes, until=deadline)
         self._stop_consuming()  # Some may have begun meanwhile.
         for link in list(self.links.values()):
             link.abort(CLOSED)
-        self.settlements.close()
-        self.scheduler.close()
+        completions.close()
         self.publisher.close()
+        self.scheduler.close()
         self.unconfirmed.log_failures()
         self.cluster.close()
 
@@ -124,7 +125,8 @@ class Core:
 
     def _flushing(self) -> bool:
         is_sending = any(link.awaited() for link in self.links.values())
-        return is_sending or self.publisher.awaits_route() or bool(self.settlements.preparing)
+        is_preparing = bool(self.settlements.completions.preparing)
+        return is_sending or is_preparing or self.publisher.awaits_route()
 
 
 Plan = Callable[[Core], Coroutine[Any, Any, T]]

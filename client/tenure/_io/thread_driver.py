@@ -38,7 +38,7 @@ from tenure._io.latch import TICK_S, Latch, exiting
 from tenure._io.side_thread import log_writer
 from tenure._types import arguments
 from tenure._types.arguments import Duration
-from tenure._types.errors import OutcomeUnknown
+from tenure._types.errors import OutcomeUnknown, TenureError
 from tenure._types.failures import Failure, Fault
 from tenure._types.records import Action, Message
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
@@ -75,6 +75,36 @@ class _Exchange:
         if self.rpc is not None:
             self.rpc.cancel()
         self.frames.put(None)
+
+
+class _HandOnAnswer:
+    """The waiter for an async handler's hand-on, which the handler may never await.
+
+    A refusal makes the message unsettled again. This puts that off until the handler has seen the
+    error, or its return would complete the message without the records.
+    """
+
+    def __init__(self, message: Message) -> None:
+        self._message = message
+        self._future = uncancellable_future()
+        self._is_settled = True
+
+    def done(self) -> bool:
+        return False
+
+    def set_result(self, result: None) -> None:
+        self._future.set_result(None)
+
+    def set_exception(self, error: BaseException) -> None:
+        self._is_settled, self._message._settled = self._message._settled, True
+        self._future.set_exception(error)
+
+    async def wait(self) -> None:
+        try:
+            await asyncio.wrap_future(self._future)
+        except TenureError:
+            self._message._settled = self._is_settled
+            raise
 
 
 class ThreadDriver:
@@ -180,6 +210,10 @@ class ThreadDriver:
         It takes effect even if it is not awaited. Otherwise a `message.fail()` that lacks its
         `await` would end as a completion.
         """
+        if confirm and action.completion is not None:
+            answer = _HandOnAnswer(message)
+            self._post_settlement(message, action, answer, timeout)
+            return answer.wait()
         confirmed: Future[None] | None = uncancellable_future() if confirm else None
         self._post_settlement(message, action, confirmed, timeout)
         return _await(confirmed)

@@ -137,7 +137,7 @@ def prepare_completion(
         raise wrong_type("publish", "a mapping from streams to lists of records", publish)
     for stream, given in (publish or {}).items():
         arguments.check_stream(stream)
-        if isinstance(given, _NOT_A_LIST):
+        if isinstance(given, _NOT_A_LIST) or not isinstance(given, list | Iterable):
             raise wrong_type(f"the records for {stream!r}", "a list", given)
         for item, item_size in map(prepare_one, given):
             items.setdefault(stream, []).append(item)

@@ -247,6 +247,7 @@ class Message(Record, Generic[Settled]):
         `result` is kept for `client.result`. `publish` hands on records to streams, which are
         created if need be: each is stored exactly once if the message is completed, and otherwise
         not at all. It can raise what `client.publish` does, and the message is then still leased.
+        If no caller sees that error, as with `confirm=False`, the lease is left to lapse.
         """
         action = COMPLETION
         if result is not None or publish is not None:

@@ -33,6 +33,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from tenure._core.consume.complete_command import CompleteCommand
+from tenure._core.consume.completions import LeaseListener
 from tenure._core.consume.settle_command import SettleCommand
 from tenure._core.consume.settlements import Settlements
 from tenure._core.promises import Callback, Signal
@@ -156,7 +157,9 @@ class LeaseWindow:
             self._alone = lease if lease.alone else None
             self._last_arrival_at = now
             if self._options.max_hold_s is not None:
-                self._settlements.listeners[key] = partial(self._settled, lease)
+                self._settlements.listeners[key] = LeaseListener(
+                    partial(self._settled, lease), partial(self._hold_again, lease)
+                )
                 # There is no telling how much is left of a resent lease, so renew it at once.
                 self._schedule_renewal(lease, now - length_s if delivery.resent else now)
             self._buffer.extend(kept)
@@ -223,10 +226,10 @@ class LeaseWindow:
         if command.action.verb == EXTEND:
             lease.extended[offset] = self._now() + command.action.duration_ms / 1000
             return
-        if isinstance(command, CompleteCommand) and offset in lease.held:
-            lease.completing.add(offset)
-        elif lease.completing:
+        if type(command) is not CompleteCommand:
             lease.completing.discard(offset)
+        elif offset in lease.held:
+            lease.completing.add(offset)
         self._free(lease, offset)
 
     def _track(self, lease: _Lease, command: SettleCommand) -> None:
@@ -240,18 +243,18 @@ class LeaseWindow:
             self._unbuffer(lease, lost)
             for offset in lost:
                 self._free(lease, offset)
-        if command.returned:
-            self._hold_again(lease, lease.completing.intersection(command.returned))
         self._remove_if_done(lease)
 
-    def _hold_again(self, lease: _Lease, offsets: set[int]) -> None:
-        if offsets and not lease.held:
+    def _hold_again(self, lease: _Lease, offset: int) -> None:
+        if offset not in lease.completing:
+            return
+        if not lease.held:
             lease.timer.cancel()
             self._schedule_renewal(lease, lease.safe_until - lease.length_ms / 1000)
-        lease.completing -= offsets
-        lease.held |= offsets
-        self.held += len(offsets)
-        self._held_bytes += lease.record_bytes * len(offsets)
+        lease.completing.remove(offset)
+        lease.held.add(offset)
+        self.held += 1
+        self._held_bytes += lease.record_bytes
         self._scheduler.soon(self._on_room)
 
     def _free(self, lease: _Lease, offset: int) -> None:

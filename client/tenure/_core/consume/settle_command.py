@@ -1,6 +1,5 @@
 """One Settle command: an action on some offsets of one lease, and the callers who wait for it."""
 
-from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -28,8 +27,6 @@ new_caller = partial(tuple.__new__, Caller)
 
 class SettleCommand(PendingCommand[Caller]):
     urgent = True
-    returned: Collection[int] = ()
-    """The offsets whose callers have been told that nothing happened, and may settle them anew."""
 
     def __init__(self, session: Session, lease: LeaseKey, action: Action) -> None:
         super().__init__(session)

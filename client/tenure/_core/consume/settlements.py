@@ -4,25 +4,22 @@ Every settlement of a message goes through `Settlements.settle`, whichever clien
 asked for it. First settlements with the same lease and action share one command. Anything else,
 such as a second settlement of a message or an extension, gets a command of its own and closes the
 shared ones, so the shard sees each message's settlements in the order they were made. A completion
-with a result or a hand-on is a `complete_command`, and shares one in the same way.
+with a result or a hand-on is passed to `completions`.
 
 This module knows nothing of a lease's state. The window that holds a lease registers to be told
 when one of its messages is settled.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
-from tenure._core.consume.complete_command import CompleteCommand
+from tenure._core.consume.completions import Completions, LeaseListener
 from tenure._core.consume.settle_command import SettleCommand, new_caller
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
-from tenure._core.net.rules import JOB_CONTROL
-from tenure._core.promises import Promise, Waiter
+from tenure._core.promises import Waiter
 from tenure._core.scheduler import log
 from tenure._types.failures import CLOSED
-from tenure._types.outgoing import Completion
 from tenure._types.records import Action, LeaseKey, Message
 from tenure_proto.v1.commands_pb2 import EXTEND
 
@@ -42,17 +39,13 @@ class _ErrorLogger:
 
 class Settlements:
     def __init__(self, links: Links, routes: Routes, timeout_s: float) -> None:
-        self.listeners: dict[LeaseKey, Callable[[SettleCommand, int], None]] = {}
-        """For each lease that a window holds, what to call with a settled offset's command."""
-        self.preparing: dict[CompleteCommand, Promise[None]] = {}
-        """The commands that wait outside their sessions."""
-        self._routes = routes
+        self.listeners: dict[LeaseKey, LeaseListener] = {}
+        """One for each lease that a window holds."""
+        self.completions = Completions(links, routes, self.listeners)
         self._scheduler = links.cluster.scheduler
         self._links = links
         self._timeout_s = timeout_s
         self._shared: dict[tuple[LeaseKey, Action], SettleCommand] = {}
-        self._shared_completions: dict[tuple[LeaseKey, tuple[str, ...]], CompleteCommand] = {}
-        """By lease, and the streams that they publish to."""
 
     def settle(
         self,
@@ -67,7 +60,9 @@ class Settlements:
             (waiter or _ErrorLogger()).set_exception(CLOSED.error())
             return
         if action.completion is not None:
-            self._complete(message, action.completion, waiter, deadline)
+            if waiter is None:
+                deadline = self._scheduler.now() + self._timeout_s
+            self.completions.complete(message, action.completion, waiter, deadline)
             return
         if message._settled or action.verb == EXTEND:
             command = self.settle_offsets(lease, action, ())
@@ -83,60 +78,17 @@ class Settlements:
         else:
             command.add(new_caller((waiter, deadline, offset)))
         if listener := self.listeners.get(lease):
-            listener(command, offset)
+            listener.settled(command, offset)
 
     def settle_offsets(
         self, lease: LeaseKey, action: Action, offsets: Iterable[int]
     ) -> SettleCommand:
         """Queue a command of its own, which no later settlement overtakes. Tells no listener."""
         self._shared.clear()
-        self._shared_completions.clear()
+        self.completions.stop_sharing()
         command = self._submit(lease, action)
         command.unawaited.extend(offsets)
         return command
-
-    def close(self) -> None:
-        for command in list(self.preparing):
-            command.fail(CLOSED.error())
-
-    def _complete(
-        self, message: Message, completion: Completion, waiter: Waiter[None] | None, deadline: float
-    ) -> None:
-        lease, is_first = message._origin.lease, not message._settled
-        key = (lease, tuple(completion.items))
-        command = self._shared_completions.get(key) if is_first else None
-        is_new = command is None or not command.has_room_for(completion)
-        if command is None or is_new:
-            command = CompleteCommand(self._links[lease.shard].session, *key, self._prepare_soon)
-            if is_first and command.has_room_for(completion):
-                self._shared_completions[key] = command
-                command.on_finish.append(partial(self._unshare_completion, key, command))
-        may_return = is_first and waiter is not None
-        if waiter is None:
-            waiter, deadline = _ErrorLogger(), self._scheduler.now() + self._timeout_s
-        message._settled = True
-        command.join(message, completion, waiter, deadline, may_return=may_return)
-        if listener := self.listeners.get(lease):
-            listener(command, message.offset)
-        if is_new and self._links.cluster.rules < JOB_CONTROL:
-            self._prepare_soon(command)
-        elif is_new:
-            command.session.submit(command)
-
-    def _unshare_completion(
-        self, key: tuple[LeaseKey, tuple[str, ...]], command: CompleteCommand
-    ) -> None:
-        if self._shared_completions.get(key) is command:
-            del self._shared_completions[key]
-
-    def _prepare_soon(self, command: CompleteCommand) -> None:
-        def begin() -> None:
-            self._scheduler.background(command.prepare(self._routes)).forward(prepared)
-
-        command.is_preparing = True
-        prepared = self.preparing[command] = Promise()
-        prepared.then(lambda: self.preparing.pop(command))
-        self._scheduler.soon(begin)
 
     def _share(self, lease: LeaseKey, action: Action) -> SettleCommand:
         def unshare() -> None:

@@ -66,6 +66,10 @@ class PendingCommand(Callers[C]):
     def diagnose(self) -> str:
         return self.session.diagnose()
 
+    def must_wait(self) -> bool:
+        """Whether it, and with it the rest of its queue, must wait for an earlier one's answer."""
+        return False
+
     def refused(self, failure: Failure) -> None:
         self.fail(failure.error())
 
@@ -142,7 +146,7 @@ class Session:
     def next_frames(self) -> list[ClientFrame]:
         """Make as many writes of queued commands as may be in flight. They count as sent."""
         frames = []
-        while (self.urgent or self._ordinary) and len(self._unanswered) < _MAX_UNANSWERED:
+        while self._next_queue() and len(self._unanswered) < _MAX_UNANSWERED:
             # The write is made inside its frame, so that its payloads are not copied there.
             frame = ClientFrame()
             pending = self._pack(frame.writes.add())
@@ -201,11 +205,16 @@ class Session:
             pending = self._unanswered.popleft()
             pending.fail(unknown if pending.attempts else error)
 
+    def _next_queue(self) -> dict[PendingCommand[Any], None] | None:
+        """The queue whose first command is to be sent next, if one may be."""
+        queue = self.urgent or self._ordinary
+        return queue if queue and not next(iter(queue)).must_wait() else None
+
     def _pack(self, write: Write) -> _PendingWrite:
         """Move commands from the queues into a write, as many as fit and at least one."""
         pending, items = _PendingWrite(write, []), 0
         encoded = write.commands
-        while queue := self.urgent or self._ordinary:
+        while queue := self._next_queue():
             command = next(iter(queue))
             its_items, its_size = command.weight()
             items += its_items

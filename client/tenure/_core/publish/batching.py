@@ -46,12 +46,15 @@ class Batch(PendingCommand[Publish]):
         route: Route,
         shard: int,
         on_stale_route: Callable[["Batch", Failure], None],
+        unique_in_flight: set[int],
     ) -> None:
+        """The stream's batches share `unique_in_flight`: the shards where one has `unique`."""
         super().__init__(session)
         self.size = COMMAND_BYTES
         self.shard = shard
         self._route = route
         self._on_stale_route = on_stale_route
+        self._unique_in_flight = unique_in_flight
 
     def describe(self) -> str:
         return f"the publish to {self._route.stream!r}"
@@ -74,6 +77,10 @@ class Batch(PendingCommand[Publish]):
         for publish, receipt in zip(publishes, receipts, strict=True):
             if not publish.waiter.done():
                 publish.waiter.set_result(receipt)
+
+    def must_wait(self) -> bool:
+        # A shard may be too busy for a unique record and yet store the next batch, out of order.
+        return self.shard in self._unique_in_flight
 
     def refused(self, failure: Failure) -> None:
         if failure.reason in (Refusal.NOT_FOUND, Refusal.WRONG_SHARD, Refusal.BUSY):
@@ -99,6 +106,10 @@ class Batch(PendingCommand[Publish]):
     def _encode_items(self, append: Append, items: list[Item]) -> None:
         append.stream, append.stream_id = self._route.stream, self._route.stream_id
         append.batch = batches.encode(items)
+        # Only a subclass of Item has controls, so plain records need no Python loop.
+        if set(map(type, items)) != {Item} and any(item.controls.unique for item in items):
+            self._unique_in_flight.add(self.shard)
+            self.on_finish.append(partial(self._unique_in_flight.remove, self.shard))
 
     def _refuse_oversized(self, limit: int) -> None:
         """Fail the payloads that are too large, for which the shard would refuse the batch."""

@@ -12,7 +12,7 @@ A record with controls is held in the same way, until the cluster is known to su
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 from operator import attrgetter
@@ -33,6 +33,7 @@ from tenure._types.results import Receipt
 from tenure_proto import limits, routing
 from tenure_proto.batches import NO_CONTROLS, Item
 from tenure_proto.refusals import CATALOG
+from tenure_proto.units import DAY_MS
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MIN_BULK_RECORDS = 64
@@ -64,13 +65,20 @@ class _StreamPublisher:
     """The publishes under way to one stream. When there are none it is idle, until `resume`."""
 
     def __init__(
-        self, stream: str, routes: Routes, links: Links, deadlines: Deadlines, changed: Signal
+        self,
+        stream: str,
+        routes: Routes,
+        links: Links,
+        deadlines: Deadlines,
+        changed: Signal,
+        wall_s: Callable[[], float],
     ) -> None:
         self.idle = True
         self._stream = stream
         self._routes = routes
         self._links = links
         self._changed = changed
+        self._wall_s = wall_s
         self._cluster = links.cluster
         self._scheduler = links.cluster.scheduler
         self._route: Route | None = None
@@ -80,6 +88,7 @@ class _StreamPublisher:
         """Those that are queued or in flight."""
         self._open_batches: dict[int, Batch] = {}
         """By shard."""
+        self._unique_in_flight: set[int] = set()
         self.held = _Held(deadlines, stream, links.cluster)
         self._held_bytes = 0
         self.allowance_bytes = SHARE_BYTES
@@ -117,7 +126,8 @@ class _StreamPublisher:
 
     def add(self, publish: Publish) -> None:
         route, item = self._route, publish.item
-        if route is None or (self._cluster.rules < JOB_CONTROL and _has_controls(item)):
+        has_controls = item.controls is not NO_CONTROLS
+        if route is None or (has_controls and self._cluster.rules < JOB_CONTROL):
             self._route = None
             self._hold(publish)
             self._resolve_soon()
@@ -126,17 +136,23 @@ class _StreamPublisher:
         if shard is None:
             shard = route.next_shard()
         batch = self._open_batches.get(shard)
+        # A shard refuses a batch as a whole, and the others in it are not to blame.
+        goes_alone = has_controls and self._may_be_due_too_late(item)
         if (
             batch is None
+            or goes_alone
             or batch.sent
             or batch.size + publish.size > route.batch_bytes
             or len(batch.callers) == limits.MAX_BATCH_RECORDS
         ):
-            batch = Batch(self._links[shard].session, route, shard, self._reroute)
+            session = self._links[shard].session
+            batch = Batch(session, route, shard, self._reroute, self._unique_in_flight)
             self._open_batches[shard] = batch
             self._submit(batch)
         batch.size += publish.size
         batch.add(publish)
+        if goes_alone:
+            del self._open_batches[shard]
 
     def add_bulk(
         self, records: Prepared, gather: Gather[Receipt], deadline: float, serial: int
@@ -153,11 +169,15 @@ class _StreamPublisher:
             return False
         self._open_batches.pop(shard, None)  # Or later publishes would overtake these.
         for part in _batch_slices(sizes, route.batch_bytes):
-            batch = BulkBatch(session, route, shard, self._reroute)
+            batch = BulkBatch(session, route, shard, self._reroute, self._unique_in_flight)
             waiter = GatherSlice(gather, part)
             batch.load(waiter, deadline, serial + part.start, items[part], sizes[part])
             self._submit(batch)
         return True
+
+    def _may_be_due_too_late(self, item: Item) -> bool:
+        """Whether its date is near the longest delay, or past it. The leader's clock decides."""
+        return item.controls.due_at_ms > self._wall_s() * 1000 + limits.MAX_DELAY_MS - DAY_MS
 
     def _progress_marks(self) -> set[tuple[int, int]]:
         """Each shard that is waited for, and how many writes it has answered, of any stream."""
@@ -264,7 +284,9 @@ def _batch_slices(sizes: list[int], max_bytes: int) -> Iterator[slice]:
 
 
 class Publisher:
-    def __init__(self, routes: Routes, links: Links, max_unsent_bytes: int) -> None:
+    def __init__(
+        self, routes: Routes, links: Links, max_unsent_bytes: int, wall_s: Callable[[], float]
+    ) -> None:
         self.streams: dict[str, _StreamPublisher] = {}
         """Those with a publish under way, and idle ones, since most streams are used again."""
         self.changed = Signal()
@@ -272,6 +294,7 @@ class Publisher:
         self._routes = routes
         self._links = links
         self._scheduler = links.cluster.scheduler
+        self._wall_s = wall_s
         self._unsent = UnsentLimit(self.streams, max_unsent_bytes, self._scheduler.now)
         self._deadlines = Deadlines(self._scheduler)
         self._prune_at = _MIN_STREAMS_TO_PRUNE
@@ -360,7 +383,7 @@ class Publisher:
             if len(self.streams) >= self._prune_at:
                 self._drop_idle()
             publisher = self.streams[stream] = _StreamPublisher(
-                stream, self._routes, self._links, self._deadlines, self.changed
+                stream, self._routes, self._links, self._deadlines, self.changed, self._wall_s
             )
         if publisher.idle:
             publisher.resume()

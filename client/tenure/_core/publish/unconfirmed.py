@@ -2,9 +2,12 @@
 
 While `max_bytes` of them are under way, the next caller waits for its own record to be stored.
 Records are stored in order, so by then there is room again.
+
+The first failure is logged at once. Those that follow are counted by their kind of error, and
+logged every `_LOG_GAP_S` and at the close.
 """
 
-from collections import Counter
+import math
 from typing import NamedTuple
 
 from tenure._core.promises import Waiter
@@ -13,6 +16,7 @@ from tenure._core.scheduler import Scheduler, log
 from tenure_proto.units import MIB
 
 MAX_UNCONFIRMED_BYTES = 16 * MIB
+_LOG_GAP_S = 5.0
 
 
 class Unconfirmed:
@@ -21,7 +25,13 @@ class Unconfirmed:
         self._max_bytes = min(MAX_UNCONFIRMED_BYTES, max_unsent_bytes)
         # Two totals, so that callers and the core, on different threads, each write only one.
         self._begun_bytes = self._ended_bytes = 0
-        self._failures: Counter[str] = Counter()
+        self._failures: dict[type, tuple[int, str]] = {}
+        """By kind, how many have not been logged, and the text of the last."""
+        self._logged_at = -math.inf
+
+    @property
+    def is_empty(self) -> bool:
+        return self._begun_bytes == self._ended_bytes
 
     @property
     def is_full(self) -> bool:
@@ -34,16 +44,19 @@ class Unconfirmed:
 
     def end(self, size_bytes: int, error: BaseException | None) -> None:
         self._ended_bytes += size_bytes
-        if error is not None:
-            self._failures[str(error)] += 1
-            if self._scheduler.closed:
-                self.log_failures()
-            else:
-                self._scheduler.soon(self.log_failures)
+        if error is None:
+            return
+        is_first, (count, _) = not self._failures, self._failures.get(type(error), (0, ""))
+        self._failures[type(error)] = count + 1, str(error)
+        if self._scheduler.closed:
+            self.log_failures()
+        elif is_first:
+            due = max(self._logged_at + _LOG_GAP_S, self._scheduler.now())
+            self._scheduler.at(due, self.log_failures)
 
     def log_failures(self) -> None:
-        failures, self._failures = self._failures, Counter()
-        for why, count in failures.items():
+        failures, self._failures, self._logged_at = self._failures, {}, self._scheduler.now()
+        for count, why in failures.values():
             log.warning("%d unconfirmed publish(es) failed: %s", count, why)
 
 
