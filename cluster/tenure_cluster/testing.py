@@ -17,6 +17,7 @@ import structlog
 from structlog.typing import EventDict
 
 from tenure import Client, Ledger, Worker
+from tenure._io import asyncio_driver, thread_driver
 from tenure._types import arguments
 from tenure._types.addresses import pointed_at
 from tenure._worker.event_loop import loop_on_a_thread
@@ -77,16 +78,21 @@ class TenureServer:
         try:
             run.started.result()
             with Client(self.address) as client:
-                _await_rest(self._node, client, app._handlers, run, deadline)
+                _await_rest(self._node, client, app._handlers, run, loop, deadline)
         finally:
             run.stop()
             run.ended.result()
 
 
 def _await_rest(
-    node: EmbeddedNode, client: Client, handlers: list[Handler], run: WorkerRun, deadline: float
+    node: EmbeddedNode,
+    client: Client,
+    handlers: list[Handler],
+    run: WorkerRun,
+    loop: asyncio.AbstractEventLoop,
+    deadline: float,
 ) -> None:
-    before = None
+    before, cluster_id = None, client.status().cluster_id
     while not run.ended.done():
         if before is not None:
             node.advance(0)  # Hand-ons may be on their way to other shards.
@@ -96,6 +102,8 @@ def _await_rest(
             for each, ledger in zip(handlers, ledgers, strict=True)
             if _has_work(node, each, ledger)
         ]
+        if _is_publishing(cluster_id, loop):
+            busy.append("a publish with confirm=False is under way")
         resting = not busy and run.is_idle()
         # One handler may feed another, so only two equal passes show that all were at rest.
         if resting and ledgers == before:
@@ -111,6 +119,16 @@ def _has_work(node: EmbeddedNode, handler: Handler, ledger: Ledger) -> bool:
     # Ready records may wait: for a limit, or in an ordered group behind a Delayed one.
     return bool(
         ledger.inflight or (ledger.ready and node._can_lease(handler.stream, handler.group))
+    )
+
+
+def _is_publishing(cluster_id: str, loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether a client of this process has unconfirmed publishes that may be for the node."""
+    # An event loop other than the handlers' may be blocked by the drain itself.
+    cores = [each.core for each in asyncio_driver._drivers.copy() if each.loop is loop]
+    cores += [each.core for each in thread_driver._drivers.copy()]
+    return any(
+        not each.unconfirmed.is_empty for each in cores if each.cluster.id in ("", cluster_id)
     )
 
 

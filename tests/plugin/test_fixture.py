@@ -187,3 +187,57 @@ def test_a_fork_under_the_fixture_does_not_depend_on_earlier_tests(
     )
     assert run.returncode == 0, run.stdout
     assert f"fork handlers: {handlers}" in run.stdout
+
+
+def test_drain_follows_hand_ons_from_shard_to_shard(tenure_server):
+    app = tenure.Worker()
+    stages = [blocking.declare_stream(f"stage-{n}") for n in range(4)]
+    assert len({stage.shard_ids for stage in stages}) > 1
+
+    def hand_on(msg):
+        left = msg.json()
+        msg.complete(publish={f"stage-{left % 4}": [str(left - 1)] if left else []}, confirm=False)
+
+    for stage in stages:
+        app.handler(stage.name, "g")(hand_on)
+    blocking.publish("stage-0", json=20)
+    tenure_server.drain(app)
+    assert sum(ledger.completed for ledger in blocking.ledgers().values()) == 21
+
+
+def test_drain_waits_for_the_unconfirmed_publishes_of_handlers(tenure_server):
+    app, seen = tenure.Worker(), []
+    app.handler("last", "g")(seen.append)
+
+    @app.handler("first", "g")
+    def first(msg):
+        for _ in range(20):
+            blocking.publish("bulk", bytes(500_000), confirm=False)
+
+    @app.handler("second", "g")
+    async def second(msg):
+        await awaiting.publish("last", "x", confirm=False)
+
+    blocking.publish("first", "x")
+    blocking.publish("second", "x")
+    tenure_server.drain(app)
+    assert blocking.declare_group("bulk", "g") and blocking.ledger("bulk", "g").published == 20
+    assert len(seen) == 1
+
+
+def test_drain_leaves_what_waits_for_a_rate_a_resume_or_a_slot_of_a_schedule(tenure_server):
+    app, seen = tenure.Worker(), []
+    app.handler("jobs", "g", rate="1/m", burst=2)(seen.append)
+    blocking.publish_many("jobs", ["x"] * 3)
+    blocking.declare_schedule("hourly", "jobs", every=3600)
+
+    def handled_after(seconds):
+        tenure_server.advance(seconds)
+        tenure_server.drain(app)
+        return len(seen)
+
+    assert [handled_after(seconds) for seconds in (0, 59, 1, 60)] == [2, 2, 3, 3]
+    blocking.pause("jobs", "g")
+    assert handled_after(3480) == 3
+    blocking.resume("jobs", "g")
+    assert handled_after(0) == 4
