@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import tenure
@@ -35,6 +36,11 @@ def plain(msg):
                 msg.retry()
             except tenure.LeaseLost as error:
                 report(error.state)
+        case "hand on" | "hand on unconfirmed":
+            msg.complete(**_hand_on(msg), confirm=msg.text == "hand on")
+        case "hand on, or else return":
+            with suppress(tenure.StreamFull):
+                msg.complete(**_hand_on(msg))
         case _:
             _without_settling(msg)
 
@@ -55,8 +61,18 @@ async def awaiting(msg):
                 await msg.retry()
             except tenure.LeaseLost as error:
                 report(error.state)
+        case "hand on" | "hand on unconfirmed":
+            await msg.complete(**_hand_on(msg), confirm=msg.text == "hand on")
+        case "hand on, or else return":
+            with suppress(tenure.StreamFull):
+                await msg.complete(**_hand_on(msg))
         case _:
             _without_settling(msg)
+
+
+def _hand_on(msg):
+    record = tenure.Outgoing(f"from {msg.offset}".ljust(1000), priority=msg.priority)
+    return {"result": f"{msg.age.total_seconds():g} s old", "publish": {"next": [record]}}
 
 
 def report(value):

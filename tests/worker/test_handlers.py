@@ -261,3 +261,26 @@ def test_a_bad_handler_is_refused_where_it_is_written(function, options, error, 
     app.handler("jobs", "taken")(scripted.plain)
     with pytest.raises(error, match=text):
         app.handler("jobs", **{"group": "g", **options})(function)
+
+
+def test_a_dead_letter_keeps_the_end_of_its_traceback(kind, tenure_server, client):
+    raised, _, _ = client.publish_many("jobs", ["raise", "give up", "fail, then return"])
+    tenure_server.drain(worker(kind, backoff=0, max_attempts=2))
+    error, given_up, by_hand = (each.traceback for each in client.dead_letters("jobs", "g"))
+    assert "in _without_settling" in error
+    assert error.endswith("ValueError: attempt 2")
+    assert given_up.endswith("Fail: no such customer")
+    assert by_hand is None
+    with pytest.raises(tenure.JobFailed) as failed:
+        client.result("jobs", "g", raised)
+    assert failed.value.traceback == error
+
+
+def test_a_handler_hands_on_and_sees_priority_and_age(kind, tenure_server, client):
+    jobs = [tenure.Outgoing("hand on", priority=7), "hand on unconfirmed"]
+    receipts = client.publish_many("jobs", jobs)
+    tenure_server.advance(90)
+    tenure_server.drain(worker(kind))
+    handed_on = [(each.text.strip(), each.priority) for each in client.replay("next")]
+    assert handed_on == [("from 0", 7), ("from 1", 0)]
+    assert [client.result("jobs", "g", each) for each in receipts] == [b"90 s old"] * 2

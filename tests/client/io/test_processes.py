@@ -18,7 +18,8 @@ def test_importing_loads_no_server_code_and_starts_nothing(program):
     """
     threads, *modules = output_of(program(source)).split()
     assert threads == "1"
-    assert not {"tenure_broker", "tenure_cluster", "opentelemetry", "structlog"} & set(modules)
+    unwanted = {"tenure_broker", "tenure_cluster", "opentelemetry", "structlog", "pydantic"}
+    assert not unwanted & set(modules)
 
 
 ASYNC_WORK = """
@@ -163,3 +164,20 @@ def test_an_active_span_travels_in_the_headers(client, program):
     parent = {"traceparent": f"00-{1:032}-{2:016}-00"}
     headers = [record.headers for record in client.replay("s")]
     assert headers == [{}, {"a": "b", **parent}, parent, {"traceparent": "mine"}]
+
+
+def test_unconfirmed_publishes_are_flushed_when_a_program_ends_without_closing(program, client):
+    source = """
+        blocking, awaiting = tenure.Client(), tenure.AsyncClient()
+
+        async def main():
+            for n in range(100):
+                await awaiting.publish("async", str(n), confirm=False)
+
+        asyncio.run(main())
+        for n in range(100):
+            blocking.publish("blocking", str(n), confirm=False)
+    """
+    output_of(program(source))
+    for stream in ("async", "blocking"):
+        assert [int(record.text) for record in client.replay(stream)] == list(range(100))

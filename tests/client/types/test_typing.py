@@ -11,11 +11,13 @@ from mypy import api
 
 import tenure
 from tenure._api import admin, calls, dead, groups, jobs, schedules
+from tenure._api.options import PublishOptions
 
 ROOT = Path(__file__).parents[3]
 
 PROGRAM = """
 from collections.abc import AsyncIterator, Iterable
+from typing import assert_type
 
 import tenure
 
@@ -55,6 +57,20 @@ async def plain_annotations(message: tenure.Message) -> None:
     consumed: AsyncIterator[tenure.Message] = client.consume("s", "g")
     records: Iterable[tenure.Record] = blocking.consume("s", "g")
     client.consume("s", "g", prefetch="many")  # arg-type
+
+async def publishes(blocking: tenure.Client, client: tenure.AsyncClient, either: bool) -> None:
+    assert_type(blocking.publish("s", "x", priority=1), tenure.Receipt)
+    assert_type(blocking.publish("s", json=1, confirm=False), None)
+    assert_type(blocking.publish("s", "x", confirm=either), tenure.Receipt | None)
+    assert_type(await client.publish("s", "x", confirm=True), tenure.Receipt)
+    assert_type(await client.publish("s", "x", expires=5, confirm=False), None)
+    assert_type(await client.publish("s", "x", confirm=either), tenure.Receipt | None)
+    client.publish("s", "x", confirm=False)  # unused-coroutine
+    blocking.publish("s", "x", priority="high")  # call-overload
+    assert_type(blocking.result("s", "g", blocking.find("s", "g", id="i")), bytes | None)
+    texts: dict[str, list[str]] = {"s": ["x"]}
+    blocking.poll("s", "g")[0].complete(result="r", publish=texts)
+    blocking.poll("s", "g")[0].complete(publish={"s": [b"x", tenure.Outgoing(json=1)]})
 """
 
 
@@ -72,6 +88,14 @@ def test_mypy_reports_each_missing_or_needless_await_and_nothing_else(tmp_path, 
         for number, line in enumerate(PROGRAM.splitlines(), start=1)
         if "# " in line
     ], report
+
+
+def test_the_overloads_of_publish_offer_each_of_its_keywords():
+    for client in (tenure.Client, tenure.AsyncClient):
+        parameters = set(inspect.signature(client.publish).parameters)
+        assert parameters - {"self", "stream", "payload", "confirm"} == set(
+            PublishOptions.__annotations__
+        )
 
 
 def public_functions_and_fields():

@@ -10,11 +10,12 @@ import tenure
 from tenure import Ledger
 from tenure._api import calls
 from tenure._core.core import Core
+from tenure._core.transport import GET_RESULT
 from tenure._io.credentials import CredentialOptions
 from tenure._io.thread_driver import ThreadDriver
 from tenure_cluster.local import LocalCluster
 from tests.client.awaiting import one_client
-from tests.waiting import until
+from tests.waiting import PATIENCE, until
 
 STREAMS = (f"stream-{n}" for n in itertools.count())
 
@@ -45,6 +46,33 @@ def revive(cluster):
 def leader_of(client, stream):
     shard = client.declare_stream(stream).shard_ids[0]
     return until(lambda: client.status().shards[shard].leader)
+
+
+@one_client
+def test_a_wait_for_a_result_polls_nothing_and_outlives_the_leader(
+    cluster, connect, stream, meanwhile, monkeypatch
+):
+    client, waiter, asked = connect(cluster.address), connect(cluster.address), []
+    leader = leader_of(client, stream)
+    receipt = client.publish(stream, "job")
+    (message,) = client.poll(stream, "g", lease=600)
+    driver = waiter._driver()
+    call = driver.call
+
+    def noting(address, rpc, request, done):
+        if rpc is GET_RESULT:
+            asked.append((address, request.wait_ms))
+        return call(address, rpc, request, done)
+
+    monkeypatch.setattr(driver, "call", noting)
+    waiting = meanwhile(waiter.result, stream, "g", receipt, wait=600)
+    until(lambda: asked)
+    cluster.kill(leader)
+    message.complete(result="done", publish={f"{stream}-next": ["x"]})
+    assert waiting.result(PATIENCE) == b"done"
+    assert {wait_ms for _, wait_ms in asked} == {30_000}
+    assert asked[-1][0] != cluster.addresses[leader]
+    assert len(until(lambda: list(client.replay(f"{stream}-next")))) == 1
 
 
 @pytest.mark.parametrize("fault", ["kill", "pause"])
