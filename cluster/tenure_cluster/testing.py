@@ -96,13 +96,14 @@ def _await_rest(
     while not run.ended.done():
         if before is not None:
             node.advance(0)  # Hand-ons may be on their way to other shards.
+        is_publishing = _is_publishing(cluster_id, loop)  # Before the ledgers that it may change.
         ledgers = [client.ledger(each.stream, each.group) for each in handlers]
         busy = [
             f"{each.stream}/{each.group} has {ledger.ready} Ready and {ledger.inflight} Inflight"
             for each, ledger in zip(handlers, ledgers, strict=True)
             if _has_work(node, each, ledger)
         ]
-        if _is_publishing(cluster_id, loop):
+        if is_publishing:
             busy.append("a publish with confirm=False is under way")
         resting = not busy and run.is_idle()
         # One handler may feed another, so only two equal passes show that all were at rest.

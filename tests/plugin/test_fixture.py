@@ -5,12 +5,14 @@ import logging
 import os
 import subprocess
 import sys
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
 import tenure
 from tenure import Ledger
+from tests.relay import Relay
 
 blocking = tenure.Client()
 awaiting = tenure.AsyncClient()
@@ -205,23 +207,19 @@ def test_drain_follows_hand_ons_from_shard_to_shard(tenure_server):
     assert sum(ledger.completed for ledger in blocking.ledgers().values()) == 21
 
 
-def test_drain_waits_for_the_unconfirmed_publishes_of_handlers(tenure_server):
+@pytest.mark.parametrize("kind", [tenure.Client, tenure.AsyncClient])
+def test_drain_waits_for_the_unconfirmed_publishes_of_handlers(tenure_server, kind):
     app, seen = tenure.Worker(), []
     app.handler("last", "g")(seen.append)
 
     @app.handler("first", "g")
-    def first(msg):
-        for _ in range(20):
-            blocking.publish("bulk", bytes(500_000), confirm=False)
-
-    @app.handler("second", "g")
-    async def second(msg):
-        await awaiting.publish("last", "x", confirm=False)
+    async def first(msg):
+        return distant.publish("last", "x", confirm=False)
 
     blocking.publish("first", "x")
-    blocking.publish("second", "x")
-    tenure_server.drain(app)
-    assert blocking.declare_group("bulk", "g") and blocking.ledger("bulk", "g").published == 20
+    with closing(Relay(tenure_server.address, delay_s=0.05)) as relay:
+        distant = kind(relay.address)
+        tenure_server.drain(app)
     assert len(seen) == 1
 
 
