@@ -5,6 +5,8 @@ the change, and one that it repeats fires only the first time.
 """
 
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache
+from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 import structlog
@@ -16,6 +18,7 @@ from tenure_proto.units import SECOND_MS
 from tenure_proto.v1.settings_pb2 import Timing
 
 _MAX_TEXT_LENGTH = 200
+_CRON_FIELDS = 5
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _NICKNAMES = {
@@ -40,13 +43,11 @@ def check(timing: Timing) -> None:
             )
         case "cron":
             limits.check_size("cron", len(timing.cron), _MAX_TEXT_LENGTH, "characters")
-            try:
-                _slots(timing, _EPOCH)
-            except CronSimError as error:
+            if fault := _cron_fault(timing):
                 raise invalid(
                     f"cron is {quoted(timing.cron)}, which is not a cron line such as "
-                    f"'0 2 * * *': {str(error).lower()}"
-                ) from None
+                    f"'0 2 * * *': {fault}"
+                )
         case _:
             raise invalid("give a schedule one of cron and every")
 
@@ -65,7 +66,9 @@ def next_ms(timing: Timing, slot_ms: int) -> int | None:
     """The slot after this one, if there is one."""
     if timing.every_ms:
         return slot_ms + timing.every_ms
-    return next(map(_as_ms, _slots(timing, _local(timing, slot_ms))), None)
+    # In an hour that is being repeated, a later time of day may already have had its slot.
+    later = map(_as_ms, _slots(timing, _local(timing, slot_ms)))
+    return next((each for each in later if each > slot_ms), None)
 
 
 def latest_ms(timing: Timing, slot_ms: int, wall_ms: int) -> int:
@@ -74,7 +77,11 @@ def latest_ms(timing: Timing, slot_ms: int, wall_ms: int) -> int:
         return wall_ms - (wall_ms - slot_ms) % timing.every_ms
     # Cron counts in whole seconds, and leaves out the one that it starts from.
     earlier = map(_as_ms, _slots(timing, _local(timing, wall_ms + SECOND_MS), reverse=True))
-    return max(slot_ms, next((each for each in earlier if each <= wall_ms), slot_ms))
+    slot_ms = max(slot_ms, next((each for each in earlier if each <= wall_ms), slot_ms))
+    # Going back by the time of day passes over the first round of an hour that is being repeated.
+    while (later_ms := next_ms(timing, slot_ms)) is not None and later_ms <= wall_ms:
+        slot_ms = later_ms
+    return slot_ms
 
 
 def as_text(slot_ms: int) -> str:
@@ -83,8 +90,23 @@ def as_text(slot_ms: int) -> str:
     return (_EPOCH + slot_ms * _MILLISECOND).isoformat(timespec=timespec)
 
 
+def _cron_fault(timing: Timing) -> str | None:
+    # CronSim would take a sixth field as the seconds, and then treat summer time differently.
+    if len(_line(timing).split()) != _CRON_FIELDS:
+        return "it needs five fields, from the minute to the day of the week"
+    try:
+        _slots(timing, _EPOCH)
+    except CronSimError as error:
+        return str(error).lower()
+    return None
+
+
+def _line(timing: Timing) -> str:
+    return _NICKNAMES.get(timing.cron, timing.cron)
+
+
 def _slots(timing: Timing, start: datetime, *, reverse: bool = False) -> CronSim:
-    return CronSim(_NICKNAMES.get(timing.cron, timing.cron), start, reverse=reverse)
+    return CronSim(_line(timing), start, reverse=reverse)
 
 
 def _local(timing: Timing, wall_ms: int) -> datetime:
@@ -96,12 +118,19 @@ def _local(timing: Timing, wall_ms: int) -> datetime:
     return (_EPOCH + wall_ms * _MILLISECOND).astimezone(zone)
 
 
+@cache
 def _zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name) if name not in ("", "UTC") else UTC
-    except (KeyError, ValueError, OSError):
-        why = f"tz is {quoted(name)}, which is not a time zone such as 'Europe/Berlin'"
-        raise invalid(why) from None
+    if name in ("", "UTC"):
+        return UTC
+    # ZoneInfo takes a name as a path, and would find "localtime", which differs between nodes.
+    if name not in _zone_names():
+        raise invalid(f"tz is {quoted(name)}, which is not a time zone such as 'Europe/Berlin'")
+    return ZoneInfo(name)
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    return frozenset(files("tzdata").joinpath("zones").read_text().split())
 
 
 def _as_ms(moment: datetime) -> int:
