@@ -5,22 +5,28 @@ import queue
 
 import grpc
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
 from tenure_proto import batches
-from tenure_proto.v1 import admin_pb2, admin_pb2_grpc, broker_pb2, broker_pb2_grpc
+from tenure_proto.v1 import admin_pb2, admin_pb2_grpc, broker_pb2, broker_pb2_grpc, jobs_pb2
 from tenure_proto.v1.commands_pb2 import Append, Command, Write
+from tenure_proto.v1.jobs_pb2_grpc import JobsStub
 from tenure_proto.v1.link_pb2 import ClientFrame, Open
 from tenure_proto.v1.records_pb2 import Outgoing
 from tests.waiting import PATIENCE, until
 
+JOBS = jobs_pb2.DESCRIPTOR.services_by_name["Jobs"]
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
 class Wire:
-    def __init__(self, address, options=()):
-        self.channel = grpc.insecure_channel(address, [*OPTIONS, *options])
+    def __init__(self, address, options=(), credentials=None):
+        if credentials is None:
+            self.channel = grpc.insecure_channel(address, [*OPTIONS, *options])
+        else:
+            self.channel = grpc.secure_channel(address, credentials, [*OPTIONS, *options])
         self.broker = broker_pb2_grpc.BrokerStub(self.channel)
         self.admin = admin_pb2_grpc.AdminStub(self.channel)
 
@@ -60,6 +66,10 @@ class Wire:
     def ledger(self, stream, group, **fields):
         return self.admin.GetLedger(admin_pb2.LedgerRequest(stream=stream, group=group, **fields))
 
+    def jobs(self, rpc, /, **fields):
+        """Call an RPC of the Jobs service."""
+        return call_jobs(self.channel, rpc, fields, timeout=PATIENCE)
+
     def raw(self, method, data, **options):
         """Send any bytes as the one request of a method, and return the encoded responses."""
         call = self.channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
@@ -92,6 +102,11 @@ class RawLink:
     def write(self, sequence, *commands):
         self.send(writes=[Write(sequence=sequence, commands=commands)])
         return self.next_of("answers")
+
+
+def call_jobs(channel, rpc, fields, **options):
+    request = GetMessageClass(JOBS.methods_by_name[rpc].input_type)(**fields)
+    return getattr(JobsStub(channel), rpc)(request, **options)
 
 
 def append(stream, *payloads):

@@ -20,7 +20,8 @@ from tenure_cluster.catalog import declarations
 from tenure_cluster.node.node import Node
 from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
-from tenure_cluster.shard.admission import check_cursor
+from tenure_cluster.shard import hand_ons
+from tenure_cluster.shard.admission import CONTROLS, check_cursor
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import batches, limits, routing, tokens
 from tenure_proto.refusals import RefusedError, invalid
@@ -65,6 +66,8 @@ class JobsService(ScheduleCalls):
         return await self._admin.update_group_with_limits(request)
 
     def publish(self, request: PublishRequest) -> Awaitable[PublishResponse]:
+        if any(each.controls.ListFields() for each in request.records):
+            self._gate.require(2, CONTROLS)  # Before the stream is created.
         return self._broker.publish_with_controls(request)
 
     # Changes.
@@ -90,6 +93,11 @@ class JobsService(ScheduleCalls):
                 hand_on = complete.hand_ons.add(batch=batch, offsets=repeat(offset, count))
                 hand_on.target.stream = each.stream
         del request
+        # A call that is bound to be refused must create no stream.
+        hand_ons.check(complete, self._policy.max_payload_bytes)
+        for hand_on in complete.hand_ons:
+            self._resolver.check_names(hand_on.target.stream)
+            batches.check(hand_on.batch, self._policy.max_payload_bytes)
         for stream in {each.target.stream: None for each in complete.hand_ons}:
             await self._create_stream(stream)
         [outcome] = await unary.commit(self._router.shard_leader(lease.shard), write)
@@ -225,6 +233,7 @@ class JobsService(ScheduleCalls):
                 await asyncio.sleep(_CATALOG_PAUSE_S)
             else:
                 await self._resolver.create_stream(stream)
+        raise RefusedError(Refusal.BUSY, f"this node has yet to hear of {stream!r}; try again")
 
 
 async def _await_result(request: pb.ResultRequest, leader: ShardLeader) -> pb.ResultResponse:

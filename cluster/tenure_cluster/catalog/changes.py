@@ -9,7 +9,13 @@ from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.v1.log_pb2 import Configure
 from tenure_proto.v1.refusal_pb2 import Refusal
-from tenure_proto.v1.settings_pb2 import GroupInfo, GroupSettings, StreamInfo, StreamSettings
+from tenure_proto.v1.settings_pb2 import (
+    GroupInfo,
+    GroupSettings,
+    ScheduleInfo,
+    StreamInfo,
+    StreamSettings,
+)
 
 _MAX_VERSION = 2**60 - 1
 """A group's id is a catalog version, and a lease has 15 hexadecimal digits for that id."""
@@ -35,7 +41,7 @@ def check(change: Configure, shard: int, cluster_shards: int) -> None:
         case "schedule":
             _check_number("the schedule's id", change.schedule.id, change.version)
             _check_number("its stream's id", change.schedule.target.stream_id, change.version)
-            schedules.check(change.schedule)
+            _check_schedule(change.schedule, shard, cluster_shards)
         case "delete_stream_id" | "delete_group_id" | "delete_schedule_id" as field:
             _check_number(field, getattr(change, field), change.version)
 
@@ -54,6 +60,12 @@ def _check_group(group: GroupInfo, cluster_shards: int) -> None:
     limits.check_name("group", group.name)
     declarations.check_stored_group(group.settings, cluster_shards)
     _check_complete(group.settings, declarations.FIRST_GROUP_SETTINGS)
+
+
+def _check_schedule(schedule: ScheduleInfo, shard: int, cluster_shards: int) -> None:
+    schedules.check(schedule)
+    if schedule.shard != shard or schedule.target.shard >= cluster_shards:
+        raise invalid(f"schedule {schedule.name!r} must go from shard {shard} to one that exists")
 
 
 def _check_complete(given: StreamSettings | GroupSettings, required: Set[str]) -> None:

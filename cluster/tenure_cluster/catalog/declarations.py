@@ -55,8 +55,10 @@ def check_stream(settings: StreamSettings, cluster_shards: int) -> None:
 
 
 def check_group(settings: GroupSettings, cluster_shards: int) -> None:
-    """Check the settings in a request, and normalize `start` so that equal starts compare equal."""
+    """Check the settings in a request, and normalize them so that equal ones compare equal."""
     check_stored_group(settings, cluster_shards)
+    if settings.HasField("rate") and not settings.rate.count:
+        settings.rate.period_ms = 0
     if settings.HasField("start"):
         check_start(settings.start, cluster_shards)
 
@@ -196,9 +198,15 @@ def _show(name: str, value: object) -> str:
     return str(value)
 
 
-def check_start_shards(group: GroupSettings, stream: StreamInfo) -> None:
+def check_seek(start: Start, stream: StreamInfo | None, cluster_shards: int) -> None:
+    check_start(start, cluster_shards)
+    if stream is not None:
+        check_start_shards(start, stream)
+
+
+def check_start_shards(start: Start, stream: StreamInfo) -> None:
     """Refuse a mistyped shard id: the shard that was meant would replay from its beginning."""
-    for each in group.start.offsets:
+    for each in start.offsets:
         if each.shard not in stream.shard_ids:
             raise invalid(
                 f"start names shard {each.shard}, "

@@ -169,7 +169,7 @@ class Catalog:
         elif declare.group:
             self._check_new_group(declare, wall_ms)
             if stream is not None:
-                declarations.check_start_shards(declare.group_settings, stream)
+                declarations.check_start_shards(declare.group_settings.start, stream)
         if stream is None:
             stream = self._create_stream(declare)
         elif (changed := declarations.updated(stream, declare.stream_settings)) != stream:

@@ -126,7 +126,7 @@ class Node:
             self.gate.require,
             shard,
             find_stream=lambda name: self.router.catalog.resolve(name).stream,
-            check_start=partial(declarations.check_start, cluster_shards=self.formation.shards),
+            check_seek=partial(declarations.check_seek, cluster_shards=self.formation.shards),
             wall_ms=self.clocks.wall_ms,
         )
 

@@ -43,6 +43,8 @@ from tenure_proto.v1.settings_pb2 import Start, StreamInfo
 RULES_BY_KIND = {"append": 1, "settle": 1, "sweep": 1}
 RULES_BY_KIND |= {"complete": 2, "cancel": 2, "reschedule": 2, "seek": 2}
 """The version of the rules that added each kind of command."""
+CONTROLS = "a priority, an expiry, unique, or a date as the delay"
+"""What a refusal calls the features of a batch of version 2."""
 _UNKNOWN_RULES = _rules.NEWEST + 1
 """The oldest rules that could have added a feature that this code does not know."""
 
@@ -81,7 +83,7 @@ class Admission:
     shard_id: int
     find_stream: Callable[[str], StreamInfo]
     """Looks in this node's copy of the catalog, and refuses a name that is not there."""
-    check_start: Callable[[Start], None]
+    check_seek: Callable[[Start, StreamInfo | None], None]
     wall_ms: Callable[[], int]
 
     def admit(self, write: Write, access: Access, shard: Shard) -> Cost:
@@ -95,7 +97,7 @@ class Admission:
             try:
                 if access is not OPEN:
                     _authorize(command, access, shard)
-                items += self._admit_command(command, cost)
+                items += self._admit_command(command, cost, shard)
             except RefusedError as error:
                 command.refused.CopyFrom(error.to_proto())
                 cost.bytes += len(error.message.encode())
@@ -125,7 +127,7 @@ class Admission:
                 "publishing resumes once retention, a deletion or an operator frees space",
             )
 
-    def _admit_command(self, command: Command, cost: Cost) -> int:
+    def _admit_command(self, command: Command, cost: Cost, shard: Shard) -> int:
         """Add a command to the cost, and return how many items it has."""
         kind = command.WhichOneof("kind")
         if kind in RULES_BY_KIND and RULES_BY_KIND[kind] > _rules.FIRST:
@@ -156,7 +158,7 @@ class Admission:
                 return 1
             case "seek":
                 self.check_group(command.seek.stream, command.seek.group)
-                self.check_start(command.seek.start)
+                self.check_seek(command.seek.start, _stream_or_none(shard, command.seek.stream))
                 cost.bytes += command.seek.start.ByteSize()
                 cost.items += _SWEEP_ITEMS
                 return 1
@@ -197,7 +199,7 @@ class Admission:
                 self.require_rules(_UNKNOWN_RULES, f"a batch of version {version}")
             raise
         if batches.has_controls(batch):
-            self.require_rules(2, "a priority, an expiry, unique, or a date as the delay")
+            self.require_rules(2, CONTROLS)
             self._check_due_at(max(batch.due_at_ms, default=0))
         return batch
 
@@ -218,6 +220,13 @@ def _batch_version(encoded: bytes) -> int:
     with suppress(DecodeError):
         return UInt32Value.FromString(encoded).value
     return 0
+
+
+def _stream_or_none(shard: Shard, name: str) -> StreamInfo | None:
+    """Only applying may say that there is none: a new leader can have entries yet to apply."""
+    with suppress(RefusedError):
+        return shard.stream(name)
+    return None
 
 
 def _authorize(command: Command, access: Access, shard: Shard) -> None:

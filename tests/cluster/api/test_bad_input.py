@@ -1,6 +1,7 @@
 """Malformed calls from a raw client. Each is refused, and every replica goes on."""
 
 import random
+from contextlib import closing
 
 import grpc
 import pytest
@@ -12,12 +13,12 @@ from tenure_proto.v1.link_pb2 import Attach, ClientFrame, Demand
 from tenure_proto.v1.records_pb2 import Batch, Outgoing
 from tests.cluster.strange import strange
 from tests.cluster.vitals import running, wait_for_first_choice, wait_until_applied
-from tests.cluster.wire import RawLink, Refusal, append, at_leader, refusal
+from tests.cluster.wire import JOBS, RawLink, Refusal, Wire, append, at_leader, attempt, refusal
 
 BROKER = broker_pb2.DESCRIPTOR.services_by_name["Broker"]
 ADMIN = admin_pb2.DESCRIPTOR.services_by_name["Admin"]
 PEER = peer_pb2.DESCRIPTOR.services_by_name["Peer"]
-METHODS = [*BROKER.methods, *ADMIN.methods, *PEER.methods]
+METHODS = [*BROKER.methods, *ADMIN.methods, *JOBS.methods, *PEER.methods]
 NAMES = {"stream": "jobs", "group": "workers"}
 LEASE = "0-2-1-1"
 MOST = 2**64 - 1
@@ -54,13 +55,21 @@ def sweep(**fields):
     return Command(sweep=Sweep(**{**NAMES, "action": "REDRIVE", **fields}))
 
 
+def complete(**fields):
+    return Command(complete={"lease": LEASE, "offsets": [0], **fields})
+
+
+def hand_on(stream="jobs", offsets=(0,), **fields):
+    return {"target": {"stream": stream}, "offsets": offsets, "batch": batch(**fields).append.batch}
+
+
 BAD_COMMANDS = [
     (Command(), "must be one of append"),
     (Command(refused={"reason": 99}), "must be one of append"),
     (Command(append=Append(stream="jobs", batch=b"\xff")), "not a valid Batch"),
     (Command(append=Append(stream="jobs", batch=b"\x22\x01\xff")), "not a valid Batch"),
     (append("x" * 201, b""), "(201 characters) must be 1 to 200"),
-    (batch(version=2), "version 2"),
+    (batch(version=3), "version 3"),
     (batch(payload_sizes=[]), "no records"),
     (batch(payload_sizes=[2**32 - 1, 1]), "do not add up"),
     (batch(payload_sizes=[0] * 4097), "4,097 records; the limit is 4,096"),
@@ -89,6 +98,39 @@ BAD_COMMANDS = [
     (sweep(offsets=range(1025)), "1,025 offsets; the limit is 1,024"),
     (sweep(offsets=[MOST]), "offset is"),
     (sweep(all=True, cursor={"next_offset": MOST}), "cursor"),
+    (batch(priorities=[1]), "must have version 2"),
+    (batch(version=2, priorities=[101]), "priority is 101; it must be from -100 to 100"),
+    (batch(version=2, priorities=[1, 1]), "a column of 2"),
+    (batch(version=2, expire_in_ms=[MOST]), "expires is"),
+    (batch(version=2, expire_at_ms=[MOST]), "outside the years"),
+    (batch(version=2, due_at_ms=[limits.MAX_TIME_MS]), "to 366 d"),
+    (batch(version=2, due_at_ms=[1], delays_ms=[1]), "not both"),
+    (batch(version=2, unique=[True]), "unique needs an id"),
+    (complete(lease=""), "not a lease"),
+    (complete(offsets=[]), "must have offsets"),
+    (complete(offsets=[1, 1]), "ascending"),
+    (complete(offsets=[MOST]), "offset is"),
+    (complete(offsets=range(4097)), "4,097 records; the limit is 4,096"),
+    (complete(results=[{"offset": 1}]), "results must be for offsets"),
+    (complete(results=[{"offset": 0}] * 2), "results must be for offsets"),
+    (complete(results=[{"value": bytes(2**20 + 1)}]), "result has 1,048,577 bytes"),
+    (complete(hand_ons=[hand_on()] * 257), "257 batches; the limit is 256"),
+    (complete(hand_ons=[hand_on(offsets=[1])]), "by offsets of the completion"),
+    (complete(hand_ons=[hand_on(offsets=[0, 0])]), "an offset for each"),
+    (complete(hand_ons=[hand_on(offsets=[0] * 4097)]), "4,097 records"),
+    (complete(hand_ons=[hand_on(payload_sizes=[1])]), "do not add up"),
+    (complete(hand_ons=[hand_on(version=2, priorities=[-101])]), "priority is -101"),
+    (complete(hand_ons=[hand_on("a b")]), "stream name 'a b'"),
+    (complete(hand_ons=[hand_on("nowhere")]), "no stream 'nowhere'"),
+    (Command(cancel={**NAMES, "offset": MOST}), "offset is"),
+    (Command(cancel={"stream": "jobs"}), "group name ''"),
+    (Command(reschedule={**NAMES, "delay_ms": -1}), "delay is -0.001 s"),
+    (Command(reschedule={**NAMES, "due_at_ms": -1}), "outside the years"),
+    (Command(reschedule={**NAMES, "due_at_ms": limits.MAX_TIME_MS}), "to 366 d"),
+    (Command(seek={**NAMES, "start": {"position": {"offset": 1}}}), "offsets by shard"),
+    (Command(seek={**NAMES, "start": {"position": {"time_ms": 2**62}}}), "outside the years"),
+    (Command(seek={**NAMES, "start": {"offsets": [{"offset": MOST}]}}), "offset is"),
+    (Command(seek={**NAMES, "start": {"offsets": [{"shard": 7}]}}), "start names shard 7"),
 ]
 
 
@@ -211,7 +253,15 @@ def test_no_call_of_strange_values_fails_without_a_reason(nodes, wire):
             served.add(method.name)
         except grpc.RpcError as error:
             assert Refusal(error).reason, (method.name, request, error)
-    assert {"Publish", "Poll", "Fetch", "GetLedger"} <= served
+    assert {
+        "Publish",
+        "Poll",
+        "Fetch",
+        "GetLedger",
+        "Cancel",
+        "GetResult",
+        "ListSchedules",
+    } <= served
 
 
 def test_no_write_of_strange_values_stops_a_replica(nodes, wire):
@@ -231,5 +281,78 @@ def test_no_write_of_strange_values_stops_a_replica(nodes, wire):
                 command.settle.ranges[:0] = [rng.choice(held).record.offset, 1]
         kinds |= {each.WhichOneof("kind") for each in link.write(sequence, *commands).outcomes}
     assert kinds == {"appended", "settled", "swept", "changed", "refused"}
-    ledger = wire.ledger("mixed", "mixed")
-    assert 2 * ledger.published == sum(count for _, count in ledger.ListFields())
+    assert_balances(wire.ledger("mixed", "mixed"))
+
+
+def assert_balances(ledger):
+    states = ("ready", "delayed", "inflight", "completed", "dead", "discarded")
+    assert ledger.published == sum(getattr(ledger, state) for state in states)
+
+
+def edgy_batch(rng, count):
+    """A batch of version 2, whose controls are valid but at their limits."""
+    items = []
+    for _ in range(count):
+        item = batches.Item(b"", rng.choice(["", "a", "\0"]), rng.choice(["", "", "x", "é"]))
+        controls = batches.Controls(
+            rng.choice([-100, 0, 100]),
+            *rng.choices([0, 0, 0, 1, limits.MAX_TIME_MS], k=2),
+            rng.choice([0, 1]),
+            bool(item.id),
+        )
+        items.append(item.with_controls(controls))
+    return batches.encode(items)
+
+
+def test_no_strange_use_of_job_control_stops_a_replica(nodes, wire):
+    rng, names = random.Random(0), {"stream": "edgy", "group": "edgy"}
+    at_leader(nodes, lambda wire: wire.declare_group("edgy", "edgy", max_attempts=2))
+    link, applied = RawLink(wire, 0), set()
+    for sequence in range(1, 61, 2):
+        counts = {name: rng.choice([0, 3, limits.MAX_COUNT]) for name in ("max_per_key", "burst")}
+        settings = {**counts, "fair": rng.random() < 0.5, "paused": sequence % 10 == 1}
+        settings["keep_results_ms"] = rng.choice([0, 1, limits.MAX_DELAY_MS])
+        update = {"stream": "edgy", "name": "edgy", "settings": settings}
+        at_leader(nodes, lambda wire, update=update: wire.jobs("UpdateGroup", **update))
+        link.write(sequence, Command(append=Append(stream="edgy", batch=edgy_batch(rng, 20))))
+        held = wire.poll(**names, limit=9)
+        commands = [strange(Command.DESCRIPTOR, rng, ["edgy"]) for _ in range(100)]
+        for command in commands:
+            if command.HasField("complete") and held:
+                offset = rng.choice(held).record.offset
+                command.complete.lease = held[0].token.partition(".")[0]
+                command.complete.offsets[:] = sorted({offset, rng.choice([0, offset + 1, 2**62])})
+                del command.complete.results[1:]
+                for result in command.complete.results:
+                    result.offset = offset
+                for each in command.complete.hand_ons:
+                    each.offsets[:] = rng.choices(command.complete.offsets, k=2)
+                    each.batch = edgy_batch(rng, 2)
+        outcomes = link.write(sequence + 1, *commands).outcomes
+        for command, outcome in zip(commands, outcomes, strict=True):
+            if not outcome.HasField("refused"):
+                applied.add(command.WhichOneof("kind"))
+    assert {"complete", "cancel", "reschedule", "seek"} <= applied
+    assert_balances(wire.ledger(**names))
+
+
+def test_no_strange_schedule_stops_a_replica(nodes, wire):
+    rng, declared = random.Random(0), 0
+    fields = [*["*"] * 9, "0", "1", "1-5/2", "L", "5L", "1#5", "5L/2", "29", "é", "*/0"]
+    method = JOBS.methods_by_name["DeclareSchedule"]
+    catalog_leader = at_leader(nodes, lambda wire: wire.streams())[0]
+    with closing(Wire(nodes.addresses[catalog_leader])) as catalog:
+        for _ in range(300):
+            request = strange(method.input_type, rng, ["odd", "even"])
+            request.timing.tz = rng.choice(["", "", "Australia/Lord_Howe", "odd"])
+            request.record.id, request.record.delay_ms = "", rng.choice([0, 0, 0, 1])
+            if rng.random() < 0.5:
+                request.record.ClearField("controls")
+            if not request.timing.every_ms:
+                request.timing.cron = " ".join(rng.choices(fields, k=5))
+            refused = attempt(catalog.raw, method, request.SerializeToString())
+            assert refused is None or refused.reason, (request, refused.message)
+            declared += refused is None
+        assert declared > 10
+        for schedule in wire.jobs("ListSchedules").schedules:
+            catalog.jobs("DeleteSchedule", name=schedule.name)

@@ -66,6 +66,42 @@ def test_a_unary_call_from_a_newer_client_is_unsupported(wire):
     assert refusal(wire.settle, f"{LEASE}.0", 7).reason == "UNSUPPORTED"
 
 
+NEED_RULES_2 = [
+    ("DeclareGroup", {"stream": "new", "name": "g", "settings": {"max_inflight": 1}}),
+    ("UpdateGroup", {"stream": "jobs", "name": "workers", "settings": {"paused": True}}),
+    ("DeclareSchedule", {"name": "n", "stream": "new", "timing": {"every_ms": 1000}}),
+    ("DeleteSchedule", {"name": "n"}),
+    ("Publish", {"stream": "new", "records": [{"controls": {"priority": 1}}]}),
+    ("Complete", {"token": f"{LEASE}.0", "publish": [{"stream": "new", "records": [{}]}]}),
+    ("GetResult", NAMES),
+    ("Cancel", {"cancel": NAMES}),
+    ("Reschedule", {"reschedule": NAMES}),
+    ("Seek", {"seek": NAMES}),
+    ("Find", {**NAMES, "id": "a"}),
+]
+
+
+def test_under_rules_1_job_control_is_unsupported_and_only_looking_works(start_server, connect):
+    wire = connect(start_server(hold_rules=1, shards=1).address)
+    wire.jobs("DeclareGroup", stream="jobs", name="workers", settings={"max_attempts": 1})
+    wire.jobs("Publish", stream="jobs", records=[{"controls": {}}, {}])
+    refusals = [refusal(wire.jobs, rpc, **fields) for rpc, fields in NEED_RULES_2]
+    assert {each.reason for each in refusals} == {"UNSUPPORTED"}
+    commands = [Command(**{kind: NAMES}) for kind in ("cancel", "reschedule", "seek")]
+    commands += [batch(2), Command(complete={"lease": LEASE, "offsets": [0]})]
+    refusals += [each.refused for each in RawLink(wire, 0).write(1, *commands).outcomes]
+    assert all("node local runs with --hold-rules 1" in each.message for each in refusals)
+    assert wire.streams() == ["jobs"]
+
+    wire.settle(wire.poll(**NAMES)[0].token, "FAIL", reason="bad")
+    assert len(wire.jobs("Peek", **NAMES, state="READY").records) == 1
+    assert len(wire.jobs("SearchDeadLetters", **NAMES, reason="bad").letters) == 1
+    assert wire.jobs("CountDeadLetters", **NAMES).counts[0].letters == 1
+    assert wire.jobs("GetStreamSizes", streams=["jobs"]).sizes[0].end_offset == 2
+    assert not wire.jobs("ListConsumers", **NAMES).consumers
+    assert not wire.jobs("ListSchedules").schedules
+
+
 def test_a_known_command_is_unsupported_until_its_rules_are_active(start_server, monkeypatch):
     monkeypatch.setitem(RULES_BY_KIND, "append", 2)
     with tenure.Client(start_server(hold_rules=1).address) as client:

@@ -15,7 +15,7 @@ from tenure_cluster.settings import Settings
 from tenure_proto.v1 import broker_pb2 as pb
 from tenure_proto.v1.broker_pb2_grpc import BrokerStub
 from tenure_proto.v1.link_pb2 import ClientFrame, Open
-from tests.cluster.wire import OPTIONS, refusal
+from tests.cluster.wire import OPTIONS, call_jobs, refusal
 from tests.waiting import PATIENCE, until
 
 WAIT_MS = 600_000
@@ -55,7 +55,8 @@ class Reader:
         self.admin = opened(tenure.Client(node.address, tls_ca=ca, token=admin_token))
         self.client = opened(tenure.Client(node.address, tls_ca=ca, token=token))
         trust = grpc.ssl_channel_credentials(ca.read_bytes())
-        self.broker = BrokerStub(opened(grpc.secure_channel(node.address, trust, OPTIONS)))
+        self._channel = opened(grpc.secure_channel(node.address, trust, OPTIONS))
+        self.broker = BrokerStub(self._channel)
         self.options = {"metadata": [("authorization", f"Bearer {token}")], "timeout": PATIENCE}
         self._threads = opened(ThreadPoolExecutor())
         self.admin.declare_group(self.stream, "workers")
@@ -80,6 +81,14 @@ class Reader:
         leader = self._node.server.node.router.shard_leader(0)
         waiting = leader.watchers._by_stream, leader.dispatcher._groups_of_stream
         until(lambda: any(self.stream in each for each in waiting))
+        return future
+
+    def wait_for_result(self):
+        """Publish a job, and return the future of its result once the node has that waiting."""
+        offset = self.admin.publish(self.stream, b"job").offset
+        fields = {"stream": self.stream, "group": "workers", "offset": offset, "wait_ms": WAIT_MS}
+        future = self._threads.submit(call_jobs, self._channel, "GetResult", fields, **self.options)
+        until(lambda: self._node.server.node.router.shard_leader(0).job_watchers._by_group)
         return future
 
     def _fetch(self):
@@ -145,6 +154,20 @@ def test_a_waiting_call_that_keeps_its_right_goes_on(reader, how):
     reader.change("*")
     reader.admin.publish(reader.stream, b"secret")
     assert waiting.result() == b"secret"
+
+
+@pytest.mark.parametrize("pattern", [None, "other"], ids=["revoked", "narrowed"])
+def test_a_wait_for_a_result_is_denied_without_waiting_for_the_job(reader, pattern):
+    waiting = reader.wait_for_result()
+    reader.change(pattern)
+    assert refusal(waiting.result).reason == "PERMISSION_DENIED"
+
+
+def test_a_wait_for_a_result_that_keeps_its_right_goes_on(reader):
+    waiting = reader.wait_for_result()
+    reader.change("*")
+    reader.admin.poll(reader.stream, "workers")[0].complete(result=b"secret")
+    assert waiting.result().result == b"secret"
 
 
 def test_a_link_whose_first_frame_comes_after_the_revocation_is_not_opened(reader):

@@ -109,7 +109,10 @@ def test_no_rpc_is_open_but_health(secured, token):
 def test_a_token_for_other_streams_opens_only_what_names_no_stream(secured):
     token = secured.grant("elsewhere", admin=["elsewhere"])
     opened = [m for m in METHODS if "tenure" in m and secured.code("a", m, token) not in DENIALS]
-    assert {m.split("/")[2] for m in opened} == {"Status", "ListStreams", "Link", "Settle"}
+    assert {m.split("/")[2] for m in opened} == {
+        *("Status", "ListStreams", "ListSchedules", "Link"),
+        *("Settle", "Complete", "DeleteSchedule"),  # A lease or a schedule gives the stream.
+    }
 
 
 def test_only_a_member_can_call_peer(secured, tmp_path):
