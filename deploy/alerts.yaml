@@ -61,6 +61,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} has given up on jobs of {{ $labels.stream }}."
+      - alert: TenureOutboxStalled
+        expr: max by (shard) (tenure_outbox_stalled_targets) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hand-ons from shard {{ $labels.shard }} wait for a full or unreachable target."
       - alert: TenureGroupsOmitted
         expr: max(tenure_groups_omitted) > 0
         for: 15m

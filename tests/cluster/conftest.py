@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tenure_cluster.local import free_ports
 from tests.cluster.wire import Wire
 
 
@@ -9,6 +10,12 @@ from tests.cluster.wire import Wire
 def connect():
     with contextlib.ExitStack() as opened:
         yield lambda *arguments: opened.enter_context(contextlib.closing(Wire(*arguments)))
+
+
+@pytest.fixture
+def metrics():
+    """An address for `--metrics-listen`."""
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
-"""What can be seen of a node from outside: its log, its files and its memory."""
+"""What can be seen of a node from outside: its log, its metrics, its files and its memory."""
 
 import contextlib
 import json
 import re
 import sys
+import urllib.request
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tenure_cluster.local import LocalCluster
 from tenure_proto.units import KIB
@@ -35,6 +37,21 @@ def events(cluster, name, event):
     lines = cluster.log_file(name).read_text().split("\n")[:-1]
     parsed = (json.loads(line) for line in lines if line.startswith("{"))
     return [line for line in parsed if line["event"] == event]
+
+
+def scrape_text(address):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{address}/metrics") as response:
+        return response.read().decode()
+
+
+def scrape(address):
+    families = text_string_to_metric_families(scrape_text(address))
+    return {
+        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in families
+        for sample in family.samples
+    }
 
 
 def last_words(cluster, name):

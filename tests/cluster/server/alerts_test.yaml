@@ -18,6 +18,20 @@ tests:
         exp_alerts:
           - exp_labels: {stream: s, group: g, severity: warning}
             exp_annotations: {summary: g has given up on jobs of s.}
+  - interval: 1m
+    input_series:
+      # Shard 0 stays stalled through a change of leader. Shard 1 only has moments of it.
+      - {series: 'tenure_outbox_stalled_targets{shard="0", instance="a"}', values: 0 1 1 stale}
+      - {series: 'tenure_outbox_stalled_targets{shard="0", instance="b"}', values: _ _ _ 1 1 1 1 0}
+      - {series: 'tenure_outbox_stalled_targets{shard="1", instance="a"}', values: 1 1 0 1 1 1 1 0}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TenureOutboxStalled, exp_alerts: []}
+      - eval_time: 6m
+        alertname: TenureOutboxStalled
+        exp_alerts:
+          - exp_labels: {shard: "0", severity: warning}
+            exp_annotations: {summary: Hand-ons from shard 0 wait for a full or unreachable target.}
+      - {eval_time: 7m, alertname: TenureOutboxStalled, exp_alerts: []}
   - interval: 5m
     input_series:
       - {series: 'tenure_groups_omitted{instance="a"}', values: 0 7 7 7 7}

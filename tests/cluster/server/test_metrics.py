@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -13,33 +12,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import tenure
 from tenure_cluster.embedded import EmbeddedNode
-from tenure_cluster.local import LocalCluster, free_ports
+from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
 from tenure_proto.v1.records_pb2 import Outgoing
+from tests.cluster.vitals import scrape, scrape_text
 from tests.waiting import until
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 MONITORING = (DEPLOY.parent / "docs/reference/monitoring.md").read_text()
-
-
-def scrape_text(address):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{address}/metrics") as response:
-        return response.read().decode()
-
-
-def scrape(address):
-    families = text_string_to_metric_families(scrape_text(address))
-    return {
-        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
-        for family in families
-        for sample in family.samples
-    }
-
-
-@pytest.fixture
-def metrics():
-    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 @pytest.fixture
@@ -70,6 +50,22 @@ def test_a_scrape_shows_the_ledger_the_oldest_age_and_the_rates(start_server, co
     assert seen["tenure_rules",] == 2
     assert seen["tenure_commit_seconds_count", "0"] >= 5
     assert seen["tenure_flush_seconds_sum", "0"] > 0
+
+
+def test_a_scrape_shows_pauses_consumers_expiries_and_schedules(start_server, metrics):
+    node = start_server(frozen=True, shards=1, metrics_listen=metrics)
+    with tenure.Client(node.address) as client:
+        client.declare_group("jobs", "workers")
+        client.pause("jobs", "workers")
+        client.declare_schedule("often", "jobs", every=2, expires=1)
+        for seconds in (2, 2, 1.5):
+            node.advance(seconds)
+        with client.consume("jobs", "workers"):
+            until(lambda: client.consumers("jobs", "workers"))
+            seen = scrape(metrics)
+    names = ("paused", "consumers", "expired")
+    assert [seen[f"tenure_group_{name}", "workers", "0", "jobs"] for name in names] == [1, 1, 2]
+    assert (seen["tenure_schedules", "0"], seen["tenure_fired_slots_total", "0"]) == (1, 2)
 
 
 def test_groups_beyond_the_bound_are_counted_and_not_labelled(
