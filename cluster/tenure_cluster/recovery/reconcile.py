@@ -19,9 +19,11 @@ Entries are applied straight to the databases and enter no Raft log. That is saf
 has no peers, or if every peer does the same. So nothing here reads a clock or a random number.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+
+from google.protobuf.message import Message
 
 from tenure_broker import Shard
 from tenure_cluster.catalog.machine import Catalog
@@ -66,8 +68,9 @@ def reconcile(
         for shard_id, shard in each_shard():
             if shard.rules < rules:
                 _apply(shard, Operation(activate=Activate(rules=rules)))
-            changes = [*_differences(shard, shard_id, catalog)]
-            changes += _schedule_differences(shard, shard_id, catalog)
+            # Schedules first: one that has moved off a deleted stream must keep its last slot.
+            changes = [*_schedule_differences(shard, shard_id, catalog)]
+            changes += _differences(shard, shard_id, catalog)
             if _reuses_an_id(changes, shard):
                 _finish_due_work(shard)
             # The empty change raises `catalog_version` above 0 even on a shard without streams.
@@ -92,10 +95,12 @@ def _declare_again(catalog: Catalog, info: StreamInfo | GroupInfo) -> None:
         stream = DeleteStreamRequest(name=info.name, request_id=request_id)
         _change(catalog, CatalogEntry(delete_stream=stream))
         declare = Declare(stream=info.name, stream_settings=info.settings, shard_ids=info.shard_ids)
+        _make_defaults(info.defaulted, declare.stream_settings, declare.stream_defaults)
     else:
         group = DeleteGroupRequest(stream=info.stream, name=info.name, request_id=request_id)
         _change(catalog, CatalogEntry(delete_group=group))
         declare = Declare(stream=info.stream, group=info.name, group_settings=info.settings)
+        _make_defaults(info.defaulted, declare.group_settings, declare.group_defaults)
     # Empty the catalog's outboxes, which are bounded. The shards are changed directly instead.
     for shard_id, load in enumerate(catalog.state.shards):
         if load.undelivered:
@@ -103,6 +108,13 @@ def _declare_again(catalog: Catalog, info: StreamInfo | GroupInfo) -> None:
     catalog.state.version = info.id - 1  # The next version becomes the id.
     if isinstance(refusal := _change(catalog, CatalogEntry(declare=declare)), RefusedError):
         raise refusal
+
+
+def _make_defaults(names: Iterable[str], given: Message, defaults: Message) -> None:
+    """Move the settings that nobody gave to the defaults, so that a declare can still set them."""
+    for name in names:
+        setattr(defaults, name, getattr(given, name))
+        given.ClearField(name)
 
 
 def _differences(shard: Shard, shard_id: int, catalog: Catalog) -> Iterator[Configure]:

@@ -29,7 +29,7 @@ class BackupHolds:
 
     def hold(self, copy_id: int) -> None:
         self._drop_ended()
-        if len(self._ends_at) >= MAX_HOLDS:
+        if copy_id not in self._ends_at and len(self._ends_at) >= MAX_HOLDS:
             raise busy("backups")
         self._ends_at.setdefault(copy_id, self._clock() + HOLD_S)
 

@@ -99,9 +99,16 @@ class _BegunCopies:
             self._call_waiting(_BEGIN)
 
     def _call_waiting(self, rpc: Rpc[BackupResponse]) -> None:
+        """Call them all even if a copy is lost, since a shard holds until its copy begins."""
         self._called_at = time.monotonic()
+        lost = None
         for shard in self.waiting:
-            _call(self._client, rpc, BackupRequest(shard=shard, copy_id=self.copy_id))
+            try:
+                _call(self._client, rpc, BackupRequest(shard=shard, copy_id=self.copy_id))
+            except NotFound as error:
+                lost = error
+        if lost is not None:
+            raise lost
 
 
 def _write(client: Client, file: BinaryIO) -> BackupHeader:
@@ -109,7 +116,10 @@ def _write(client: Client, file: BinaryIO) -> BackupHeader:
         with suppress(NotFound):  # A leader changed, and the new one does not have its copy.
             return _write_once(client, file)
         file.truncate(file.seek(0))
-    raise Unavailable(f"the backup was cut off {_MAX_ATTEMPTS} times by changes of leader")
+    raise Unavailable(
+        f"the backup was cut off {_MAX_ATTEMPTS} times, by changes of leader or by shards "
+        "too slow to begin their copies together"
+    )
 
 
 def _write_once(client: Client, file: BinaryIO) -> BackupHeader:
