@@ -1,4 +1,4 @@
-"""One chaos run: real nodes behind relays, a workload, faults, and a check of the history."""
+"""One chaos run: real nodes behind relays, two workloads, faults, and a check of the history."""
 
 import random
 from collections import Counter
@@ -14,6 +14,7 @@ from tenure_proto.units import MIB
 from tests.chaos import disks
 from tests.chaos.nemesis import Nemesis
 from tests.chaos.partitions import Partitions
+from tests.cluster.pipeline import Pipeline
 from tests.sim.checks import violations
 from tests.sim.history import Group, History
 from tests.sim.workload import Pace, Workload, declare
@@ -70,8 +71,12 @@ async def run(directory: Path, seconds: float, nodes: int = 3) -> Verdict:
         await declare(clients[0], _GROUPS, _SHARDS)
         workload = Workload(clients, _GROUPS, _PACE, rng)
         nemesis = Nemesis(cluster, partitions, clients[0], workload, rng)
+        pipeline = Pipeline(await stack.enter_async_context(AsyncClient(cluster.address)))
+        await pipeline.declare()
         try:
-            await workload.run(partial(nemesis.run, seconds), _PATIENCE_S)
+            async with pipeline.running():
+                await workload.run(partial(nemesis.run, seconds), _PATIENCE_S)
+            verdict.problems += await pipeline.problems()
         except* Exception as errors:
             verdict.problems += map(repr, errors.exceptions)
     if not verdict.problems:
@@ -86,5 +91,6 @@ async def run(directory: Path, seconds: float, nodes: int = 3) -> Verdict:
         "slow flushes": nemesis.disks.slow_flushes,
         "MiB of memory in a node at most": nemesis.peak_memory_bytes // MIB,
         **nemesis.surges.counts,
+        **pipeline.counts,
     }
     return verdict

@@ -9,6 +9,7 @@ from tests.chaos.__main__ import report
 from tests.chaos.disks import Disks
 from tests.chaos.nemesis import KINDS
 from tests.chaos.run import Verdict, relayed_cluster, run
+from tests.cluster import pipeline
 from tests.sim.history import Group, GroupHistory, History, Job, Outcome, Publish, Reading
 
 
@@ -20,6 +21,7 @@ async def test_a_short_run_of_every_fault_breaks_no_promise(tmp_path):
     assert set(verdict.faults) == set(KINDS)
     assert verdict.counts["large records"] >= 2
     assert verdict.counts["clients in bursts"] >= 60
+    assert verdict.counts["hand-ons to another shard"] > 0
 
 
 def test_a_slow_disk_and_a_delayed_link_each_hold_up_a_publish(tmp_path):
@@ -47,6 +49,14 @@ def test_a_slow_disk_and_a_delayed_link_each_hold_up_a_publish(tmp_path):
 def test_a_surge_that_is_lost_changed_or_repeated_fails(stored):
     with pytest.raises(AssertionError, match="lost, changed or invented"):
         surges.check({0: b"a"}, stored)
+
+
+@pytest.mark.parametrize(
+    ("arrived", "problem"), [("a", "lost:"), ("abb", "repeated:"), ("abc", "invented:")]
+)
+def test_a_hand_on_that_is_lost_repeated_or_invented_fails(arrived, problem):
+    [found] = pipeline.differences("stream", "ab", arrived)
+    assert found.startswith(problem)
 
 
 async def test_a_cut_silences_one_node_to_one_other(tmp_path):
