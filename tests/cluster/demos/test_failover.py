@@ -20,6 +20,7 @@ from tenure_cluster.demos.failover.scenario import GROUP, run_scenario
 from tenure_cluster.local import LocalCluster
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.refusal_pb2 import Refusal
+from tests.cluster.vitals import wait_for_first_choice
 
 
 @pytest.fixture(autouse=True)
@@ -76,12 +77,29 @@ def test_with_no_docker_it_runs_on_local_processes(monkeypatch, tmp_path):
 
     assert status == 0, transcript
     assert "on three local processes" in transcript
-    assert "All 7 checks passed." in transcript
+    assert "All 8 checks passed." in transcript
+    assert "stored exactly once: 1 arrived on shard 1, from shard 0" in transcript
     [killed] = re.findall(r"SIGKILL to node (\w)", transcript)
     [successor] = re.findall(r"Node (\w) is the new leader", transcript)
     assert f"NOT_LEADER, naming {killed}" in transcript
     assert successor != killed
     assert re.search(r"gap .* was [\d,]+ ms", transcript)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [("--shards=1", "1 arrived on shard 0, from shard 0"), ("--hold-rules=1", "hands nothing on")],
+)
+async def test_it_passes_with_one_shard_and_under_rules_1(option, words, tmp_path, monkeypatch):
+    monkeypatch.setattr("tenure_cluster.demos.failover.scenario._LOAD_S", 0)
+    out = io.StringIO()
+    report = Report(out)
+    with LocalCluster(tmp_path, options=[option]) as cluster:
+        wait_for_first_choice(cluster)
+        await run_scenario(cluster, report)
+        await assert_left_as_found(cluster)
+    assert report.conclude() == 0, out.getvalue()
+    assert words in out.getvalue()
 
 
 def test_ctrl_c_ends_it_quietly_and_leaves_no_files(tmp_path):
@@ -157,6 +175,8 @@ BROKEN_CLAIMS = {
     "nothing is confirmed before the kill": checks.killed_mid_stream(0, 5),
     "nothing is confirmed after the kill": checks.killed_mid_stream(5, 0),
     "the held lease is lost": checks.lease_survived(tenure.LeaseLost("it is Ready")),
+    "the hand-on is lost": checks.handed_on_once("x", [], 0, 1),
+    "the hand-on is stored twice": checks.handed_on_once("x", ["x", "x"], 0, 1),
     "nothing is confirmed at all": checks.completed_once("", Counter(), Counter()),
     "a job is lost": checks.completed_once("xy", Counter("x"), Counter("x")),
     "a job is never completed": checks.completed_once("xy", Counter("xy"), Counter("x")),

@@ -28,6 +28,11 @@ def lease_survived(refusal: tenure.LeaseLost | None) -> Check:
     return Check("the held lease settles at the new leader", refusal is None, seen)
 
 
+def handed_on_once(sent: str, arrived: Sequence[str], from_shard: int, to_shard: int) -> Check:
+    seen = f"{len(arrived)} arrived on shard {to_shard}, from shard {from_shard}"
+    return Check("the record that it hands on is stored exactly once", [*arrived] == [sent], seen)
+
+
 def completed_once(
     confirmed: Collection[str], received: Counter[str], completed: Counter[str]
 ) -> Check:

@@ -10,6 +10,7 @@ from typing import Protocol
 import grpc
 
 import tenure
+from tenure._core.net.rules import JOB_CONTROL
 from tenure._io.channels import Channels
 from tenure._io.credentials import CredentialOptions
 from tenure_cluster.demos.failover import checks
@@ -22,6 +23,7 @@ from tenure_proto.v1.broker_pb2_grpc import BrokerStub
 
 GROUP = "workers"
 
+_HANDED_ON = "the slow job is done"
 _LOAD_S = 2
 """How long the load runs before the kill, and again after it."""
 _HELD_LEASE_S = 600
@@ -41,12 +43,12 @@ class Nodes(Protocol):
 
 
 async def run_scenario(nodes: Nodes, report: Report) -> None:
-    """Run every step. Whatever happens, leave all nodes running and the stream removed."""
+    """Run every step. Whatever happens, leave all nodes running and the streams removed."""
     address = ",".join(nodes.addresses.values())
     try:
         async with (
             tenure.AsyncClient(address) as client,
-            _temporary_stream(client, report) as stream,
+            _temporary_stream(client, f"failover-demo-{secrets.token_hex(4)}", report) as stream,
         ):
             await _Scenario(nodes, client, stream, Load(address, stream.name, GROUP), report).run()
     except* (DemoError, tenure.TenureError) as errors:
@@ -131,11 +133,34 @@ class _Scenario:
         self._report.step("See what survived, with that node still dead")
         await load.stop_producing()
         check(checks.killed_mid_stream(confirmed_before, len(load.confirmed) - confirmed_before))
-        check(checks.lease_survived(await _refusal_to_complete(held)))
+        await self._complete(held)
         ledger = await self._drained_ledger()
         check(checks.completed_once(load.confirmed, load.received, load.completed))
         check(checks.dead_letter_survived(letters, await self._dead_letters()))
         check(checks.ledger_balances(ledger, len(load.confirmed)))
+
+    async def _complete(self, held: tenure.Message) -> None:
+        """Complete the job that was held, and hand a record on if the cluster can."""
+        client, report = self._client, self._report
+        if (rules := (await client.status()).rules) < JOB_CONTROL:
+            report.check(checks.lease_survived(await _refusal_to_complete(held, None)))
+            report.say(f"It hands nothing on, since the cluster runs rules {rules}.")
+            return
+        # A new stream goes to the emptiest shard, which is most often another one.
+        async with _temporary_stream(client, f"{self._stream}-next", report) as target:
+            publish = {target.name: [_HANDED_ON]}
+            report.say(f"The held job is completed, and hands a record on to {target.name}.")
+            refusal = await _refusal_to_complete(held, publish)
+            report.check(checks.lease_survived(refusal))
+            arrived = [] if refusal else await self._arrivals(target.name)
+            shards = self._shard_id, target.shard_ids[0]
+            report.check(checks.handed_on_once(_HANDED_ON, arrived, *shards))
+
+    async def _arrivals(self, stream: str) -> list[str]:
+        async with _timeout("the record that was handed on"):
+            while not (texts := [record.text async for record in self._client.replay(stream)]):
+                await asyncio.sleep(_POLL_INTERVAL_S)
+        return texts
 
     async def _missed_by(self, dead: str) -> tuple[int, int]:
         """Return the last entry that the dead node applied, and the last that any node did."""
@@ -197,9 +222,9 @@ class _Scenario:
 
 @asynccontextmanager
 async def _temporary_stream(
-    client: tenure.AsyncClient, report: Report
+    client: tenure.AsyncClient, name: str, report: Report
 ) -> AsyncIterator[tenure.StreamInfo]:
-    stream = await client.declare_stream(f"failover-demo-{secrets.token_hex(4)}")
+    stream = await client.declare_stream(name)
     try:
         await client.declare_group(stream.name, GROUP)
         yield stream
@@ -232,9 +257,11 @@ async def _timeout(what: str) -> AsyncIterator[None]:
         raise DemoError(f"waited {_TIMEOUT_S} s for {what}") from None
 
 
-async def _refusal_to_complete(message: tenure.Message) -> tenure.LeaseLost | None:
+async def _refusal_to_complete(
+    message: tenure.Message, publish: Mapping[str, list[str]] | None
+) -> tenure.LeaseLost | None:
     try:
-        await message.complete()
+        await message.complete(publish=publish)
     except tenure.LeaseLost as refusal:
         return refusal
     return None
