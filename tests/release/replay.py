@@ -22,11 +22,19 @@ def show(result):
     return result.SerializeToString().hex() if hasattr(result, "SerializeToString") else result
 
 
+def show_delivery(delivery):
+    """Leave out the ages, which the release lacks. They are only sent, and never stored."""
+    for leased in delivery.leased if delivery else ():
+        if hasattr(leased, "age_ms"):
+            leased.ClearField("age_ms")
+    return show(delivery)
+
+
 def show_effects(shard, effects):
     leases = [each.lease for each in effects.results if isinstance(each, Granted) and each.lease]
     return (
         [show(result) for result in effects.results],
-        [show(shard.delivery(lease)) for lease in leases],
+        [show_delivery(shard.delivery(lease)) for lease in leases],
         sorted(effects.groups),
         sorted(effects.streams),
         shard.next_due_ms(),
