@@ -320,9 +320,8 @@ def test_senders_that_stall_in_a_large_message_are_closed_and_hold_up_nobody(
 
         return gate
 
-    growth = watch_memory(alone, "a")
     with contextlib.closing(Relay(alone.address, new_gate=new_gate)) as relay:
-        wires = [connect(relay.address) for _ in range(56)]
+        wires = [connect(relay.address) for _ in range(80)]  # They send more than a node may take.
         if rpc == "Publish":
             request = broker_pb2.PublishRequest(stream="jobs", records=[{"payload": LARGE}])
             calls = [each.broker.Publish.future(request) for each in wires]
@@ -342,4 +341,4 @@ def test_senders_that_stall_in_a_large_message_are_closed_and_hold_up_nobody(
         with Client(alone.address) as client:
             assert client.publish("jobs", LARGE).offset == 1
         finished.set()
-    assert growth() < 320 * MIB
+    assert vitals.peak_memory(alone, "a") < 512 * MIB
