@@ -61,15 +61,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} has given up on jobs of {{ $labels.stream }}."
-      - alert: TenureOutboxStalled
-        expr: max by (shard) (tenure_outbox_stalled_targets) > 0
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "Hand-ons from shard {{ $labels.shard }} wait for a full or unreachable target."
       - alert: TenureGroupsOmitted
         expr: max(tenure_groups_omitted) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} groups have no metrics, so their backlogs raise no alert."
+      - alert: TenureOutboxStalled
+        expr: max by (shard) (tenure_outbox_stalled_targets) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hand-ons from shard {{ $labels.shard }} wait for a full or unreachable target."

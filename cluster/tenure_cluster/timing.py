@@ -24,9 +24,11 @@ _MILLISECOND = timedelta(milliseconds=1)
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 
 log = structlog.get_logger()
@@ -55,7 +57,8 @@ def check(timing: Timing) -> None:
 def first_ms(timing: Timing, wall_ms: int) -> int:
     """Check the timing of a schedule that is declared at a time, and return its first slot."""
     check(timing)
-    _zone(timing.tz)
+    if _zone(timing.tz) is not UTC and timing.every_ms:
+        raise invalid("tz goes only with cron: every counts elapsed time, in no time zone")
     slot_ms = next_ms(timing, wall_ms)
     if slot_ms is None:
         raise invalid(f"cron is {quoted(timing.cron)}, which would never fire")

@@ -53,7 +53,7 @@ def expiring(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
 def schedules(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     stream, _, meter = begin(cluster, sizes)
     names = [f"schedule-{number}" for number in range(sizes.shrunk(10_000))]
-    options = {"stream": stream, "cron": "*/10 * * * * *", "tz": "Europe/Berlin"}
+    options = {"stream": stream, "every": sizes.shrunk(10)}
     cluster.run(lambda client: for_each(names, partial(client.declare_schedule, **options)))
     _await(lambda: all(each.last_at for each in cluster.client.schedules()), "not all have fired")
     yield memory("memory-schedules", cluster, meter, sizes)

@@ -34,7 +34,9 @@ def span_at(group: Group, offset: int) -> tuple[Span, State]:
     found = group.find([(offset, offset + 1)])
     if not found:
         name = quoted(group.state.info.name)
-        raise not_found(f"group {name} has never had offset {offset} on this shard")
+        raise not_found(
+            f"group {name} has never had offset {offset} on this shard, or a seek has passed it"
+        )
     return found[0]
 
 

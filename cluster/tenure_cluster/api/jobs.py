@@ -208,7 +208,8 @@ class JobsService(ScheduleCalls):
 
     def _require_rules_for(self, request: GroupRequest) -> None:
         if names := declarations.newer_names(request.settings):
-            self._gate.require(2, f"the setting {names[0]}")
+            feature = "pausing a group" if names[0] == "paused" else f"the setting {names[0]}"
+            self._gate.require(2, feature)
 
     async def _change(
         self,

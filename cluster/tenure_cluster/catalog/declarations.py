@@ -162,7 +162,8 @@ def require_same(
     for field, value in given.ListFields():
         current = getattr(info.settings, field.name)
         fixed = field.name in _FIXED
-        if value != current and (fixed or (field.name in decided and not only_fixed)):
+        is_binding = fixed or (field.name in decided and not only_fixed)
+        if is_binding and _comparable(value) != _comparable(current):
             name = field.name.removesuffix("_ms")
             raise RefusedError(
                 Refusal.CONFLICT,
@@ -183,6 +184,10 @@ def _check_stored_start(start: Start, cluster_shards: int) -> None:
     for each in start.offsets:
         limits.check_offset(each.offset)
     start.offsets.sort(key=lambda each: each.shard)
+
+
+def _comparable(value: object) -> object:
+    return rates.per_hour(value) if isinstance(value, Rate) else value
 
 
 def _show(name: str, value: object) -> str:

@@ -18,11 +18,13 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import UInt32Value
 
 from tenure_broker import Shard
+from tenure_cluster import timing
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.security.access import OPEN, Access, Right
 from tenure_cluster.shard import hand_ons
 from tenure_proto import _rules, batches, limits, tokens
 from tenure_proto.refusals import RefusedError, invalid
+from tenure_proto.units import format_duration
 from tenure_proto.v1.commands_pb2 import (
     Append,
     Cancel,
@@ -212,7 +214,11 @@ class Admission:
 
     def _check_due_at(self, due_at_ms: int) -> None:
         limits.check_time("delay", due_at_ms)
-        limits.check_delay(max(0, due_at_ms - self.wall_ms()))
+        if due_at_ms > self.wall_ms() + limits.MAX_DELAY_MS:
+            raise invalid(
+                f"delay is {timing.as_text(due_at_ms)}; it must be at most "
+                f"{format_duration(limits.MAX_DELAY_MS)} from now"
+            )
 
 
 def _batch_version(encoded: bytes) -> int:

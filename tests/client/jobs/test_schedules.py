@@ -74,6 +74,7 @@ def test_a_bad_schedule_is_refused_by_name_and_creates_nothing(client):
         (tenure.InvalidArgument, "cron", {"cron": "61 * * * *"}),
         (tenure.InvalidArgument, "cron", {"cron": ""}),
         (tenure.InvalidArgument, "Mars/Olympus", {"cron": "* * * * *", "tz": "Mars/Olympus"}),
+        (tenure.InvalidArgument, "tz goes only with cron", {"every": 60, "tz": "Asia/Tokyo"}),
         (tenure.InvalidArgument, "every", {"every": 0}),
         (tenure.InvalidArgument, "every", {"every": 0.01}),
         (tenure.InvalidArgument, "every", {"every": float("inf")}),

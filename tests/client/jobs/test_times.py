@@ -85,7 +85,7 @@ async def test_a_date_too_far_off_fails_no_publish_beside_it(server, stream, now
         calls = [client.publish(stream, "x", delay=each) for each in (None, too_far, 1)]
         first, refused, last = await asyncio.gather(*calls, return_exceptions=True)
     assert isinstance(refused, tenure.InvalidArgument)
-    assert "delay" in str(refused)
+    assert f"delay is {too_far:%Y-%m-%d}" in str(refused)
     assert (first.offset, last.offset) == (0, 1)
 
 

@@ -69,6 +69,13 @@ def test_no_rate_is_the_same_in_any_period(wire):
     assert "has rate 0, not 5/s" in refusal(declare, count=5, period_ms=1000).message
 
 
+def test_a_rate_agrees_with_the_same_rate_in_another_period(client):
+    client.declare_group("jobs", "workers", rate="1/s")
+    client.declare_group("jobs", "workers", rate="60/m")
+    with pytest.raises(tenure.Conflict, match="not 61/m"):
+        client.declare_group("jobs", "workers", rate="61/m")
+
+
 def test_under_rules_1_a_first_use_decides_as_it_does_in_the_release(start_server):
     with tenure.Client(start_server(hold_rules=1).address) as client:
         client.poll("jobs", "workers")
