@@ -8,7 +8,6 @@ only at the old nodes, since any node may yet step back.
 from collections import Counter
 from collections.abc import Callable
 
-from tenure_broker.storage.schema import SCHEMA
 from tenure_cluster.raft import Replica
 from tenure_proto._rules import FIRST
 from tenure_proto.refusals import CATALOG
@@ -17,7 +16,6 @@ from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tenure_proto.v1.state_pb2 import ExportedRows
 
-_NEWER_TABLES = {table.name for table in SCHEMA.tables if table.since > FIRST}
 _CHUNK_CHECKSUM_BYTES = 4
 
 
@@ -47,8 +45,9 @@ class RulesWitness:
             self._counts["activations by a snapshot"] += 1
         self._stored(node, shard, rules)
         if self.old_nodes:
-            names = replica.machine._store._db.execute("SELECT name FROM sqlite_master")
-            newer = _NEWER_TABLES.intersection(name for (name,) in names)
+            store = replica.machine._store
+            names = {name for (name,) in store._db.execute("SELECT name FROM sqlite_master")}
+            newer = names & {table.name for table in store._schema.tables if table.since > FIRST}
             assert not newer, f"stored early: {node} has {newer}, {self._while_old}"
 
     def proposed(self, node: str, shard: int, command: bytes) -> None:
