@@ -12,6 +12,7 @@ from tenure._core.core import Core
 from tenure._core.transport import Rpc
 from tenure._io.asyncio_driver import AsyncioDriver
 from tenure._types.failures import Failure, Fault
+from tenure_proto._rules import NEWEST
 from tenure_proto.refusals import RefusedError
 from tests.sim.loop import Alarm
 from tests.sim.wires import Connection, Wires
@@ -23,6 +24,10 @@ class SimulatedClient(AsyncClient):
     def __init__(self, name: str, wires: Wires, rng: random.Random) -> None:
         super().__init__("unused:1")
         self._simulated = _Driver(name, wires, rng, self)
+
+    def assume_newest_rules(self) -> None:
+        """Send each call unchecked, as a generated client does, so that the nodes must refuse."""
+        self._simulated.core.cluster.rules = NEWEST
 
     def _driver(self) -> "_Driver":
         return self._simulated
@@ -44,10 +49,12 @@ class _Driver:
         self.loop.call_soon(self._run_core)
 
     def call(self, address: str, rpc: Rpc, request: Proto, done: Callable) -> Connection:
-        return self._connect(address, rpc.method, request, partial(_report, done))
+        return self._connect(
+            address, f"{rpc.service}.{rpc.method}", request, partial(_report, done)
+        )
 
     def link(self, address: str, receive: Callable, ended: Callable) -> Connection:
-        return self._connect(address, "Link", None, partial(_report, ended), receive)
+        return self._connect(address, "Broker.Link", None, partial(_report, ended), receive)
 
     def is_connected(self, address: str) -> bool:
         return True

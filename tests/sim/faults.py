@@ -41,15 +41,15 @@ class Storm:
         self._clients, self._workload, self._witness, self._rng = clients, workload, witness, rng
         self._fragile: list[Machine] = []
         """The minority of machines that may lose files."""
-        witness.rules.on_activation = workload.confirmation.set
+        witness.rules.on_activation = witness.jobs.on_outbox = workload.confirmation.set
 
-    async def blow(self, kinds: Sequence[str], rollout: asyncio.Task[None]) -> None:
-        """Strike a few times, and go on until one round has begun after the rollout ended."""
+    async def blow(self, kinds: Sequence[str], until: asyncio.Task[None]) -> None:
+        """Strike a few times, and go on until one round has begun after a task has ended."""
         rng = self._rng
         await self._next_confirmation()
         rounds_left = _ROUNDS
         while rounds_left:
-            rounds_left = max(rounds_left - 1, 0 if rollout.done() else 1)
+            rounds_left = max(rounds_left - 1, 0 if until.done() else 1)
             kind, machine = rng.choice(kinds), self._victim()
             if kind == "ambush":
                 await self._ambush()
@@ -121,7 +121,7 @@ class Storm:
         self._inject("kill", leader)
 
     async def _next_confirmation(self) -> None:
-        """Wait for the worst moment for a fault: a publish confirmed, or an activation proposed."""
+        """Wait for a bad moment: a publish confirmed, an activation proposed, or an outbox in use."""
         self._workload.confirmation.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(1.2):

@@ -107,51 +107,51 @@ def _skip_migration(context, *_):
     context.state.is_migrating = False
 
 
-def _is_new(plan):
+def is_new(plan):
     return not plan.old_nodes
 
 
-def _upgrades(plan):
+def upgrades(plan):
     return bool(plan.old_nodes)
 
 
-def _has_fault(*kinds):
+def has_fault(*kinds):
     return lambda plan: not set(kinds).isdisjoint(plan.faults)
 
 
 def _isolates_one_of_three(plan):
-    return _is_new(plan) and len(plan.names) == 3 and "isolate" in plan.faults
+    return is_new(plan) and len(plan.names) == 3 and "isolate" in plan.faults
 
 
 def _rebuilds_in_upgrade(plan):
-    return _upgrades(plan) and _has_fault("wipe", "truncate")(plan)
+    return upgrades(plan) and has_fault("wipe", "truncate")(plan)
 
 
 KNOCKOUTS = {
-    "flush": Knockout([RAFT["flush"]], "diverged", _has_fault("black_out")),
+    "flush": Knockout([RAFT["flush"]], "diverged", has_fault("black_out")),
     "strip_held": Knockout([RAFT["strip_held"]], "forgot"),
     "verified_commit": Knockout([RAFT["verified_commit"]], "diverged", _isolates_one_of_three),
-    "rejoin": Knockout([RAFT["rejoin"]], "diverged", _has_fault("ambush")),
-    "own_copy": Knockout([RAFT["own_copy"]], "unflushed", _has_fault("slow_disk")),
-    "hold_replies": Knockout([RAFT["hold_replies"]], "unflushed", _has_fault("slow_disk")),
-    "heartbeat_claims": Knockout([RAFT["heartbeat_claims"]], "unflushed", _has_fault("slow_disk")),
+    "rejoin": Knockout([RAFT["rejoin"]], "diverged", has_fault("ambush")),
+    "own_copy": Knockout([RAFT["own_copy"]], "unflushed", has_fault("slow_disk")),
+    "hold_replies": Knockout([RAFT["hold_replies"]], "unflushed", has_fault("slow_disk")),
+    "heartbeat_claims": Knockout([RAFT["heartbeat_claims"]], "unflushed", has_fault("slow_disk")),
     "unfinished_frame": Knockout([RAFT["unfinished_frame"]], "no progress with a minority down"),
     "session_dedupe": Knockout(
-        [(Sessions, "write", _apply_repeats_again)], "repeated", _has_fault("lose_replies")
+        [(Sessions, "write", _apply_repeats_again)], "repeated", has_fault("lose_replies")
     ),
     "id_dedupe": Knockout([(Dedupe, "check", lambda *_: (NewIds({}, {}), {}))], "repeated"),
-    "id_levels": Knockout([(IdIndex, "_not_ruled_out", lambda *_: {})], "repeated", _is_new),
+    "id_levels": Knockout([(IdIndex, "_not_ruled_out", lambda *_: {})], "repeated", is_new),
     "key_order": Knockout(
         [(Group, "__init__", _ignore_order)], "out of turn", lambda plan: plan.group.ordered
     ),
     # The gate.
     "every_member": Knockout(
-        [(RulesGate, "agreed", _agree_by_majority)], "proposed early", _upgrades
+        [(RulesGate, "agreed", _agree_by_majority)], "proposed early", upgrades
     ),
     "unstated_rules": Knockout(
         [(PeerStatus, "max_rules", property(lambda peer: peer.report.max_rules or NEWEST))],
         "proposed early",
-        lambda plan: _upgrades(plan) and not plan.by_hold,
+        lambda plan: upgrades(plan) and not plan.by_hold,
     ),
     "reported_hold": Knockout(
         [(RulesGate, "new_report", lambda _: Report(max_rules=NEWEST))],
@@ -170,10 +170,10 @@ KNOCKOUTS = {
     ),
     # Shards and their databases.
     "shard_waits": Knockout(
-        [(ShardLeader, "__init__", _lead_by_newest_rules)], "proposed early", _upgrades
+        [(ShardLeader, "__init__", _lead_by_newest_rules)], "proposed early", upgrades
     ),
     "shard_follows": Knockout(
-        [(ShardLeader, "_must_activate", lambda _: False)], "not activated", _upgrades
+        [(ShardLeader, "_must_activate", lambda _: False)], "not activated", upgrades
     ),
     "first_version": Knockout(
         [(Store, "_open", lambda store, _: _open_store(store, NEWEST))],
@@ -192,29 +192,29 @@ KNOCKOUTS = {
         _rebuilds_in_upgrade,
     ),
     "merged_order": Knockout(
-        [(batches, "merge", lambda parts: _merge(parts[::-1]))], "lost", _is_new
+        [(batches, "merge", lambda parts: _merge(parts[::-1]))], "lost", is_new
     ),
     # Payload files.
     "link_again": Knockout(
         [(PayloadFiles, "__init__", _open_without_linking)],
         "no progress with a minority down",
-        _is_new,
+        is_new,
     ),
-    "remove_late": Knockout([(PayloadFiles, "save", _save_and_remove)], "false damage", _is_new),
+    "remove_late": Knockout([(PayloadFiles, "save", _save_and_remove)], "false damage", is_new),
     # Suspects and ages.
     "skip_suspects": Knockout([(grant, "may_skip_suspects", lambda _: False)], "held up"),
-    "ready_times": Knockout([(SpanIndex, "keeps_ready_times", False)], "wrong age", _is_new),
+    "ready_times": Knockout([(SpanIndex, "keeps_ready_times", False)], "wrong age", is_new),
     # Retention.
     "old_retention": Knockout(
         [(retention, "_pinning_states", lambda _: GRANTABLE)],
         "kept aside under rules 1",
-        _upgrades,
+        upgrades,
     ),
     "new_retention": Knockout(
-        [(retention, "_pinning_states", lambda _: WAITING)], "retention stuck", _is_new
+        [(retention, "_pinning_states", lambda _: WAITING)], "retention stuck", is_new
     ),
-    "kept_aside": Knockout([(Aside, "trim", _trim_long_delays)], "delayed job lost", _is_new),
+    "kept_aside": Knockout([(Aside, "trim", _trim_long_delays)], "delayed job lost", is_new),
     "rescheduled_streams": Knockout(
-        [(timers, "migrate_streams", _skip_migration)], "retention stuck", _upgrades
+        [(timers, "migrate_streams", _skip_migration)], "retention stuck", upgrades
     ),
 }

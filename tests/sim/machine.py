@@ -13,6 +13,8 @@ from tests.sim.process import Process
 from tests.sim.wires import Sent, Wires
 from tests.sim.witness import Witness
 
+_WALL_START_S = 1.8e9
+
 
 class Machine:
     def __init__(
@@ -49,6 +51,9 @@ class Machine:
     def is_old(self) -> bool:
         """Whether its code allows only rules 1."""
         return self.name in self.witness.rules.old_nodes
+
+    def wall_s(self) -> float:
+        return _WALL_START_S + self.wires.loop.time() + self.wall_error_s
 
     def draw_flush_s(self) -> float:
         """How long a flush takes. Most take no time, as if they ran on the event loop."""
@@ -118,7 +123,7 @@ class Machine:
     def receive(self, peer: "Machine", sent: Sent) -> None:
         if (process := self.process) is None:
             return
-        process.pass_event(process.stepper.receive, peer.name, sent.frame, sent.life)
+        process.pass_event(process.receive, peer.name, sent.frame, sent.life)
         if sent.life <= peer.last_killed_life:
             # The end of a connection comes after its last frame, however late that is.
             process.pass_event(process.stepper.connection_closed, peer.name, sent.life)

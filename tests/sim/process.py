@@ -14,19 +14,22 @@ from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.allowance import Allowance, allowance
 from tenure_cluster.api.broker import BrokerService
 from tenure_cluster.api.capacity import Capacity
+from tenure_cluster.api.jobs import JobsService
+from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import replica_directory
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.node import TIMERS, Node
 from tenure_cluster.node.status import cluster_status
-from tenure_cluster.peers.outbox_relay import OutboxRelay, configure
+from tenure_cluster.peers.hand_on_relay import HandOnRelay
+from tenure_cluster.peers.outbox_relay import OutboxRelay
 from tenure_cluster.raft import Bounds
 from tenure_cluster.security.access import OPEN
 from tenure_cluster.security.guard import caller
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError
-from tenure_proto.v1.peer_pb2 import ConfigureRequest, ConfigureResponse
+from tenure_proto.v1.peer_pb2 import PeerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tests.cluster.raft.disk import PowerCut
 from tests.sim.databases import Database
@@ -51,7 +54,6 @@ _BOUNDS = Bounds(
 """A dozen entries are enough to roll a segment, save, trim and need a snapshot."""
 _CAPACITY_BYTES = 65_536
 """So little that deliveries often wait for one another."""
-_WALL_START = 1.8e9
 _PEER_TIMEOUT_S = 2.0
 _NEWER_REPORT_FIELDS = ("max_rules", "holds_rules", "version", "flush_us")
 
@@ -62,6 +64,8 @@ class Process:
     def __init__(self, machine) -> None:
         self._machine, self._loop = machine, machine.wires.loop
         self._inbox: list[Callable[[], None]] = []
+        self.knows_time: set[int] = set()
+        """The shards whose time it has kept as their leader, or has been told in a report."""
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._alarm = Alarm(self._loop, partial(machine.when_awake, self._step))
         now = self._loop.time
@@ -73,9 +77,7 @@ class Process:
             {name: name for name in machine.formation.nodes},
             machine.directory,
             policy=Policy(hold_rules=1 if machine.is_old else None),
-            clocks=Clocks(
-                now, lambda: now() - origin, lambda: _WALL_START + now() + machine.wall_error_s
-            ),
+            clocks=Clocks(now, lambda: now() - origin, machine.wall_s),
             rng=machine.rng,
             wake=self._wake,
             timers=_TIMERS,
@@ -84,30 +86,44 @@ class Process:
         )
         self._databases = {}
         for shard, host in node.hosts.all.items():
-            machine.witness.watch(machine.name, shard, host.replica)
+            machine.witness.watch(machine.name, shard, host.replica, self.knows_time)
             directory = replica_directory(machine.directory, shard)
             self._databases[shard] = Database(host.replica, directory)
         self.stepper = node.stepper
-        self._resolver = Resolver(node.router, self, node.policy)
+        resolver = Resolver(node.router, self, node.policy)
         self._capacity = Capacity(
             node.policy.max_payload_bytes, total_bytes=_CAPACITY_BYTES, clock=now
         )
-        self._services = (
-            AdminService(node.router, self._resolver, node.policy, partial(cluster_status, node)),
-            BrokerService(node.router, self._resolver, node.policy, node.gate),
-            self,
-        )
+        admin = AdminService(node.router, resolver, node.policy, partial(cluster_status, node))
+        broker = BrokerService(node.router, resolver, node.policy, node.gate)
+        self._services = {
+            "Admin": admin,
+            "Broker": broker,
+            "Jobs": JobsService(node, resolver, broker, admin),
+            # Raft's frames travel as packets, so only its unary calls are used.
+            "Peer": PeerService(node.router, self, resolver, self, None, None),
+        }
         on_damage = partial(self.pass_event, self.stepper.report_damage)
         self._relay = OutboxRelay(node.router, self, on_damage)
+        self._hand_on_relay = HandOnRelay(node.router, self, on_damage)
         self._wake()
 
     def pass_event(self, call: Callable[..., None], *arguments: object) -> None:
         self._inbox.append(partial(call, *arguments))
         self._wake()
 
+    def receive(self, peer: str, frame: PeerFrame, connection: int) -> None:
+        self.stepper.receive(peer, frame, connection)
+        hosts = self.node.hosts.shards
+        for told in (replica for report in frame.reports for replica in report.replicas):
+            host = hosts.get(told.shard)
+            if told.HasField("time_ms") and host.leader is None and told.term >= host.replica.term:
+                self.knows_time.add(told.shard)
+
     def stop(self, *, lose_save: bool) -> None:
         self._alarm.cancel()
         self._relay.stop()
+        self._hand_on_relay.stop()
         for task in self._tasks:
             task.cancel()
         for database in self._databases.values():
@@ -145,6 +161,7 @@ class Process:
             took_s = self._machine.rng.choice([0, 0, 0, 0.1]) + self._machine.draw_flush_s()
             self._loop.call_later(took_s, self.pass_event, self._finish_job, shard, job)
         self._relay.start_deliveries(self.node.hosts.catalog.leader)
+        self._hand_on_relay.start_deliveries(self.node.hosts.shards.values())
 
     def _send(self) -> None:
         for peers, frame in self.stepper.take_messages():
@@ -178,12 +195,12 @@ class Process:
     def serve(
         self, method: str, request: object, finish: Callable[[object], None]
     ) -> asyncio.Task[None]:
-        name = re.sub("(?<=.)(?=[A-Z])", "_", method).lower()
-        handler = next(getattr(each, name) for each in self._services if hasattr(each, name))
+        service, name = method.split(".")
+        handler = getattr(self._services[service], re.sub("(?<=.)(?=[A-Z])", "_", name).lower())
 
         async def answer() -> None:
             caller.set(OPEN)
-            allowance.set(call := Allowance(self._capacity, "clients", method))
+            allowance.set(call := Allowance(self._capacity, "clients", name))
             try:
                 finish(await handler(request))
             except RefusedError as error:
@@ -203,7 +220,7 @@ class Process:
         results: asyncio.Queue[object] = asyncio.Queue()
         machine = self._machine
         connection = Connection(
-            machine.wires, machine.name, peer, method, request, results.put_nowait
+            machine.wires, machine.name, peer, f"Peer.{method}", request, results.put_nowait
         )
         self._loop.call_later(_PEER_TIMEOUT_S, results.put_nowait, None)
         result = await results.get()
@@ -212,9 +229,5 @@ class Process:
             raise result or RefusedError(Refusal.NO_LEADER, f"node {peer} did not answer")
         return result
 
-    async def configure(self, request: ConfigureRequest) -> ConfigureResponse:
-        await configure(self.node.router.shard_leader(request.shard), request.changes)
-        return ConfigureResponse()
-
-    async def lookup(self, request: Proto) -> Proto:
-        return await self._resolver.resolve_as_leader(request.request, request.shard_ids)
+    def check_cluster_id(self, cluster_id: str) -> None:
+        """In place of the `Handshake`'s check. A run has only one cluster."""

@@ -6,17 +6,34 @@ only at the old nodes, since any node may yet step back.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from google.protobuf.message import Message as Proto
 
 from tenure_cluster.raft import Replica
+from tenure_proto import batches
 from tenure_proto._rules import FIRST
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.catalog_pb2 import CatalogEntry
 from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.raft_pb2 import RaftMessage
+from tenure_proto.v1.records_pb2 import Batch
 from tenure_proto.v1.state_pb2 import ExportedRows
 
 _CHUNK_CHECKSUM_BYTES = 4
+_NEWER_FIELDS = {
+    "CatalogEntry": {"declare_schedule", "delete_schedule"},
+    "Operation": {"receive", "relayed", "fire"},
+    "Configure": {"schedule", "delete_schedule_id"},
+    "Command": {"complete", "cancel", "reschedule", "seek"},
+    "Grant": {"skip_suspects"},
+    "StreamInfo": {"defaulted"},
+    "GroupInfo": {"defaulted"},
+    "GroupSettings": {
+        *("max_inflight", "rate", "burst", "max_per_key", "fair", "keep_results_ms", "paused")
+    },
+}
+"""By message. Version 0.1.0 would ignore these, and so apply the entry differently."""
 
 
 class RulesWitness:
@@ -24,6 +41,8 @@ class RulesWitness:
         self.old_nodes: set[str] = set()
         self.on_activation: Callable[[], None] = lambda: None
         """Called when a leader proposes one."""
+        self.falls = 0
+        """How often a replica has gone back to rules 1, by losing files or an unflushed save."""
         self._counts = counts
         self._by_replica: dict[tuple[str, int], int] = {}
         self._after_entry: dict[tuple[int, int], int] = {}
@@ -33,7 +52,11 @@ class RulesWitness:
     @property
     def is_activating(self) -> bool:
         """Whether an activation has been proposed, and some replica is still on the old rules."""
-        return self._was_proposed and FIRST in self._by_replica.values()
+        return self._was_proposed and not self.is_active_everywhere
+
+    @property
+    def is_active_everywhere(self) -> bool:
+        return FIRST not in self._by_replica.values()
 
     def newest_on(self, shard: int) -> int:
         return self._newest.get(shard, FIRST)
@@ -51,7 +74,10 @@ class RulesWitness:
             assert not newer, f"stored early: {node} has {newer}, {self._while_old}"
 
     def proposed(self, node: str, shard: int, command: bytes) -> None:
-        rules = (CatalogEntry if shard == CATALOG else Entry).FromString(command).rules
+        entry = (CatalogEntry if shard == CATALOG else Entry).FromString(command)
+        rules = entry.rules
+        newer = sorted(set(_newer_parts(entry))) if rules == FIRST else []
+        assert not newer, f"logged early: {node} proposed {newer} on shard {shard} under rules 1"
         if self.old_nodes:
             assert rules == FIRST, f"proposed early: {node} on shard {shard}, {self._while_old}"
             if node not in self.old_nodes:
@@ -79,9 +105,23 @@ class RulesWitness:
     def _stored(self, node: str, shard: int, rules: int) -> None:
         if self.old_nodes:
             assert rules == FIRST, f"stored early: {node} on shard {shard}, {self._while_old}"
+        self.falls += rules < self._by_replica.get((node, shard), FIRST)
         self._by_replica[node, shard] = rules
         self._newest[shard] = max(rules, self.newest_on(shard))
 
     @property
     def _while_old(self) -> str:
         return f"with old code on {', '.join(sorted(self.old_nodes))}"
+
+
+def _newer_parts(message: Proto) -> Iterator[str]:
+    """Name whatever in an entry, or in a part of one, needs rules 2."""
+    newer = _NEWER_FIELDS.get(message.DESCRIPTOR.name, ())
+    for field, value in message.ListFields():
+        if field.name in newer or (
+            field.name == "batch" and batches.has_controls(Batch.FromString(value))
+        ):
+            yield field.full_name
+        elif field.message_type:
+            for part in [value] if isinstance(value, Proto) else value:
+                yield from _newer_parts(part)

@@ -5,12 +5,12 @@ import logging
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pytest
 import structlog
@@ -23,12 +23,14 @@ from tenure_cluster.config.placement import Formation
 from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
 from tenure_proto.formats import DamagedError
+from tenure_proto.units import SECOND_MS
 from tests.broker.small_index import shrink_id_index
 from tests.cluster.raft import disk
 from tests.sim.checks import violations
 from tests.sim.client import SimulatedClient
 from tests.sim.faults import Storm
-from tests.sim.history import Group
+from tests.sim.jobs import checks as job_checks
+from tests.sim.jobs.workload import JobWorkload, declare_controlled
 from tests.sim.knockouts import Patch
 from tests.sim.loop import SimulatedLoop
 from tests.sim.machine import Machine
@@ -42,6 +44,10 @@ from tests.sim.workload import NoProgressError, Pace, Workload, declare
 
 _CLIENTS = ["client1", "client2"]
 _PACE = Pace(pause_s=0.6, batch=3, keys=2, lapses=0.1)
+_SLOW_PACE = _PACE._replace(pause_s=1.2)
+"""For the runs whose time goes to job control."""
+_ACTIVATION_S, _CONTROLLED_S = 5.0, 2.0
+"""How long a storm may wait for the first limits, and how long it then goes on at least."""
 _PATIENCE_S = 30.0
 _SECTOR_BYTES = 64
 """Most frames are smaller than a real sector, and so could not be torn."""
@@ -72,7 +78,8 @@ def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False)
     """`patches` change the product for the run, but not for forming the cluster before it."""
     rng = random.Random(seed)
     plan = Plan.draw(rng)
-    files = _formed(plan.names, plan.group, by_old_code=bool(plan.old_nodes))
+    old_nodes = tuple(plan.names) if plan.old_nodes else ()
+    files = _formed(Plan(plan.names, plan.group, (), old_nodes, controls_jobs=plan.controls_jobs))
     faults: Counter[str] = Counter()
     with (
         pytest.MonkeyPatch.context() as product,
@@ -89,15 +96,15 @@ def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False)
         counts = cluster.witness.counts
         counts[f"runs on {len(plan.names)} nodes"] += 1
         counts[f"runs with {'an ordered' if plan.group.ordered else 'a plain'} group"] += 1
+        counts["runs with job control"] += plan.controls_jobs
         if plan.old_nodes:
             counts[f"runs that {'lift a hold' if plan.by_hold else 'upgrade'}"] += 1
         return Result(seed, error, cluster.witness.trace.hexdigest(), faults, +counts)
 
 
 @cache
-def _formed(names: str, group: Group, *, by_old_code: bool) -> dict[Path, bytes]:
+def _formed(plan: Plan) -> dict[Path, bytes]:
     """The files of a cluster that has the streams and groups. Forming costs as much as a run."""
-    plan = Plan(names, group, old_nodes=tuple(names) if by_old_code else ())
     with SimulatedCluster(plan, random.Random(0)) as cluster:
         cluster.loop.run(cluster.form())
         paths = sorted(cluster.root.glob("*/*/current/**/*"))
@@ -123,7 +130,7 @@ class SimulatedCluster:
         stack.enter_context(closing(self.loop))
         self._wires = Wires(self.loop, self._rng)
         names, by_hold = self._plan.names, self._plan.by_hold
-        formation = Formation(tuple(names), shards=1, replicas=len(names))
+        formation = Formation(tuple(names), shards=self._plan.shards, replicas=len(names))
         self.machines = [
             Machine(
                 name, formation, self.root, self._wires, self.witness, self._rng, by_hold=by_hold
@@ -146,31 +153,84 @@ class SimulatedCluster:
 
     async def form(self) -> None:
         client, _ = self.start()
-        # Each run repeats these same seconds, and no time in it may pass for the suspect's publish.
+        if self._plan.controls_jobs:
+            await declare_controlled(client)
+        else:
+            await self._declare_suspects_long_ago(client)
+            await declare_reminders(client)
+        await declare(client, [self._plan.group], shards=self._plan.shards)
+        await self._converge()
+        for machine in self.machines:
+            machine.kill()
+
+    async def _declare_suspects_long_ago(self, client: SimulatedClient) -> None:
+        """Each run repeats these same seconds, and none may pass for the suspect's publish."""
         for machine in self.machines:
             machine.wall_error_s = -10_000
         await declare_suspects(client)
         for machine in self.machines:
             machine.wall_error_s = 0
-        await declare(client, [self._plan.group], shards=1)
-        await declare_reminders(client)
-        await self._converge()
-        for machine in self.machines:
-            machine.kill()
 
     async def weather_storm(self, faults: Counter[str]) -> None:
-        clients = self.start()
-        workload = Workload(clients, [self._plan.group], _PACE, self._rng)
+        story = self._control_jobs if self._plan.controls_jobs else self._remind_and_suspect
+        await story(self.start(), faults)
+        self.witness.check_rebuilds()
+
+    async def _remind_and_suspect(
+        self, clients: list[SimulatedClient], faults: Counter[str]
+    ) -> None:
         reminders = Reminders(clients[0], self.machines, self.witness, self._rng)
-        storm = Storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
-        rollout = Rollout(self._plan, self._wires.machines, self.witness, self._rng)
         producer, worker = self.loop.spawn(reminders.produce()), self.loop.spawn(reminders.work())
         calm = asyncio.Event()
         suspect = self.loop.spawn(run_suspect(clients, self.witness, calm))
+        await self._work(clients, _PACE, faults, self._roll_out, producer.cancel)
+        calm.set()
+        await suspect
+        await self._until(reminders.all_due_jobs_ran, "delayed job lost: it never ran")
+        await self._until(reminders.logs_are_empty, "retention stuck: finished jobs are still kept")
+        worker.cancel()
+        await self._converge()
+        reminders.check_kept()
+
+    async def _control_jobs(self, clients: list[SimulatedClient], faults: Counter[str]) -> None:
+        seen = self.witness.jobs
+        clients[1].assume_newest_rules()
+        jobs = JobWorkload(clients, self.loop, self.witness, self._rng)
+        running = self.loop.spawn(jobs.run())
+
+        async def meet_job_control() -> None:
+            await self._roll_out()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(jobs.has_limits.wait(), _ACTIVATION_S)
+            await asyncio.sleep(_CONTROLLED_S)
+
+        await self._work(clients, _SLOW_PACE, faults, meet_job_control, jobs.calm.set)
+        await self._until(running.done, "jobs stuck: the controlled group has not drained")
+        now_ms = min(machine.wall_s() for machine in self.machines) * SECOND_MS
+        await self._until(lambda: seen.slots.next_ms > now_ms, "schedule stuck: a slot is overdue")
+        await jobs.stop_schedule()
+        await self._until(lambda: not seen.outboxes.total(), "outbox stuck: records still wait")
+        await jobs.read_back()
+        self.witness.note(repr((seen.history.settlements, seen.history.endings)))
+        found = job_checks.violations(seen.history, self.witness.counts)
+        assert not found, "\n".join(found[:5])
+        await self._converge()
+
+    async def _work(
+        self,
+        clients: list[SimulatedClient],
+        pace: Pace,
+        faults: Counter[str],
+        during_storm: Callable[[], Coroutine[Any, Any, None]],
+        after_storm: Callable[[], object],
+    ) -> None:
+        """Run the main workload through the storm, check it, and wait for the newest rules."""
+        workload = Workload(clients, [self._plan.group], pace, self._rng)
+        storm = Storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
 
         async def blow() -> None:
-            await storm.blow(self._plan.faults, self.loop.spawn(rollout.run()))
-            producer.cancel()
+            await storm.blow(self._plan.faults, self.loop.spawn(during_storm()))
+            after_storm()
 
         try:
             await workload.run(blow, _PATIENCE_S)
@@ -183,14 +243,9 @@ class SimulatedCluster:
         found = violations(history)
         assert not found, "\n".join(found[:5])
         await self._until(self._has_newest_rules, "not activated: a replica still has old rules")
-        calm.set()
-        await suspect
-        await self._until(reminders.all_due_jobs_ran, "delayed job lost: it never ran")
-        await self._until(reminders.logs_are_empty, "retention stuck: finished jobs are still kept")
-        worker.cancel()
-        await self._converge()
-        reminders.check_kept()
-        self.witness.check_rebuilds()
+
+    async def _roll_out(self) -> None:
+        await Rollout(self._plan, self._wires.machines, self.witness, self._rng).run()
 
     def start(self) -> list[SimulatedClient]:
         for machine in self.machines:

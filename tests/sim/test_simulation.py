@@ -2,21 +2,42 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from itertools import count, islice
 from pathlib import Path
 
 import pytest
 
 from tests.sim.faults import KINDS
+from tests.sim.jobs.knockouts import KNOCKOUTS as JOB_KNOCKOUTS
 from tests.sim.knockouts import KNOCKOUTS
 from tests.sim.simulation import plan_of, simulate
 
 ROOT = Path(__file__).parents[2]
+JOB_CONTROL_SITUATIONS = {
+    *("rows relayed twice", "failovers with records in the outbox", "hand-ons of a lost lease"),
+    *("slots fired on time", "slots fired late", "schedules declared again"),
+    *("slots passed over after a long delay", "slots passed over after a restart"),
+    *(
+        f"entries that left jobs waiting only for {limit}"
+        for limit in ("max_inflight", "rate", "max_per_key", "pause")
+    ),
+    *("leases moved ahead by priority", "leases moved ahead by fairness"),
+    *("jobs cancelled", "jobs rescheduled", "jobs that expired"),
+    *("unique jobs turned away", "unique ids used again", "results awaited through an election"),
+    *(
+        f"{calls} refused among old nodes"
+        for calls in ("publishes", "hand-ons", "changes in the catalog", "calls on one job")
+    ),
+}
+
+intact = cache(simulate)
+"""The tests share their runs of the product as it is."""
 
 
 @pytest.mark.timeout(900)
 def test_eventful_seeds_break_no_promise():
-    results = [simulate(seed) for seed in range(200)]
+    results = [intact(seed) for seed in range(200)]
 
     failures = [result.describe_failure() for result in results if result.error]
     assert not failures, "\n".join(failures)
@@ -41,17 +62,22 @@ def test_eventful_seeds_break_no_promise():
         "delayed jobs kept to the end, from rules 2",
         "suspects skipped and then run, from rules 1",
         "suspects skipped and then run, from rules 2",
+        *JOB_CONTROL_SITUATIONS,
     }
 
 
 @pytest.mark.parametrize(
     "wanted",
-    [lambda plan: not plan.old_nodes, lambda plan: plan.step_back],
-    ids=["new cluster", "upgrade with a step back"],
+    [
+        lambda plan: not (plan.old_nodes or plan.controls_jobs),
+        lambda plan: plan.step_back and not plan.controls_jobs,
+        lambda plan: plan.old_nodes and plan.controls_jobs,
+    ],
+    ids=["new cluster", "upgrade with a step back", "job control"],
 )
 def test_a_seed_replays_in_another_process_with_other_hashes(wanted):
     seed = next(seed for seed in count(1) if wanted(plan_of(seed)))
-    other = simulate(seed + 100)
+    other = intact(seed + 100)
     here = simulate(seed)
 
     there = subprocess.run(
@@ -68,11 +94,15 @@ def test_a_seed_replays_in_another_process_with_other_hashes(wanted):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("safeguard", KNOCKOUTS)
+@pytest.mark.parametrize("safeguard", [*KNOCKOUTS, *JOB_KNOCKOUTS])
 def test_a_missing_safeguard_is_caught(safeguard):
-    knockout = KNOCKOUTS[safeguard]
-    seeds = islice((seed for seed in count() if knockout.matters_in(plan_of(seed))), 300)
+    knockout = (KNOCKOUTS | JOB_KNOCKOUTS)[safeguard]
 
+    def matters_in(seed):
+        plan = plan_of(seed)
+        return plan.controls_jobs == (safeguard in JOB_KNOCKOUTS) and knockout.matters_in(plan)
+
+    seeds = islice(filter(matters_in, count()), 300)
     results = (simulate(seed, patches=knockout.patches) for seed in seeds)
     caught = next(
         (each for each in results if str(each.error).startswith(knockout.caught_as)), None
@@ -80,4 +110,4 @@ def test_a_missing_safeguard_is_caught(safeguard):
 
     assert caught, "no seed noticed"
     assert f"--replay {caught.seed}" in caught.describe_failure()
-    assert simulate(caught.seed).error is None
+    assert intact(caught.seed).error is None

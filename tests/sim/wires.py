@@ -78,7 +78,8 @@ class Pipe:
 class Connection:
     """The caller uses `send` and `cancel`; the node's service uses `read`, `write` and `finish`.
 
-    `ended` gets the call's reply, its refusal, or None if the connection broke.
+    `method` is like "Broker.Link". `ended` gets the call's reply, its refusal, or None if the
+    connection broke.
     """
 
     def __init__(

@@ -13,7 +13,9 @@ import structlog
 from tenure_cluster.raft import Applied, Replica
 from tenure_cluster.raft.entries import Position
 from tenure_proto.refusals import CATALOG, RefusedError
+from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.raft_pb2 import RaftMessage
+from tests.sim.jobs.witness import JobsWitness
 from tests.sim.rules import RulesWitness
 
 _COUNTED = {
@@ -29,6 +31,7 @@ class Witness:
         self.counts: Counter[str] = Counter()
         self.trace = hashlib.sha256()
         self.rules = RulesWitness(self.counts)
+        self.jobs = JobsWitness(now, self.counts)
         self.harmed: set[str] = set()
         """The nodes whose files a fault has spoiled."""
         self.rebuilt: set[str] = set()
@@ -62,7 +65,7 @@ class Witness:
         unharmed = sorted(self.rebuilt - self.harmed)
         assert not unharmed, f"false damage: {unharmed} set sound files aside"
 
-    def watch(self, node: str, shard: int, replica: Replica) -> None:
+    def watch(self, node: str, shard: int, replica: Replica, knows_time: set[int]) -> None:
         """Check that a replica keeps what it acknowledges, and applies what the others do."""
         propose, apply, take_messages = replica.propose, replica.apply, replica.take_messages
         # A rebuild starts a new run of the protocol, which has promised nothing yet.
@@ -78,7 +81,14 @@ class Witness:
 
         def proposed(command: bytes) -> int:
             self.rules.proposed(node, shard, command)
-            return propose(command)
+            index = propose(command)
+            if shard != CATALOG:
+                self.jobs.proposed(shard, replica.term, index, command)
+                if shard not in knows_time:
+                    knows_time.add(shard)
+                    wall_ms = Entry.FromString(command).wall_ms
+                    self.jobs.slots.restarted(shard, replica.term, wall_ms)
+            return index
 
         def overheard() -> list[tuple[str, RaftMessage]]:
             messages = take_messages()
@@ -98,6 +108,7 @@ class Witness:
             notice_replacement()
             for entry in apply():
                 self._compare(node, shard, entry)
+                self.jobs.applied(shard, entry, replica.machine)
                 if shard != CATALOG and not replica.is_leader:
                     is_flushed = entry.index <= replica.match_index(node)
                     assert is_flushed, f"applied early: {node} has not flushed {entry.index}"
