@@ -121,7 +121,7 @@ class Storm:
         self._inject("kill", leader)
 
     async def _next_confirmation(self) -> None:
-        """Wait for a bad moment: a publish confirmed, an activation proposed, or an outbox in use."""
+        """Wait for a bad moment: a publish confirmed, an activation proposed, an outbox in use."""
         self._workload.confirmation.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(1.2):

@@ -16,6 +16,7 @@ from tests.sim.simulation import plan_of, simulate
 ROOT = Path(__file__).parents[2]
 JOB_CONTROL_SITUATIONS = {
     *("rows relayed twice", "failovers with records in the outbox", "hand-ons of a lost lease"),
+    *("relays to a full stream", "hand-ons refused by a full stream", "slots that waited for room"),
     *("slots fired on time", "slots fired late", "schedules declared again"),
     *("slots passed over after a long delay", "slots passed over after a restart"),
     *(

@@ -13,7 +13,6 @@ import structlog
 from tenure_cluster.raft import Applied, Replica
 from tenure_cluster.raft.entries import Position
 from tenure_proto.refusals import CATALOG, RefusedError
-from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.sim.jobs.witness import JobsWitness
 from tests.sim.rules import RulesWitness
@@ -66,7 +65,10 @@ class Witness:
         assert not unharmed, f"false damage: {unharmed} set sound files aside"
 
     def watch(self, node: str, shard: int, replica: Replica, knows_time: set[int]) -> None:
-        """Check that a replica keeps what it acknowledges, and applies what the others do."""
+        """Check that a replica keeps what it acknowledges, and applies what the others do.
+
+        `knows_time` is that of its `Process`.
+        """
         propose, apply, take_messages = replica.propose, replica.apply, replica.take_messages
         # A rebuild starts a new run of the protocol, which has promised nothing yet.
         acknowledged: Counter[tuple[object, int]] = Counter()
@@ -82,12 +84,7 @@ class Witness:
         def proposed(command: bytes) -> int:
             self.rules.proposed(node, shard, command)
             index = propose(command)
-            if shard != CATALOG:
-                self.jobs.proposed(shard, replica.term, index, command)
-                if shard not in knows_time:
-                    knows_time.add(shard)
-                    wall_ms = Entry.FromString(command).wall_ms
-                    self.jobs.slots.restarted(shard, replica.term, wall_ms)
+            self.jobs.proposed(shard, Position(replica.term, index), command, knows_time)
             return index
 
         def overheard() -> list[tuple[str, RaftMessage]]:

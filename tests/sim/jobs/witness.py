@@ -11,10 +11,13 @@ from tenure_broker import Effects, Granted, Shard
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.spans import Span
 from tenure_cluster.raft import Applied
+from tenure_cluster.raft.entries import Position
 from tenure_proto._rules import FIRST
+from tenure_proto.refusals import CATALOG
 from tenure_proto.tokens import parse_lease
 from tenure_proto.units import SECOND_MS
 from tenure_proto.v1.log_pb2 import Entry, Receive, Received
+from tenure_proto.v1.refusal_pb2 import Refusal
 from tests.sim.jobs.history import GROUP, STREAM, JobHistory, Limits, Step
 from tests.sim.jobs.slots import Slots
 
@@ -28,19 +31,24 @@ class JobsWitness:
         self.on_outbox: Callable[[], None] = lambda: None
         """Called when an entry has left records in one."""
         self._now, self._counts = now, counts
-        self._proposed: dict[tuple[int, int, int], bytes] = {}
+        self._proposed: dict[tuple[int, Position], Entry] = {}
         self._received: set[tuple[int, int]] = set()
 
-    def proposed(self, shard: int, term: int, index: int, command: bytes) -> None:
-        self._proposed[shard, term, index] = command
+    def proposed(self, shard: int, at: Position, command: bytes, knows_time: set[int]) -> None:
+        """`knows_time` is that of the leader's `Process`, and gains the shard."""
+        if shard == CATALOG:
+            return
+        self._proposed[shard, at] = entry = Entry.FromString(command)
+        if shard not in knows_time:
+            knows_time.add(shard)
+            self.slots.restarted(shard, at.term, entry.wall_ms)
 
     def applied(self, shard: int, applied: Applied, machine: Shard) -> None:
         """Call it when a replica has just applied an entry. Only the first time counts."""
         index, term, did = applied
-        command = self._proposed.pop((shard, term, index), None)
-        if command is None:  # It may also be the catalog's, Raft's own, or from before the run.
+        entry = self._proposed.pop((shard, Position(term, index)), None)
+        if entry is None:  # It may also be the catalog's, Raft's own, or from before the run.
             return
-        entry = Entry.FromString(command)
         if entry.HasField("takeover"):
             self._counts["failovers with records in the outbox"] += self.outboxes[shard] > 0
         for operation, result in zip(entry.operations, did.results, strict=True):
@@ -48,6 +56,8 @@ class JobsWitness:
                 self._count_rows(operation.receive, result)
             elif operation.HasField("fire") and result:
                 self.slots.fired(shard, term, entry.wall_ms, operation.fire.slot_ms)
+            elif operation.HasField("fire"):
+                self._counts["slots that waited for room"] += 1
             elif operation.configure.HasField("schedule"):
                 self.slots.declared(operation.configure.schedule.first_ms)
         self.outboxes[shard] = machine.outbox.records
@@ -60,6 +70,8 @@ class JobsWitness:
                 self.history.ended_under_rules_1.update((shard, each) for each in step.ended)
 
     def _count_rows(self, receive: Receive, received: Received) -> None:
+        is_full = received.refused.reason == Refusal.STREAM_FULL
+        self._counts["relays to a full stream"] += is_full
         for row in receive.rows:
             if row.sequence <= received.sequence:
                 again = (receive.source, row.sequence) in self._received

@@ -23,10 +23,11 @@ from tenure import (
     OutcomeUnknown,
     Outgoing,
     Receipt,
+    StreamFull,
     Unsupported,
 )
 from tenure_proto.limits import SCHEDULED_FOR
-from tenure_proto.units import SECOND_MS
+from tenure_proto.units import MIB, SECOND_MS
 from tests.sim.history import Outcome, Place
 from tests.sim.jobs.history import (
     DEDUPE_WINDOW_MS,
@@ -65,6 +66,7 @@ async def declare_controlled(client: AsyncClient) -> None:
     await client.declare_group(STREAM, GROUP, lease=_LEASE_S, max_attempts=1000)
     for stream in (HANDED_ON, TICKS):
         await client.declare_stream(stream, shards=SHARDS)
+        await client.declare_group(stream, GROUP)  # It is never read, so the stream can fill up.
 
 
 class JobWorkload:
@@ -231,7 +233,7 @@ class JobWorkload:
             await self._settle(Settlement(place, None), message.complete)
 
     async def _hand_on(self, message: Message, name: str) -> bool:
-        """Return False if it is not supported yet. The message is then still leased."""
+        """Return False if it is refused as a whole. The message is then still leased."""
         rng, result = self._rng, name.encode()
         payloads = tuple(b"%s, part %d" % (result, part) for part in range(rng.randint(0, 3)))
         records = [Outgoing(payload, key=rng.choice(_KEYS)) for payload in payloads]
@@ -244,8 +246,9 @@ class JobWorkload:
 
         try:
             await self._settle(settlement, complete)
-        except Unsupported:
+        except (Unsupported, StreamFull) as error:
             settlement.outcome = Outcome.REFUSED
+            self._counts["hand-ons refused by a full stream"] += isinstance(error, StreamFull)
             return False
         if payloads and settlement.outcome is Outcome.REFUSED:
             self._counts["hand-ons of a lost lease"] += 1
@@ -269,14 +272,14 @@ class JobWorkload:
 
     async def _operate(self) -> None:
         rng = self._rng
-        changes = [self._set_limits, self._declare_schedule, self._pause]
-        for needed in changes[:2]:
+        for needed in (self._set_limits, self._declare_schedule):
             while not await self._try(needed):
-                await self._try(rng.choice(changes[::2]))
+                await self._try(rng.choice([self._declare_schedule, self._pause]))
                 await asyncio.sleep(0.3)
         self.has_limits.set()
+        changes = [self._set_limits, self._declare_schedule, self._pause, self._fill_a_target]
         while not self.calm.is_set():
-            await asyncio.sleep(rng.uniform(0.2, 1.5))
+            await asyncio.sleep(rng.uniform(0.1, 1))
             await self._try(rng.choice(changes))
 
     async def _try(self, change: Callable[[AsyncClient], Awaitable[None]]) -> bool:
@@ -304,11 +307,15 @@ class JobWorkload:
         while not await self._try(lambda each: self._change(each.resume, STREAM, GROUP)):
             await asyncio.sleep(0.1)
 
+    async def _fill_a_target(self, client: AsyncClient) -> None:
+        stream = self._rng.choice([HANDED_ON, HANDED_ON, TICKS])
+        await _until_known(partial(client.update_stream, stream, max_bytes=SHARDS))
+        await asyncio.sleep(self._rng.uniform(0.3, 1))
+        await _until_known(partial(client.update_stream, stream, max_bytes=MIB))
+
     async def _change(self, call: Callable[..., Awaitable[object]], *names: str, **given) -> None:
-        change = partial(call, *names, **given, timeout=_FOREVER_S)
-        while True:
-            with suppress(OutcomeUnknown):
-                return await self._gated("changes in the catalog", change)
+        change = partial(call, *names, **given)
+        await self._gated("changes in the catalog", partial(_until_known, change))
 
     async def _gated(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
         """Make a call that needs rules 2. A node goes by its own catalog, which may be behind."""
@@ -323,6 +330,13 @@ class JobWorkload:
             raise
         assert not rules.old_nodes, f"supported early: one of the {what}"
         return result
+
+
+async def _until_known(change: Callable[..., Awaitable[object]]) -> None:
+    while True:
+        with suppress(OutcomeUnknown):
+            await change(timeout=_FOREVER_S)
+            return
 
 
 def _outgoing(job: Job) -> Outgoing:
