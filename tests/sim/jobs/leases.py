@@ -19,7 +19,7 @@ class LeaseReplay:
         self._turns: dict[str | None, int] = {}
         """When each key was last served, as a count of the leases of a fair group."""
         self._with_old_turns: set[str | None] = set()
-        """Keys not served since `fair` was turned off. Each may keep its turn for one lease."""
+        """Keys not served since `fair` was switched. Until then each may keep its old place."""
         self._limits = Limits()
         self._leased_at_ms: list[int] = []
         """Of each lease since the rate or the burst last changed."""
@@ -39,7 +39,7 @@ class LeaseReplay:
         old, new = self._limits, step.limits
         if (old.per_second, old.burst) != (new.per_second, new.burst):
             self._leased_at_ms.clear()
-        if old.fair and not new.fair:
+        if old.fair != new.fair and self._turns:
             self._with_old_turns = {job.key for job in self._jobs.values()}
         self._limits = new
         self._inflight = set(step.inflight).difference(step.leased)
@@ -79,11 +79,11 @@ class LeaseReplay:
         best = min([offset, *free], key=self._rank)
         if self._jobs[best].priority > job.priority:
             yield "priority ignored"
-        elif best != offset and self._limits.fair:
-            yield "unfair"
         elif best != offset:
-            if job.key not in self._with_old_turns:
-                yield "not by offset"
+            # An old place is too late for a fair group, and too early for any other.
+            misplaced = self._jobs[best] if self._limits.fair else job
+            if misplaced.key not in self._with_old_turns:
+                yield "unfair" if self._limits.fair else "not by offset"
         elif (oldest := min(free, default=offset)) < offset:
             by_priority = self._jobs[oldest].priority < job.priority
             self._counts[f"leases moved ahead by {'priority' if by_priority else 'fairness'}"] += 1
