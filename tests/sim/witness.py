@@ -14,6 +14,7 @@ from tenure_cluster.raft import Applied, Replica
 from tenure_cluster.raft.entries import Position
 from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
+from tests.sim.jobs.witness import JobsWitness
 from tests.sim.rules import RulesWitness
 
 _COUNTED = {
@@ -29,6 +30,7 @@ class Witness:
         self.counts: Counter[str] = Counter()
         self.trace = hashlib.sha256()
         self.rules = RulesWitness(self.counts)
+        self.jobs = JobsWitness(now, self.counts)
         self.harmed: set[str] = set()
         """The nodes whose files a fault has spoiled."""
         self.rebuilt: set[str] = set()
@@ -62,8 +64,11 @@ class Witness:
         unharmed = sorted(self.rebuilt - self.harmed)
         assert not unharmed, f"false damage: {unharmed} set sound files aside"
 
-    def watch(self, node: str, shard: int, replica: Replica) -> None:
-        """Check that a replica keeps what it acknowledges, and applies what the others do."""
+    def watch(self, node: str, shard: int, replica: Replica, knows_time: set[int]) -> None:
+        """Check that a replica keeps what it acknowledges, and applies what the others do.
+
+        `knows_time` is that of its `Process`.
+        """
         propose, apply, take_messages = replica.propose, replica.apply, replica.take_messages
         # A rebuild starts a new run of the protocol, which has promised nothing yet.
         acknowledged: Counter[tuple[object, int]] = Counter()
@@ -78,7 +83,9 @@ class Witness:
 
         def proposed(command: bytes) -> int:
             self.rules.proposed(node, shard, command)
-            return propose(command)
+            index = propose(command)
+            self.jobs.proposed(shard, Position(replica.term, index), command, knows_time)
+            return index
 
         def overheard() -> list[tuple[str, RaftMessage]]:
             messages = take_messages()
@@ -98,6 +105,7 @@ class Witness:
             notice_replacement()
             for entry in apply():
                 self._compare(node, shard, entry)
+                self.jobs.applied(shard, entry, replica.machine)
                 if shard != CATALOG and not replica.is_leader:
                     is_flushed = entry.index <= replica.match_index(node)
                     assert is_flushed, f"applied early: {node} has not flushed {entry.index}"
