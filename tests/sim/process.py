@@ -114,10 +114,8 @@ class Process:
 
     def receive(self, peer: str, frame: PeerFrame, connection: int) -> None:
         self.stepper.receive(peer, frame, connection)
-        hosts = self.node.hosts.shards
         for told in (replica for report in frame.reports for replica in report.replicas):
-            host = hosts.get(told.shard)
-            if told.HasField("time_ms") and host.leader is None and told.term >= host.replica.term:
+            if told.HasField("time_ms"):
                 self.knows_time.add(told.shard)
 
     def stop(self, *, lose_save: bool) -> None:

@@ -76,14 +76,15 @@ class Reports:
             self._hosts.catalog.wake()  # Its leader may now be able to activate newer rules.
         for replica in report.replicas:
             host = self._hosts.shards.get(replica.shard)
-            if (
-                host is not None
-                and host.leader is None
-                and replica.HasField("time_ms")
-                and 0 <= replica.time_ms <= _MAX_TIME_MS
-                and replica.term >= host.replica.term
-            ):
-                self._shard_clocks[replica.shard].set(replica.time_ms)
+            if host is None or not replica.HasField("time_ms"):
+                continue
+            clock = self._shard_clocks[replica.shard]
+            is_current = (
+                replica.leading and host.leader is None and replica.term >= host.replica.term
+            )
+            # A node that has restarted takes it from any replica, and so learns that one ran on.
+            if (is_current or not clock.is_set) and 0 <= replica.time_ms <= _MAX_TIME_MS:
+                clock.set(replica.time_ms)
 
     def _build(self) -> Report:
         report = self._gate.new_report()
@@ -100,4 +101,7 @@ class Reports:
             if shard != CATALOG and host.is_serving:
                 replica.time_ms = self._shard_clocks[shard].now_ms()
                 replica.outbox = host.replica.machine.outbox.records
+            # Under rules 1 a peer may be 0.1.0, which would take a follower's time for a leader's.
+            elif shard != CATALOG and self._gate.active >= 2 and self._shard_clocks[shard].is_set:
+                replica.time_ms = self._shard_clocks[shard].now_ms()
         return report

@@ -39,7 +39,10 @@ class RulesGate:
     def new_report(self) -> Report:
         """A report that says what this node supports."""
         return Report(
-            max_rules=self._hold or NEWEST, holds_rules=self._hold is not None, version=_VERSION
+            max_rules=self._hold or NEWEST,
+            holds_rules=self._hold is not None,
+            version=_VERSION,
+            rules=self.active,
         )
 
     def follow(self, catalog_rules: int) -> bool:
@@ -69,6 +72,8 @@ class RulesGate:
         if rules <= self.active:
             return
         needs = f"{feature} needs rules {rules} or later"
+        if self._may_be_behind(rules):
+            raise RefusedError(Refusal.BUSY, f"{needs}, and this node is catching up; try again")
         reasons = [why for node in self._peers if (why := self._holds_back(node, rules))]
         if not reasons:
             raise RefusedError(Refusal.BUSY, f"{needs}, which are being activated; try again")
@@ -76,6 +81,12 @@ class RulesGate:
             Refusal.UNSUPPORTED,
             f"{needs}, but the cluster runs rules {self.active}: {'; '.join(reasons)}",
         )
+
+    def _may_be_behind(self, rules: int) -> bool:
+        """Whether the cluster may have activated these rules without this node's knowledge."""
+        up = [self._peers[node] for node in self._peers if self._peers.is_up(node)]
+        hears_a_majority = 2 * len(up) > len(list(self._peers))
+        return not hears_a_majority or any(peer.report.rules >= rules for peer in up)
 
     def _holds_back(self, node: str, rules: int) -> str | None:
         peer = self._peers[node]

@@ -1,8 +1,8 @@
 """A shard's time, in which leases, delays and retention are measured.
 
 It is elapsed time that never runs backwards, so a step of the wall clock cannot expire a lease.
-The leader stamps it on entries and sends it in its reports. Each follower keeps its offset from
-the local monotonic clock, so that the time carries on without a jump if it is elected.
+The leader stamps it on entries, and reports carry it to the others. Each follower keeps its offset
+from the local monotonic clock, so that the time carries on without a jump if it is elected.
 """
 
 from tenure_cluster.config.clocks import Clocks
@@ -11,12 +11,12 @@ from tenure_cluster.config.clocks import Clocks
 class ShardClock:
     def __init__(self, clocks: Clocks) -> None:
         self._clocks = clocks
-        # Shard time minus this node's elapsed time. None until a leader has been heard.
+        # Shard time minus this node's elapsed time. None until it has led, or a peer has told it.
         self._offset_ms: int | None = None
 
     @property
     def is_set(self) -> bool:
-        """Whether this node has led the shard, or heard from a leader of it, since it started."""
+        """Whether this node has led the shard, or been told its time, since it started."""
         return self._offset_ms is not None
 
     def now_ms(self) -> int:

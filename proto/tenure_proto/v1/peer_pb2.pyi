@@ -47,7 +47,7 @@ class Envelope(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., message: _Optional[_Union[_raft_pb2.RaftMessage, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version", "flush_us")
+    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version", "flush_us", "rules")
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     DISK_NEARLY_FULL_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class Report(_message.Message):
     HOLDS_RULES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FLUSH_US_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
     replicas: _containers.RepeatedCompositeFieldContainer[ReplicaReport]
     disk_nearly_full: bool
     leaving: bool
@@ -62,7 +63,8 @@ class Report(_message.Message):
     holds_rules: bool
     version: str
     flush_us: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ...) -> None: ...
+    rules: int
+    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ..., rules: _Optional[int] = ...) -> None: ...
 
 class ReplicaReport(_message.Message):
     __slots__ = ("shard", "term", "leading", "applied", "time_ms", "installing", "outbox")

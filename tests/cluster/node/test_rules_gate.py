@@ -100,6 +100,17 @@ def test_a_request_is_to_be_retried_while_the_activation_is_under_way(peers, gat
     gate.require(2, "cancel")
 
 
+def test_a_node_that_is_behind_a_peer_does_not_call_a_request_unsupported(peers, gate):
+    assert refusal(gate).reason == Refusal.UNSUPPORTED
+    peers.record("b", Report(max_rules=2, rules=2), connection=1)
+    assert refusal(gate).reason == Refusal.BUSY
+
+
+def test_nor_does_a_node_that_is_cut_off(peers, gate):
+    peers.mark_down("b")
+    assert refusal(gate).reason == Refusal.BUSY
+
+
 def test_the_rules_stay_active_while_the_catalog_is_rebuilt(gate):
     gate.follow(2)
     assert not gate.follow(1)
