@@ -11,6 +11,7 @@ from tenure_broker.commands.hand_on import HandOns
 from tenure_broker.commands.settle import MAX_LOST_SPANS, settle
 from tenure_broker.effects import Effects, Granted, Result
 from tenure_broker.outbox import Outbox
+from tenure_broker.queue import transitions
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.streams import Streams
@@ -54,6 +55,7 @@ class Operations:
         self._effects = effects
         self._append_budget = Budget.steps(2)
         self._sweep_budget = Budget.steps()
+        self._expiry_budget = Budget.steps(4)
         self._appends = Appends(context, self._append_budget, effects)
         self._hand_ons = HandOns(context, streams, self._appends, outbox)
 
@@ -147,6 +149,8 @@ class Operations:
         group = self._group(command.group_id)
         if group is None:
             return Granted(refused=not_found("the group has been deleted").to_proto())
+        # A grant waits for this, and records may expire faster than the timer drops them.
+        transitions.drop_expired(group, self._expiry_budget)
         try:
             lease = grant(group, command)
         except RefusedError as error:

@@ -90,7 +90,9 @@ class Outbox:
     def add(self, target: Target, batch: bytes, records: int) -> None:
         shard, key = self._shard, TargetKey.of(target)
         shard.outbox_sequence = max(shard.outbox_sequence + 1, shard.wall_ms * _ROWS_PER_MS)
-        row = OutboxRow(sequence=shard.outbox_sequence, batch=batch, records=records)
+        row = OutboxRow(
+            sequence=shard.outbox_sequence, batch=batch, records=records, wall_ms=shard.wall_ms
+        )
         self._store.put(OUTBOX, (*key, row.sequence), row.SerializeToString())
         if key not in self.queues:
             self.queues[key] = OutboxQueue(target=target)

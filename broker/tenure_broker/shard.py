@@ -401,7 +401,9 @@ class Shard:
             raise not_found(
                 f"group {quoted(group)} has no unfinished or dead job with id {quoted(record_id)}"
             )
-        return self.locate(stream, group, offset)
+        location = self.locate(stream, group, offset)
+        location.published_ms = found.log.extent(offset).wall_ms
+        return location
 
     def peek(
         self, stream: str, group: str, state: State, key: str | None, cursor: Cursor | None

@@ -216,14 +216,15 @@ class ControlledHistory(History):
     def do_receive(self):
         """Take the next row of another shard's outbox, after some that were relayed before."""
         if self.received == len(self.incoming):
-            self.incoming.append(self.items())
+            self.incoming.append((self.items(), self.wall_ms - self.random.choice([0, 2000])))
         rows = [
-            OutboxRow(sequence=10 * number, batch=batches.encode(items))
-            for number, items in enumerate(self.incoming, 1)
+            OutboxRow(sequence=10 * number, batch=batches.encode(items), wall_ms=sent_ms)
+            for number, (items, sent_ms) in enumerate(self.incoming, 1)
         ][-self.random.randint(1, 3) :]
         receive = Receive(source=1, target=self.here, rows=rows)
         [received] = self.twins.apply(Operation(receive=receive)).results
-        if self.stream.publish(self.incoming[-1]) is None:
+        items, sent_ms = self.incoming[-1]
+        if self.stream.publish([model.sent_at(item, sent_ms) for item in items]) is None:
             assert received.refused.reason == Refusal.STREAM_FULL
             assert received.sequence < rows[-1].sequence
         else:
@@ -273,7 +274,9 @@ class ControlledHistory(History):
     def check_found(self, name, group):
         for record_id in "123456":
             if offsets := group.with_id(record_id, "waiting", "inflight", "dead"):
-                assert self.shard.find("s", name, record_id) == group.locate(max(offsets))
+                newest = group.locate(max(offsets))
+                newest.published_ms = self.stream.epoch_ms + self.stream.records[newest.offset][1]
+                assert self.shard.find("s", name, record_id) == newest
             else:
                 with pytest.raises(RefusedError, match="no unfinished or dead job"):
                     self.shard.find("s", name, record_id)

@@ -142,10 +142,14 @@ class JobStage(Stage):
         relayed = Relayed(target=FAR, sequence=row.sequence, dropped=bool(dropped))
         self.driver.apply(Operation(relayed=relayed))
 
-    def receive(self, stream, *sequences, source=1, size=0):
+    def receive(self, stream, *sequences, source=1, sent="@0s", **options):
         """Take rows from another shard. Each is one record, named after its number."""
         rows = [
-            OutboxRow(sequence=int(each), batch=batches.encode(self.items(f"r{each}", size=size)))
+            OutboxRow(
+                sequence=int(each),
+                batch=batches.encode(self.items(f"r{each}", **options)),
+                wall_ms=self.wall_ms(sent),
+            )
             for each in sequences
         ]
         receive = Receive(source=int(source), target=self.target(stream), rows=rows)

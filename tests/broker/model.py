@@ -291,6 +291,7 @@ class Group:
             deadline_ms=job.due_ms if state in (INFLIGHT, DELAYED) else None,
             reason=job.reason,
             offset=offset,
+            expires_ms=None if job.expires_ms == math.inf else job.expires_ms,
         )
 
 
@@ -443,3 +444,11 @@ class Stream:
         for group in self.groups.values():
             for job in group.at("inflight"):
                 job.due_ms = max(job.due_ms + gap_ms, self.time_ms + 5000)
+
+
+def sent_at(item, wall_ms):
+    """A record that another shard handed on at that time, from which its lifetime counts."""
+    _, lifetime_ms, date_ms, *_ = controls = item.controls
+    dates_ms = [each for each in (date_ms, lifetime_ms and wall_ms + lifetime_ms) if each]
+    dated = controls._replace(expires_in_ms=0, expires_at_ms=min(dates_ms, default=0))
+    return item.with_controls(dated)

@@ -78,6 +78,7 @@ KNOCKOUTS = {
     ),
     "checking every target first": (hand_on.HandOns, "_check", nothing),
     "saving the outbox": (Outbox, "save", nothing),
+    "counting the time in an outbox": (hand_on, "_with_dated_expiries", lambda row: row.batch),
     "high-water marks": (
         hand_on.HandOns,
         "receive",
@@ -94,7 +95,7 @@ KNOCKOUTS = {
 @pytest.mark.parametrize("knockout", KNOCKOUTS)
 def test_the_model_notices_a_missing_part(knockout, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(*KNOCKOUTS[knockout])
-    failures = (AssertionError, RefusedError, DamagedError, KeyError, pytest.fail.Exception)
+    failures = (AssertionError, RefusedError, DamagedError, LookupError, pytest.fail.Exception)
     with pytest.raises(failures) as caught:
         for seed in range(40):
             with closing(Twins(tmp_path_factory.mktemp("history"))) as twins:

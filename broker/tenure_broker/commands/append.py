@@ -73,7 +73,9 @@ class Appends:
     def check_all(self, stream: Stream, published: Sequence[bytes]) -> None:
         """Refuse routed batches unless `append_checked` can take them all."""
         if any(Batch.FromString(each).unique for each in published):
-            self._check_ids_are_known(stream)
+            # Without a window, one batch's ids are read from the log before the next is checked.
+            has_window = stream.state.info.settings.dedupe_window_ms > 0
+            self._check_ids_are_known(stream, to_the_end=len(published) > 1 and not has_window)
         size_bytes, waiting = sum(map(len, published)), self._waiting.get(stream.id)
         if waiting and not retention.has_room(stream, waiting.size_bytes + size_bytes):
             self._store(waiting)
@@ -86,8 +88,11 @@ class Appends:
             pass  # Only the batches that were checked with this one can be lacking.
         self._accept(stream, batch, published, Appended(), must_fit=False)
 
-    def _check_ids_are_known(self, stream: Stream) -> None:
-        if not self._learn_ids(stream, self._id_budget):
+    def _check_ids_are_known(self, stream: Stream, *, to_the_end: bool = False) -> None:
+        budget = self._id_budget
+        if not self._learn_ids(stream, budget) or (
+            to_the_end and not job_ids.keep_below(stream, budget, stream.state.end)
+        ):
             raise RefusedError(
                 Refusal.BUSY,
                 f"a group of stream {quoted(stream.name)} is still reading the ids of its backlog, "

@@ -16,12 +16,10 @@ from tenure_broker.queue.group import Group
 from tenure_broker.queue.key_queues import NO_KEY, hash_keys
 from tenure_broker.queue.span_index import BY_OFFSET
 from tenure_broker.queue.spans import Span, clip, cut_up
-from tenure_broker.storage.budget import Budget
+from tenure_broker.storage.budget import BATCH_ROWS, Budget
 from tenure_proto.batches import has_controls
 from tenure_proto.v1.records_pb2 import Batch
 from tenure_proto.v1.state_pb2 import Extent
-
-_BATCH_ROWS = 8
 
 
 def classify(group: Group, budget: Budget) -> None:
@@ -50,7 +48,7 @@ def inherit(group: Group, budget: Budget) -> None:
         if extent.reserved:
             spans = _spans_of(extent, log.decode(extent).batch, with_keys=group.needs_keys)
             transitions.inherit(group, clip(spans, [(state.inherit_cursor, extent.end)]))
-            budget.spend(_BATCH_ROWS + extent.end - extent.first, extent.size_bytes)
+            budget.spend(BATCH_ROWS + extent.end - extent.first, extent.size_bytes)
         state.inherit_cursor = extent.end
         budget.spend(1)
 
@@ -90,7 +88,7 @@ def _take_in_batch(group: Group, budget: Budget) -> None:
         spans = clip(spans, [(cursor, extent.end)])
     transitions.take_in(group, spans)
     rows = extent.end - max(cursor, extent.first) if has_keys else len(spans)
-    budget.spend(_BATCH_ROWS + rows, extent.size_bytes)
+    budget.spend(BATCH_ROWS + rows, extent.size_bytes)
 
 
 def _spans_of(extent: Extent, batch: Batch, *, with_keys: bool) -> list[Span]:
@@ -135,5 +133,5 @@ def _with_keys(group: Group, span: Span, budget: Budget) -> list[Span]:
         span = span.slice(span.first, min(span.end, extent.end))
         span = span._replace(keys=hash_keys(group.log.keys(extent, span.first, span.end)))
         budget.spend(0, extent.size_bytes)
-    budget.spend(_BATCH_ROWS + span.records)
+    budget.spend(BATCH_ROWS + span.records)
     return cut_up(span)

@@ -34,9 +34,7 @@ MAX_KEYED_INFLIGHT_RECORDS = 8192
 MAX_BATCHES = 1024
 MAX_BATCHES_BYTES = 16 * MIB
 """Bounds on the batches that one lease draws from, since its delivery reads each whole."""
-MAX_SKIPPED_SPANS = 64
-"""How many suspects one grant files away. The next grant goes on from there."""
-CATCH_UP_MS = 5 * SECOND_MS
+MAX_GRANT_WAIT_MS = 5 * SECOND_MS
 """How long grants wait for a group that is behind. Then they take the best that it has queued."""
 
 
@@ -56,7 +54,7 @@ def is_preparing(group: Group) -> bool:
     state = group.state
     return group.is_behind and not (
         state.HasField("behind_since_ms")
-        and group.context.state.time_ms >= state.behind_since_ms + CATCH_UP_MS
+        and group.context.state.time_ms >= state.behind_since_ms + MAX_GRANT_WAIT_MS
     )
 
 
@@ -193,7 +191,7 @@ def _pick(
             if not selection.fill(span.first, span.end):
                 return ([*ready, span] if selection.end > span.first else ready), skipped
             ready.append(span)
-        elif skip_suspects and len(skipped) < MAX_SKIPPED_SPANS:
+        elif skip_suspects and len(skipped) < next_in_order.MAX_SKIPPED:
             skipped.append(span)
         elif skip_suspects or ready:
             return ready, skipped

@@ -20,12 +20,12 @@ from tenure_broker.queue.streams import Stream, Streams
 from tenure_broker.schedules import Schedules
 from tenure_broker.storage.budget import Budget
 from tenure_proto import batches
-from tenure_proto.limits import SCHEDULED_FOR
+from tenure_proto.limits import MAX_TIME_MS, SCHEDULED_FOR
 from tenure_proto.refusals import RefusedError, not_found, quoted
 from tenure_proto.tokens import LeaseId
 from tenure_proto.units import SECOND_MS
 from tenure_proto.v1.commands_pb2 import COMPLETE, Appended, Complete, HandOn, Settle, Settled
-from tenure_proto.v1.log_pb2 import Fire, Receive, Received
+from tenure_proto.v1.log_pb2 import Fire, OutboxRow, Receive, Received
 from tenure_proto.v1.records_pb2 import Batch
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import Target
@@ -111,7 +111,7 @@ class HandOns:
         for row in command.rows:
             if row.sequence > mark.sequence:
                 try:
-                    self._appends.append(stream, row.batch, Appended())
+                    self._appends.append(stream, _with_dated_expiries(row), Appended())
                 except RefusedError as error:
                     received.refused.CopyFrom(error.to_proto())
                     break
@@ -153,3 +153,19 @@ def _of_held(hand_on: HandOn, held: list[Range] | None) -> _Routed:
     items = batches.iter_items(Batch.FromString(hand_on.batch))
     kept = list(compress(items, map(offsets.__contains__, hand_on.offsets)))
     return _Routed(hand_on.target, batches.encode(kept) if kept else b"", len(kept))
+
+
+def _with_dated_expiries(row: OutboxRow) -> bytes:
+    """A row's batch, in which the time that it spent in the outbox counts towards each expiry."""
+    batch = Batch.FromString(row.batch)
+    if not (batches.has_controls(batch) and batch.expire_in_ms):
+        return row.batch
+
+    def dated(controls: batches.Controls) -> batches.Controls:
+        if not controls.expires_in_ms:
+            return controls
+        at_ms = min(row.wall_ms + controls.expires_in_ms, controls.expires_at_ms or MAX_TIME_MS)
+        return controls._replace(expires_in_ms=0, expires_at_ms=at_ms)
+
+    items = batches.iter_items(batch)
+    return batches.encode([item.with_controls(dated(item.controls)) for item in items])

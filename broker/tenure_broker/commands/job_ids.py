@@ -11,20 +11,23 @@ from tenure_broker.log.ranges import ranges_at
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.span_index import SpanState
 from tenure_broker.queue.streams import Stream
-from tenure_broker.storage.budget import Budget
+from tenure_broker.storage.budget import BATCH_ROWS, Budget
 from tenure_proto.v1.records_pb2 import ACKED, DEAD, State
-
-_BATCH_ROWS = 8
 
 
 def expire(stream: Stream, budget: Budget) -> None:
     """Delete the ids that have left the dedupe window, once the groups have kept theirs."""
-    stream.context.dedupe.expire(stream.state, budget, partial(_keep_below, stream, budget))
+    stream.context.dedupe.expire(stream.state, budget, partial(keep_below, stream, budget))
 
 
 def catch_up(stream: Stream, budget: Budget) -> bool:
     """Have the groups keep the ids that the id log lacks. Return whether they all have."""
-    return stream.context.rules < 2 or _keep_below(stream, budget, logged_from(stream.state))
+    return stream.context.rules < 2 or keep_below(stream, budget, logged_from(stream.state))
+
+
+def keep_below(stream: Stream, budget: Budget, end: int) -> bool:
+    """Have the groups keep the ids that they need below an offset. Return whether they all have."""
+    return all(_keep(group, end, budget) for group in stream.groups.values())
 
 
 def newest(group: Group, record_id: str) -> int | None:
@@ -57,10 +60,6 @@ def _states(
     ]
 
 
-def _keep_below(stream: Stream, budget: Budget, end: int) -> bool:
-    return all(_keep(group, end, budget) for group in stream.groups.values())
-
-
 def _keep(group: Group, end: int, budget: Budget) -> bool:
     """Move a group's `id_cursor` up to an offset, and return whether it got there."""
     state, log = group.state, group.log
@@ -74,5 +73,5 @@ def _keep(group: Group, end: int, budget: Budget) -> bool:
             needed = [span for span, at in group.find([(first, stop)]) if ids and at != ACKED]
             offsets = [offset for span in needed for offset in range(span.first, span.end)]
             group.old_ids.add({at: each for at in offsets if (each := ids[at - extent.first])})
-            budget.spend(_BATCH_ROWS + len(offsets), extent.size_bytes)
+            budget.spend(BATCH_ROWS + len(offsets), extent.size_bytes)
     return state.id_cursor >= end

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from tenure_broker.log.ranges import ranges_at
 from tenure_broker.queue.group import Group
-from tenure_broker.queue.key_queues import Place
+from tenure_broker.queue.key_queues import LeasePosition
 from tenure_broker.queue.span_index import BY_OFFSET, SpanState
 from tenure_broker.queue.spans import clip
 
 MAX_SKIPPED = 64
+"""How many suspects one grant looks past, or files away if it goes by offset."""
 
 
 class Picked(NamedTuple):
@@ -50,10 +51,13 @@ def has_other_than_suspects(group: Group) -> bool:
 
 def _next_offsets(group: Group, count: int) -> list[int]:
     # Read first, since looking up queues may write to the store.
-    unqueued = [Place(0, group.state.turn, each) for each in islice(_unqueued(group), count)]
-    places = group.lease_order.places(count)
+    unqueued = [
+        LeasePosition(0, group.state.turn, each) for each in islice(_unqueued(group), count)
+    ]
+    positions = group.lease_order.positions(count)
     return [
-        place.offset for place in islice(merge(places, unqueued) if unqueued else places, count)
+        position.offset
+        for position in islice(merge(positions, unqueued) if unqueued else positions, count)
     ]
 
 

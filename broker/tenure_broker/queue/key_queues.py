@@ -32,7 +32,7 @@ REFILL_LENGTH = 4
 """How many records refill an empty front. It is small, as every key may need it in one entry."""
 MAX_CACHED = 16_384
 
-_HAS_OVERFLOW, _HAS_PLACE = 1, 2
+_HAS_OVERFLOW, _HAS_POSITION = 1, 2
 _OVERFLOW_PAGE_ROWS = 64
 
 Records: TypeAlias = Sequence[tuple[int, int]]
@@ -55,7 +55,7 @@ def keyed_records(spans: Iterable[Span]) -> Records:
     ]
 
 
-class Place(NamedTuple):
+class LeasePosition(NamedTuple):
     """Where a record stands in the order of leases. The least is next."""
 
     minus_priority: int
@@ -70,21 +70,21 @@ class KeyQueue:
     front: list[int]
     """The lowest ranks behind the head, ascending. It is empty only if there are none."""
     has_overflow: bool = False
-    place: Place | None = None
+    position: LeasePosition | None = None
     """Where `lease_order` has listed its head, if it has."""
 
     def encode(self) -> bytes:
-        flags = self.has_overflow * _HAS_OVERFLOW | bool(self.place) * _HAS_PLACE
-        numbers = (*(self.place or ()), self.head, *self.front)
+        flags = self.has_overflow * _HAS_OVERFLOW | bool(self.position) * _HAS_POSITION
+        numbers = (*(self.position or ()), self.head, *self.front)
         return struct.pack(f">B{len(numbers)}q", flags, *numbers)
 
     @staticmethod
     def decode(encoded: bytes) -> "KeyQueue":
         flags, *numbers = struct.unpack(f">B{len(encoded) // 8}q", encoded)
-        count = len(Place._fields) if flags & _HAS_PLACE else 0
+        count = len(LeasePosition._fields) if flags & _HAS_POSITION else 0
         head, *front = numbers[count:]
-        place = Place._make(numbers[:count]) if count else None
-        return KeyQueue(head, front, bool(flags & _HAS_OVERFLOW), place)
+        position = LeasePosition._make(numbers[:count]) if count else None
+        return KeyQueue(head, front, bool(flags & _HAS_OVERFLOW), position)
 
 
 def new_cache(store: Store) -> RowCache[KeyQueue]:

@@ -1,12 +1,12 @@
 """Which Ready record is next, in a group where that is not simply the lowest offset.
 
 Records are leased by priority, then by their keys' turns, then by offset. Those three make up a
-`Place`. Only a fair group counts turns; in any other, all keys have the same.
+`LeasePosition`. Only a fair group counts turns; in any other, all keys have the same.
 
 A Ready record that has a priority, or whose group is fair or has `max_per_key`, is in the state
 QUEUED, and also in its key's queue. Records without a key share one queue, which no `max_per_key`
 limits. Each queue is sorted by priority and offset, so the next record of all is the head of some
-queue. `open_keys` lists those heads by their places:
+queue. `open_keys` lists those heads by their positions:
 
     a key is listed  <=>  its queue is not empty, and it has fewer than max_per_key Inflight
 
@@ -22,7 +22,7 @@ from itertools import chain, repeat
 
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group_limits import GroupLimits
-from tenure_broker.queue.key_queues import KeyQueue, KeyQueues, Place, Records
+from tenure_broker.queue.key_queues import KeyQueue, KeyQueues, LeasePosition, Records
 from tenure_broker.queue.spans import Span
 from tenure_broker.queue.turns import Turns
 from tenure_proto.v1.state_pb2 import GroupState
@@ -30,7 +30,7 @@ from tenure_proto.v1.state_pb2 import GroupState
 _PRIORITY_STEP = 2**55
 """rank = offset - priority * this. No log reaches that offset, and a rank fits in 64 bits."""
 _NO_RANKS: Iterator[int] = iter(())
-_new_place = partial(tuple.__new__, Place)
+_new_position = partial(tuple.__new__, LeasePosition)
 """Runs no Python code, unlike the constructor."""
 
 
@@ -59,28 +59,28 @@ class LeaseOrder:
         """Whether `max_per_key` cannot be kept yet, as some records were leased without keys."""
         return self.limits.max_per_key > 0 and self._count_inflight()[None] > 0
 
-    def places(self, count: int) -> Iterator[Place]:
+    def positions(self, count: int) -> Iterator[LeasePosition]:
         """Yield at least the next `count` records, as if each were leased in turn."""
         listed = self._context.open_keys.first(self._rows_id, count, total=self._state.open_keys)
         queues = self._queues.read([key for _, key in listed])
         listed.reverse()
-        # The keys that have been served here and have more: the next place, the key, how many
+        # The keys that have been served here and have more: the next position, the key, how many
         # records it has had, and the ranks after that one.
-        served: list[tuple[Place, int, int, Iterator[int]]] = []
+        served: list[tuple[LeasePosition, int, int, Iterator[int]]] = []
         turn, is_fair, max_per_key = self._state.turn, self.limits.fair, self.limits.max_per_key
         while listed or served:
             if served and not (listed and listed[-1] < served[0]):
-                place, key, taken, ranks = heappop(served)
+                position, key, taken, ranks = heappop(served)
             else:
-                (place, key), taken = listed.pop(), 0
+                (position, key), taken = listed.pop(), 0
                 queue = queues[key]
                 ranks = self._queues.behind_head(key, queue) if queue.front else _NO_RANKS
-            yield place
+            yield position
             turn += is_fair
             taken += 1
             rank = next(ranks, None)
             if rank is not None and not (max_per_key and self._is_full(key, taken)):
-                heappush(served, (_place(rank, turn), key, taken, ranks))
+                heappush(served, (_position(rank, turn), key, taken, ranks))
 
     # Only `transitions` calls the rest.
 
@@ -135,7 +135,7 @@ class LeaseOrder:
 
         `turns` has those of the keys that were just served. Any other that is listed keeps its own.
         """
-        unlisted = [key for key, queue in queues.items() if not (queue.place or key in turns)]
+        unlisted = [key for key, queue in queues.items() if not (queue.position or key in turns)]
         if self.limits.fair:
             turns = turns | self._turns.of(unlisted)
         else:
@@ -143,11 +143,11 @@ class LeaseOrder:
         max_per_key = self.limits.max_per_key
         removed, added = [], []
         for key, queue in queues.items():
-            old, new = queue.place, None
+            old, new = queue.position, None
             if queue.head is not None and not (max_per_key and self._is_full(key)):
-                new = _place(queue.head, old.turn if old and key not in turns else turns[key])
+                new = _position(queue.head, old.turn if old and key not in turns else turns[key])
             if new != old:
-                queue.place = new
+                queue.position = new
                 if old:
                     removed.append(old)
                 if new:
@@ -167,9 +167,9 @@ class LeaseOrder:
         return self._inflight
 
 
-def _place(rank: int, turn: int) -> Place:
+def _position(rank: int, turn: int) -> LeasePosition:
     minus_priority, offset = divmod(rank, _PRIORITY_STEP)
-    return _new_place((minus_priority, turn, offset))
+    return _new_position((minus_priority, turn, offset))
 
 
 def _ranked(spans: Iterable[Span]) -> Records:

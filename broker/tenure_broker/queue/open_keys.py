@@ -1,4 +1,4 @@
-"""For each group, the keys that have a record to lease, sorted by that record's place.
+"""For each group, the keys that have a record to lease, sorted by that record's position.
 
 While consumers keep up, a key is listed for only an entry or two. So the newest listings stay in
 memory, and only those that last until a save become rows.
@@ -8,15 +8,15 @@ from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tenure_broker.queue.key_queues import Place
+from tenure_broker.queue.key_queues import LeasePosition
 from tenure_broker.queue.spans import KEY_BYTES
 from tenure_broker.storage.schema import OPEN_KEYS
 from tenure_broker.storage.store import Store
 
 MAX_UNSAVED = 8192
 
-Listing: TypeAlias = tuple[Place, int]
-"""The place of a queue's head, and its key."""
+Listing: TypeAlias = tuple[LeasePosition, int]
+"""The position of a queue's head, and its key."""
 
 
 class OpenKeys:
@@ -32,22 +32,28 @@ class OpenKeys:
         if len(unsaved) == total:
             return unsaved[:count]
         rows = self._store.scan(OPEN_KEYS, (rows_id,), limit=count)
-        saved = [(Place._make(row[1:]), int.from_bytes(key, signed=True)) for row, key in rows]
+        saved = [
+            (LeasePosition._make(row[1:]), int.from_bytes(key, signed=True)) for row, key in rows
+        ]
         return sorted(saved + unsaved[:count])[:count]
 
-    def change(self, rows_id: int, removed: Sequence[Place], added: Sequence[Listing]) -> None:
+    def change(
+        self, rows_id: int, removed: Sequence[LeasePosition], added: Sequence[Listing]
+    ) -> None:
         unsaved = self._unsaved.pop(rows_id, [])
         saved = []
         self._count -= len(unsaved)
         removed = sorted(removed)
-        if [place for place, _ in unsaved[: len(removed)]] == removed:  # As after most grants.
+        if [
+            position for position, _ in unsaved[: len(removed)]
+        ] == removed:  # As after most grants.
             unsaved, removed = unsaved[len(removed) :], []
-        for place in removed:
-            index = bisect_left(unsaved, (place,))
-            if [each for each, _ in unsaved[index : index + 1]] == [place]:
+        for position in removed:
+            index = bisect_left(unsaved, (position,))
+            if [each for each, _ in unsaved[index : index + 1]] == [position]:
                 del unsaved[index]
             else:
-                saved.append((rows_id, *place))
+                saved.append((rows_id, *position))
         self._store.delete_many(OPEN_KEYS, saved)
         if len(added) > len(unsaved) // 16:
             unsaved = sorted([*unsaved, *added])

@@ -2,7 +2,7 @@
 
     from        by                                to
     ---------   -------------------------------   ----------------------------------------
-    (fresh)     take_in                           Ready, or Delayed if published so
+    (fresh)     take_in                           Ready or Delayed; Acked if it has expired
     (reserved)  inherit                           Ready, or Delayed if not yet due
     Ready       grant                             Inflight, using an attempt
     Inflight    settle: complete                  Acked, perhaps with a result
@@ -64,6 +64,10 @@ def take_in(group: Group, spans: list[Span]) -> None:
     assert spans[0].first == group.state.cursor
     group.state.cursor = spans[-1].end
     _enqueue(group, spans)
+    # Left to `drop_expired`, a flow of records that arrive expired would hold up every grant.
+    time_ms = group.context.state.time_ms
+    if expired := [span for span in spans if span.expires_ms and span.expires_ms <= time_ms]:
+        _discard_expired(group, expired)
 
 
 def inherit(group: Group, spans: list[Span]) -> None:
@@ -243,7 +247,7 @@ def drop_expired(group: Group, budget: Budget) -> None:
     """Discard the waiting records that have expired, as far as the budget goes."""
     if group.has_overdue_expiries:
         spans = group.within_budget(group.spans.expired(group.context.state.time_ms), budget)
-        group.state.expired += purge(group, ranges_of(spans), Ending.EXPIRED)
+        _discard_expired(group, spans)
 
 
 def reschedule(group: Group, offset: int, due_ms: int) -> bool:
@@ -369,6 +373,10 @@ def _count_discarded(group: Group, spans: list[Span], kind: Ending.Kind) -> int:
     group.endings.add(spans, kind)
     group.state.discarded += count_records(spans)
     return count_records(spans)
+
+
+def _discard_expired(group: Group, spans: list[Span]) -> None:
+    group.state.expired += purge(group, ranges_of(spans), Ending.EXPIRED)
 
 
 def _ack(group: Group, spans: list[Span], *, are_blocked: bool = False) -> None:

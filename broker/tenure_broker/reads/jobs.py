@@ -50,6 +50,7 @@ def location(group: Group, span: Span, state: State, offset: int) -> Location:
         shard=group.context.shard_id,
         offset=offset,
         traceback=span.traceback,
+        expires_ms=span.expires_ms or None,
     )
 
 

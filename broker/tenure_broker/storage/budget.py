@@ -9,6 +9,8 @@ from tenure_proto.units import KIB
 STEP_ROWS = 2048
 ROW_BYTES = 2 * KIB
 """Reading or removing this much of a batch takes about as long as handling one row."""
+BATCH_ROWS = 8
+"""What it costs to fetch and decode a batch, beside its bytes."""
 
 
 class Budget:

@@ -64,7 +64,7 @@ the state QUEUED, under `queued_id` of the group."""
 KEY_OVERFLOW = Table[tuple[int, int, int]]("backlogs", key=(int, int, int))
 """The key in KEY_QUEUES, and the rank of a record that does not fit in that KeyQueue"""
 OPEN_KEYS = Table[tuple[int, int, int, int]]("open_keys", key=(int, int, int, int), since=2)
-"""group, Place of a key that has a record to lease -> the key's hash"""
+"""group, LeasePosition of a key that has a record to lease -> the key's hash"""
 TURNS = Table[tuple[int, int]]("last_turns", key=(int, int), since=2)
 """group, page -> when the keys of that page were last served"""
 OLD_IDS = Table[tuple[int, str, int]]("old_ids", key=(int, str, int), since=2)

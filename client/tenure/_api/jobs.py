@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from operator import attrgetter
 from typing import TypeVar
 
 from tenure._core import commands
@@ -67,20 +67,20 @@ def find(
         deadline = core.deadline(timeout_s)
         await require_job_control(core.cluster, "finding a job by its id", deadline)
 
-        async def ask(shard: int) -> Location:
-            request = pb.FindRequest(stream=stream, group=group, shard=shard, id=id)
-            return results.location(
-                await unary.call(core.cluster, shard, rpcs.FIND, request, deadline)
-            )
-
         async def search(route: Route) -> Location:
-            likeliest = routing.route(key, id, route.shard_ids)
-            shards = sorted(route.shard_ids, key=lambda shard: shard != likeliest)
-            *others, last = shards[: 1 if key else None]
-            for shard in others:
-                with suppress(NotFound):
-                    return await ask(shard)
-            return await ask(last)
+            keyed_shard = routing.route(key, "", route.shard_ids)
+            found, missing = [], []
+            for shard in route.shard_ids if keyed_shard is None else [keyed_shard]:
+                request = pb.FindRequest(stream=stream, group=group, shard=shard, id=id)
+                try:
+                    found.append(
+                        await unary.call(core.cluster, shard, rpcs.FIND, request, deadline)
+                    )
+                except NotFound as error:
+                    missing.append(error)
+            if not found:
+                raise missing[0]
+            return results.location(max(found, key=attrgetter("published_ms")))
 
         return await core.routes.attempt(stream, group, deadline, search)
 
@@ -142,6 +142,8 @@ def reschedule(
     timeout: Duration | None = None,
 ) -> Plan[bool]:
     """Make a job due after `delay`, or at that time. Return True if it was Ready or Delayed.
+
+    It keeps its expiry, so one that is made due after that never runs.
 
     Raises `NotFound` if there is no such group, `Unavailable` or `OutcomeUnknown`.
     """

@@ -41,6 +41,7 @@ def declare_schedule(
 
     The record is as for `publish`, and empty by default. Its header "tenure-scheduled-for" has the
     slot's time. The stream is created if need be. Declaring a name again replaces its schedule.
+    Only `schedules` gives `next_at` and `last_at`.
 
     Raises `InvalidArgument` for a bad cron line or time zone, `Unavailable` or `OutcomeUnknown`.
     """

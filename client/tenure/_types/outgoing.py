@@ -130,7 +130,7 @@ def prepare_completion(
     items: dict[str, list[Item]] = {}
     records = size = 0
     if result is not None:
-        result = _bytes("the result", result)
+        result = _bytes("the result", result, "bytes or a str, such as json.dumps gives")
         size = len(result)
         arguments.enforce(limits.check_size, "the result", size, limits.MAX_RESULT_BYTES)
     if publish is not None and not isinstance(publish, dict | Mapping):

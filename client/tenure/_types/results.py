@@ -159,6 +159,8 @@ class Location:
     offset: int = field(default=0, compare=False)
     traceback: str | None = field(default=None, compare=False, repr=False)
     """As in `DeadLetter`."""
+    expires_at: datetime | None = field(default=None, compare=False, repr=False)
+    """From when it is never leased."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -320,6 +322,7 @@ def location(found: admin_pb2.Location) -> Location:
         shard=found.shard,
         offset=found.offset,
         traceback=found.traceback or None,
+        expires_at=moment(found.expires_ms) if found.HasField("expires_ms") else None,
     )
 
 

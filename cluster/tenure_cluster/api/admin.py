@@ -29,7 +29,7 @@ from tenure_proto.v1.catalog_pb2 import CatalogEntry, Declare
 from tenure_proto.v1.commands_pb2 import Command, Swept
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
-_MAX_CLASSIFY_PAUSES_PER_BATCH = 20
+_MAX_CLASSIFY_PAUSES = 20
 """Fewer than for one group, since the other groups of the batch wait too."""
 _MAX_LEDGERS_PER_CALL = 200
 _ITEMS_PER_PAGE = 500
@@ -147,7 +147,7 @@ class AdminService:
             self._resolver.check_names(name.stream, name.group)
         leader, response = self._router.shard_leader(request.shard), pb.LedgersResponse()
         unread = dict(enumerate(request.groups))
-        for pause in range(_MAX_CLASSIFY_PAUSES_PER_BATCH):
+        for pause in range(_MAX_CLASSIFY_PAUSES):
             await asyncio.sleep(unary.CLASSIFY_PAUSE_S if pause else 0)
             await unary.catch_up(leader)
             unread = await self._read_ledgers(leader, unread, response)

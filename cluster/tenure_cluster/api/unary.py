@@ -17,7 +17,7 @@ from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard.request_queue import NO_SESSION
 from tenure_cluster.shard.shard_leader import ShardLeader
-from tenure_proto import batches, tokens
+from tenure_proto import batches, limits, tokens
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.admin_pb2 import Location
 from tenure_proto.v1.broker_pb2 import PollResponse, SettleResult
@@ -26,7 +26,7 @@ from tenure_proto.v1.link_pb2 import Attach, Delivery, Demand
 from tenure_proto.v1.records_pb2 import Batch, Chunk, Record
 
 CLASSIFY_PAUSE_S = 0.01
-_MAX_CLASSIFY_PAUSES = 500
+_MAX_CLASSIFY_WAIT_S = 5.0
 _WRITE_BYTES = 2048
 """What even the smallest unary write takes while it waits."""
 
@@ -71,17 +71,19 @@ async def wait_until_exact(leader: ShardLeader, stream: str, group: str) -> None
     counts them as Ready.
     """
     await catch_up(leader)
-    for _ in range(_MAX_CLASSIFY_PAUSES):
-        if leader.shard.is_classified(stream, group):
-            break
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + _MAX_CLASSIFY_WAIT_S
+    while not leader.shard.is_classified(stream, group) and clock() < deadline:
         await asyncio.sleep(CLASSIFY_PAUSE_S)
         await catch_up(leader)
 
 
 def on_wall_clock(leader: ShardLeader, location: Location) -> Location:
-    """Convert a location's deadline from the shard's time."""
+    """Convert a location's times from the shard's time."""
     if location.HasField("deadline_ms"):
         location.deadline_ms = leader.wall_ms_at(location.deadline_ms)
+    if location.HasField("expires_ms"):
+        location.expires_ms = limits.nearest_time_ms(leader.wall_ms_at(location.expires_ms))
     return location
 
 

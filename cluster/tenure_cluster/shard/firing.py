@@ -1,8 +1,8 @@
 """Deciding which slots of a shard's schedules fire in the next entry.
 
 A slot that is a little late, as through a failover, fires all the same, and so does each after it.
-After an outage only the latest slot fires. An outage is a delay of more than `CATCH_UP_MS`, or any
-time for which the shard's leader finds that no replica was running.
+After an outage only the latest slot fires. An outage is a delay of more than `OUTAGE_AFTER_MS`, or
+any time for which the shard's leader finds that no replica was running.
 """
 
 import math
@@ -13,7 +13,7 @@ from tenure_cluster import timing
 from tenure_proto.units import MIB, SECOND_MS
 from tenure_proto.v1.log_pb2 import Fire
 
-CATCH_UP_MS = 10 * SECOND_MS
+OUTAGE_AFTER_MS = 10 * SECOND_MS
 _FIRES_PER_ENTRY = 256
 _FIRED_BYTES_PER_ENTRY = MIB
 _RECHECK_MS = SECOND_MS
@@ -46,7 +46,7 @@ class Firing:
         size_bytes = 0
         for state in self._schedules.due(wall_ms):
             when, slot_ms = state.info.timing, state.next_ms
-            if slot_ms < max(self._outage_end_ms, wall_ms - CATCH_UP_MS):
+            if slot_ms < max(self._outage_end_ms, wall_ms - OUTAGE_AFTER_MS):
                 slot_ms = timing.latest_ms(when, slot_ms, max(slot_ms, wall_ms))
             fires.append(
                 Fire(

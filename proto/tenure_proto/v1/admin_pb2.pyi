@@ -272,7 +272,7 @@ class LocateRequest(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., group: _Optional[str] = ..., shard: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Location(_message.Message):
-    __slots__ = ("state", "attempts", "holder", "deadline_ms", "reason", "shard", "offset", "traceback")
+    __slots__ = ("state", "attempts", "holder", "deadline_ms", "reason", "shard", "offset", "traceback", "expires_ms", "published_ms")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +281,8 @@ class Location(_message.Message):
     SHARD_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHED_MS_FIELD_NUMBER: _ClassVar[int]
     state: _records_pb2.State
     attempts: int
     holder: str
@@ -289,7 +291,9 @@ class Location(_message.Message):
     shard: int
     offset: int
     traceback: str
-    def __init__(self, state: _Optional[_Union[_records_pb2.State, str]] = ..., attempts: _Optional[int] = ..., holder: _Optional[str] = ..., deadline_ms: _Optional[int] = ..., reason: _Optional[str] = ..., shard: _Optional[int] = ..., offset: _Optional[int] = ..., traceback: _Optional[str] = ...) -> None: ...
+    expires_ms: int
+    published_ms: int
+    def __init__(self, state: _Optional[_Union[_records_pb2.State, str]] = ..., attempts: _Optional[int] = ..., holder: _Optional[str] = ..., deadline_ms: _Optional[int] = ..., reason: _Optional[str] = ..., shard: _Optional[int] = ..., offset: _Optional[int] = ..., traceback: _Optional[str] = ..., expires_ms: _Optional[int] = ..., published_ms: _Optional[int] = ...) -> None: ...
 
 class SweepRequest(_message.Message):
     __slots__ = ("sweep", "shard")

@@ -115,14 +115,16 @@ class Receive(_message.Message):
     def __init__(self, source: _Optional[int] = ..., target: _Optional[_Union[_settings_pb2.Target, _Mapping]] = ..., rows: _Optional[_Iterable[_Union[OutboxRow, _Mapping]]] = ...) -> None: ...
 
 class OutboxRow(_message.Message):
-    __slots__ = ("sequence", "batch", "records")
+    __slots__ = ("sequence", "batch", "records", "wall_ms")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    WALL_MS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     batch: bytes
     records: int
-    def __init__(self, sequence: _Optional[int] = ..., batch: _Optional[bytes] = ..., records: _Optional[int] = ...) -> None: ...
+    wall_ms: int
+    def __init__(self, sequence: _Optional[int] = ..., batch: _Optional[bytes] = ..., records: _Optional[int] = ..., wall_ms: _Optional[int] = ...) -> None: ...
 
 class Received(_message.Message):
     __slots__ = ("sequence", "dropped", "refused")

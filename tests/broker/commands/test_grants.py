@@ -2,6 +2,7 @@ import pytest
 
 from tenure_broker import Granted
 from tenure_broker.commands import grant as grants
+from tenure_broker.commands.next_in_order import MAX_SKIPPED
 from tenure_broker.queue import leases
 from tenure_proto import batches, limits
 from tenure_proto.batches import Item
@@ -129,7 +130,7 @@ def test_leases_are_bounded_and_expire_in_steps_oldest_first(driver):
 
 def test_suspects_are_skipped_in_bounded_steps_and_only_once(driver):
     group_id = driver.add_group("s", "twice", GroupSettings(lease_ms=1000, max_attempts=2))
-    suspects = 2 * grants.MAX_SKIPPED_SPANS + 1
+    suspects = 2 * MAX_SKIPPED + 1
     driver.publish("s", [Item(b"")] * (suspects + 2))
     driver.apply(*[Operation(grant=ask(group_id=group_id, max_records=1))] * suspects)
     driver.advance(1000)

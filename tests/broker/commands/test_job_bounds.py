@@ -1,5 +1,7 @@
 """What control over jobs does at its bounds, and on several shards."""
 
+from contextlib import suppress
+
 import pytest
 
 from tenure_broker import outbox
@@ -14,7 +16,7 @@ from tenure_proto.units import KIB, MINUTE_MS
 from tenure_proto.v1.commands_pb2 import COMPLETE, Cancel, Command, Complete, Sweep
 from tenure_proto.v1.log_pb2 import Configure, Grant
 from tenure_proto.v1.records_pb2 import READY
-from tenure_proto.v1.settings_pb2 import GroupSettings, StreamInfo, Target
+from tenure_proto.v1.settings_pb2 import GroupSettings, StreamInfo, StreamSettings, Target
 
 
 def set_limits(driver, **settings):
@@ -64,7 +66,7 @@ def test_a_backlog_is_queued_in_bounded_steps_for_which_grants_wait_only_so_long
     set_limits(driver, fair=True)
     assert driver.shard.is_preparing(2)
     assert driver.poll("s", "g", "w") == []
-    driver.time_ms += grant.CATCH_UP_MS
+    driver.time_ms += grant.MAX_GRANT_WAIT_MS
     assert [job.offset for job in driver.poll("s", "g", "w", 2)] == [0, 1]
     assert not driver.shard.is_classified("s", "g")
     driver.advance()
@@ -74,7 +76,7 @@ def test_a_backlog_is_queued_in_bounded_steps_for_which_grants_wait_only_so_long
 def test_no_record_is_leased_while_more_have_expired_than_one_entry_can_drop(driver):
     fill(
         driver,
-        3 * STEP_ROWS,
+        4 * STEP_ROWS,
         lambda at: Item(b"").with_controls(Controls(expires_in_ms=1 + at % 2)),
     )
     driver.publish("s", [Item(b"lasting")])
@@ -83,6 +85,46 @@ def test_no_record_is_leased_while_more_have_expired_than_one_entry_can_drop(dri
     assert driver.poll("s", "g", "w") == []
     driver.advance()
     assert [job.item.payload for job in driver.poll("s", "g", "w", 9)] == [b"lasting"]
+
+
+@pytest.mark.parametrize("fair", [False, True])
+def test_records_that_arrive_expired_hold_up_no_grant(driver, fair):
+    set_limits(driver, fair=fair)
+    stale = Item(b"stale").with_controls(Controls(expires_at_ms=1))
+    driver.publish("s", [Item(b"lasting"), *[stale] * 100])
+    assert driver.shard.can_grant(2, "w", time_ms=driver.time_ms)
+    assert driver.shard.ledger("s", "g").expired == 100
+
+
+def test_a_grant_drops_the_expired_records_that_the_timer_had_no_budget_for(driver):
+    fill(driver, STEP_ROWS, lambda at: Item(b"").with_controls(Controls(expires_in_ms=1 + at % 2)))
+    driver.publish("s", [Item(b"lasting")])
+    driver.advance()
+    driver.time_ms += 2
+    assert [job.item.payload for job in driver.poll("s", "g", "w", 9)] == [b"lasting"]
+
+
+def test_unique_hand_ons_in_two_batches_wait_for_a_group_that_is_inheriting(driver):
+    stream_id = driver.add_stream("next", StreamSettings(max_age_ms=1000))
+    for _ in range(20):
+        driver.publish("next", [Item(b"", delay_ms=10**8)] * 4000)
+    driver.advance(5000)
+    fill(driver, 1)
+    [job] = driver.poll("s", "g", "w")
+    command = Complete(lease=job.lease, offsets=[job.offset])
+    for record_id in "aba":
+        batch = batches.encode([Item(b"", id=record_id).with_controls(Controls(unique=True))])
+        target = Target(stream="next", stream_id=stream_id)
+        command.hand_ons.add(target=target, batch=batch, offsets=[job.offset])
+    driver.add_group("next", "late", GroupSettings(lease_ms=30_000, max_attempts=5))
+
+    with pytest.raises(RefusedError, match="still reading the ids"):
+        driver.run(Command(complete=command))
+    driver.advance()
+    for _ in range(10):  # Each try reads some more.
+        with suppress(RefusedError):
+            driver.run(Command(complete=command))
+    assert driver.shard.ledger("next", "late").ready == 2
 
 
 def test_a_lease_by_priority_keeps_to_its_bytes(driver):

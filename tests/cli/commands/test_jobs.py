@@ -110,6 +110,12 @@ def test_reschedule_takes_a_duration_or_a_date(client):
     assert "is a dead letter" in job("reschedule", 0, "--delay", 0).complaint()
 
 
+def test_a_job_shows_its_expiry_and_a_later_delay_is_warned_of(client):
+    client.publish("jobs", "a", id="a", expires=3600)
+    assert "expires at" in job("show", "--id", "a").out
+    assert "expires before it can run" in job("reschedule", 0, "--delay", "300d").err
+
+
 def test_a_result_is_printed_as_text_as_bytes_or_as_json(client):
     client.publish_many("jobs", ["a", "b"])
     assert "--wait" in job("result", 0).complaint(5)

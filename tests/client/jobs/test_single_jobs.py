@@ -61,6 +61,26 @@ def test_find_gives_the_newest_that_is_unfinished_or_dead_however_old(server, cl
             client.find(stream, "g", id=id)
 
 
+def test_find_without_a_key_gives_the_newest_on_any_shard(server, client, stream):
+    client.declare_stream(stream, shards=3, dedupe_window=0)
+    client.declare_group(stream, "g")
+    for key in "abcdefgh":
+        server.advance(1)
+        receipt = client.publish(stream, "x", key=key, id="shared")
+        found = client.find(stream, "g", id="shared")
+        assert (found.shard, found.offset) == receipt[:2]
+
+
+def test_a_location_has_the_expiry(client, stream, now):
+    client.declare_group(stream, "g")
+    client.publish(stream, "x", id="stale", expires=60)
+    client.publish(stream, "x", id="lasting")
+    assert client.find(stream, "g", id="stale").expires_at == now() + timedelta(seconds=60)
+    assert client.find(stream, "g", id="lasting").expires_at is None
+    client.publish(stream, "x", id="endless", expires=float("inf"))
+    assert client.find(stream, "g", id="endless").expires_at.year == 9999
+
+
 def test_cancel_discards_only_what_is_ready_or_delayed_and_in_one_group(server, client, stream):
     client.declare_group(stream, "other")
     done, running, dead = client.publish_many(stream, ["x"] * 3)

@@ -97,12 +97,12 @@ KNOCKOUTS = {
     "unique": Knockout([(job_ids, "unfinished", lambda *_: {})], "not unique", is_new),
     "results": Knockout([(Endings, "add_results", _add_cut_results)], "wrong result", is_new),
     # Schedules.
-    "catch_up": Knockout([(firing, "CATCH_UP_MS", 0)], "slot skipped", _loses_leaders),
+    "catch_up": Knockout([(firing, "OUTAGE_AFTER_MS", 0)], "slot skipped", _loses_leaders),
     "failover_is_no_outage": Knockout(
         [(ShardClock, "is_set", False)], "slot skipped", _loses_leaders
     ),
     "long_outage": Knockout(
-        [(firing, "CATCH_UP_MS", math.inf)], "slot stale", has_fault("step_clock")
+        [(firing, "OUTAGE_AFTER_MS", math.inf)], "slot stale", has_fault("step_clock")
     ),
     "restart_is_an_outage": Knockout(
         [(firing.Firing, "note_outage", _do_nothing)], "slot stale", has_fault("black_out")

@@ -214,10 +214,11 @@ def seek(
         if isinstance(start, Mapping) and (left_out := _check_offsets(client, stream, start)):
             where += f" and the beginning of shard {', '.join(map(str, left_out))}"
         if not yes:
+            unfinished = formatting.counted(backlog.unfinished, "unfinished job")
             output.confirm(
                 f"start {name} over from {where}, drop its results and "
-                f"{formatting.counted(backlog.ledger.dead, 'dead letter')}, and skip any of its "
-                f"{formatting.counted(backlog.unfinished, 'unfinished job')} that come earlier"
+                f"{formatting.counted(backlog.ledger.dead, 'dead letter')}, and skip "
+                f"what is earlier (it has {unfinished})"
             )
         client.seek(stream, group, start)
     output.report(

@@ -22,6 +22,7 @@ from tenure import (
     Unsupported,
 )
 from tenure._cli import formatting, lookup, output, pipes, records
+from tenure._cli.commands.publish import warn_if_never_due
 from tenure._cli.exits import CommandError, usage_error
 from tenure._cli.options import (
     DEFAULT,
@@ -97,6 +98,7 @@ def show(
             "attempts": _attempts(location),
             "holder": f"{location.holder} (pid {pid} on {host})" if host else location.holder,
             _DEADLINES.get(location.state, "due at"): location.deadline,
+            **({"expires at": location.expires_at} if location.expires_at else {}),
             **(records.as_fields(record) if record else {"record": "no longer stored"}),
             "reason": output.paragraph(location.reason),
             "traceback": output.paragraph(location.traceback),
@@ -153,6 +155,7 @@ def reschedule(
         job = _require_waiting(_find(client, stream, group, place, by))
         if not client.reschedule(stream, group, job, delay):
             raise _no_longer_waiting(job)
+    warn_if_never_due(delay, job.expires_at)
     if isinstance(delay, datetime):
         due = f"at {formatting.timestamp(delay)}"
     else:
@@ -188,7 +191,11 @@ def result(
     """
     records.check_one_form(json=json, raw=raw)
     with connection.client() as client:
-        job = _find(client, stream, group, place, by)
+        try:
+            job = _find(client, stream, group, place, by)
+        except NotFound as error:
+            hint = "; for a finished job, give the place that `publish` printed" if by.id else ""
+            raise NotFound(f"{error}{hint}") from None
         try:
             data = client.result(stream, group, job, wait)
         except (JobFailed, NotFinished) as error:

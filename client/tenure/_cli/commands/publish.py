@@ -88,7 +88,7 @@ def publish(
     if unique and not id:
         raise usage_error("--unique needs --id")
     _check_encoding(encoding)
-    _warn_if_never_due(delay, expires)
+    warn_if_never_due(delay, expires)
     options: dict[str, Any] = {
         "key": key,
         "headers": parse_headers(header),
@@ -174,7 +174,7 @@ def _check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def _warn_if_never_due(delay: float | datetime | None, expires: float | datetime | None) -> None:
+def warn_if_never_due(delay: float | datetime | None, expires: float | datetime | None) -> None:
     """It is not refused, since the leader's clock decides and this one may differ."""
     now = time.time()
 
