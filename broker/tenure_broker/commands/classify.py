@@ -3,18 +3,15 @@
 Those are the ones with a delay, a priority or an expiry, and all of them if the group cares for
 keys. Classifying reads their batches and gives them spans, which moves the group's cursor over
 them. An append does this at once if its entry's budget allows; the stream's timer does the rest.
-
-When `fair` or `max_per_key` is turned on, the records behind the cursor lack keys too. They are
-given them in the same bounded steps.
 """
 
 from array import array
 from itertools import groupby
 
+from tenure_broker.commands.give_keys import give_keys
 from tenure_broker.queue import transitions
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.key_queues import NO_KEY, hash_keys
-from tenure_broker.queue.span_index import BY_OFFSET
 from tenure_broker.queue.spans import Span, clip, cut_up
 from tenure_broker.storage.budget import BATCH_ROWS, Budget
 from tenure_proto.batches import has_controls
@@ -25,8 +22,7 @@ from tenure_proto.v1.state_pb2 import Extent
 def classify(group: Group, budget: Budget) -> None:
     """Take in whole batches until the group is classified or the budget is spent."""
     if group.limits.by_key:
-        _give_keys_to_leases(group, budget)
-        _queue_ready(group, budget)
+        give_keys(group, budget)
     if not group.is_classified:
         inherit(group, budget)
         while budget and not group.is_classified:
@@ -107,31 +103,3 @@ def _spans_of(extent: Extent, batch: Batch, *, with_keys: bool) -> list[Span]:
         spans += cut_up(span) if span.keys else [span]
         first = end
     return spans
-
-
-def _queue_ready(group: Group, budget: Budget) -> None:
-    for state in BY_OFFSET:
-        while budget and (span := group.spans.first(state)):
-            transitions.give_keys(group, state, _with_keys(group, span, budget))
-
-
-def _give_keys_to_leases(group: Group, budget: Budget) -> None:
-    if not (budget and group.lease_order.lacks_keys):
-        return
-    for span in [each for each in group.inflight.spans if not each.keys]:
-        if not budget:
-            break
-        lease = group.context.leases.holder_of(span)
-        transitions.give_keys_to_lease(group, lease, _with_keys(group, span, budget))
-    group.lease_order.recount()
-
-
-def _with_keys(group: Group, span: Span, budget: Budget) -> list[Span]:
-    """Return a span with its keys or, if it lacks them, as much of it as is in one batch."""
-    if not span.keys:
-        extent = group.log.extent(span.first)
-        span = span.slice(span.first, min(span.end, extent.end))
-        span = span._replace(keys=hash_keys(group.log.keys(extent, span.first, span.end)))
-        budget.spend(0, extent.size_bytes)
-    budget.spend(BATCH_ROWS + span.records)
-    return cut_up(span)

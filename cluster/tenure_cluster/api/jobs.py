@@ -44,14 +44,20 @@ _CATALOG_PAUSE_S = 0.01
 _MAX_CATALOG_PAUSES = 200
 
 
-class JobsService(ScheduleCalls):
+class JobsService:
     def __init__(
         self, node: Node, resolver: Resolver, broker: BrokerService, admin: AdminService
     ) -> None:
-        super().__init__(node)
+        self._router = node.router
+        self._policy = node.policy
+        self._gate = node.gate
         self._resolver = resolver
         self._broker = broker
         self._admin = admin
+        schedules = ScheduleCalls(node)
+        self.declare_schedule = schedules.declare_schedule
+        self.delete_schedule = schedules.delete_schedule
+        self.list_schedules = schedules.list_schedules
 
     # The newer forms of older calls.
 
