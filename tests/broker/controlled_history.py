@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from copy import deepcopy
+from functools import partial
 
 import pytest
 
@@ -126,12 +127,13 @@ class ControlledHistory(History):
         settings = deepcopy(group.settings)
         settings.fair, settings.max_per_key = False, 0
         self.set_settings(name, deepcopy(settings))
-        for step in (self.do_publish, self.do_poll):
+        publish = partial(self.publish, [Item(b"late", key="A")])
+        poll = partial(self.poll, name, group)
+        limit = partial(self.set_settings, name, settings)
+        settings.max_per_key = 1
+        for step in (publish, poll, limit, publish, poll):
             self.catch_up()
             step()
-        self.catch_up()
-        settings.max_per_key = 1
-        self.set_settings(name, settings)
 
     def any_offset(self):
         return len(self.stream.records) - self.random.randrange(len(self.stream.records) + 1) // 2

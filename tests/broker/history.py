@@ -91,7 +91,9 @@ class History:
         self.stream.groups[name] = model.Group(self.stream, wanted)
 
     def do_publish(self):
-        items = self.items()
+        self.publish(self.items())
+
+    def publish(self, items):
         end = len(self.stream.records)
         if end % 2 and not self.stream.settings.max_bytes:
             self.publish_each(items)
@@ -118,7 +120,9 @@ class History:
         assert [[*each.duplicate_offsets, each.first_offset][0] for each in appends] == receipts
 
     def do_poll(self):
-        name, group = self.any_group()
+        self.poll(*self.any_group())
+
+    def poll(self, name, group):
         consumer, limit = self.random.choice(CONSUMERS), self.random.choice([1, 2, 5, 50])
         skip = self.random.random() < 0.4
         jobs = self.twins.poll("s", name, consumer, limit, skip_suspects=skip)
