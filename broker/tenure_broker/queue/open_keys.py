@@ -44,9 +44,8 @@ class OpenKeys:
         saved = []
         self._count -= len(unsaved)
         removed = sorted(removed)
-        if [
-            position for position, _ in unsaved[: len(removed)]
-        ] == removed:  # As after most grants.
+        # After most grants, it is the first ones that go.
+        if [position for position, _ in unsaved[: len(removed)]] == removed:
             unsaved, removed = unsaved[len(removed) :], []
         for position in removed:
             index = bisect_left(unsaved, (position,))

@@ -188,7 +188,7 @@ def _body(payload: object, json: object) -> bytes:
     return _bytes("the payload", payload, "bytes or a str (json= takes other values)")
 
 
-def _bytes(what: str, value: object, expected: str = "bytes or a str") -> bytes:
+def _bytes(what: str, value: object, expected: str) -> bytes:
     if isinstance(value, str):
         return utf8(what, value)
     if isinstance(value, bytes | bytearray | memoryview):

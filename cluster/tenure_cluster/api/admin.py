@@ -12,7 +12,7 @@ from functools import partial
 from tenure_cluster.api import unary
 from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.backup import Backups
-from tenure_cluster.api.resolver import Resolver, named_shard
+from tenure_cluster.api.resolver import Resolver, checked_cursor, named_shard
 from tenure_cluster.catalog import declarations
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.config.policy import Policy
@@ -20,7 +20,6 @@ from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
 from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
-from tenure_cluster.shard.admission import check_cursor
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import limits
 from tenure_proto.refusals import RefusedError, invalid
@@ -156,8 +155,7 @@ class AdminService:
         return response
 
     async def list_dead_letters(self, request: pb.DeadLettersRequest) -> pb.DeadLettersResponse:
-        check_cursor(request.cursor)
-        cursor = request.cursor if request.HasField("cursor") else None
+        cursor = checked_cursor(request)
         return await self._resolver.read_group(
             request, lambda leader: leader.shard.dead_letters(request.stream, request.group, cursor)
         )

@@ -14,14 +14,14 @@ from tenure_cluster.api import outgoing, unary
 from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.allowance import allowance
 from tenure_cluster.api.broker import BrokerService
-from tenure_cluster.api.resolver import Resolver, named_shard, only_shard
+from tenure_cluster.api.resolver import Resolver, checked_cursor, named_shard, only_shard
 from tenure_cluster.api.schedules import ScheduleCalls
 from tenure_cluster.catalog import declarations
 from tenure_cluster.node.node import Node
 from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard import hand_ons
-from tenure_cluster.shard.admission import CONTROLS, check_cursor
+from tenure_cluster.shard.admission import CONTROLS
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import batches, limits, routing, tokens
 from tenure_proto.refusals import RefusedError, invalid
@@ -34,7 +34,7 @@ from tenure_proto.v1.admin_pb2 import (
     Location,
 )
 from tenure_proto.v1.broker_pb2 import PublishRequest, PublishResponse, SettleResult
-from tenure_proto.v1.commands_pb2 import Cancel, Changed, Command, Cursor, Reschedule, Seek, Write
+from tenure_proto.v1.commands_pb2 import Cancel, Changed, Command, Reschedule, Seek, Write
 from tenure_proto.v1.records_pb2 import DELAYED, INFLIGHT, READY
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
@@ -155,7 +155,7 @@ class JobsService:
     async def peek(self, request: pb.PeekRequest) -> pb.PeekResponse:
         if request.state not in (READY, DELAYED, INFLIGHT):
             raise invalid("state must be READY, DELAYED or INFLIGHT")
-        key, cursor = request.key if request.HasField("key") else None, _cursor(request)
+        key, cursor = request.key if request.HasField("key") else None, checked_cursor(request)
 
         def read(leader: ShardLeader) -> pb.PeekResponse:
             page = leader.shard.peek(request.stream, request.group, request.state, key, cursor)
@@ -170,7 +170,7 @@ class JobsService:
     async def search_dead_letters(
         self, request: pb.SearchDeadLettersRequest
     ) -> DeadLettersResponse:
-        cursor = _cursor(request)
+        cursor = checked_cursor(request)
         key = request.key if request.HasField("key") else None
         reason = request.reason if request.HasField("reason") else None
 
@@ -181,7 +181,7 @@ class JobsService:
         return await self._resolver.read_group(request, read)
 
     async def count_dead_letters(self, request: DeadLettersRequest) -> pb.DeadLetterCounts:
-        cursor = _cursor(request)
+        cursor = checked_cursor(request)
         return await self._resolver.read_group(
             request, lambda leader: leader.shard.count_dead(request.stream, request.group, cursor)
         )
@@ -265,10 +265,3 @@ def _require_activated(leader: ShardLeader) -> None:
     """A shard follows the cluster's rules with its next entry, but a read makes none."""
     if leader.shard.rules < 2:
         raise RefusedError(Refusal.BUSY, "rules 2 are being activated; try again")
-
-
-def _cursor(
-    request: pb.PeekRequest | pb.SearchDeadLettersRequest | DeadLettersRequest,
-) -> Cursor | None:
-    check_cursor(request.cursor)
-    return request.cursor if request.HasField("cursor") else None

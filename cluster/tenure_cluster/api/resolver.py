@@ -14,11 +14,14 @@ from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import reply_to
 from tenure_cluster.node.routing import Router
 from tenure_cluster.peers.transport import Transport
+from tenure_cluster.shard.admission import check_cursor
 from tenure_cluster.shard.shard_leader import ShardLeader
 from tenure_proto import limits
 from tenure_proto.refusals import CATALOG, RefusedError, invalid, not_found
-from tenure_proto.v1.admin_pb2 import ResolveRequest, ResolveResponse
+from tenure_proto.v1.admin_pb2 import DeadLettersRequest, ResolveRequest, ResolveResponse
 from tenure_proto.v1.catalog_pb2 import CatalogEntry, Declare
+from tenure_proto.v1.commands_pb2 import Cursor
+from tenure_proto.v1.jobs_pb2 import PeekRequest, SearchDeadLettersRequest
 from tenure_proto.v1.peer_pb2 import LookupRequest
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import StreamInfo
@@ -38,6 +41,13 @@ class GroupCall(_Addressed, Protocol):
     def stream(self) -> str: ...
     @property
     def group(self) -> str: ...
+
+
+def checked_cursor(
+    request: DeadLettersRequest | SearchDeadLettersRequest | PeekRequest,
+) -> Cursor | None:
+    check_cursor(request.cursor)
+    return request.cursor if request.HasField("cursor") else None
 
 
 def named_shard(request: _Addressed) -> int | None:
