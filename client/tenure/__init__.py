@@ -1,8 +1,9 @@
 """Tenure's Python library: `AsyncClient` for asyncio, the blocking `Client`, and `Worker`.
 
-Programs import only from here. Inside, each layer imports only those below it:
+Programs import only from here and from `contrib`. Inside, each layer imports only those below it:
 
     _cli/       the `tenure` command
+    contrib/    Celery, Django and SQLAlchemy, which programs import by name
     _worker/    running handlers
     _api/       the two clients, and the calls that they share
     _io/        driving the core over gRPC, from an event loop or from a thread

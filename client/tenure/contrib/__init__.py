@@ -1,0 +1,1 @@
+"""Tenure under other frameworks. Each needs its extra, and uses only what `tenure` exports."""

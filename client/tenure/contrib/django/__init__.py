@@ -1,0 +1,1 @@
+"""Tenure in a Django project."""
