@@ -4,7 +4,7 @@ Programs import only from here and from `contrib`. Inside, each layer imports on
 
     _cli/       the `tenure` command
     contrib/    Celery, Django and SQLAlchemy, which programs import by name
-    _worker/    running handlers
+    _worker/    running handlers and typed tasks
     _api/       the two clients, and the calls that they share
     _io/        driving the core over gRPC, from an event loop or from a thread
     _core/      publishing, consuming and finding leaders, without I/O
@@ -49,13 +49,17 @@ from tenure._types.results import (
     Status,
     StreamInfo,
 )
+from tenure._worker.current import current_message
 from tenure._worker.handlers import Backoff, Fail, HandlerFunction
+from tenure._worker.tasks.job_handle import JobHandle
+from tenure._worker.tasks.task import AsyncTask, JobOptions, Task, TaskDecorator, TaskOptions
 from tenure._worker.worker import Worker
 
 __all__ = [
     "AsyncClient",
     "AsyncIteration",
     "AsyncMessage",
+    "AsyncTask",
     "Backoff",
     "BlockingMessage",
     "Client",
@@ -71,6 +75,8 @@ __all__ = [
     "Iteration",
     "Job",
     "JobFailed",
+    "JobHandle",
+    "JobOptions",
     "LeaseLost",
     "Ledger",
     "Location",
@@ -93,11 +99,15 @@ __all__ = [
     "Status",
     "StreamFull",
     "StreamInfo",
+    "Task",
+    "TaskDecorator",
+    "TaskOptions",
     "TenureError",
     "TooLarge",
     "Unavailable",
     "Unsupported",
     "Worker",
+    "current_message",
 ]
 
 # A traceback should show the name that users catch.

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -22,11 +23,13 @@ from tenure._types import arguments
 from tenure._types.addresses import pointed_at
 from tenure._worker.event_loop import loop_on_a_thread
 from tenure._worker.handlers import Handler
+from tenure._worker.registry import Registry
 from tenure._worker.run import WorkerRun
 from tenure_cluster.embedded import EmbeddedNode
 from tenure_cluster.settings import Settings
 
 _PAUSE_S = 0.005
+_LINGER_S = 0.1
 
 _log_lines: deque[str] = deque(maxlen=500)
 
@@ -48,6 +51,8 @@ class TenureServer:
 
     def drain(self, app: Worker, *, timeout: float | timedelta = 60) -> None:
         """Run a worker's handlers against this node until nothing is Inflight or can be leased.
+
+        Its hooks run before and after, and its background functions until they find no work.
 
         It blocks, in an async test too; async handlers run on an event loop of the fixture's.
         A handler's exception is logged and delays its message, as it would anywhere. Raises
@@ -73,27 +78,36 @@ class TenureServer:
         if not isinstance(app, Worker):
             raise arguments.wrong_type("app", "a tenure.Worker", app)
         deadline = time.monotonic() + arguments.seconds("timeout", timeout)
-        run = WorkerRun(app._handlers, Client(self.address), loop, grace_s=0)
+        registry = _for_drain(app._registry)
+        run = WorkerRun(registry, Client(self.address), loop, grace_s=0, repeats_backgrounds=False)
         run.start()
         try:
             run.started.result()
             with Client(self.address) as client:
-                _await_rest(self._node, client, app._handlers, run, loop, deadline)
+                _await_rest(self._node, client, registry, run, loop, deadline)
         finally:
             run.stop()
             run.ended.result()
 
 
+def _for_drain(registry: Registry) -> Registry:
+    """A batch lingers in real time, which a test should not spend."""
+    handlers = [replace(each, linger_s=min(each.linger_s, _LINGER_S)) for each in registry.handlers]
+    return replace(registry, handlers=handlers)
+
+
 def _await_rest(
     node: EmbeddedNode,
     client: Client,
-    handlers: list[Handler],
+    registry: Registry,
     run: WorkerRun,
     loop: asyncio.AbstractEventLoop,
     deadline: float,
 ) -> None:
     before, cluster_id = None, client.status().cluster_id
+    handlers = registry.handlers
     while not run.ended.done():
+        working = [each.name for each in registry.backgrounds if each.function()]
         if before is not None:
             node.advance(0)  # Hand-ons may be on their way to other shards.
         is_publishing = _is_publishing(cluster_id, loop)  # Before the ledgers that it may change.
@@ -103,6 +117,7 @@ def _await_rest(
             for each, ledger in zip(handlers, ledgers, strict=True)
             if _has_work(node, each, ledger)
         ]
+        busy += [f"{name} still finds work" for name in working]
         if is_publishing:
             busy.append("a publish with confirm=False is under way")
         resting = not busy and run.is_idle()

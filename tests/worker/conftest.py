@@ -47,13 +47,17 @@ class Project:
     def write(self, source):
         (self.directory / "jobs.py").write_text(PREAMBLE + textwrap.dedent(source))
 
-    def start(self, address, target="jobs:app"):
+    def start(self, address, target="jobs:app", *options):
+        return self._spawn([COMMAND, "worker", target, "--address", address, *options])
+
+    def run_script(self, address):
+        return self._spawn([sys.executable, "jobs.py"], TENURE_ADDRESS=address)
+
+    def _spawn(self, command, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
         with (self.directory / "log").open("a") as log:
             worker = subprocess.Popen(
-                [COMMAND, "worker", target, "--address", address],
-                cwd=self.directory,
-                stderr=log,
-                env={k: v for k, v in os.environ.items() if not k.startswith("TENURE_")},
+                command, cwd=self.directory, stderr=log, env=inherited | variables
             )
         self._stack.callback(worker.wait, PATIENCE)
         self._stack.callback(worker.kill)

@@ -9,8 +9,8 @@ import pytest
 
 import tenure
 from tenure import Ledger
-from tenure._worker import slots
-from tenure._worker.runners import tasks
+from tenure._worker import retries, slots
+from tenure._worker.runners import coroutines
 from tests.waiting import PATIENCE, eventually, until
 
 
@@ -99,8 +99,8 @@ async def test_a_task_that_ignores_its_cancellation_gives_up_its_slot(app, clien
 
 def test_an_event_loop_that_stays_blocked_stops_the_worker(project, server, client):
     project.write("""
-        from tenure._worker.runners import tasks
-        tasks._BLOCKED_S = 0.2
+        from tenure._worker.runners import coroutines
+        coroutines._BLOCKED_S = 0.2
         app = tenure.Worker()
 
         @app.handler("jobs", "g", timeout=0.05, backoff=60)
@@ -117,8 +117,8 @@ def test_an_event_loop_that_stays_blocked_stops_the_worker(project, server, clie
 def test_an_executor_full_of_hung_threads_stops_the_worker(project, server, client):
     project.write("""
         import asyncio
-        from tenure._worker.runners import tasks
-        tasks._BLOCKED_S = 0.2
+        from tenure._worker.runners import coroutines
+        coroutines._BLOCKED_S = 0.2
         app = tenure.Worker()
 
         @app.handler("jobs", "g", timeout=0.2, backoff=60, concurrency=40)
@@ -131,7 +131,7 @@ def test_an_executor_full_of_hung_threads_stops_the_worker(project, server, clie
 
 
 async def test_one_hung_thread_in_the_executor_stops_nothing(app, client, release, monkeypatch):
-    monkeypatch.setattr(tasks, "_BLOCKED_S", 1)
+    monkeypatch.setattr(coroutines, "_BLOCKED_S", 1)
     checked, after = threading.Event(), slots.Slots.after
 
     def after_and_tell(self, delay_s, callback):
@@ -176,7 +176,7 @@ def test_a_child_that_never_finishes_importing_stops_the_worker(project, server,
 async def test_a_backoff_function_that_hangs_holds_up_nothing(
     failure, app, client, release, monkeypatch
 ):
-    monkeypatch.setattr(slots, "_BACKOFF_PATIENCE_S", 0.1)
+    monkeypatch.setattr(retries, "_BACKOFF_PATIENCE_S", 0.1)
 
     @app.handler("jobs", "g", timeout=0.3, backoff=lambda attempts: release.wait() * 1.0)
     def handle(msg):

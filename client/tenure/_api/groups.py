@@ -51,6 +51,7 @@ _SETTINGS: dict[str, _Setting] = _FIRST_SETTINGS | {
     "keep_results": ("keep_results_ms", partial(arguments.milliseconds, "keep_results")),
     "paused": _switch("paused"),
 }
+SETTING_NAMES = frozenset(_SETTINGS)
 
 
 def declare_group(

@@ -63,13 +63,24 @@ _COMMAND_GROUPS = (streams.app, groups.app, jobs.app, dead.app, schedules.app)
 
 
 @app.command
-def worker(target: str, /, *, connection: ConnectionOptions = DEFAULT) -> int:
-    """Run a worker's handlers until SIGTERM or Ctrl-C.
+def worker(
+    target: str,
+    /,
+    *,
+    only: list[str] | None = None,
+    metrics_listen: str | None = None,
+    connection: ConnectionOptions = DEFAULT,
+) -> int:
+    """Run a worker's tasks and handlers until SIGTERM or Ctrl-C.
 
     Parameters
     ----------
     target
         MODULE:NAME of a tenure.Worker, imported from the current directory.
+    only
+        Run only what has this name: a function, a stream or STREAM/GROUP. Repeat it for more.
+    metrics_listen
+        HOST:PORT on which to serve /healthz and /metrics.
     """
     from tenure._worker import command
 
@@ -80,7 +91,7 @@ def worker(target: str, /, *, connection: ConnectionOptions = DEFAULT) -> int:
         "TENURE_TLS_CA": connection.tls_ca and str(connection.tls_ca.absolute()),
     }
     os.environ.update({name: value for name, value in variables.items() if value})
-    return command.run(target, connection.address)
+    return command.run(target, connection.address, only, metrics_listen)
 
 
 @app.command

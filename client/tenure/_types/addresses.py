@@ -12,7 +12,8 @@ from tenure_proto._addresses import split_address
 _DEFAULT_PORT = 7400
 
 _override: str | None = None
-"""Takes the place of TENURE_ADDRESS inside `pointed_at`."""
+"""The address of the test fixture, or of `tenure worker --address`. It takes the place of
+TENURE_ADDRESS, and of a worker's own address for its tasks."""
 _watchers: set[WeakMethod[Callable[[], None]]] = set()
 
 
@@ -40,6 +41,10 @@ def default() -> list[str]:
     return parse(address or "localhost", "TENURE_ADDRESS")
 
 
+def override() -> str | None:
+    return _override
+
+
 def watch_default(method: Callable[[], None]) -> None:
     """Call a bound method whenever `pointed_at` changes the default, while its object lives."""
     _watchers.add(WeakMethod(method, _watchers.discard))
@@ -49,14 +54,14 @@ def watch_default(method: Callable[[], None]) -> None:
 def pointed_at(address: str) -> Iterator[None]:
     """Make this the default address for a while, even for clients that are already connected."""
     previous = _override
-    _set_override(address)
+    set_override(address)
     try:
         yield
     finally:
-        _set_override(previous)
+        set_override(previous)
 
 
-def _set_override(address: str | None) -> None:
+def set_override(address: str | None) -> None:
     global _override
     _override = address
     for watcher in list(_watchers):

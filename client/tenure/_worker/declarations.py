@@ -1,35 +1,44 @@
 """Giving a handler's group its settings, as the worker starts."""
 
 import math
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
 from tenure._api import groups
 from tenure._core.core import Core, Plan
 from tenure._types.errors import Conflict
 from tenure._types.results import GroupInfo
-from tenure._worker.handlers import log
+from tenure._worker.logs import log
 
 
-def declaration_of(
-    stream: str, group: str, *, may_update: bool, **settings: object
-) -> Plan[GroupInfo] | None:
-    """None if no setting is given. With `may_update`, those that differ are changed."""
-    if all(value is None for value in settings.values()):
-        return None
-    declare = groups.declaration(stream, group, math.inf, **settings)
-    update = groups.update(stream, group, math.inf, **settings)
+@dataclass(frozen=True)
+class Declaration:
+    """It is a plan, which declares the group. With `may_update` it changes what differs."""
 
-    async def declare_or_update(core: Core) -> GroupInfo:
+    stream: str
+    group: str
+    settings: Mapping[str, object]
+    may_update: bool
+
+    def __post_init__(self) -> None:
+        self._declare()  # This checks the settings.
+
+    async def __call__(self, core: Core) -> GroupInfo:
         try:
-            return await declare(core)
+            return await self._declare()(core)
         except Conflict:
-            before = await groups.declaration(stream, group, math.inf)(core)
-        after = await update(core)  # It refuses to change `ordered` or `start`.
+            if not self.may_update:
+                raise
+        stream, group = self.stream, self.group
+        before = await groups.declaration(stream, group, math.inf)(core)
+        # It refuses to change `ordered` or `start`.
+        after = await groups.update(stream, group, math.inf, **self.settings)(core)
         if changes := _differences(before, after):
             log.warning("updated group %r of stream %r: %s", group, stream, ", ".join(changes))
         return after
 
-    return declare_or_update if may_update else declare
+    def _declare(self) -> Plan[GroupInfo]:
+        return groups.declaration(self.stream, self.group, math.inf, **self.settings)
 
 
 def _differences(before: GroupInfo, after: GroupInfo) -> list[str]:

@@ -1,6 +1,6 @@
 """A handler with its settings, and what becomes of a message when it fails."""
 
-import inspect
+import math
 import random
 import traceback
 from collections.abc import Callable
@@ -9,19 +9,23 @@ from typing import Any, Self
 
 from tenure._core.consume.lease_window import MAX_SLOTS
 from tenure._core.core import Plan
-from tenure._core.logs import Logger
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument
+from tenure._types.outgoing import Completion
 from tenure._types.records import Message
-from tenure._types.results import GroupInfo
+from tenure._types.results import Schedule
+from tenure._worker.declarations import Declaration
+from tenure._worker.functions import check_function, check_importable, is_async
+from tenure._worker.logs import log
 from tenure_proto import limits
 
-log = Logger("tenure.worker")
-
 HandlerFunction = Callable[[Message], Any]
+BatchFunction = Callable[[list[Message]], Any]
 Backoff = Duration | Callable[[int], Duration]
 """The delay before a retry, or a function that gives it from the message's `attempts`."""
+
+DEFAULT_TIMEOUT_S = 3600
 
 _FIRST_BACKOFF_S = 10
 _MAX_BACKOFF_S = 3600
@@ -63,19 +67,31 @@ class FailedAttempt:
         return cls(describe(error), error=error, kept_trace=kept_trace)
 
 
+Outcome = FailedAttempt | Completion | None
+"""How a call of a handler ended. None is a success with no result and nothing to hand on."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Handler:
-    function: HandlerFunction
+    name: str
+    function: Callable[[Any], Any]
     stream: str
     group: str
-    concurrency: int
     timeout_s: float
-    backoff: Backoff | None
-    processes: bool
-    declaration: Plan[GroupInfo] | None
+    declaration: Declaration | None
+    concurrency: int = 1
+    prefetch: int = 0
+    batch: int | None = None
+    linger_s: float = 0
+    backoff: Backoff | None = None
+    processes: bool = False
+    max_jobs: int | None = None
+    schedule: Plan[Schedule] | None = None
+    check: Callable[[], object] = lambda: None
+    """Raises `InvalidArgument` for a mistake that shows only once the whole program is imported."""
 
     def __post_init__(self) -> None:
-        arguments.integer("concurrency", self.concurrency, 1, MAX_SLOTS)
+        self._check_sizes()
         if not self.timeout_s:
             raise InvalidArgument("timeout is 0; for no limit give math.inf")
         if self.backoff is not None and not callable(self.backoff):
@@ -83,12 +99,19 @@ class Handler:
         self._check_function()
 
     @property
-    def name(self) -> str:
-        return str(getattr(self.function, "__name__", type(self.function).__name__))
+    def max_held(self) -> int:
+        """How many messages it may have leased at once."""
+        return self.concurrency * (self.batch or 1) + self.prefetch
 
     @property
     def is_async(self) -> bool:
-        return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+        return is_async(self.function)
+
+    def name_job(self, messages: list[Message]) -> str:
+        first = messages[0]
+        where = f"{self.stream}/{self.group} shard {first.shard} offset {first.offset}"
+        others = f", and {len(messages) - 1:,} more" if len(messages) > 1 else ""
+        return f"{self.name} ({where}, attempt {first.attempts}{others})"
 
     def backoff_ms(self, attempts: int) -> int:
         if self.backoff is not None:
@@ -98,23 +121,28 @@ class Handler:
                 log.exception("the backoff of %s failed, so the default applies", self.name)
         return default_backoff_ms(attempts)
 
+    def _check_sizes(self) -> None:
+        arguments.integer("concurrency", self.concurrency, 1, MAX_SLOTS)
+        arguments.integer("prefetch", self.prefetch, 0, MAX_SLOTS)
+        if self.batch is not None:
+            arguments.integer("batch", self.batch, 1, MAX_SLOTS)
+        elif self.linger_s:
+            raise InvalidArgument("linger is how long a batch waits to fill, so it needs batch")
+        if self.linger_s == math.inf:
+            raise InvalidArgument("linger is inf, so a last, partial batch would never run")
+        arguments.integer("concurrency * batch + prefetch", self.max_held, 1, MAX_SLOTS)
+        if self.max_jobs is not None:
+            arguments.integer("max_jobs", self.max_jobs, 1, arguments.MAX_INT64)
+            if not self.processes:
+                raise InvalidArgument("max_jobs replaces a child process, so it needs processes")
+
     def _check_function(self) -> None:
         function = self.function
-        if not callable(function):
-            raise arguments.wrong_type("a handler", "a function", function)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"{self.name} is a generator, so calling it would do no work")
-        try:
-            inspect.signature(function, follow_wrapped=False).bind("message")
-        except TypeError:
-            raise TypeError(f"{self.name} must take one argument, the message") from None
+        check_function("a handler", function, "messages" if self.batch else "message")
         if self.processes and self.is_async:
             raise TypeError(f"processes=True needs a plain def, and {self.name} is async")
-        if self.processes and "<" in getattr(function, "__qualname__", ""):
-            raise TypeError(
-                f"processes=True needs a function that another process can import; "
-                f"define {self.name} at the top level of a module"
-            )
+        if self.processes:
+            check_importable(function)
 
 
 def default_backoff(attempts: int) -> float:

@@ -1,6 +1,10 @@
-"""The log of `tenure worker`."""
+"""The worker's log, and how `tenure worker` prints it."""
 
 import logging
+
+from tenure._core.logs import Logger
+
+log = Logger("tenure.worker")
 
 
 class _Formatter(logging.Formatter):

@@ -1,8 +1,13 @@
-"""One handler's slots: a receiver that takes a lease only when a job can start on it.
+"""One handler's slots: a receiver that takes a lease only when there is room for the job.
 
-There are `concurrency` slots. A message takes one on arrival, waits until the runner begins an
-invocation of the handler on it, and keeps it until that returns. This holds even if the message
-was settled sooner.
+There are `concurrency` slots, each for one invocation of the handler: on a message, or on a batch.
+Messages wait in the lease window's buffer until a runner begins an invocation on them, and count as
+taken until that returns. This holds even if they were settled sooner. So:
+
+    taken <= concurrency * batch + prefetch
+
+A slot is free for the next invocation as soon as the last has returned, without waiting for its
+completion. With no prefetch the buffer is empty then, and the next message takes a round trip.
 
 An invocation that passes its time limit is interrupted. If it goes on all the same, as a thread
 must, it is stuck: it gives up its slot, so that the next job runs. Only the end of the process
@@ -13,30 +18,33 @@ handler, from its return or from its time limit, so which came first is never in
 """
 
 import math
+import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
+from itertools import islice
 from typing import Protocol
 
-from tenure._core.consume.lease_window import WindowOptions, pop_all
+from tenure._core.consume.lease_window import WindowOptions
 from tenure._core.promises import Callback, Promise
 from tenure._core.scheduler import Timer
-from tenure._io.side_thread import SideThread
 from tenure._io.thread_driver import ThreadDriver
 from tenure._types.errors import TenureError
-from tenure._types.records import COMPLETION, Action, Message
-from tenure._worker.handlers import FailedAttempt, Handler, default_backoff_ms, log
-from tenure_proto.v1.commands_pb2 import FAIL, RETRY, RETRY_AFTER
+from tenure._types.records import COMPLETION, Action, Message, Settle
+from tenure._worker.current import guard_hand_ons
+from tenure._worker.handlers import FailedAttempt, Handler, Outcome, describe
+from tenure._worker.logs import log
+from tenure._worker.retries import Retries
+from tenure_proto.v1.commands_pb2 import COMPLETE, RETRY
 
-_TIME_LIMIT_GRAIN_S = 0.02
-"""Time limits this close together are enforced in one pass over the invocations."""
+_TIMER_GRAIN_S = 0.02
+"""Time limits and lingering batches are looked at no more often than this."""
 _STUCK_AFTER_S = 5.0
 """How long an interrupted invocation keeps its slot, to clean up, if its runner can stop it."""
 _SPARE_STUCK = 8
 """A handler may have this many more stuck invocations than it has slots."""
-_BACKOFF_PATIENCE_S = 5.0
 _CUT_SHORT = Action(RETRY, reason="the worker stopped before the handler had finished")
 
 
@@ -44,8 +52,8 @@ _CUT_SHORT = Action(RETRY, reason="the worker stopped before the handler had fin
 class Invocation:
     """One call of a handler."""
 
-    message: Message
-    deadline: float
+    messages: list[Message]
+    began_at: float
     interrupt: Callable[["Invocation"], object]
     """The runner's way of stopping it."""
     interrupted: bool = False
@@ -53,74 +61,117 @@ class Invocation:
     ended: bool = False
 
 
+class Ending(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+
+
+Observer = Callable[[Ending, int, float], None]
+"""Is told how an invocation ended, how many messages it had, and how many seconds it took."""
+
+
 class Runner(Protocol):
-    """Where a handler runs. It takes each message with `Slots.begin`, and reports to `end`."""
+    """Where a handler runs. It calls `Slots.begin` and `Slots.end` until no message waits."""
 
     can_interrupt: bool
 
-    def wake(self, messages: int) -> None:
-        """This many more messages are waiting."""
+    def wake(self) -> None:
+        """There may be invocations to begin."""
 
     def close(self) -> None: ...
+
+    def is_shutting_down(self) -> bool:
+        """After `close`, whether processes of its own are still running their shutdown hooks."""
 
 
 class Slots:
     def __init__(
-        self, driver: ThreadDriver, handler: Handler, make_runner: Callable[["Slots"], Runner]
+        self,
+        driver: ThreadDriver,
+        handler: Handler,
+        make_runner: Callable[["Slots"], Runner],
+        observer: Observer | None,
     ) -> None:
         self.handler = handler
-        self.max_attempts = 0
-        """The group's setting when the worker started. Only the log uses it."""
-        self.waiting: deque[Message] = deque()
-        """The messages that have a slot, and whose invocation has not begun."""
-        self.taken = 0
-        """How many slots are in use."""
         self.stuck = 0
         """How many invocations have given up their slots and have yet to return."""
+        self.retries = Retries(driver, handler, self._settle)
         options = WindowOptions(
             stream=handler.stream,
             group=handler.group,
-            size=handler.concurrency,
+            size=handler.max_held,
             max_hold_s=math.inf,
-            on_arrival=self._fill,
+            on_ready=self._wake_runner,
             busy_slots=lambda: self.taken,
         )
-        settle = driver.settle_from_loop if handler.is_async else driver.settle
-        self.receiver = driver.core.receiver(options, settle)
-        self.receiver.stopped.then(self._give_back_waiting)
+        settle: Settle = driver.settle_from_loop if handler.is_async else driver.settle
+        self.receiver = driver.core.receiver(options, guard_hand_ons(settle))
+        self._window = self.receiver.window
         self._core = driver.core
         self._post = driver.post
+        self._observer = observer
         self._closed: Promise[None] = Promise()
+        self._beginning = threading.Lock()
+        """Between runners' threads. The client's thread never waits for it."""
+        self._in_slots: set[Invocation] = set()
         self._invocations: set[Invocation] = set()
+        """Those too that are stuck, or whose end has yet to reach the client's thread."""
+        self._let_go = 0
+        """How many messages have ever been in invocations that ended or got stuck."""
         self._interrupted = 0
-        """How many invocations were interrupted and still have their slots."""
-        self._timed_out: set[Invocation] = set()
-        """Those whose settlement waits for the handler's backoff function."""
-        self._backoffs = SideThread(f"tenure-{handler.name}-backoff")
+        """How many messages are in invocations that were interrupted and still have their slots."""
         self._time_limit = Timer()
-        self._runner = make_runner(self)
+        self._linger = Timer()
+        self.runner = make_runner(self)
 
-    # Runners call the next four, from any thread.
+    # Runners call these, from any thread.
+
+    @property
+    def running(self) -> int:
+        return len(self._in_slots)
+
+    @property
+    def waiting(self) -> int:
+        """How many invocations could begin now, given the slots."""
+        window, handler = self._window, self.handler
+        if not window.ready():
+            return 0
+        full, rest = divmod(window.buffered(), handler.batch or 1)
+        return full + (rest > 0 and window.waiting_since() + handler.linger_s <= time.monotonic())
 
     def begin(self, interrupt: Callable[[Invocation], object]) -> Invocation | None:
-        """Take the next waiting message, if there is one, and start its time limit."""
-        try:
-            message = self.waiting.popleft()
-        except IndexError:
-            return None
-        invocation = Invocation(message, time.monotonic() + self.handler.timeout_s, interrupt)
+        """Take the next message or batch, if there is one and a slot, and start its time limit."""
+        handler = self.handler
+        with self._beginning:
+            if len(self._in_slots) >= handler.concurrency:
+                return None
+            if handler.batch is None:
+                messages = [] if (message := self._window.take()) is None else [message]
+            else:
+                size = handler.batch if self.waiting else 0
+                messages = list(islice(iter(self._window.take, None), size))
+            if not messages:
+                return None
+            invocation = Invocation(messages, time.monotonic(), interrupt)
+            self._in_slots.add(invocation)
         self._invocations.add(invocation)
         return invocation
 
-    def end(self, invocation: Invocation, failure: FailedAttempt | None) -> None:
-        action, message = COMPLETION, invocation.message
-        # An interrupted invocation's message is settled without it, so its action does not matter.
-        if failure is not None and not invocation.interrupted:
-            delay_ms = 0 if failure.final else self.handler.backoff_ms(message.attempts)
-            action = self._action_after(message, failure, delay_ms)
+    def end(self, invocation: Invocation, outcome: Outcome) -> None:
+        messages, ending = invocation.messages, Ending.SUCCEEDED
+        took_s = time.monotonic() - invocation.began_at if self._observer else 0
+        # An interrupted invocation's messages are settled without it, whatever its outcome.
+        if outcome is None or invocation.interrupted:
+            actions = [COMPLETION] * len(messages)
+        elif isinstance(outcome, FailedAttempt):
+            actions, ending = self.retries.actions_after(messages, outcome), Ending.FAILED
+        else:
+            actions = [Action(COMPLETE, completion=outcome)]
         # Only now, so that the time limit covers the backoff function and the log's handlers.
         invocation.ended = True
-        self._post(partial(self._vacate, invocation, action))
+        self._in_slots.discard(invocation)
+        self._post(partial(self._vacate, invocation, actions, ending, took_s))
 
     def abort(self, error: TenureError) -> None:
         """Stop the worker, because the handler cannot be run any more."""
@@ -129,7 +180,16 @@ class Slots:
     def close_soon(self) -> None:
         self._post(self.close)
 
+    def report_change(self) -> None:
+        """Wake the drain, which may be waiting for the runner."""
+        self._post(self.receiver.wake)
+
     # The rest runs on the client's thread.
+
+    @property
+    def taken(self) -> int:
+        """How many messages are waiting, or in an invocation that has a slot."""
+        return self._window.offered - self._let_go
 
     @property
     def unfinished(self) -> int:
@@ -152,89 +212,94 @@ class Slots:
         self._closed.set_result(None)
         self.receiver.stop()
         self._time_limit.cancel()
-        for invocation in self._running():
-            log.warning("%s was cut short: the worker is stopping", self._name(invocation.message))
+        self._linger.cancel()
+        for invocation in self._under_way():
+            job = self.handler.name_job(invocation.messages)
+            log.warning("%s was cut short: the worker is stopping", job)
             self._interrupt(invocation)
-            self._settle(invocation.message, _CUT_SHORT)
-        for invocation in list(self._timed_out):
-            self._retry_timed_out(invocation, None)
-        self._runner.close()
+            for message in invocation.messages:
+                self._settle(message, _CUT_SHORT)
+        self.retries.close()
+        self.runner.close()
         self.receiver.close()
 
-    def _fill(self) -> None:
-        messages = self.receiver.window.take_all()
-        self.taken += len(messages)
-        self.waiting.extend(messages)
-        self._runner.wake(len(messages))
+    def _wake_runner(self) -> None:
+        if self.waiting:
+            self.runner.wake()
+        if self.handler.linger_s:
+            # Runners take batches without a word, so the timer stays set while anything waits.
+            self._linger.cancel()
+            left_s = self._window.waiting_since() + self.handler.linger_s - time.monotonic()
+            left_s = _TIMER_GRAIN_S if left_s <= 0 else left_s
+            self._linger = self.after(left_s, self._wake_runner)
 
-    def _give_back_waiting(self) -> None:
-        messages = pop_all(self.waiting)
-        self.taken -= len(messages)
-        self.receiver.give_back(messages)
-
-    def _vacate(self, invocation: Invocation, action: Action) -> None:
-        message = invocation.message
+    def _vacate(
+        self, invocation: Invocation, actions: list[Action], ending: Ending, took_s: float
+    ) -> None:
+        messages = invocation.messages
         self._invocations.remove(invocation)
         if invocation.stuck:
             self.stuck -= 1
         else:
-            self.taken -= 1
-            self._interrupted -= invocation.interrupted
+            self._let_go += len(messages)
+            if invocation.interrupted:
+                self._interrupted -= len(messages)
         if not (invocation.interrupted or self._closed.done()):
-            self._settle(message, action)
+            for message, action in zip(messages, actions, strict=True):
+                self._settle(message, action)
+            if self._observer:
+                self._observer(ending, len(messages), took_s)
         self.receiver.wake()
 
     def _settle(self, message: Message, action: Action) -> None:
         if message._settled:
             # The handler may have settled it through a client of its own, unknown to the window.
-            self.receiver.window.forget([message])
-        else:
+            self._window.forget([message])
+        elif action.completion is None:
             self._core.settlements.settle(message, action)
+        else:
+            answer: Promise[None] = Promise()
+            answer.then(partial(self._check_completion, message, answer))
+            self._core.settlements.settle(message, action, answer)
 
-    def _running(self) -> list[Invocation]:
+    def _check_completion(self, message: Message, answer: Promise[None]) -> None:
+        """One with a result or a hand-on can be refused, which fails the attempt."""
+        if answer.error is None:
+            return
+        if message._settled:
+            job = self.handler.name_job([message])
+            log.warning("could not complete %s: %s", job, answer.error)
+        else:
+            failure = FailedAttempt(describe(answer.error))
+            self._core.scheduler.soon(partial(self.retries.retry_soon, [message], failure))
+
+    def _under_way(self) -> list[Invocation]:
         return [each for each in self._invocations.copy() if not (each.ended or each.interrupted)]
 
     def _enforce_time_limit(self) -> None:
         """One timer serves all invocations: one that begins later cannot be due before it fires."""
         now, limit_s = time.monotonic(), self.handler.timeout_s
         due = now + limit_s
-        for invocation in self._running():
-            if invocation.deadline > now:
-                due = min(due, invocation.deadline)
+        for invocation in self._under_way():
+            if invocation.began_at + limit_s > now:
+                due = min(due, invocation.began_at + limit_s)
             else:
                 self._time_out(invocation)
-        due = max(due, now + _TIME_LIMIT_GRAIN_S)
+        due = max(due, now + _TIMER_GRAIN_S)
         self._time_limit = self._core.scheduler.at(due, self._enforce_time_limit)
 
     def _time_out(self, invocation: Invocation) -> None:
-        handler, attempts = self.handler, invocation.message.attempts
-        self._timed_out.add(invocation)
-        retry = partial(self._retry_timed_out, invocation)
-        if callable(handler.backoff):
-            # It is the program's code, which may block or call a client.
-            self._backoffs.submit(lambda: self._post(partial(retry, handler.backoff_ms(attempts))))
-            self.after(_BACKOFF_PATIENCE_S, partial(retry, None))
-        else:
-            retry(handler.backoff_ms(attempts))
+        messages, limit_s = invocation.messages, self.handler.timeout_s
+        self.retries.retry_soon(messages, FailedAttempt(f"timed out after {limit_s:g} s"))
         self._interrupt(invocation)
-        patience_s = _STUCK_AFTER_S if self._runner.can_interrupt else 0
+        if self._observer:
+            self._observer(Ending.TIMED_OUT, len(messages), limit_s)
+        patience_s = _STUCK_AFTER_S if self.runner.can_interrupt else 0
         self.after(patience_s, partial(self._give_up_on, invocation))
-
-    def _retry_timed_out(self, invocation: Invocation, delay_ms: int | None) -> None:
-        """The first call counts. None means that the backoff function has not answered."""
-        if invocation in self._timed_out:
-            self._timed_out.remove(invocation)
-            message = invocation.message
-            if delay_ms is None:
-                name = self.handler.name
-                log.warning("the backoff of %s has not returned, so the default applies", name)
-                delay_ms = default_backoff_ms(message.attempts)
-            failure = FailedAttempt(f"timed out after {self.handler.timeout_s:g} s")
-            self._settle(message, self._action_after(message, failure, delay_ms))
 
     def _interrupt(self, invocation: Invocation) -> None:
         invocation.interrupted = True
-        self._interrupted += 1
+        self._interrupted += len(invocation.messages)
         invocation.interrupt(invocation)
         self.receiver.wake()
 
@@ -243,8 +308,9 @@ class Slots:
             return
         invocation.stuck = True
         self.stuck += 1
-        self.taken -= 1
-        self._interrupted -= 1
+        self._in_slots.discard(invocation)
+        self._let_go += len(invocation.messages)
+        self._interrupted -= len(invocation.messages)
         name, allowed = self.handler.name, self.handler.concurrency + _SPARE_STUCK
         if self.stuck > allowed:
             why = "are stuck past their time limit, and only a restart can end them"
@@ -252,27 +318,7 @@ class Slots:
         else:
             log.warning(
                 "%s is stuck, and its slot goes to the next job; the worker stops after %d more",
-                *(self._name(invocation.message), allowed + 1 - self.stuck),
+                *(self.handler.name_job(invocation.messages), allowed + 1 - self.stuck),
             )
+        self._wake_runner()
         self.receiver.wake()
-
-    def _action_after(self, message: Message, failure: FailedAttempt, delay_ms: int) -> Action:
-        """Choose the settlement for a failed attempt, and log it."""
-        if message._settled:
-            fate = "it had settled the message already"
-        elif failure.final or message.attempts == self.max_attempts:
-            fate = "now a dead letter"
-        else:
-            fate = f"next attempt in {delay_ms / 1000:.4g} s"
-        log.warning(
-            "%s failed with %r; %s%s",
-            *(self._name(message), failure.reason, fate, failure.trace and f"\n{failure.trace}"),
-            exc_info=failure.error,
-        )
-        verb = FAIL if failure.final else RETRY_AFTER if delay_ms else RETRY
-        return Action(verb, delay_ms, failure.reason, failure.kept_trace)
-
-    def _name(self, message: Message) -> str:
-        handler = self.handler
-        where = f"{handler.stream}/{handler.group} shard {message.shard} offset {message.offset}"
-        return f"{handler.name} ({where}, attempt {message.attempts})"

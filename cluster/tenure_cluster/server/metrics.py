@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import accumulate, islice
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -19,11 +19,10 @@ from prometheus_client.registry import Collector
 from tenure_cluster.api.time_slices import TimeSlices
 from tenure_cluster.node.node import Node
 from tenure_cluster.server.health import Health
-from tenure_cluster.server.metrics_port import MetricsPort
 from tenure_cluster.settings import Settings
 from tenure_cluster.shard.meters import LATENCY_BOUNDS_S
 from tenure_cluster.shard.shard_leader import ShardLeader
-from tenure_proto._addresses import split_address
+from tenure_proto._metrics_port import MetricsPort
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, shard_name
 from tenure_proto.units import SECOND_MS
@@ -60,13 +59,8 @@ def serve_metrics(
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_NodeCollector(node, health, settings, time_slices, on_damage))
-    host, port = split_address(settings.metrics_listen)
-    server = MetricsPort(host, port, registry)
-    try:
+    with MetricsPort(settings.metrics_listen, make_wsgi_app(registry)):
         yield
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 class _NodeCollector(Collector):

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from tenure_cluster.api.capacity import MAX_CONNECTIONS
 from tenure_cluster.server.sockets import open_descriptors
-
-METRICS_CONNECTIONS = 8
+from tenure_proto._metrics_port import METRICS_CONNECTIONS
 
 _FILES_PER_REPLICA = 10
 """Four stay open. The others are for a new segment, a checkpoint, snapshots and a page check."""

@@ -71,6 +71,35 @@ async def publishes(blocking: tenure.Client, client: tenure.AsyncClient, either:
     texts: dict[str, list[str]] = {"s": ["x"]}
     blocking.poll("s", "g")[0].complete(result="r", publish=texts)
     blocking.poll("s", "g")[0].complete(publish={"s": [b"x", tenure.Outgoing(json=1)]})
+
+@app.task
+def resize(name: str, width: int = 640) -> bytes:
+    return name.encode()
+
+@app.task(rate="20/s", stream="pages")
+async def fetch(url: str) -> list[str]:
+    return [url]
+
+@app.cron("@daily", max_attempts=1)
+def report() -> int:
+    return 1
+
+@app.handler("s", "batches", batch=5)
+def load(messages: list[tenure.Message]) -> None: ...
+
+async def enqueues() -> None:
+    assert_type(resize("cat"), bytes)
+    assert_type(await fetch("u"), list[str])
+    assert_type(resize.using(delay=60).enqueue("cat", width=1).result(wait=5), bytes)
+    assert_type(await (await fetch.aenqueue("u")).aresult(), list[str])
+    assert_type(fetch.find("i"), tenure.JobHandle[list[str]])
+    assert_type(report.enqueue().result(), int)
+    resize.enqueue("cat", width="wide")  # arg-type
+    resize.enqueue_on_completion()  # call-arg
+    fetch.using(key="k").outgoing(5)  # arg-type
+    resize.using(priority="high")  # arg-type
+    fetch.aenqueue("u")  # unused-coroutine
+    app.task(concurrency="8")  # call-overload
 """
 
 
@@ -112,7 +141,13 @@ def public_functions_and_fields():
                 yield node, inspect.getmodule(owner)
 
 
-NOT_CONSTRUCTED = {tenure.Record, tenure.Iteration, tenure.AsyncIteration}
+NOT_CONSTRUCTED = {
+    tenure.Record,
+    tenure.Iteration,
+    tenure.AsyncIteration,
+    tenure.Task,
+    tenure.JobHandle,
+}
 """Users get these from calls, and never make one."""
 UNSEEN = {"Plan", "FeedPlan"}
 """The clients' methods return what these wrap."""
@@ -141,7 +176,7 @@ def test_every_type_in_a_public_signature_is_exported():
 def is_foreign(name, value):
     """A type variable, or a name from the standard library."""
     libraries = ("typing", "collections.abc", "datetime", "os")
-    return type(value).__name__ == "TypeVar" or any(
+    return type(value).__name__ in ("TypeVar", "ParamSpec") or any(
         value in (library, getattr(library, name, None))
         for library in map(sys.modules.get, libraries)
     )

@@ -21,9 +21,11 @@ up to `max_hold_s`. A message is handed out only while its lease is known to hol
 renewal that the shard confirmed. After an outage, buffered messages therefore wait for a renewal,
 and those that it finds lost are dropped.
 
-Everything runs on the core's thread, except that `take` and `ready` may be called from any.
+Everything runs on the core's thread, except that any thread may call `take`, `ready`, `buffered`
+and `waiting_since`.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -63,8 +65,8 @@ class WindowOptions:
     """For how long a lease is renewed. None is for a poll, which keeps no lease for long."""
     warn_if_stuck: bool = False
     """Log a warning if the window stays full for the length of a lease."""
-    on_arrival: Callback = lambda: None
-    """Called when messages have entered the buffer."""
+    on_ready: Callback = lambda: None
+    """Called when there may be more to `take`."""
     busy_slots: Callable[[], int] = lambda: 0
     """How many slots the owner is using, if it can go on using one after settling its message."""
 
@@ -103,6 +105,8 @@ class LeaseWindow:
     ) -> None:
         """`on_room` is scheduled whenever there may be room for more."""
         self.held = 0
+        self.offered = 0
+        """How many messages are in the buffer, or have ever left it through `take`."""
         self.changed = Signal()
         """Wakes when `ready` may have changed."""
         self.emptied = Signal()
@@ -162,9 +166,7 @@ class LeaseWindow:
                 )
                 # There is no telling how much is left of a resent lease, so renew it at once.
                 self._schedule_renewal(lease, now - length_s if delivery.resent else now)
-            self._buffer.extend(kept)
-            self._options.on_arrival()
-            self.changed.wake()
+            self._offer(kept)
         if surplus := messages[room:]:
             self.release(surplus)
 
@@ -186,7 +188,19 @@ class LeaseWindow:
 
     def take_all(self) -> list[Message]:
         """Empty the buffer, whatever the state of the leases."""
-        return pop_all(self._buffer)
+        messages = _pop_all(self._buffer)
+        self.offered -= len(messages)
+        return messages
+
+    def buffered(self) -> int:
+        return len(self._buffer)
+
+    def waiting_since(self) -> float:
+        """When the next message to be taken arrived. Infinity if there is none."""
+        try:
+            return self._leases[self._buffer[0]._origin.lease].received_at
+        except LookupError:
+            return math.inf
 
     def release(self, messages: Iterable[Message]) -> None:
         """Give back messages that user code has not seen, at no cost in attempts."""
@@ -209,6 +223,15 @@ class LeaseWindow:
                 self._settle(lease.key, _ABANDONED, list(lease.held))
             else:
                 self._give_up(lease)
+
+    def _offer(self, messages: list[Message]) -> None:
+        self.offered += len(messages)
+        self._buffer.extend(messages)
+        self._announce()
+
+    def _announce(self) -> None:
+        self._options.on_ready()
+        self.changed.wake()
 
     # Settling
 
@@ -271,8 +294,7 @@ class LeaseWindow:
         for message in self.take_all():
             matches = message._origin.lease == lease.key and message.offset in offsets
             (removed if matches else kept).append(message)
-        self._buffer.extend(kept)
-        self.changed.wake()
+        self._offer(kept)
         return removed
 
     def _give_up(self, lease: _Lease) -> None:
@@ -321,7 +343,7 @@ class LeaseWindow:
         """This follows `_finished`, so what the renewal found lost has left the buffer."""
         if command.applied:
             lease.safe_until = asked_at + lease.length_ms / 1000
-            self.changed.wake()
+            self._announce()
         if lease.held:
             lease.timer.cancel()  # A refused hand-on may have set it meanwhile.
             self._schedule_renewal(lease, asked_at)
@@ -338,7 +360,7 @@ class LeaseWindow:
             )
 
 
-def pop_all(queue: deque[T]) -> list[T]:
+def _pop_all(queue: deque[T]) -> list[T]:
     """Empty a deque from which other threads pop too, so that each item goes to one of them."""
     items = []
     try:

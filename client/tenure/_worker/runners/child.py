@@ -1,6 +1,7 @@
 """The inside of a handler's process. It has no connection: its parent settles for it."""
 
 import _thread
+import asyncio
 import contextvars
 import multiprocessing
 import os
@@ -8,25 +9,30 @@ import pickle
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from tenure._core.logs import Logger
-from tenure._types import arguments
+from tenure._types import addresses, arguments
 from tenure._types.arguments import Duration
-from tenure._types.errors import LeaseLost
+from tenure._types.errors import LeaseLost, TenureError
 from tenure._types.records import Action, Message, Origin
 from tenure._worker import handler_forks, logs
-from tenure._worker.handlers import HandlerFunction, trace_of
-from tenure._worker.runners.invoke import call_plain
+from tenure._worker.current import guard_hand_ons
+from tenure._worker.handlers import FailedAttempt, trace_of
+from tenure._worker.hooks import Hooks
+from tenure._worker.runners.invoke import Invoker
 
 
 class SettleRequest(NamedTuple):
     """A settlement that the handler asks for. The answer is an error or None."""
 
+    position: int
+    """The message's place in its batch."""
     action: Action
     confirm: bool
     timeout_s: float | None
@@ -48,60 +54,76 @@ def pack(message: Message) -> PackedMessage:
     return PackedMessage(origin, message.payload)
 
 
-class PackedFunction:
+class Program(NamedTuple):
+    """The user's code that a child runs."""
+
+    invoker: Invoker
+    hooks: Hooks
+
+
+class PackedProgram:
     """It arrives in the child as bytes, so that the child chooses when to import the handler."""
 
-    def __init__(self, function: HandlerFunction) -> None:
-        self._function = function
+    def __init__(self, program: Program) -> None:
+        self._program = program
 
     def __reduce__(self) -> tuple[type[bytes], tuple[bytes]]:
         # Not sooner: a lock or a queue in the handler can be pickled only while a child starts.
-        return bytes, (bytes(ForkingPickler.dumps(self._function)),)
+        return bytes, (bytes(ForkingPickler.dumps(self._program)),)
 
 
 class _Parent:
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
         self._pipe_lock = threading.Lock()
-        self._message: Message | None = None
+        self._messages: list[Message] = []
 
-    def serve(self, function: HandlerFunction, group: str) -> None:
+    def serve(self, invoker: Invoker) -> None:
         self._pipe.send(None)
         while True:
-            self._message = message = self._unpack(self._pipe.recv())
-            failure = contextvars.copy_context().run(call_plain, function, group, message)
+            self._messages = [self._unpack(*each) for each in enumerate(self._pipe.recv())]
+            outcome = contextvars.copy_context().run(invoker.call_plain, self._messages)
+            if isinstance(outcome, FailedAttempt):
+                outcome = replace(outcome, error=None, trace=trace_of(outcome.error))
             # What the handler printed would be lost if a later job got this process killed.
             with suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
             with self._pipe_lock:
-                self._message = None
-                self._pipe.send(
-                    failure and replace(failure, error=None, trace=trace_of(failure.error))
-                )
+                self._messages = []
+                self._pipe.send(outcome)
 
-    def _unpack(self, packed: PackedMessage) -> Message:
+    def _unpack(self, position: int, packed: PackedMessage) -> Message:
         origin = packed.origin
-        origin.settle = self._settle
+        origin.settle = guard_hand_ons(partial(self._settle, position))
         return Message(origin, origin.first_offset, packed.payload)
 
     def _settle(
-        self, message: Message, action: Action, confirm: bool, timeout: Duration | None
+        self,
+        position: int,
+        message: Message,
+        action: Action,
+        confirm: bool,
+        timeout: Duration | None,
     ) -> None:
         with self._pipe_lock:
-            if message is not self._message:
+            if position >= len(self._messages) or message is not self._messages[position]:
                 raise LeaseLost("the message was settled when its handler returned")
-            self._pipe.send(SettleRequest(action, confirm, arguments.timeout_s(timeout)))
+            self._pipe.send(SettleRequest(position, action, confirm, arguments.timeout_s(timeout)))
             if (error := self._pipe.recv()) is not None:
                 raise error
 
 
-def serve(packed: bytes, group: str, pipe: "Connection[Any, Any]", readable_logs: bool) -> None:
+def serve(
+    packed: bytes, pipe: "Connection[Any, Any]", readable_logs: bool, address: str | None
+) -> None:
+    """The first thing that it sends is None once it is ready, or else a start-up hook's error."""
     if hasattr(os, "setsid"):
         os.setsid()
     # Unknown to `threading`: gevent cannot patch a module in mid-import if it sees a second thread.
     _thread.start_new_thread(_die_with_parent, ())
+    addresses.set_override(address)
     # This imports the handler's module, which may never return. The bytes are the parent's own.
-    function = pickle.loads(packed)
+    program: Program = pickle.loads(packed)
     # A service manager may signal every process, but only the parent may cut a job short.
     handler_forks.keep_from_children(_ignore)
     for number in handler_forks.STOP_SIGNALS:
@@ -109,8 +131,16 @@ def serve(packed: bytes, group: str, pipe: "Connection[Any, Any]", readable_logs
     Logger.overrule_disabled = True
     if readable_logs:
         logs.configure()
-    with suppress(EOFError, ConnectionError):
-        _Parent(pipe).serve(function, group)
+    # The loop is made for the first async hook, if there is one, and serves the others too.
+    with closing(asyncio.Runner()) as loop:
+        try:
+            program.hooks.start_up(loop.run)
+        except TenureError as error:
+            pipe.send(error)
+            return
+        with suppress(EOFError, ConnectionError):
+            _Parent(pipe).serve(program.invoker)
+        program.hooks.shut_down(loop.run)
 
 
 def _ignore(number: int, frame: object) -> None:

@@ -1,36 +1,79 @@
-"""Calling a handler's function, inside the trace that its message was published in."""
+"""Calling a handler's function: in the trace of its message, and inside the middleware."""
 
+import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from importlib import import_module
+from typing import Any, Self
 
+from tenure._types.outgoing import Completion
 from tenure._types.records import Message
+from tenure._worker.current import RunningJob, running_job
 from tenure._worker.handler_forks import ChildrenExit
-from tenure._worker.handlers import FailedAttempt, HandlerFunction
+from tenure._worker.handlers import FailedAttempt, Handler, Outcome
+from tenure._worker.hooks import Hooks
 from tenure._worker.runners.results import finish_async, finish_plain
 
 
-def call_plain(function: HandlerFunction, group: str, message: Message) -> FailedAttempt | None:
-    try:
+@dataclass(frozen=True, slots=True)
+class Invoker:
+    """It has only what a call needs, since it may be pickled for a child process."""
+
+    function: Callable[[Any], Any]
+    group: str
+    takes_batch: bool
+    middleware: tuple[Callable[[Message], Any], ...]
+
+    @classmethod
+    def of(cls, handler: Handler, hooks: Hooks) -> Self:
+        takes_batch = handler.batch is not None
+        return cls(handler.function, handler.group, takes_batch, tuple(hooks.middleware))
+
+    def call_plain(self, messages: list[Message]) -> Outcome:
+        """Run it in a copy of the context, which it changes."""
+        first, completion = messages[0], None
+        running_job.set(job := RunningJob(first, self.takes_batch))
+        try:
+            with ChildrenExit(), ExitStack() as around:
+                if _is_traced(first) and not self.takes_batch:
+                    around.enter_context(_span(self.group, first))
+                for middleware in self.middleware:
+                    around.enter_context(contextmanager(middleware)(first))
+                if (result := self.function(messages if self.takes_batch else first)) is not None:
+                    finish_plain(result)
+                completion = job.finish()
+        except BaseException as error:
+            return FailedAttempt.of(error)
+        return completion
+
+    async def call_async(self, messages: list[Message]) -> Completion | None:
+        """If it returns, it leaves the context as the handler has left it."""
+        first = messages[0]
+        token = running_job.set(job := RunningJob(first, self.takes_batch))
+        argument, completion = messages if self.takes_batch else first, None
         with ChildrenExit():
-            if _is_traced(message):
-                with _span(group, message):
-                    finish_plain(function(message))
-            elif (result := function(message)) is not None:
-                finish_plain(result)
-    except BaseException as error:
-        return FailedAttempt.of(error)
-    return None
+            if self.middleware or _is_traced(first):
+                async with AsyncExitStack() as around:
+                    await self._enter(around, first)
+                    await finish_async(self.function(argument))
+                    completion = job.finish()
+            else:  # An exit stack would take as long as a short job does.
+                if (result := await self.function(argument)) is not None:
+                    await finish_async(result)
+                completion = job.finish()
+        running_job.reset(token)
+        return completion
 
-
-async def call_async(function: HandlerFunction, group: str, message: Message) -> None:
-    with ChildrenExit():
-        if _is_traced(message):
-            with _span(group, message):
-                await finish_async(function(message))
-        elif (result := await function(message)) is not None:
-            await finish_async(result)
+    async def _enter(self, around: AsyncExitStack, first: Message) -> None:
+        if _is_traced(first) and not self.takes_batch:
+            around.enter_context(_span(self.group, first))
+        for middleware in self.middleware:
+            if inspect.isasyncgenfunction(middleware):
+                await around.enter_async_context(asynccontextmanager(middleware)(first))
+            else:
+                around.enter_context(contextmanager(middleware)(first))
 
 
 def _is_traced(message: Message) -> bool:

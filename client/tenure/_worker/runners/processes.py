@@ -1,12 +1,14 @@
 """Running a plain handler in child processes.
 
-Each slot has a thread here and a child process, joined by a pipe. The thread sends a message,
-carries out the settlements that the handler asks for, and receives the result. A job is interrupted
-by killing its child, which is replaced before the slot's next job.
+Each slot has a thread here and a child process, joined by a pipe. The thread sends the messages,
+carries out the settlements that the handler asks for, and receives the outcome. A job is
+interrupted by killing its child. A child that has run `max_jobs` is told to exit, by closing its
+pipe. Either is replaced before the slot's next job.
 """
 
 import atexit
 import contextvars
+import math
 import multiprocessing
 import os
 import signal
@@ -17,10 +19,13 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any
 
+from tenure._types import addresses
 from tenure._types.errors import TenureError
 from tenure._types.records import Message
 from tenure._worker import logs
-from tenure._worker.handlers import FailedAttempt, Handler, describe, log
+from tenure._worker.handlers import FailedAttempt, Outcome, describe
+from tenure._worker.hooks import SHUTDOWN_S, Hooks
+from tenure._worker.logs import log
 from tenure._worker.runners import child
 from tenure._worker.runners.threads import Threads
 from tenure._worker.slots import Invocation, Slots
@@ -37,7 +42,8 @@ _reaping = threading.Lock()
 
 
 class Child:
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, name: str, program: child.Program) -> None:
+        self.jobs = 0
         # gRPC does not survive a fork, and neither do most of a handler's own connections.
         spawning = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawning.Pipe()
@@ -48,13 +54,14 @@ class Child:
         self._process = spawning.Process(
             target=child.serve,
             args=(
-                child.PackedFunction(handler.function),
-                handler.group,
+                child.PackedProgram(program),
                 theirs,
                 logs.are_configured(),
+                addresses.override(),
             ),
-            name=f"tenure-{handler.name}",
+            name=f"tenure-{name}",
         )
+        self._shutdown_s = SHUTDOWN_S if program.hooks.on_shutdown else _EXIT_S
         self._killed = False
         self._killing = threading.Lock()
         with theirs, _reaping:
@@ -70,22 +77,26 @@ class Child:
                     self.kill()
                     self.stop()
                     raise TenureError(f"it had not imported the handler after {limit_s:g} s")
-            self._receive()
+            hooks_error = self._receive()
         except (EOFError, OSError):
             raise TenureError(f"it {self.stop()} while importing the handler") from None
+        if hooks_error is not None:
+            self.stop()
+            raise hooks_error
 
     def is_usable(self) -> bool:
         with self._killing:
             return not self._killed and self._is_alive()
 
-    def run(self, message: Message) -> FailedAttempt | None:
+    def run(self, messages: list[Message]) -> Outcome:
+        self.jobs += len(messages)
         try:
-            self._pipe.send(child.pack(message))
+            self._pipe.send(list(map(child.pack, messages)))
             while isinstance(reply := self._receive(), child.SettleRequest):
-                self._pipe.send(_carry_out(reply, message))
+                self._pipe.send(_carry_out(reply, messages[reply.position]))
         except (EOFError, OSError):
             return FailedAttempt(f"the handler's process {self.stop()}")
-        assert isinstance(reply, FailedAttempt | None)
+        assert isinstance(reply, Outcome)
         return reply
 
     def interrupt(self, invocation: Invocation) -> None:
@@ -104,10 +115,14 @@ class Child:
                         os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.kill()
 
-    def stop(self) -> str:
+    def retire(self) -> None:
+        """Stop it between jobs, which gives it time for its shutdown hooks."""
+        self.stop(self._shutdown_s if self.is_usable() else _EXIT_S)
+
+    def stop(self, patience_s: float = _EXIT_S) -> str:
         """Let it exit, and kill it if it does not. Returns how it ended, in words."""
         self._pipe.close()
-        if not wait([self._process.sentinel], _EXIT_S):
+        if not wait([self._process.sentinel], patience_s):
             self.kill()
         elif self._process.pid and hasattr(os, "killpg"):
             # Kill what a crashed job had started, or that would keep running beside the retry.
@@ -138,8 +153,10 @@ class Child:
 class Processes(Threads):
     can_interrupt = True
 
-    def __init__(self, context: contextvars.Context, slots: Slots) -> None:
-        super().__init__(context, slots)
+    def __init__(self, context: contextvars.Context, hooks: Hooks, slots: Slots) -> None:
+        super().__init__(context, hooks, slots)
+        self._program = child.Program(self._invoker, hooks)
+        self._started_up: set[Child] = set()
         # A program that exits without stopping its worker would wait for the children for ever.
         atexit.register(slots.close_soon)
 
@@ -147,27 +164,42 @@ class Processes(Threads):
         atexit.unregister(self._slots.close_soon)
         super().close()
 
+    def is_shutting_down(self) -> bool:
+        return bool(self._program.hooks.on_shutdown and self._started_up)
+
     def _work(self) -> None:
         slots, process = self._slots, None
+        max_jobs = slots.handler.max_jobs or math.inf
         try:
             while self._await_message():
-                # The job begins only now, so a slow import uses up none of its time limit.
-                process = self._usable(process)
-                if invocation := slots.begin(process.interrupt):
-                    slots.end(invocation, process.run(invocation.message))
+                while slots.waiting:
+                    # The job begins only now, so a slow import uses up none of its time limit.
+                    process = self._usable(process)
+                    if (invocation := slots.begin(process.interrupt)) is None:
+                        break
+                    slots.end(invocation, process.run(invocation.messages))
+                    if process.jobs >= max_jobs:
+                        self._retire(process)
+                        process = None
         except Exception as error:
             why = error if isinstance(error, TenureError) else describe(error)
             name = slots.handler.name
             slots.abort(TenureError(f"cannot start a process for {name}: {why}"))
         finally:
             if process is not None:
-                process.stop()
+                self._retire(process)
+
+    def _retire(self, process: Child) -> None:
+        if process in self._started_up:
+            process.retire()
+            self._started_up.remove(process)
+            self._slots.report_change()
 
     def _usable(self, process: Child | None) -> Child:
         if process is not None:
             if process.is_usable():
                 return process
-            process.stop()
+            self._retire(process)
         for _ in range(_START_TRIES - 1):
             try:
                 return self._start()
@@ -180,8 +212,9 @@ class Processes(Threads):
     def _start(self) -> Child:
         handler = self._slots.handler
         limit_s = min(max(handler.timeout_s, _MIN_IMPORT_S), _MAX_IMPORT_S)
-        process = Child(handler)
+        process = Child(handler.name, self._program)
         process.await_ready(limit_s, lambda: self._closed)
+        self._started_up.add(process)
         return process
 
 

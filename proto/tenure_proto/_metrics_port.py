@@ -1,32 +1,39 @@
-"""The HTTP server of the metrics, which holds only a few connections and threads at a time."""
+"""The HTTP server of a node's or a worker's metrics. It holds only a few connections at a time."""
 
 import socket
 import threading
 from contextlib import suppress
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import WSGIApplication
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from tenure_cluster.server.open_files import METRICS_CONNECTIONS
+from tenure_proto._addresses import split_address
+
+METRICS_CONNECTIONS = 8
 
 
 class MetricsPort(ThreadingWSGIServer):
-    """Serves on a thread of its own until `shutdown`. A new connection displaces an old one."""
+    """Serves on a thread of its own until it is closed. A new connection displaces an old one."""
 
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
+    def __init__(self, listen: str, app: WSGIApplication) -> None:
+        host, port = split_address(listen)
         self.address_family, _, _, _, address = socket.getaddrinfo(
             host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
         )[0]
         super().__init__((str(address[0]), port), _Handler)
-        self.set_app(make_wsgi_app(registry))
+        self.set_app(app)
         self._changed = threading.Condition()
         self._has_asked: dict[socket.socket, bool] = {}
         """Whether each open connection has sent its request, oldest first."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *error: object) -> None:
+        self.shutdown()
+        self.server_close()
 
     def note_request(self, connection: socket.socket) -> None:
         with self._changed:
@@ -49,7 +56,7 @@ class MetricsPort(ThreadingWSGIServer):
             self._changed.notify()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A connection that breaks is no error of the node's, and gets no traceback."""
+        """A connection that breaks is no error of the server's, and gets no traceback."""
 
 
 class _Handler(WSGIRequestHandler):

@@ -8,8 +8,10 @@ from contextlib import suppress
 from functools import partial
 
 from tenure._types.errors import TenureError
-from tenure._worker.handlers import FailedAttempt, log
-from tenure._worker.runners.invoke import call_async
+from tenure._worker.handlers import FailedAttempt
+from tenure._worker.hooks import Hooks
+from tenure._worker.logs import log
+from tenure._worker.runners.invoke import Invoker
 from tenure._worker.runners.stacks import Stack
 from tenure._worker.slots import Invocation, Slots
 
@@ -19,14 +21,19 @@ _BLOCKED_S = 60.0
 """How long the loop, or its default executor, may be blocked after a job's time limit."""
 
 
-class Tasks:
-    """A task costs more than a small job does, so each task runs jobs until none is waiting."""
+class Coroutines:
+    """An asyncio task costs more than a small job does, so each runs jobs until none is waiting."""
 
     can_interrupt = True
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, context: contextvars.Context, slots: Slots
+        self,
+        loop: asyncio.AbstractEventLoop,
+        context: contextvars.Context,
+        hooks: Hooks,
+        slots: Slots,
     ) -> None:
+        self._invoker = Invoker.of(slots.handler, hooks)
         self._loop = loop
         self._context = context
         self._slots = slots
@@ -35,7 +42,7 @@ class Tasks:
         self._thread_id: int | None = None
         self._successes = 0
 
-    def wake(self, messages: int) -> None:
+    def wake(self) -> None:
         try:
             self._loop.call_soon_threadsafe(self._start_spawning)
         except RuntimeError:
@@ -44,13 +51,17 @@ class Tasks:
     def close(self) -> None:
         """Tasks end by themselves when no message waits."""
 
+    def is_shutting_down(self) -> bool:
+        return False
+
     def _start_spawning(self) -> None:
         if not self._spawning:
             self._spawn(1)
 
     def _spawn(self, tasks: int) -> None:
-        """Start twice as many tasks on each turn of the loop, until every message has one."""
-        tasks = min(tasks, len(self._slots.waiting))
+        """Start twice as many tasks on each turn of the loop, while there are jobs and slots."""
+        slots = self._slots
+        tasks = min(tasks, slots.waiting, slots.handler.concurrency - slots.running)
         self._spawning = tasks > 0
         for _ in range(tasks):
             task = self._loop.create_task(self._work(), context=self._context.copy())
@@ -63,19 +74,18 @@ class Tasks:
         slots, task = self._slots, asyncio.current_task()
         assert task is not None
         self._thread_id = threading.get_ident()
-        function, group = slots.handler.function, slots.handler.group
-        interrupt = partial(self._interrupt, task)
+        call, interrupt = self._invoker.call_async, partial(self._interrupt, task)
         yield_at = time.monotonic() + _YIELD_EVERY_S
         while invocation := slots.begin(interrupt):
             try:
-                await call_async(function, group, invocation.message)
+                completion = await call(invocation.messages)
             except BaseException as error:
                 slots.end(invocation, FailedAttempt.of(error))
                 if isinstance(error, KeyboardInterrupt | GeneratorExit):
                     raise
             else:
                 self._successes += not invocation.interrupted
-                slots.end(invocation, None)
+                slots.end(invocation, completion)
             # The next job must inherit neither a cancellation nor a context variable.
             tainted = task.cancelling() or contextvars.copy_context() != self._context
             if tainted or time.monotonic() > yield_at:

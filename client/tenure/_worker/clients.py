@@ -1,0 +1,45 @@
+"""The clients of one `Worker`: a new one for each run, and two that its tasks enqueue through."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from os import PathLike
+from typing import NamedTuple, TypeVar
+
+from tenure._api.async_client import AsyncClient
+from tenure._api.client import Client
+from tenure._types import addresses
+
+C = TypeVar("C", Client, AsyncClient)
+
+
+class _Pair(NamedTuple):
+    blocking: Client
+    asynchronous: AsyncClient
+
+
+class Clients:
+    def __init__(
+        self,
+        address: str | Iterable[str] | None,
+        token: str | None,
+        tls: bool | None,
+        tls_ca: str | PathLike[str] | None,
+    ) -> None:
+        self._addresses = None if address is None else addresses.parse(address)
+        self._token, self._tls, self._tls_ca = token, tls, tls_ca
+        self._pair_at = lru_cache(maxsize=1)(self._new_pair)
+
+    def for_worker(self, address: str | None = None) -> Client:
+        # The default is looked up here, so that the client stays put if it changes.
+        return self._new(Client, address or self._addresses or addresses.default())
+
+    def for_tasks(self) -> _Pair:
+        """Jobs are enqueued where they are run, even if that is not the worker's own address."""
+        return self._pair_at(addresses.override())
+
+    def _new_pair(self, override: str | None) -> _Pair:
+        where = override or self._addresses
+        return _Pair(self._new(Client, where), self._new(AsyncClient, where))
+
+    def _new(self, kind: type[C], where: str | list[str] | None) -> C:
+        return kind(where, token=self._token, tls=self._tls, tls_ca=self._tls_ca)

@@ -1,0 +1,103 @@
+"""Where a task's jobs go: its stream and group, and the clients that reach them.
+
+A job can be cancelled, waited for, or kept past the stream's retention only once its group exists.
+A producer may well start before any worker, so it creates the group before its first enqueue. It
+gives only `ordered`, which can never change. The other settings are the worker's to declare.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tenure._api import groups
+from tenure._api.async_client import AsyncClient
+from tenure._api.client import Client
+from tenure._core.core import Core
+from tenure._core.promises import Promise
+from tenure._types import arguments
+from tenure._types.arguments import Duration
+from tenure._types.errors import (
+    Conflict,
+    InvalidArgument,
+    NotFound,
+    OutcomeUnknown,
+    PermissionDenied,
+    Unavailable,
+)
+from tenure._worker.clients import Clients
+
+GROUP = "workers"
+
+
+class TaskQueue:
+    def __init__(self, stream: str, ordered: bool | None, clients: Clients) -> None:
+        self.stream = stream
+        self._ordered = ordered
+        self._clients = clients
+        self._creations: dict[Core, Promise[None]] = {}
+        """Those under way. Concurrent enqueues share one."""
+
+    def client(self, timeout: Duration | None = None) -> Client:
+        """Return the blocking client, once the group exists."""
+        client = self._clients.for_tasks().blocking
+        driver = client._driver()
+        if driver.core.routes.cached(self.stream, GROUP) is None:
+            driver.run(partial(self._await_group, arguments.timeout_s(timeout)))
+        return client
+
+    async def async_client(self, timeout: Duration | None = None) -> AsyncClient:
+        client = self._clients.for_tasks().asynchronous
+        driver = client._driver()
+        if driver.core.routes.cached(self.stream, GROUP) is None:
+            await driver.run(partial(self._await_group, arguments.timeout_s(timeout)))
+        return client
+
+    async def _await_group(self, timeout_s: float | None, core: Core) -> None:
+        deadline = core.deadline(timeout_s)
+        while True:
+            shared = self._creations.get(core)
+            creation = shared or core.start(partial(self._create_group, deadline))
+            if shared is None:
+                self._creations[core] = creation
+                creation.then(lambda: self._creations.pop(core))
+            await core.scheduler.wait(creation, until=deadline if shared else math.inf)
+            if not creation.done():
+                raise Unavailable(f"the group of {self.stream!r} could not be looked up in time")
+            # Another caller's creation may have had less time than this one has.
+            if shared is None or not isinstance(creation.error, Unavailable):
+                return creation.result()
+
+    async def _create_group(self, deadline: float, core: Core) -> None:
+        # A producer's token may allow only publishing. Its jobs then wait for a worker's group.
+        with suppress(PermissionDenied, Conflict):
+            try:
+                await core.routes.resolve(self.stream, GROUP, deadline)
+            except NotFound:
+                await self._declare(core, deadline - core.scheduler.now())
+
+    async def _declare(self, core: Core, timeout_s: float) -> None:
+        try:
+            await groups.declaration(self.stream, GROUP, timeout_s, ordered=self._ordered)(core)
+        except OutcomeUnknown as error:  # Only of the group. The job is certainly not stored.
+            raise Unavailable(str(error)) from None
+
+
+def default_stream(function: Callable[..., Any]) -> str:
+    """`module.function`, and the same whether the module is imported or run as a script."""
+    module_name = function.__module__
+    if module_name in ("__main__", "__mp_main__"):
+        module = sys.modules[module_name]
+        if spec := getattr(module, "__spec__", None):
+            module_name = spec.name
+        elif (file := Path(getattr(module, "__file__", ""))).suffix == ".py":
+            module_name = file.stem
+    stream = f"{module_name}.{function.__name__}"
+    try:
+        arguments.check_stream(stream)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{error}; give the task a stream=") from None
+    return stream
