@@ -69,6 +69,7 @@ def _at_a_million(figure: str) -> Baseline:
     return Baseline("at 1 million", (figure,), (TENURE,))
 
 
+_ONE_SLOT = Baseline("no prefetch", ("one-slot",), (TENURE,))
 _OUR_SIGKILL = Baseline("SIGKILL", ("kill",), (TENURE,))
 
 AGAINST_PEERS = (
@@ -102,6 +103,9 @@ AGAINST_ITSELF = (
     _keeps("hand-on", "Handed on to another shard, and handled there", 0.33),
     _keeps("ids", "An id on every record", 0.33),
     _keeps("retries", "10% retried", 0.33),
+    Claim("one-slot", "Worker with one slot, empty handler", RATE),
+    Claim("prefetch", "One slot, prefetch=100", RATE, "≥", 20, _ONE_SLOT),
+    Claim("prefetch-task", "One slot, prefetch=100, typed task with a result", RATE),
     _keeps("slow-flush", "Flushes of 10 ms, wide window", 0.5),
     _keeps("cloud-disk", "Flushes of 2 ms", 0.7),
     Claim("cloud-disk-p50", "Flushes of 2 ms, publish to handler, p50", "ms"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tests.bench import job_scale, measures, scale, slow_flush
+from tests.bench import job_scale, measures, one_slot, scale, slow_flush
 from tests.bench.backlog import backlog
 from tests.bench.load import Load, Sizes
 from tests.bench.results import Sample
@@ -63,6 +63,7 @@ SPEED = {
     "latency": Row(measures.latency, ("latency-p50", "latency-p99"), _EVERY_SYSTEM),
     "idle": Row(measures.idle, ("idle",)),
     "large": _rate("large", Load(payload_bytes=16 * 1024), systems=_EVERY_SYSTEM),
+    "one-slot": Row(one_slot.measure, one_slot.FIGURES),
     "consumers": _rate("consumers", Load(consumers=100)),
     "retries": _rate("retries", Load(retry_every=10)),
     "ordered": _rate("ordered", Load(keys=10_000)),

@@ -11,16 +11,17 @@ from tenure._types.outgoing import Completion, Outgoing, prepare_completion
 from tenure._types.records import Action, Message, Settle, Settled
 from tenure_proto.v1.commands_pb2 import COMPLETE
 
+_IN_A_BATCH = "a batch has many jobs; use each message's complete(publish=...)"
+
 
 class RunningJob:
-    result: bytes | None = None
-    _hand_ons: dict[str, list[Outgoing]] | None = None
-    _why_no_hand_on = ""
+    __slots__ = ("_hand_ons", "_why_no_hand_on", "message", "result")
 
     def __init__(self, message: Message, is_batch: bool) -> None:
         self.message = message
-        if is_batch:
-            self._why_no_hand_on = "a batch has many jobs; use each message's complete(publish=...)"
+        self.result: bytes | None = None
+        self._hand_ons: dict[str, list[Outgoing]] | None = None
+        self._why_no_hand_on = _IN_A_BATCH if is_batch else ""
 
     def hand_on(self, stream: str, record: Outgoing) -> None:
         if self._why_no_hand_on:

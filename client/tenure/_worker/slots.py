@@ -59,6 +59,10 @@ class Invocation:
     interrupted: bool = False
     stuck: bool = False
     ended: bool = False
+    took_s: float = 0
+    completion: Action = COMPLETION
+    failures: list[Action] | None = None
+    """If the handler failed, each message's settlement in place of the completion."""
 
 
 class Ending(StrEnum):
@@ -159,19 +163,18 @@ class Slots:
         return invocation
 
     def end(self, invocation: Invocation, outcome: Outcome) -> None:
-        messages, ending = invocation.messages, Ending.SUCCEEDED
-        took_s = time.monotonic() - invocation.began_at if self._observer else 0
+        if self._observer:
+            invocation.took_s = time.monotonic() - invocation.began_at
         # An interrupted invocation's messages are settled without it, whatever its outcome.
-        if outcome is None or invocation.interrupted:
-            actions = [COMPLETION] * len(messages)
-        elif isinstance(outcome, FailedAttempt):
-            actions, ending = self.retries.actions_after(messages, outcome), Ending.FAILED
-        else:
-            actions = [Action(COMPLETE, completion=outcome)]
+        if outcome is not None and not invocation.interrupted:
+            if isinstance(outcome, FailedAttempt):
+                invocation.failures = self.retries.actions_after(invocation.messages, outcome)
+            else:
+                invocation.completion = Action(COMPLETE, completion=outcome)
         # Only now, so that the time limit covers the backoff function and the log's handlers.
         invocation.ended = True
         self._in_slots.discard(invocation)
-        self._post(partial(self._vacate, invocation, actions, ending, took_s))
+        self._post(partial(self._vacate, invocation))
 
     def abort(self, error: TenureError) -> None:
         """Stop the worker, because the handler cannot be run any more."""
@@ -233,9 +236,7 @@ class Slots:
             left_s = _TIMER_GRAIN_S if left_s <= 0 else left_s
             self._linger = self.after(left_s, self._wake_runner)
 
-    def _vacate(
-        self, invocation: Invocation, actions: list[Action], ending: Ending, took_s: float
-    ) -> None:
+    def _vacate(self, invocation: Invocation) -> None:
         messages = invocation.messages
         self._invocations.remove(invocation)
         if invocation.stuck:
@@ -245,10 +246,15 @@ class Slots:
             if invocation.interrupted:
                 self._interrupted -= len(messages)
         if not (invocation.interrupted or self._closed.done()):
-            for message, action in zip(messages, actions, strict=True):
-                self._settle(message, action)
+            if invocation.failures is None:
+                for message in messages:
+                    self._settle(message, invocation.completion)
+            else:
+                for message, action in zip(messages, invocation.failures, strict=True):
+                    self._settle(message, action)
             if self._observer:
-                self._observer(ending, len(messages), took_s)
+                ending = Ending.SUCCEEDED if invocation.failures is None else Ending.FAILED
+                self._observer(ending, len(messages), invocation.took_s)
         self.receiver.wake()
 
     def _settle(self, message: Message, action: Action) -> None:
