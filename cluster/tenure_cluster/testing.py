@@ -30,6 +30,8 @@ from tenure_cluster.settings import Settings
 
 _PAUSE_S = 0.005
 _LINGER_S = 0.1
+_START_S = 30.0
+"""The least that a worker gets for starting, so that a short timeout reports the jobs left."""
 
 _log_lines: deque[str] = deque(maxlen=500)
 
@@ -77,12 +79,14 @@ class TenureServer:
     ) -> None:
         if not isinstance(app, Worker):
             raise arguments.wrong_type("app", "a tenure.Worker", app)
-        deadline = time.monotonic() + arguments.seconds("timeout", timeout)
+        timeout_s = min(arguments.seconds("timeout", timeout), threading.TIMEOUT_MAX)
+        deadline = time.monotonic() + timeout_s
         registry = _for_drain(app._registry)
         run = WorkerRun(registry, Client(self.address), loop, grace_s=0, repeats_backgrounds=False)
         run.start()
         try:
-            run.started.result()
+            if not wait([run.started], max(timeout_s, _START_S)).done:
+                raise TimeoutError("drain timed out: the worker has not finished starting up")
             with Client(self.address) as client:
                 _await_rest(self._node, client, registry, run, loop, deadline)
         finally:

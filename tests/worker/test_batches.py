@@ -1,6 +1,7 @@
 """Handlers that take a list of messages."""
 
 import math
+import threading
 
 import pytest
 
@@ -46,14 +47,26 @@ def test_the_outcome_is_for_those_left_unsettled(kind, last, ledger, reason, ten
 
 
 @KINDS
-def test_a_batch_that_times_out_is_retried_whole(kind, tenure_server, client):
+def test_the_time_limit_is_for_the_whole_batch(kind, tenure_server, client, monkeypatch):
+    monkeypatch.setattr(batched, "unstick", threading.Event())
     client.publish_many("jobs", ["fine", "fine", "hang"])
     try:
         tenure_server.drain(worker(kind, batched, batch=3, timeout=0.3, max_attempts=1))
     finally:
         batched.unstick.set()
-        batched.unstick.clear()
     assert reasons(client) == ["timed out after 0.3 s"] * 3
+
+
+async def test_a_suspected_poison_message_does_not_linger(tenure_server, client):
+    app, batches = tenure.Worker(), []
+    app.handler("jobs", "g", batch=9, linger=3600)(lambda messages: batches.append(len(messages)))
+    client.declare_group("jobs", "g", max_attempts=2)
+    client.publish_many("jobs", ["x"] * 3)
+    assert len(client.poll("jobs", "g", limit=3)) == 3
+    tenure_server.advance(31)
+    async with app.running():
+        await eventually(lambda: client.ledger("jobs", "g").completed == 3)
+    assert batches == [1, 1, 1]
 
 
 def test_a_failed_batch_is_logged_once_and_comes_back_together(tenure_server, client, caplog):

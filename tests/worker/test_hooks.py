@@ -64,31 +64,33 @@ def test_middleware_wraps_each_job_in_order_and_sees_its_error(kind, tenure_serv
 
 
 @pytest.mark.parametrize("kind", ["async", "threads"])
-@pytest.mark.parametrize(
-    ("text", "ledger"),
-    [("commit fails", Ledger(1, delayed=1)), ("swallowed", Ledger(1, completed=1))],
-)
-def test_nothing_is_handed_on_unless_all_went_well(kind, text, ledger, tenure_server):
-    app = tenure.Worker()
+@pytest.mark.parametrize("failing", ["begin", "job", "commit"])
+def test_an_error_that_middleware_catches_still_fails_the_attempt(kind, failing, tenure_server):
+    app, caught = tenure.Worker(), []
     second = app.task(stream="second")(lambda: None)
 
-    def body(text):
-        second.enqueue_on_completion()
-        if text == "swallowed":
-            raise KeyError
+    def step(name):
+        if name == failing:
+            raise ConnectionError(name)
+
+    @app.middleware
+    def report(message):
+        try:
+            yield
+        except ConnectionError as error:
+            caught.append(str(error))
 
     @app.middleware
     def transaction(message):
-        try:
-            yield
-        except KeyError:
-            return
-        raise ConnectionError
+        step("begin")
+        yield
+        step("commit")
 
-    add_job(app, kind, body).enqueue(text)
+    add_job(app, kind, lambda text: second.enqueue_on_completion() or step(text)).enqueue("job")
     tenure_server.drain(app)
+    assert caught == [failing]
     with tenure.Client() as client:
-        assert client.ledgers() == {("jobs", "workers"): ledger, ("second", "workers"): Ledger()}
+        assert list(client.ledgers().values()) == [Ledger(1, delayed=1), Ledger()]
 
 
 def test_async_middleware_wraps_only_async_handlers(tenure_server):

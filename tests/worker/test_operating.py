@@ -20,7 +20,7 @@ JOBS = """
     def start():
         wait_for("may-start")
 
-    @app.task(timeout=1, concurrency=2, backoff=60)
+    @app.task(timeout=2, concurrency=2, backoff=60)
     def send(gate: str) -> None:
         sent.inc()
         wait_for({"ok": ".", "hang": "never"}[gate])
@@ -101,7 +101,8 @@ def test_health_and_metrics_follow_the_jobs(project, server, client):
     url = project.log().partition("on ")[2].split()[0]
 
     def health():
-        answer = httpx.get(f"{url}/healthz", trust_env=False)
+        assert httpx.get(f"{url}/healthz", trust_env=False).status_code == 200
+        answer = httpx.get(f"{url}/readyz", trust_env=False)
         return answer.status_code, answer.text.strip()
 
     def scrape():
@@ -123,7 +124,7 @@ def test_health_and_metrics_follow_the_jobs(project, server, client):
     outcomes = {"succeeded": 2, "failed": 1, "timed_out": 1}
     assert {each: value("tenure_worker_jobs_total", outcome=each) for each in outcomes} == outcomes
     assert value("tenure_worker_job_duration_seconds_count", handler="send") == 4
-    assert value("tenure_worker_job_duration_seconds_sum", handler="send") >= 1
+    assert value("tenure_worker_job_duration_seconds_sum", handler="send") >= 2
     assert value("tenure_worker_background_failures_total") >= 1
     assert value("shop_sent_total") == 4
     page = (ROOT / "docs/reference/worker.md").read_text()

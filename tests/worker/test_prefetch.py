@@ -104,7 +104,7 @@ def test_they_run_after_a_job_that_timed_out(kind, tenure_server):
         client.publish_many("jobs", ["hang", "fine", "fine"])
         scripted.unstick.clear()
         try:
-            tenure_server.drain(worker(kind, prefetch=5, timeout=0.5))
+            tenure_server.drain(worker(kind, prefetch=5, timeout=2))
         finally:
             scripted.unstick.set()
         assert client.ledger("jobs", "g") == Ledger(3, delayed=1, completed=2)

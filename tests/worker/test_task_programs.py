@@ -56,3 +56,12 @@ def test_pydantic_is_loaded_only_for_a_task(project):
         print("pydantic" in sys.modules)
     """
     assert output_of(project, "-c", program) == "False False\nTrue\n"
+
+
+def test_a_script_in_a_package_has_the_packages_name(project):
+    (package := project.directory / "shop").mkdir()
+    (package / "__init__.py").touch()
+    (package / "jobs.py").write_text(
+        "import tenure\ndef f(): ...\nprint(tenure.Worker().task(f).stream)"
+    )
+    assert output_of(project, "shop/jobs.py") == "shop.jobs.f\n"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 from weakref import WeakMethod
 
 from tenure._types.arguments import wrong_type
@@ -11,9 +12,16 @@ from tenure_proto._addresses import split_address
 
 _DEFAULT_PORT = 7400
 
-_override: str | None = None
-"""The address of the test fixture, or of `tenure worker --address`. It takes the place of
-TENURE_ADDRESS, and of a worker's own address for its tasks."""
+
+class Override(NamedTuple):
+    """It takes the place of TENURE_ADDRESS, and of a worker's own address for its tasks."""
+
+    address: str
+    is_fixture: bool = False
+    """The test fixture's node takes no credentials. Otherwise it is `tenure worker --address`."""
+
+
+_override: Override | None = None
 _watchers: set[WeakMethod[Callable[[], None]]] = set()
 
 
@@ -37,11 +45,11 @@ def _with_port(text: str, what: str) -> str:
 
 
 def default() -> list[str]:
-    address = _override or os.environ.get("TENURE_ADDRESS", "").strip()
+    address = _override.address if _override else os.environ.get("TENURE_ADDRESS", "").strip()
     return parse(address or "localhost", "TENURE_ADDRESS")
 
 
-def override() -> str | None:
+def override() -> Override | None:
     return _override
 
 
@@ -54,16 +62,16 @@ def watch_default(method: Callable[[], None]) -> None:
 def pointed_at(address: str) -> Iterator[None]:
     """Make this the default address for a while, even for clients that are already connected."""
     previous = _override
-    set_override(address)
+    set_override(Override(address, is_fixture=True))
     try:
         yield
     finally:
         set_override(previous)
 
 
-def set_override(address: str | None) -> None:
+def set_override(value: Override | None) -> None:
     global _override
-    _override = address
+    _override = value
     for watcher in list(_watchers):
         if method := watcher():
             method()

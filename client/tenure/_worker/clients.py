@@ -37,8 +37,10 @@ class Clients:
         """Jobs are enqueued where they are run, even if that is not the worker's own address."""
         return self._pair_at(addresses.override())
 
-    def _new_pair(self, override: str | None) -> _Pair:
-        where = override or self._addresses
+    def _new_pair(self, override: addresses.Override | None) -> _Pair:
+        where = override.address if override else self._addresses
+        if override and override.is_fixture:
+            return _Pair(Client(where), AsyncClient(where))
         return _Pair(self._new(Client, where), self._new(AsyncClient, where))
 
     def _new(self, kind: type[C], where: str | list[str] | None) -> C:

@@ -29,7 +29,7 @@ def run(
         if address is not None:
             # The handlers' own clients and processes must not talk to some other cluster.
             os.environ["TENURE_ADDRESS"] = ",".join(addresses.parse(address))
-            addresses.set_override(address)
+            addresses.set_override(addresses.Override(address))
         app = _load(target)
         client = app._clients.for_worker(address)
         foreground.serve(app._registry.only(only), client, app._grace_s, metrics_listen)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from tenure._types.arguments import Duration
 from tenure._types.outgoing import Completion, Outgoing, prepare_completion
 from tenure._types.records import Action, Message, Settle, Settled
-from tenure_proto.v1.commands_pb2 import COMPLETE
+from tenure_proto.v1.commands_pb2 import COMPLETE, EXTEND, Verb
 
 _IN_A_BATCH = "a batch has many jobs; use each message's complete(publish=...)"
 
@@ -37,12 +37,16 @@ class RunningJob:
             return None
         return prepare_completion(self.result, self._hand_ons)
 
-    def note_early_completion(self) -> None:
-        if self._hand_ons is not None:
-            raise RuntimeError(
-                "complete() would drop the jobs of enqueue_on_completion; return instead"
-            )
-        self._why_no_hand_on = "the job has been completed already"
+    def note_settlement(self, verb: Verb) -> None:
+        """The job is settling its message itself."""
+        if verb == COMPLETE:
+            if self._hand_ons is not None:
+                raise RuntimeError(
+                    "complete() would drop the jobs of enqueue_on_completion; return instead"
+                )
+            self._why_no_hand_on = "the job has been completed already"
+        elif verb != EXTEND:
+            self._hand_ons = None
 
 
 running_job: ContextVar[RunningJob | None] = ContextVar("running_job", default=None)
@@ -68,8 +72,8 @@ def guard_hand_ons(settle: Settle[Settled]) -> Settle[Settled]:
     def guarded(
         message: Message, action: Action, confirm: bool, timeout: Duration | None
     ) -> Settled:
-        if action.verb == COMPLETE and (job := running_job.get()) and job.message is message:
-            job.note_early_completion()
+        if (job := running_job.get()) and job.message is message:
+            job.note_settlement(action.verb)
         return settle(message, action, confirm, timeout)
 
     return guarded

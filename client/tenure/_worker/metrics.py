@@ -1,4 +1,4 @@
-"""What `--metrics-listen` serves: `/healthz`, and `/metrics` for Prometheus."""
+"""What `--metrics-listen` serves: `/healthz`, `/readyz`, and `/metrics` for Prometheus."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -25,7 +25,6 @@ from tenure_proto._metrics_port import MetricsPort
 
 _LABELS = ("handler", "stream", "group")
 _BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
-_HEALTH_PATIENCE_S = 5.0
 
 
 class WorkerMetrics:
@@ -59,14 +58,15 @@ class WorkerMetrics:
     def serving(self, listen: str, run: WorkerRun) -> AbstractContextManager[object]:
         self._registry.register(_RunCollector(run))
         metrics = make_wsgi_app(self._registry)
+        probes = {"/healthz": run.why_unhealthy, "/readyz": run.why_unready}
 
         def app(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
             if request["PATH_INFO"] == "/metrics":
                 body: Iterable[bytes] = metrics(request, start_response)
                 return body
-            if request["PATH_INFO"] != "/healthz":
-                status, text = "404 Not Found", "this serves /healthz and /metrics"
-            elif why := run.why_unhealthy(_HEALTH_PATIENCE_S):
+            if (probe := probes.get(request["PATH_INFO"])) is None:
+                status, text = "404 Not Found", "this serves /healthz, /readyz and /metrics"
+            elif why := probe():
                 status, text = "503 Service Unavailable", why
             else:
                 status, text = "200 OK", "ok"

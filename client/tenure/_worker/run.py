@@ -40,6 +40,7 @@ from tenure_proto.refusals import CATALOG
 _UNWIND_S = 1.0
 """How long interrupted jobs get to run their `finally` blocks."""
 _LOG_FLUSH_S = 1.0
+_HELD_UP_S = 5.0
 
 
 class WorkerRun:
@@ -103,14 +104,18 @@ class WorkerRun:
     def is_idle(self) -> bool:
         return not any(slots.unfinished for slots in self.slots)
 
-    def why_unhealthy(self, patience_s: float) -> str | None:
+    def why_unhealthy(self) -> str | None:
+        """What only a restart can mend."""
         answered = threading.Event()
         self._driver.post(answered.set)
-        if not answered.wait(patience_s):
+        if not answered.wait(_HELD_UP_S):
             return "its client's thread is held up, so leases are not being renewed"
-        if self._stop.done() or self.ended.done():
+        return None
+
+    def why_unready(self) -> str | None:
+        if self._stop.done():
             return "it is stopping"
-        return None if self.started.done() else "it is starting"
+        return self.why_unhealthy() if self.started.done() else "it is starting"
 
     def _begin(self) -> None:
         task = self._driver.core.start(self._run)

@@ -142,7 +142,9 @@ class Slots:
         if not window.ready():
             return 0
         full, rest = divmod(window.buffered(), handler.batch or 1)
-        return full + (rest > 0 and window.waiting_since() + handler.linger_s <= time.monotonic())
+        if rest and not window.is_shut():
+            return full + (window.waiting_since() + handler.linger_s <= time.monotonic())
+        return full + bool(rest)
 
     def begin(self, interrupt: Callable[[Invocation], object]) -> Invocation | None:
         """Take the next message or batch, if there is one and a slot, and start its time limit."""
@@ -261,6 +263,9 @@ class Slots:
         if message._settled:
             # The handler may have settled it through a client of its own, unknown to the window.
             self._window.forget([message])
+            if action.completion is not None and action.completion.records:
+                job = self.handler.name_job([message])
+                log.warning("%s had settled its message, so it has handed on nothing", job)
         elif action.completion is None:
             self._core.settlements.settle(message, action)
         else:

@@ -99,7 +99,7 @@ class Worker:
     ) -> TaskDecorator:
         """Like `task`, but the cluster also enqueues a job at each slot of a `cron` line in `tz`.
 
-        The function is called with no arguments. A job that has not begun `expires` after its slot
+        The function is called with no arguments. A job that is not leased `expires` after its slot
         is dropped. The worker declares the schedule as it starts, under the name of the stream.
         """
         refuse_unknown("cron", options, TaskOptions)

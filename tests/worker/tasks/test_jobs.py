@@ -181,7 +181,7 @@ def test_a_producer_changes_no_setting(app, client):
 
 
 def test_under_the_fixture_a_task_never_reaches_the_workers_own_address(tenure_server, server):
-    app = tenure.Worker(server.address)
+    app = tenure.Worker(server.address, tls_ca="/no/such/ca.pem")
     job = app.task(stream="sums")(lambda a, b: a + b).enqueue(1, 2)
     tenure_server.drain(app)
     assert job.result() == 3
@@ -216,6 +216,17 @@ def test_a_hand_on_cannot_be_dropped_by_completing_early(app, tenure_server):
     tenure_server.drain(app)
     assert seen
     assert "complete() would drop the jobs of enqueue_on_completion" in reason_of(job)
+
+
+def test_a_hand_on_that_is_lost_to_another_client_is_logged(app, tenure_server, client, caplog):
+    @app.task
+    def again() -> None:
+        again.enqueue_on_completion()
+        client.complete_many([tenure.current_message()])
+
+    again.enqueue()
+    tenure_server.drain(app)
+    assert "had settled its message, so it has handed on nothing" in caplog.text
 
 
 def test_a_plain_handler_can_hand_on_to_a_task(app, tenure_server, client):

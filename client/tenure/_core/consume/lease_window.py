@@ -21,8 +21,8 @@ up to `max_hold_s`. A message is handed out only while its lease is known to hol
 renewal that the shard confirmed. After an outage, buffered messages therefore wait for a renewal,
 and those that it finds lost are dropped.
 
-Everything runs on the core's thread, except that any thread may call `take`, `ready`, `buffered`
-and `waiting_since`.
+Everything runs on the core's thread, except that any thread may call `take`, `ready`, `buffered`,
+`waiting_since` and `is_shut`.
 """
 
 import math
@@ -106,7 +106,8 @@ class LeaseWindow:
         """`on_room` is scheduled whenever there may be room for more."""
         self.held = 0
         self.offered = 0
-        """How many messages are in the buffer, or have ever left it through `take`."""
+        """The messages in the buffer, plus all that `take` has returned. Since `take` does not
+        change the sum, the core's thread can count on it while other threads take."""
         self.changed = Signal()
         """Wakes when `ready` may have changed."""
         self.emptied = Signal()
@@ -132,8 +133,13 @@ class LeaseWindow:
     def is_empty(self) -> bool:
         return not self._leases
 
+    def is_shut(self) -> bool:
+        """It takes no more, however many slots are free."""
+        alone = self._alone
+        return self._held_bytes >= _MAX_BYTES or bool(alone and alone.held)
+
     def free_slots(self) -> int:
-        if self._held_bytes >= _MAX_BYTES or (self._alone and self._alone.held):
+        if self.is_shut():
             return 0
         return max(self._options.size - max(self.held, self._options.busy_slots()), 0)
 

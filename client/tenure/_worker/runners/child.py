@@ -114,14 +114,17 @@ class _Parent:
 
 
 def serve(
-    packed: bytes, pipe: "Connection[Any, Any]", readable_logs: bool, address: str | None
+    packed: bytes,
+    pipe: "Connection[Any, Any]",
+    readable_logs: bool,
+    override: addresses.Override | None,
 ) -> None:
     """The first thing that it sends is None once it is ready, or else a start-up hook's error."""
     if hasattr(os, "setsid"):
         os.setsid()
     # Unknown to `threading`: gevent cannot patch a module in mid-import if it sees a second thread.
     _thread.start_new_thread(_die_with_parent, ())
-    addresses.set_override(address)
+    addresses.set_override(override)
     # This imports the handler's module, which may never return. The bytes are the parent's own.
     program: Program = pickle.loads(packed)
     # A service manager may signal every process, but only the parent may cut a job short.
@@ -134,7 +137,7 @@ def serve(
     # The loop is made for the first async hook, if there is one, and serves the others too.
     with closing(asyncio.Runner()) as loop:
         try:
-            program.hooks.start_up(loop.run)
+            contextvars.copy_context().run(program.hooks.start_up, loop.run)
         except TenureError as error:
             pipe.send(error)
             return

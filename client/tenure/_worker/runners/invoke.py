@@ -1,4 +1,8 @@
-"""Calling a handler's function: in the trace of its message, and inside the middleware."""
+"""Calling a handler's function: in the trace of its message, and inside the middleware.
+
+Middleware cannot swallow an exception. If it could, a job whose commit had failed, or whose
+function had never run, would be completed.
+"""
 
 import inspect
 import sys
@@ -33,14 +37,14 @@ class Invoker:
 
     def call_plain(self, messages: list[Message]) -> Outcome:
         """Run it in a copy of the context, which it changes."""
-        first, completion = messages[0], None
+        first = messages[0]
         running_job.set(job := RunningJob(first, self.takes_batch))
         try:
             with ChildrenExit(), ExitStack() as around:
                 if _is_traced(first) and not self.takes_batch:
                     around.enter_context(_span(self.group, first))
                 for middleware in self.middleware:
-                    around.enter_context(contextmanager(middleware)(first))
+                    around.enter_context(_Layer(middleware, first))
                 if (result := self.function(messages if self.takes_batch else first)) is not None:
                     finish_plain(result)
                 completion = job.finish()
@@ -52,7 +56,7 @@ class Invoker:
         """If it returns, it leaves the context as the handler has left it."""
         first = messages[0]
         token = running_job.set(job := RunningJob(first, self.takes_batch))
-        argument, completion = messages if self.takes_batch else first, None
+        argument = messages if self.takes_batch else first
         with ChildrenExit():
             if self.middleware or _is_traced(first):
                 async with AsyncExitStack() as around:
@@ -71,9 +75,30 @@ class Invoker:
             around.enter_context(_span(self.group, first))
         for middleware in self.middleware:
             if inspect.isasyncgenfunction(middleware):
-                await around.enter_async_context(asynccontextmanager(middleware)(first))
+                await around.enter_async_context(_Layer(middleware, first))
             else:
-                around.enter_context(contextmanager(middleware)(first))
+                around.enter_context(_Layer(middleware, first))
+
+
+class _Layer:
+    """One middleware around one job. Its exits return None, and so let every exception go on."""
+
+    def __init__(self, middleware: Callable[[Message], Any], message: Message) -> None:
+        is_async = inspect.isasyncgenfunction(middleware)
+        decorate: Any = asynccontextmanager if is_async else contextmanager
+        self._manager = decorate(middleware)(message)
+
+    def __enter__(self) -> None:
+        self._manager.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._manager.__exit__(*error)
+
+    async def __aenter__(self) -> None:
+        await self._manager.__aenter__()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._manager.__aexit__(*error)
 
 
 def _is_traced(message: Message) -> bool:

@@ -90,6 +90,21 @@ async def finish_async(result: object) -> None:
             results.append(await (asyncio.wrap_future(work) if isinstance(work, Future) else work))
 
 
+def value_of_plain(result: object) -> object:
+    """Finish the work, and return the value that it comes to."""
+    while isinstance(result, Future):
+        result = result.result()
+    finish_plain(result)
+    return result
+
+
+async def value_of_async(result: Any) -> object:
+    while isinstance(result, Coroutine | Future | asyncio.Future):
+        result = await (asyncio.wrap_future(result) if isinstance(result, Future) else result)
+    await finish_async(result)
+    return result
+
+
 def _work_among(results: list[Any]) -> Iterator[Any]:
     """Yield each thing that can be waited for. The caller adds its result to the list."""
     # Collections can hold themselves, and some database rows return themselves when awaited.

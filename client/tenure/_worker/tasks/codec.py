@@ -9,7 +9,7 @@ No error here quotes a value, since reasons end up in logs and dead letters.
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, reduce
+from functools import cached_property
 from importlib import import_module
 from inspect import BoundArguments, Parameter
 from typing import Any, NotRequired, cast, get_type_hints
@@ -27,11 +27,11 @@ from tenure._types.errors import InvalidArgument, TenureError
 from tenure._types.records import Message
 from tenure._worker.current import current_job
 from tenure._worker.handlers import Fail
+from tenure._worker.runners.results import value_of_async, value_of_plain
+from tenure._worker.tasks import round_trip
 from tenure_proto.limits import MAX_RESULT_BYTES
 
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
-_MASKED_SECRET = b'"**********"'
-"""What pydantic writes in place of a `SecretStr`."""
 _MAX_PROBLEMS_NAMED = 3
 
 _Model = type[RootModel[Any]]
@@ -49,11 +49,24 @@ class Codec:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._name = function.__name__
-        self._signature = inspect.signature(function)
+        self.signature = inspect.signature(function)
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        self._needs_positions = bool(kinds & {Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL})
 
-    def __reduce__(self) -> tuple[Callable[[str, str], "Codec"], tuple[str, str]]:
-        # The function itself cannot be pickled, because its name now stands for the task.
-        return _imported, (self._function.__module__, self._function.__qualname__)
+    def __reduce__(self) -> tuple[Callable[..., "Codec"], tuple[object, ...]]:
+        """Raises `InvalidArgument` if another process could not find this very function."""
+        function = self._function
+        name = function.__module__, function.__qualname__
+        found = _named(*name)
+        if found is function or inspect.ismethod(function):
+            return Codec, (function,)
+        # Pickle would refuse the function, because its name now stands for its task.
+        if (codec := getattr(found, "_codec", None)) and codec._function is function:
+            return _codec_of_task, name
+        raise InvalidArgument(
+            f"processes=True needs a function that another process can import, but "
+            f"{'.'.join(name)} is another; put @app.task above its other decorators"
+        )
 
     def check(self) -> None:
         """Raise `InvalidArgument` for an annotation that pydantic cannot work with."""
@@ -61,7 +74,7 @@ class Codec:
 
     def encode_arguments(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> bytes:
         try:
-            given = self._signature.bind(*args, **kwargs).arguments
+            given = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self._name}(): {error}") from None
         try:
@@ -76,19 +89,20 @@ class Codec:
             raise TenureError(f"invalid result of {self._name}: {misfit}") from None
 
     def handle(self, message: Message) -> None:
-        self._keep_result(self._call(message))
+        self._keep_result(value_of_plain(self._call(message)))
 
     async def handle_async(self, message: Message) -> None:
-        self._keep_result(await self._call(message))
+        self._keep_result(await value_of_async(self._call(message)))
 
     def _call(self, message: Message) -> Any:
         try:
             bound = BoundArguments(
-                self._signature, _decode(self._arguments, message.payload or b"{}")
+                self.signature, _decode(self._arguments, message.payload or b"{}")
             )
         except _Misfit as misfit:
             raise Fail(f"invalid arguments: {misfit}") from None
-        bound.apply_defaults()
+        if self._needs_positions:  # Otherwise a decorator may supply what was left out.
+            bound.apply_defaults()
         return self._function(*bound.args, **bound.kwargs)
 
     def _keep_result(self, value: object) -> None:
@@ -105,16 +119,14 @@ class Codec:
     def _hints(self) -> dict[str, Any]:
         try:
             return get_type_hints(self._function, include_extras=True)
-        except NameError as error:
-            raise UnresolvedAnnotation(
-                f"an annotation of {self._name} cannot be read when it runs: {error}"
-            ) from None
+        except Exception as error:
+            raise self._unresolved(error) from None
 
     @cached_property
     def _arguments(self) -> _Model:
         fields = {
             name: _field(parameter, self._hints.get(name, Any))
-            for name, parameter in self._signature.parameters.items()
+            for name, parameter in self.signature.parameters.items()
         }
         arguments = cast(Any, TypedDict)("Arguments", fields)
         configure = with_config(_JSON | ConfigDict(extra="forbid"))
@@ -132,18 +144,33 @@ class Codec:
             "model_config": _JSON,
         }
         try:
-            return type("Value", (RootModel[Any],), namespace)
+            model: _Model = type("Value", (RootModel[Any],), namespace)
+            model.model_rebuild()  # This raises if a field inside it has an unknown type.
+        except NameError as error:
+            raise self._unresolved(error) from None
         except PydanticUserError as error:
             # The later sentences advise allowing any type, which would still not give JSON.
             cause = error.message.partition(". ")[0]
             raise InvalidArgument(
                 f"{what} of {self._name} cannot travel as JSON: {cause}"
             ) from None
+        return model
+
+    def _unresolved(self, error: Exception) -> UnresolvedAnnotation:
+        cause = str(error).partition("\n")[0]
+        return UnresolvedAnnotation(f"an annotation of {self._name} cannot be read: {cause}")
 
 
-def _imported(module: str, qualified_name: str) -> Codec:
-    found: Any = reduce(getattr, qualified_name.split("."), import_module(module))
-    return getattr(found, "_codec", None) or Codec(found)
+def _named(module: str, qualified_name: str) -> Any:
+    found: Any = import_module(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _codec_of_task(module: str, qualified_name: str) -> Codec:
+    codec: Codec = _named(module, qualified_name)._codec
+    return codec
 
 
 def _field(parameter: Parameter, hint: Any) -> Any:
@@ -163,9 +190,15 @@ def _encode(model: _Model, value: object) -> bytes:
         raise _misfit(error) from None
     except ValueError as error:
         raise _Misfit(str(error)) from None
-    read_back = _decode(model, data)
-    if _MASKED_SECRET in data and read_back != valid.root:
-        raise _Misfit("a secret would arrive masked; pass a str, or something to look it up by")
+    for difference in round_trip.differences(valid.root, _decode(model, data)):
+        if not round_trip.is_expected(difference):
+            kinds = (type(each).__name__ for each in (difference.sent, difference.received))
+            change = "this {} would be read back from JSON as a different {}".format(*kinds)
+            raise _Misfit(_at(difference.path, change))
+    # Validation has taken such a str for base64.
+    for path, given, taken in round_trip.differences(value, valid.root):
+        if isinstance(given, str) and isinstance(taken, bytes):
+            raise _Misfit(_at(path, "Input should be bytes, not a str"))
     return data
 
 
@@ -177,10 +210,11 @@ def _decode(model: _Model, data: bytes) -> Any:
 
 
 def _misfit(error: ValidationError) -> _Misfit:
-    problems = [
-        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
-        for each in error.errors()[:_MAX_PROBLEMS_NAMED]
-    ]
+    problems = [_at(each["loc"], each["msg"]) for each in error.errors()[:_MAX_PROBLEMS_NAMED]]
     if unnamed := error.error_count() - len(problems):
         problems.append(f"and {unnamed:,} more")
     return _Misfit("; ".join(problems))
+
+
+def _at(path: tuple[object, ...], problem: str) -> str:
+    return f"{'.'.join(map(str, path))}: {problem}" if path else problem

@@ -7,9 +7,11 @@ gives only `ordered`, which can never change. The other settings are the worker'
 
 import math
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,8 @@ from tenure._worker.clients import Clients
 
 GROUP = "workers"
 
+_ASK_AGAIN_S = 60.0
+
 
 class TaskQueue:
     def __init__(self, stream: str, ordered: bool | None, clients: Clients) -> None:
@@ -40,21 +44,26 @@ class TaskQueue:
         self._clients = clients
         self._creations: dict[Core, Promise[None]] = {}
         """Those under way. Concurrent enqueues share one."""
+        self._denied_until = 0.0
 
     def client(self, timeout: Duration | None = None) -> Client:
         """Return the blocking client, once the group exists."""
         client = self._clients.for_tasks().blocking
         driver = client._driver()
-        if driver.core.routes.cached(self.stream, GROUP) is None:
+        if self._may_lack_group(driver.core):
             driver.run(partial(self._await_group, arguments.timeout_s(timeout)))
         return client
 
     async def async_client(self, timeout: Duration | None = None) -> AsyncClient:
         client = self._clients.for_tasks().asynchronous
         driver = client._driver()
-        if driver.core.routes.cached(self.stream, GROUP) is None:
+        if self._may_lack_group(driver.core):
             await driver.run(partial(self._await_group, arguments.timeout_s(timeout)))
         return client
+
+    def _may_lack_group(self, core: Core) -> bool:
+        is_known = core.routes.cached(self.stream, GROUP) is not None
+        return not is_known and time.monotonic() >= self._denied_until
 
     async def _await_group(self, timeout_s: float | None, core: Core) -> None:
         deadline = core.deadline(timeout_s)
@@ -72,16 +81,16 @@ class TaskQueue:
                 return creation.result()
 
     async def _create_group(self, deadline: float, core: Core) -> None:
-        # A producer's token may allow only publishing. Its jobs then wait for a worker's group.
-        with suppress(PermissionDenied, Conflict):
-            try:
-                await core.routes.resolve(self.stream, GROUP, deadline)
-            except NotFound:
-                await self._declare(core, deadline - core.scheduler.now())
-
-    async def _declare(self, core: Core, timeout_s: float) -> None:
         try:
+            with suppress(NotFound):
+                await core.routes.resolve(self.stream, GROUP, deadline)
+                return
+            timeout_s = deadline - core.scheduler.now()
             await groups.declaration(self.stream, GROUP, timeout_s, ordered=self._ordered)(core)
+        except Conflict:
+            pass  # Somebody has just created it.
+        except PermissionDenied:  # The token may allow only publishing.
+            self._denied_until = time.monotonic() + _ASK_AGAIN_S
         except OutcomeUnknown as error:  # Only of the group. The job is certainly not stored.
             raise Unavailable(str(error)) from None
 
@@ -94,7 +103,10 @@ def default_stream(function: Callable[..., Any]) -> str:
         if spec := getattr(module, "__spec__", None):
             module_name = spec.name
         elif (file := Path(getattr(module, "__file__", ""))).suffix == ".py":
-            module_name = file.stem
+            packages = takewhile(
+                lambda folder: (folder / "__init__.py").exists(), file.resolve().parents
+            )
+            module_name = ".".join([*reversed([each.name for each in packages]), file.stem])
     stream = f"{module_name}.{function.__name__}"
     try:
         arguments.check_stream(stream)

@@ -10,7 +10,7 @@ from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._worker.clients import Clients
 from tenure._worker.declarations import Declaration
-from tenure._worker.functions import check_importable, check_parameter, check_runnable, is_async
+from tenure._worker.functions import check_importable, check_runnable, is_async
 from tenure._worker.handlers import DEFAULT_TIMEOUT_S, Handler
 from tenure._worker.tasks.queue import TaskQueue, default_stream
 from tenure._worker.tasks.task import AsyncTask, Task, TaskOptions
@@ -27,6 +27,8 @@ def task_of(
 ) -> Task[..., Any]:
     from tenure._worker.tasks.codec import Codec, UnresolvedAnnotation
 
+    if isinstance(function, Task):
+        function = function._function
     if not hasattr(function, "__name__"):
         raise arguments.wrong_type("a task", "a function", function)
     check_runnable("a task", function)
@@ -46,7 +48,10 @@ def handler_of(task: Task[..., Any], options: TaskOptions, cron: Cron | None) ->
     settings = {name: own.pop(name) for name in options if name in groups.SETTING_NAMES}
     schedule = None
     if cron is not None:
-        check_parameter(function, None)
+        try:
+            codec.signature.bind()
+        except TypeError as error:
+            raise TypeError(f"{function.__name__} must need no arguments: {error}") from None
         schedule = schedules.declare_schedule(
             stream,
             stream,
@@ -56,6 +61,12 @@ def handler_of(task: Task[..., Any], options: TaskOptions, cron: Cron | None) ->
             expires=cron.expires,
             timeout=math.inf,
         )
+
+    def check() -> None:
+        codec.check()
+        if options.get("processes"):
+            codec.__reduce__()
+
     return Handler(
         name=function.__name__,
         function=codec.handle_async if is_async(function) else codec.handle,
@@ -64,6 +75,6 @@ def handler_of(task: Task[..., Any], options: TaskOptions, cron: Cron | None) ->
         timeout_s=arguments.seconds("timeout", own.pop("timeout", DEFAULT_TIMEOUT_S)),
         declaration=Declaration(stream, task.group, settings, may_update=True),
         schedule=schedule,
-        check=codec.check,
+        check=check,
         **own,
     )

@@ -89,6 +89,14 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.stream!r}>"
 
+    def __reduce__(self) -> str:
+        """It is pickled by its name, as a function is."""
+        return self._function.__qualname__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if next(iter(self._codec.signature.parameters), None) == "self":
+            raise TypeError(f"{name} is a method, but a task has no instance to run on")
+
     def using(self, *, timeout: Duration | None = None, **options: Unpack[JobOptions]) -> Self:
         """Return a copy whose jobs have these options. `timeout` is for enqueueing them."""
         refuse_unknown("using", options, JobOptions)
@@ -161,5 +169,5 @@ class TaskDecorator(Protocol):
 
 
 def refuse_unknown(caller: str, options: Mapping[str, object], known: type) -> None:
-    for name in options.keys() - known.__annotations__.keys():
-        raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
