@@ -85,6 +85,7 @@ AGAINST_PEERS = (
     # A peer that the wide window slows keeps its figure for the narrow one.
     Claim("batch", "publish_many, wide window", RATE, "≥", 6, _best_peer("batch", "plain")),
     Claim("worker", "Worker, async handler", RATE, "≥", 1.5, _best_peer("plain")),
+    Claim("celery", "Celery, prefork, late acknowledgements", RATE, "≥", 1, _rabbitmq("celery")),
     Claim("large", "16 KiB", RATE, "≥", 1, _best_peer("large")),
     Claim("streams", "1,000 active streams", RATE, "≥", 1, _best_peer("streams")),
     Claim("latency-p50", "Publish to handler, p50", "ms", "≤", 1.25, _rabbitmq("latency-p50")),

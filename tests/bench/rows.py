@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tests.bench import job_scale, measures, one_slot, scale, slow_flush
+from tests.bench import celery_rate, job_scale, measures, one_slot, scale, slow_flush
 from tests.bench.backlog import backlog
 from tests.bench.load import Load, Sizes
 from tests.bench.results import Sample
@@ -71,6 +71,7 @@ SPEED = {
     "priorities": _rate("priorities", Load(priorities=10)),
     "hand-on": _rate("hand-on", Load(hand_on=True)),
     "ids": _rate("ids", Load(ids=True)),
+    "celery": Row(celery_rate.measure, ("celery",), (TENURE, "rabbitmq")),
     "streams": _rate("streams", Load(streams=1000), systems=_WITHOUT_FLUSHING_NATS, spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
     "stop": _gap("stop", signal.SIGSTOP),

@@ -4,11 +4,12 @@ Each checks its arguments in the caller's thread and returns a plan for the core
 signature and docstring become those of the clients' method.
 """
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Generic
 
-from tenure._core.consume.consumer import Consumer
+from tenure._api.prefetch import ResizableConsumer
 from tenure._core.consume.lease_window import MAX_SLOTS, WindowOptions
 from tenure._core.consume.poll import poll
 from tenure._core.core import Core, FeedPlan, Plan
@@ -110,17 +111,17 @@ class Leasing(Generic[Settled]):
         if the group is deleted.
         """
         arguments.check_group(stream, group)
+        max_hold_s = arguments.seconds_left("max_hold", max_hold)
         options = WindowOptions(
             stream=stream,
             group=group,
             size=arguments.integer("prefetch", prefetch, 1, MAX_SLOTS),
-            max_hold_s=arguments.seconds_left("max_hold", max_hold),
-            warn_if_stuck=True,
+            max_hold_s=max_hold_s,
+            # Whoever holds messages without limit expects long jobs.
+            warn_if_stuck=max_hold_s < math.inf,
         )
         timeout_s = arguments.timeout_s(timeout)
-        return lambda core: Consumer(
-            core.receiver(options, core.settler()), core.deadline(timeout_s)
-        )
+        return lambda core: ResizableConsumer(core, options, core.deadline(timeout_s))
 
 
 def complete_many(

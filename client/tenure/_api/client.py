@@ -12,8 +12,9 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar,
 from tenure._api import admin, calls, dead, jobs
 from tenure._api import groups as group_calls
 from tenure._api import schedules as schedule_calls
-from tenure._api.async_client import AsyncClient
+from tenure._api.async_client import AsyncClient, AsyncIteration
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
+from tenure._api.prefetch import resizing
 from tenure._core.core import HASTY_CLOSE_S, Core, Feed, FeedPlan, Plan
 from tenure._io.latch import Latch
 from tenure._io.thread_driver import ThreadDriver
@@ -53,8 +54,7 @@ class Iteration(Generic[T]):
     def __next__(self) -> T:
         if (feed := self._feed) is None:
             raise RuntimeError(NOT_ENTERED)
-        if self._driver.pid != os.getpid():
-            raise RuntimeError("this iterator belongs to the process from which this one forked")
+        self._check_process()
         while (item := feed.take()) is None:
             if not self._more(feed):
                 raise StopIteration
@@ -63,6 +63,17 @@ class Iteration(Generic[T]):
     def close(self, *, timeout: Duration | None = None) -> None:
         """End the iteration, as leaving the block does. Another thread may call this."""
         self._close(self._client._close_timeout_s(timeout))
+
+    def set_prefetch(self, prefetch: int) -> None:
+        plan = resizing(self._feed, prefetch)
+        self._check_process()
+        self._driver.run(plan)
+
+    set_prefetch.__doc__ = AsyncIteration.set_prefetch.__doc__
+
+    def _check_process(self) -> None:
+        if self._driver.pid != os.getpid():
+            raise RuntimeError("this iterator belongs to the process from which this one forked")
 
     def _more(self, feed: Feed[T]) -> bool:
         if feed.closed.done():

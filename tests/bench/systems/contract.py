@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tests.bench.load import Load
 
@@ -36,6 +36,15 @@ class Driver(Protocol):
         """Handle and acknowledge every message, until cancelled."""
 
 
+class CeleryQueue(NamedTuple):
+    name: str
+    arguments: dict[str, object]
+    settings: dict[str, object]
+    """Celery's, as far as they name the broker."""
+    driver: Driver
+    """For `Cluster.unfinished`."""
+
+
 class Cluster(Protocol):
     """Three nodes on loopback, ready for work."""
 
@@ -47,6 +56,9 @@ class Cluster(Protocol):
 
     def new_queue(self, load: Load) -> Driver:
         """Make a queue that all three nodes replicate."""
+
+    def new_celery_queue(self) -> CeleryQueue:
+        """The same for Celery, in the systems that it can use."""
 
     def unfinished(self, driver: Driver) -> int:
         """Count what the queue still holds, once its consumer has left."""

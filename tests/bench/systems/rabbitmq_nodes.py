@@ -12,6 +12,7 @@ from pathlib import Path
 from tenure_cluster.local import free_ports
 from tests.bench.load import Load, Pace, TrialError
 from tests.bench.systems import RABBITMQ_SERVER
+from tests.bench.systems.contract import CeleryQueue
 from tests.bench.systems.rabbitmq_driver import RabbitDriver, connected, ready_messages
 from tests.bench.systems.servers import NODES, Servers
 
@@ -55,6 +56,11 @@ class RabbitCluster(Servers):
         # When the leader is about to fail, the kindest place for a client is elsewhere.
         node = _FOLLOWER if load.pace is Pace.STEADY else _LEADER
         return RabbitDriver(load, _LEADER, queues, self._urls[node])
+
+    def new_celery_queue(self) -> CeleryQueue:
+        driver = self.new_queue(Load())
+        settings = {"broker_url": driver.url, "broker_transport_options": {"confirm_publish": True}}
+        return CeleryQueue(driver.queues[0], _QUORUM_QUEUE, settings, driver)
 
     def unfinished(self, driver: RabbitDriver) -> int:
         """What a consumer leaves unacknowledged is ready again, so this counts it too."""

@@ -17,6 +17,7 @@ from tenure_cluster.config.placement import Formation
 from tenure_cluster.local import LocalCluster
 from tests.bench import slow_flush
 from tests.bench.load import Load, TrialError
+from tests.bench.systems.contract import CeleryQueue
 from tests.bench.systems.streams import for_each
 from tests.bench.systems.tenure_driver import GROUP, TenureDriver, count_unfinished
 
@@ -63,6 +64,15 @@ class TenureCluster:
             if self.client.declare_stream(name).shard_ids != (shard_id,):
                 driver.next_stage = [name]
         return driver
+
+    def new_celery_queue(self) -> CeleryQueue:
+        name = next(self._names)
+        settings = {
+            "broker_url": ";".join(f"tenure://{each}" for each in self.nodes.addresses.values()),
+            "broker_transport": "tenure.contrib.celery:Transport",
+        }
+        driver = TenureDriver(Load(), "", self.nodes.address, [f"celery.queue.{name}"])
+        return CeleryQueue(name, {}, settings, driver)
 
     def unfinished(self, driver: TenureDriver) -> int:
         return self.run(lambda client: count_unfinished(client, driver.streams + driver.next_stage))
