@@ -12,6 +12,7 @@ below it:
     _temporary_queues   a queue that lives in one process, and is fed from shared streams
     _bindings           which queues are bound to which exchanges
     _timing             a task's `eta` and `expires`, as a record's delay and expiry
+    _acks               acknowledgements in batches
     _deliveries         what a consumer hands to its channel
     _envelope           a message as a record's payload
     _settings, _names, _errors

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 GROUP = "workers"
 
@@ -31,6 +32,7 @@ class StreamNames:
         return f"{self.namespace}.replies.{int(_digest(queue), 16) % _REPLY_STREAMS}"
 
 
+@lru_cache(maxsize=4096)
 def _allowed(name: str) -> str:
     """Change a name that Tenure would refuse. The digest keeps different names apart."""
     if len(name) <= _MAX_NAME_LENGTH and not _REFUSED.search(name):

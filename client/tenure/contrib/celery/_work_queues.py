@@ -24,6 +24,7 @@ from amqp.exceptions import RecoverableConnectionError
 
 import tenure
 from tenure.contrib.celery import _timing
+from tenure.contrib.celery._acks import AckBatcher
 from tenure.contrib.celery._deliveries import Delivery, Settlement
 from tenure.contrib.celery._envelope import Envelope
 from tenure.contrib.celery._names import GROUP
@@ -78,8 +79,10 @@ class WorkQueueConsumer:
         self._is_cancelled = False
         self._ending: str | None = None
         """Why no more will arrive."""
-        consumer = client.consume(stream, GROUP, prefetch=_window(prefetch), max_hold=math.inf)
+        self._window = _window(prefetch)
+        consumer = client.consume(stream, GROUP, prefetch=self._window, max_hold=math.inf)
         self._messages = consumer.__enter__()
+        self._acks = AckBatcher()
         threading.Thread(target=self._receive, name="tenure-celery", daemon=True).start()
 
     def take(self) -> Delivery | None:
@@ -95,7 +98,8 @@ class WorkQueueConsumer:
         return None
 
     def set_prefetch(self, prefetch: int) -> None:
-        self._messages.set_prefetch(_window(prefetch))
+        self._window = _window(prefetch)
+        self._messages.set_prefetch(self._window)
 
     def cancel(self) -> None:
         # In this order, or what is released would come straight back.
@@ -122,15 +126,20 @@ class WorkQueueConsumer:
         self._wake()
 
     def _settle(self, message: tenure.BlockingMessage, settlement: Settlement) -> None:
-        # As in AMQP, nobody waits for an acknowledgement. Closing the consumer flushes it.
-        _settle(message, settlement, confirm=False)
         with self._lock:
             self._unsettled -= 1
+            if settlement is Settlement.ACK:
+                self._acks.add(message, batch_size=self._window // 2 if self._unsettled else 1)
+            else:
+                _settle(message, settlement, confirm=False)
         self._close_if_done()
 
     def _close_if_done(self) -> None:
-        if self._is_cancelled and not self._unsettled:
-            self._messages.close()
+        with self._lock:
+            if not self._is_cancelled or self._unsettled:
+                return
+        self._acks.close()
+        self._messages.close()
 
 
 def _apply_options(client: tenure.Client, stream: str, settings: Settings) -> None:

@@ -1,0 +1,55 @@
+"""Sending the acknowledgements of short tasks in batches.
+
+Each acknowledgement frees a place in the prefetch, which the shard fills with a Raft entry of its
+own. For tasks of a millisecond those entries cost more than the tasks. So one that closely follows
+another waits for company, until half the prefetch has gathered or a few milliseconds have passed.
+"""
+
+import threading
+import time
+
+import tenure
+
+_LINGER_S = 0.005
+
+
+class AckBatcher:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: list[tenure.BlockingMessage] = []
+        self._due_at = 0.0
+        self._is_idle = False
+        """The thread sleeps until it is notified."""
+        self._is_closed = False
+        threading.Thread(target=self._flush_when_due, name="tenure-celery", daemon=True).start()
+
+    def add(self, message: tenure.BlockingMessage, batch_size: int) -> None:
+        with self._changed:
+            self._waiting.append(message)
+            if len(self._waiting) >= batch_size or time.monotonic() >= self._due_at:
+                self._flush()
+            elif self._is_idle:
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._flush()
+            self._is_closed = True
+            self._changed.notify()
+
+    def _flush_when_due(self) -> None:
+        with self._changed:
+            while not self._is_closed:
+                left_s = self._due_at - time.monotonic()
+                self._is_idle = left_s <= 0
+                if self._is_idle and self._waiting:
+                    self._flush()
+                else:
+                    self._changed.wait(None if self._is_idle else left_s)
+
+    def _flush(self) -> None:
+        """As in AMQP, nobody waits for the answer. Closing the consumer does."""
+        self._due_at = time.monotonic() + _LINGER_S
+        messages, self._waiting = self._waiting, []
+        for message in messages:
+            message.complete(confirm=False)
