@@ -57,10 +57,12 @@ def measure(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
 def _worker(program: tuple) -> Iterator[subprocess.Popen]:
     """It gets a warm shutdown, in which it sends its last acknowledgements."""
     command = [sys.executable, "-m", "celery", "--quiet", "--app=tests.bench.celery_program"]
+    command += ["worker", f"--concurrency={_CHILDREN}", "--loglevel=ERROR"]
     with subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", *command, "worker", f"--concurrency={_CHILDREN}"],
+        ["setpriv", "--pdeathsig", "KILL", *command],
         cwd=Path(__file__).parents[2],
         env=os.environ | {VARIABLE: json.dumps(program), "PYTHONWARNINGS": "ignore"},
+        stdout=subprocess.DEVNULL,
         start_new_session=True,
     ) as worker:
         try:

@@ -1,5 +1,7 @@
 """The transport's side of AMQP, through kombu and without a worker."""
 
+import subprocess
+import sys
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -307,6 +309,28 @@ def test_a_publish_that_kombu_repeats_is_stored_once(connect, node, ledger):
         assert ledger().published == 3
     finally:
         relay.close()
+
+
+FORKING = """
+import os, sys, kombu
+connection = kombu.Connection(sys.argv[1], transport="tenure.contrib.celery:Transport")
+queue = connection.SimpleQueue("jobs")
+queue.put("parent's")
+message = queue.get(timeout=30)
+if not os.fork():
+    queue.producer.publish("child's", exchange="", routing_key="other")
+    connection.close()
+    os._exit(0)
+assert os.wait()[1] == 0
+message.ack()
+connection.close()
+"""
+
+
+def test_a_forked_child_publishes_and_leaves_its_parents_messages(node, namespace, ledger):
+    url = f"tenure://{node.address}/{namespace}"
+    subprocess.run([sys.executable, "-c", FORKING, url], check=True, timeout=2 * PATIENCE)
+    assert (ledger().completed, ledger().ready, ledger("other").ready) == (1, 0, 1)
 
 
 def test_a_full_queue_refuses_at_once(connect, client, stream):

@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 
+from tenure_cluster.local import LocalCluster
 from tests.contrib.celery.deployment import value
 from tests.waiting import PATIENCE, until
-
-POOLS = pytest.mark.parametrize("pool", ["prefork", "threads"])
 
 
 def test_higher_priorities_run_first(deploy):
@@ -20,7 +19,7 @@ def test_higher_priorities_run_first(deploy):
     assert program.runs() == ["top", "high", "low", "low2", "plain"]
 
 
-@POOLS
+@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
 def test_a_warm_shutdown_finishes_its_task_and_gives_back_the_rest(deploy, pool):
     program = deploy(broker_transport_options={"lease": 2})
     worker = program.worker("leaving", pool=pool, concurrency=1)
@@ -48,7 +47,7 @@ def test_a_warm_shutdown_finishes_its_task_and_gives_back_the_rest(deploy, pool)
     assert {job.attempts for job in left} == {0}
 
 
-@POOLS
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_the_tasks_of_a_killed_worker_run_on_another(deploy, pool):
     program = deploy(broker_transport_options={"lease": 2})
     worker = program.worker("killed", pool=pool, concurrency=1)
@@ -76,15 +75,15 @@ def test_recycled_children_publish_and_answer_over_rpc(deploy):
     program = deploy(result_backend="rpc://")
     program.worker("forking", "--max-tasks-per-child=1")
     held = program.hold("through-forks")
-    program.send("relay", "step", 4)
-    results = [program.send("add", number, 1) for number in range(3)]
-    until(results[2].ready)
-    assert [value(result) for result in results] == [1, 2, 3]
+    program.send("relay", "step", 1)  # Only a few: Celery can take 5 s to replace a child.
+    polled = program.send("add", 1, 1)
+    until(polled.ready)
+    assert value(polled) == 2
     until(lambda: "step-0" in program.runs())
     program.let_go("through-forks")
     assert value(held) is False
     program.wait_until_idle()
-    assert Counter(program.runs()) == Counter(["through-forks", *(f"step-{n}" for n in range(5))])
+    assert program.runs() == ["through-forks", "step-1", "step-0"]
 
 
 def test_workers_share_revokes_and_broadcasts(deploy):
@@ -117,6 +116,31 @@ def test_beat_sends_and_purge_discards(deploy):
     waiting = program.ledger().published
     assert f"Purged {waiting} messages" in program.command("purge", "-f", "-Q", "celery")
     assert program.ledger().discarded == waiting
+
+
+def test_a_worker_declares_a_deleted_queue_again(deploy):
+    program = deploy()
+    program.worker("one", pool="threads")
+    program.client.delete_stream(program.stream)
+    until(lambda: program.stream in {each.name for each in program.client.streams()})
+    assert value(program.send("add", 1, 1)) == 2
+
+
+def test_a_worker_keeps_its_task_through_an_outage(deploy, tmp_path):
+    with LocalCluster(tmp_path, nodes=1) as nodes:
+        program = deploy(nodes.address)
+        program.worker("patient")
+        result = program.hold("across")
+        nodes.kill("a")
+        program.let_go("across")
+        assert value(result) is False
+
+        nodes.start("a")
+        nodes.wait_until_ready()
+        assert value(program.send("add", 1, 1)) == 2
+        assert program.app.control.ping(limit=1, timeout=PATIENCE)
+        program.wait_until_idle()
+        assert program.runs() == ["across"]
 
 
 def test_no_task_runs_twice_when_the_leader_is_killed(deploy, cluster):
