@@ -318,7 +318,7 @@ queue = connection.SimpleQueue("jobs")
 queue.put("parent's")
 message = queue.get(timeout=30)
 if not os.fork():
-    queue.producer.publish("child's", exchange="", routing_key="other")
+    connection.Producer().publish("child's", routing_key="other")
     connection.close()
     os._exit(0)
 assert os.wait()[1] == 0

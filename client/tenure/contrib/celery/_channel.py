@@ -72,7 +72,7 @@ class Channel(base.StdChannel):
 
     @property
     def events(self) -> NoReturn:
-        raise unsupported("on_return; a mandatory publish that no queue gets raises instead")
+        raise unsupported("on_return; a mandatory task that no queue gets raises instead")
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
