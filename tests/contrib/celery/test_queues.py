@@ -320,7 +320,7 @@ message = queue.get(timeout=30)
 if not os.fork():
     connection.Producer().publish("child's", routing_key="other")
     connection.close()
-    os._exit(0)
+    sys.exit()
 assert os.wait()[1] == 0
 message.ack()
 connection.close()
