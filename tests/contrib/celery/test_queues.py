@@ -11,7 +11,7 @@ from amqp.exceptions import ChannelError, RecoverableConnectionError
 from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 
-from tenure.contrib.celery import _temporary_queues, _timing
+from tenure.contrib.celery import _bindings, _temporary_queues, _timing
 from tenure.contrib.celery._names import StreamNames
 from tests.relay import Relay
 from tests.waiting import PATIENCE, until
@@ -181,6 +181,15 @@ def test_a_binding_is_stored_once_and_can_be_removed(connect, client, namespace,
     assert "dropped task 'add'" in caplog.text
     with pytest.raises(ChannelError, match="no queue is bound"):
         send(connection, exchange="x", routing_key="key", headers=TASK, mandatory=True)
+
+
+def test_the_first_binding_for_a_key_is_followed_at_once(connect, ledger, monkeypatch):
+    monkeypatch.setattr(_bindings, "_MAX_AGE_S", 3600)
+    sender = connect(timeout=29)
+    Queue("w.pidbox", Exchange("x", "topic"), "other", exclusive=True)(sender.channel()).declare()
+    Queue("jobs", Exchange("x", "topic"), "key")(connect().default_channel).declare()
+    send(sender, exchange="x", routing_key="key", headers=TASK)
+    assert ledger().ready == 1
 
 
 def test_bindings_come_back_after_their_stream_is_lost(connect, client, namespace, ledger):

@@ -4,8 +4,8 @@ The bindings are a log in one stream, which each process replays into a table. A
 appended only if the table lacks it, so the log grows when the routing changes, and not when a
 worker restarts. A publish uses a table that is at most a second old.
 
-Temporary queues come and go too often to be listed. One binding without a queue says that an
-exchange has had some, and each of those matches routing keys for itself.
+Temporary queues come and go too often to be listed. One binding without a queue says that a topic
+or fanout exchange has had some, and each of those matches routing keys for itself.
 """
 
 import re

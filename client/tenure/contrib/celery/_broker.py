@@ -117,12 +117,11 @@ class Broker:
                 bindings = self.bindings.of(exchange, timeout_s=_EVENT_ROUTING_TIMEOUT_S)
             except tenure.Unavailable:
                 bindings = self.bindings.last_known(exchange)
-        else:
-            bindings = self.bindings.of(exchange)
-        queues, is_shared = _follow(bindings, envelope)
-        if not queues and not is_shared:  # The binding may be newer than the table.
-            queues, is_shared = _follow(self.bindings.of(exchange, fresh=True), envelope)
-        return queues, self.names.exchange(exchange) if is_shared else None
+        elif not _matching_queues(bindings := self.bindings.of(exchange), key):
+            bindings = self.bindings.of(exchange, fresh=True)  # A new binding must lose nothing.
+        # Each temporary queue gets a copy, which for a task is right only if it is a broadcast.
+        is_shared = not envelope.is_task or any(not each.queue for each in bindings)
+        return _matching_queues(bindings, key), self.names.exchange(exchange) if is_shared else None
 
     def _route_to_queue(self, queue: str, is_task: bool) -> tuple[set[str], str | None]:
         if not is_task and is_reply_queue(queue) and self.names.queue(queue) not in self._declared:
@@ -166,12 +165,8 @@ class Broker:
                 self._failed_ids.pop(digest, None)
 
 
-def _follow(bindings: set[Binding], envelope: Envelope) -> tuple[set[str], bool]:
-    """Return the work queues that match, and whether temporary queues may want the message."""
-    queues = {each.queue for each in bindings if each.queue and each.matches(envelope.routing_key)}
-    # Each temporary queue gets a copy, which for a task is right only if it is a broadcast.
-    is_broadcast = any(not each.queue and each.exchange_type != "direct" for each in bindings)
-    return queues, is_broadcast or not envelope.is_task
+def _matching_queues(bindings: set[Binding], routing_key: str) -> set[str]:
+    return {each.queue for each in bindings if each.queue and each.matches(routing_key)}
 
 
 def _digest(payload: bytes) -> bytes:
