@@ -12,7 +12,6 @@ from tenure._api import admin, calls, dead, jobs
 from tenure._api import groups as group_calls
 from tenure._api import schedules as schedule_calls
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
-from tenure._api.prefetch import resizing
 from tenure._core.core import HASTY_CLOSE_S, Feed, FeedPlan, Plan
 from tenure._io.asyncio_driver import AsyncioDriver
 from tenure._types import arguments
@@ -72,7 +71,7 @@ class AsyncIteration(Generic[T]):
         It keeps those that it holds, and renews their leases. At 0 it takes no more, and releases
         those that it has not handed out. So running work can finish before the consumer closes.
         """
-        plan = resizing(self._feed, prefetch)
+        plan = calls.set_prefetch(self._feed, prefetch)
         await self._driver.run(plan)
 
     async def _more(self, feed: Feed[T]) -> bool:

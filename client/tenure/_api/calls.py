@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Generic
 
-from tenure._api.prefetch import ResizableConsumer
+from tenure._core.consume.consumer import Consumer
 from tenure._core.consume.lease_window import MAX_SLOTS, WindowOptions
 from tenure._core.consume.poll import poll
-from tenure._core.core import Core, FeedPlan, Plan
+from tenure._core.core import Core, Feed, FeedPlan, Plan
 from tenure._core.net import unary
 from tenure._core.net.routes import Route
 from tenure._core.promises import Gather, GatherItem
@@ -121,7 +121,16 @@ class Leasing(Generic[Settled]):
             warn_if_stuck=max_hold_s < math.inf,
         )
         timeout_s = arguments.timeout_s(timeout)
-        return lambda core: ResizableConsumer(core, options, core.deadline(timeout_s))
+        return lambda core: Consumer(
+            core.receiver(options, core.settler()), core.deadline(timeout_s)
+        )
+
+
+def set_prefetch(feed: Feed[object] | None, prefetch: int) -> Plan[None]:
+    size = arguments.integer("prefetch", prefetch, 0, MAX_SLOTS)
+    if not isinstance(feed, Consumer):
+        raise RuntimeError("only consume() has a prefetch, and it is set inside its block")
+    return lambda core: feed.set_prefetch(size)
 
 
 def complete_many(

@@ -14,7 +14,6 @@ from tenure._api import groups as group_calls
 from tenure._api import schedules as schedule_calls
 from tenure._api.async_client import AsyncClient, AsyncIteration
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
-from tenure._api.prefetch import resizing
 from tenure._core.core import HASTY_CLOSE_S, Core, Feed, FeedPlan, Plan
 from tenure._io.latch import Latch
 from tenure._io.thread_driver import ThreadDriver
@@ -65,7 +64,7 @@ class Iteration(Generic[T]):
         self._close(self._client._close_timeout_s(timeout))
 
     def set_prefetch(self, prefetch: int) -> None:
-        plan = resizing(self._feed, prefetch)
+        plan = calls.set_prefetch(self._feed, prefetch)
         self._check_process()
         self._driver.run(plan)
 

@@ -344,3 +344,18 @@ def test_a_wrong_tokens_file_is_refused_without_quoting_it(tmp_path, text, words
     with pytest.raises(StartError, match=words) as caught:
         keyring.Keyring(tmp_path / "tokens.toml")
     assert "tenure_secret" not in str(caught.value)
+
+
+async def test_a_task_needs_only_the_right_to_publish_or_to_consume(secured):
+    def deploy(name, **rights):
+        token, ca = secured.grant(name, **rights), secured.files / "common/ca.pem"
+        app = tenure.Worker(secured.nodes.address, token=token, tls_ca=ca)
+        return app, app.task(stream="doubles", max_attempts=3)(lambda number: 2 * number)
+
+    _, producers = deploy("task-producer", publish=["doubles"])
+    app, workers = deploy("task-worker", consume=["doubles"])
+    job = producers.enqueue(21)
+    async with app.running():
+        assert await workers.job(job.receipt).aresult(wait=PATIENCE) == 42
+    with pytest.raises(tenure.PermissionDenied):
+        job.result()

@@ -26,6 +26,13 @@ class Consumer:
     def forget(self, waiter: Waiter[bool]) -> None:
         self._waiters.pop(waiter, None)
 
+    async def set_prefetch(self, prefetch: int) -> None:
+        receiver = self._receiver
+        receiver.window.size = prefetch
+        if not prefetch:
+            receiver.give_back(receiver.window.take_all())
+        receiver.wake()
+
     def close(self) -> None:
         self.closed.set_result(None)
         self._receiver.close()

@@ -1,6 +1,6 @@
 """The leases that one consumer holds. No other module reads or changes their state.
 
-The window has a fixed number of slots, which is the consumer's prefetch. A delivered message takes
+The window has a number of slots, which is the consumer's prefetch. A delivered message takes
 a slot and waits in the buffer until user code takes it. The slot is free again as soon as the
 message's settlement is queued. It need not be answered, because the link sends new credit behind
 the settlements. What arrives when there is no room is released at once. So:
@@ -8,8 +8,9 @@ the settlements. What arrives when there is no room is released at once. So:
     held == sum(len(lease.held) for lease in leases) <= size
     every message in the buffer is held
 
-There is one exception to that bound. A message whose hand-on is refused takes a slot again, even
-if none is free, since its lease must be renewed until user code settles it some other way.
+There are two exceptions to that bound. A window that is made smaller keeps what it holds. And a
+message whose hand-on is refused takes a slot again, even if none is free, since its lease must be
+renewed until user code settles it some other way.
 
 A lease stays in the window until none of it is held and all its commands are answered. Until then
 it is among the `known_leases`, which a shard does not resend after a reconnect. If a settlement
@@ -104,6 +105,7 @@ class LeaseWindow:
         on_room: Callback,
     ) -> None:
         """`on_room` is scheduled whenever there may be room for more."""
+        self.size = options.size
         self.held = 0
         self.offered = 0
         """The messages in the buffer, plus all that `take` has returned. Since `take` does not
@@ -141,7 +143,7 @@ class LeaseWindow:
     def free_slots(self) -> int:
         if self.is_shut():
             return 0
-        return max(self._options.size - max(self.held, self._options.busy_slots()), 0)
+        return max(self.size - max(self.held, self._options.busy_slots()), 0)
 
     def free_bytes(self) -> int:
         return max(_MAX_BYTES - self._held_bytes, 0)
@@ -356,7 +358,7 @@ class LeaseWindow:
 
     def _warn_if_stuck(self, now: float, length_s: float) -> None:
         options, since = self._options, self._last_arrival_at
-        stuck = since is not None and now >= since + length_s and self.held >= options.size
+        stuck = since is not None and now >= since + length_s and self.held >= self.size > 0
         if stuck and options.warn_if_stuck:
             self._last_arrival_at = None
             log.warning(
