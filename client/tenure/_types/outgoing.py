@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum
 from functools import partial
 from importlib import import_module
@@ -55,6 +55,35 @@ class Outgoing:
 
     def __post_init__(self) -> None:
         _check_one_body(self.payload, self.json)
+
+    def checked(self, stream: str) -> "Outgoing":
+        """Return the record as a publish to `stream` would send it now, to be published later.
+
+        Its payload is bytes, its headers have the active trace context, and its durations are
+        seconds. Raises what `publish` would for a bad argument. It asks no server, so it refuses
+        only a payload that is too large for any.
+        """
+        arguments.check_stream(stream)
+        item, _ = prepare_one(self)
+        size, controls = len(item.payload), item.controls
+        arguments.enforce(limits.check_size, "the payload", size, limits.MAX_PAYLOAD_BYTES)
+        delay, expires = self.delay, self.expires
+        if isinstance(delay, datetime):
+            arguments.delay_ms(delay - datetime.now(UTC))
+        else:
+            delay = item.delay_ms / 1000 or None
+        if not (expires is None or isinstance(expires, datetime)):
+            expires = controls.expires_in_ms / 1000
+        return Outgoing(
+            item.payload,
+            key=item.key or None,
+            id=item.id or None,
+            headers=item.headers or None,
+            delay=delay,
+            priority=controls.priority,
+            expires=expires,
+            unique=controls.unique,
+        )
 
 
 _arguments_of = attrgetter(*(field.name for field in fields(Outgoing)))
