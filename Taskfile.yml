@@ -32,6 +32,10 @@ tasks:
     desc: Run the tests; what follows `--` goes to pytest
     cmd: ./run pytest {{.CLI_ARGS}}
 
+  test:postgres:
+    desc: Test the transactional outbox on a PostgreSQL server that the tests start
+    cmd: ./run pytest -m postgres tests/contrib/outbox {{.CLI_ARGS}}
+
   test:release:
     desc: Test upgrades and compatibility against the last release, installed from git history
     cmd: ./run pytest -m release tests/release {{.CLI_ARGS}}

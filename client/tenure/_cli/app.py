@@ -20,6 +20,7 @@ from tenure._cli.commands import (
     groups,
     jobs,
     publish,
+    relay,
     schedules,
     status,
     streams,
@@ -59,6 +60,7 @@ app.command(schedules.app)
 app.command(workers.workers)
 app.command(jobs.locate)
 app.command(backup.backup)
+app.command(relay.relay)
 _COMMAND_GROUPS = (streams.app, groups.app, jobs.app, dead.app, schedules.app)
 
 

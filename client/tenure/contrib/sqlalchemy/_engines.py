@@ -1,0 +1,134 @@
+"""Running the relay's statements through SQLAlchemy.
+
+No error from here quotes a URL, which may hold a password.
+"""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, make_url, text
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError
+
+from tenure import InvalidArgument
+from tenure.contrib._outbox.table import OutboxTable, database_error, dialect_named
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+Rows = Sequence[Sequence[Any]]
+Transact = Callable[[Callable[[Connection], Rows]], Rows]
+"""Calls a function with a connection, and commits."""
+
+
+def reach(table: Table, engine: Engine | URL | str) -> OutboxTable:
+    """Make the relay's view of a table. It connects at its first statement."""
+    transact: Transact
+    if isinstance(engine, URL | str):
+        engine, transact = _open(_parse(engine))
+    elif isinstance(engine, Engine) and not engine.dialect.is_async:
+        transact = partial(_transact, engine.execution_options(**_options(engine.name)))
+    else:
+        raise TypeError(
+            f"engine must be a blocking Engine or a URL, not {type(engine).__name__}; "
+            "an async engine's connections belong to your event loop, so give its .url"
+        )
+    dialect = dialect_named(engine.name)
+    return OutboxTable(partial(_execute, transact), _quoted_name(table, engine), dialect)
+
+
+def _parse(given: URL | str) -> URL:
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        url = None
+    # After an unescaped @, the rest of the password would be taken for the host, and be printed.
+    if url is None or (url.password and "@" in f"{url.host}{url.database}{url.query}"):
+        raise InvalidArgument(
+            "the database's URL is not like postgresql+psycopg://USER:PASSWORD@HOST/NAME or "
+            "sqlite:///FILE; write an @ in any of its parts as %40"
+        )
+    dialect_named(url.get_backend_name())
+    return url
+
+
+def _open(url: URL) -> tuple[Engine, Transact]:
+    options = _options(url.get_backend_name())
+    try:
+        if not url.get_dialect().is_async:
+            engine = create_engine(url, execution_options=options)
+            return engine, partial(_transact, engine)
+        owner = _AsyncEngineOwner(url, options)
+    except (ImportError, NoSuchModuleError) as error:
+        raise InvalidArgument(f"the driver {url.drivername} cannot be loaded: {error}") from None
+    except (ArgumentError, TypeError, ValueError):
+        raise InvalidArgument(f"the database's URL does not suit {url.drivername}") from None
+    return owner.engine.sync_engine, owner.transact
+
+
+def _options(dialect_name: str) -> dict[str, Any]:
+    # Statements list their rows' ids, so they would only push others out of the cache.
+    options: dict[str, Any] = {"compiled_cache": None}
+    if dialect_name == "postgresql":
+        # A relay that froze before a separate COMMIT would keep its locks.
+        options["isolation_level"] = "AUTOCOMMIT"
+    return options
+
+
+def _quoted_name(table: Table, engine: Engine) -> str:
+    translations = engine.get_execution_options().get("schema_translate_map") or {}
+    schema = translations.get(table.schema, table.schema)
+    preparer = engine.dialect.identifier_preparer
+    name = preparer.quote(table.name)
+    return f"{preparer.quote_schema(schema)}.{name}" if schema else name
+
+
+def _execute(transact: Transact, sql: str, parameters: Mapping[str, object]) -> Rows:
+    def run(connection: Connection) -> Rows:
+        result = connection.execute(text(sql), parameters)
+        return result.all() if result.returns_rows else []
+
+    try:
+        return transact(run)
+    except Exception as error:  # SQLAlchemy does not wrap all that async drivers raise.
+        raise database_error(getattr(error, "orig", None) or error) from None
+
+
+def _transact(engine: Engine, run: Callable[[Connection], Rows]) -> Rows:
+    with engine.begin() as connection:
+        return run(connection)
+
+
+class _AsyncEngineOwner:
+    """An engine with an async driver, and a thread for the event loop of its connections."""
+
+    def __init__(self, url: URL, options: dict[str, Any]) -> None:
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        self.engine = create_async_engine(url, execution_options=options)
+        self._loop = asyncio.new_event_loop()
+        unused = asyncio.Event()
+        threading.Thread(
+            target=self._run,
+            args=(self._loop, self.engine, unused),
+            name="tenure-relay",
+            daemon=True,
+        ).start()
+        weakref.finalize(self, self._loop.call_soon_threadsafe, unused.set).atexit = False
+
+    def transact(self, run: Callable[[Connection], Rows]) -> Rows:
+        async def transaction() -> Rows:
+            async with self.engine.begin() as connection:
+                return await connection.run_sync(run)
+
+        return asyncio.run_coroutine_threadsafe(transaction(), self._loop).result()
+
+    @staticmethod
+    def _run(loop: asyncio.AbstractEventLoop, engine: "AsyncEngine", unused: asyncio.Event) -> None:
+        with closing(loop):
+            loop.run_until_complete(unused.wait())
+            loop.run_until_complete(engine.dispose())
