@@ -51,12 +51,12 @@ def test_a_relay_killed_between_steps(step, stored, leased, database, server, cl
 
 
 def test_a_relay_killed_in_the_middle_of_a_publish(database, server, client):
-    """It has had answers for three rows. The fourth is stored, but the answer is lost."""
+    """It has had answers for three rows. The fourth is stored, but it never reads the answer."""
     sent = threading.Event()
 
     def gate(data, inbound):
         if PAYLOADS[3].encode() in data:
-            proxy.lose_replies()
+            relay.send_signal(signal.SIGSTOP)
             sent.set()
 
     database.add("jobs", *PAYLOADS, key="k")

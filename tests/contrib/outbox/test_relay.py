@@ -358,31 +358,58 @@ def test_streams_take_turns(database, client):
     assert database.count()
 
 
-@on_postgres
-def test_a_backlog_that_waits_is_not_searched(database, client):
+def add_two_backlogs(database):
+    """The first row of the earlier one is held."""
     database.sql("""
         INSERT INTO tenure_outbox (version, stream, enqueued_at_ms, options, payload, held_until_ms)
         SELECT 1, CASE WHEN n <= 30000 THEN 'held' ELSE 'jobs' END, 0, '{"id":"' || n || '"}', '',
             CASE WHEN n = 1 THEN 9e15 ELSE 0 END
         FROM generate_series(1, 60000) AS n
     """)
-    database.sql("ANALYZE")
-    engine, rows_read = sa.create_engine(database.url), []
 
-    def count(plan):
-        rows = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)
-        return max([rows * plan["Actual Loops"], *map(count, plan.get("Plans", []))])
+
+def plans_of_a_batch(database, client):
+    engine, plans = sa.create_engine(database.url), []
 
     @sa.event.listens_for(engine, "before_cursor_execute")
     def explain(connection, cursor, sql, parameters, *_):
-        if sql.strip().startswith(("SELECT id", "WITH")):
-            cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters)
-            rows_read.append(count(cursor.fetchone()[0][0]["Plan"]))
+        with cursor.connection.transaction(force_rollback=True):
+            cursor.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}", parameters)
+            plans.append(cursor.fetchone()[0][0]["Plan"])
 
-    assert outbox.relay(engine, client)()
+    assert outbox.relay(engine, client, lease=600)()
     engine.dispose()
+    return plans
 
-    assert max(rows_read) == 1000
+
+def most_rows_read(plan):
+    rows = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)
+    return max([rows * plan["Actual Loops"], *map(most_rows_read, plan.get("Plans", []))])
+
+
+@on_postgres
+def test_a_backlog_that_waits_is_not_searched(database, client):
+    add_two_backlogs(database)
+    database.sql("ANALYZE")
+
+    streams, candidates, *_ = plans_of_a_batch(database, client)
+
+    assert most_rows_read(streams) < 10
+    assert most_rows_read(candidates) == 1000
+
+
+@on_postgres
+def test_a_burst_after_the_table_was_analyzed_empty_is_not_read_for_each_row(database, client):
+    database.sql("ALTER TABLE tenure_outbox SET (autovacuum_enabled = off)")
+    database.add("jobs", "x")
+    database.sql("DELETE FROM tenure_outbox")
+    database.sql("ANALYZE")
+    add_two_backlogs(database)
+
+    plans = plans_of_a_batch(database, client)
+
+    assert max(map(most_rows_read, plans)) <= 60_000
+    assert max(plan["Shared Hit Blocks"] for plan in plans) < 50_000
 
 
 @pytest.mark.parametrize(

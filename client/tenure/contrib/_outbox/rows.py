@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
 
-from tenure import Duration, InvalidArgument, Outgoing, Task
+from tenure import InvalidArgument, JobOptions, Outgoing, Task
 
 VERSION = 1
 TABLE = "tenure_outbox"
@@ -22,17 +22,10 @@ _OPTIONS = ("id", "key", "headers", "priority", "unique", "delay", "expires")
 _TIMES = ("delay", "expires")
 
 
-class RecordOptions(TypedDict, total=False):
+class RecordOptions(JobOptions, total=False):
     """The keywords of `Outgoing`."""
 
     json: Any
-    key: str | None
-    id: str | None
-    headers: Mapping[str, str] | None
-    delay: Duration | datetime | None
-    priority: int
-    expires: Duration | datetime | None
-    unique: bool
 
 
 class Columns(TypedDict):

@@ -22,14 +22,19 @@ _FAILED = "failures = failures + 1, error = :error"
 
 class Dialect(NamedTuple):
     now_ms: str
-    skip_locked: str
+    unlocked: str
+    """Narrows a `{condition}` to the rows of `{table}` that nobody has locked."""
 
 
 _DIALECTS = {
     "postgresql": Dialect(
-        "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)", "FOR UPDATE SKIP LOCKED"
+        "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)",
+        # Joined by id, this takes quadratic time if the planner last saw the table empty.
+        "ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {condition} FOR UPDATE SKIP LOCKED))",
     ),
-    "sqlite": Dialect("CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)", ""),
+    "sqlite": Dialect(
+        "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)", "{condition}"
+    ),
 }
 
 
@@ -63,7 +68,7 @@ class OutboxTable:
     def __init__(self, execute: Execute, quoted_name: str, dialect: Dialect) -> None:
         self._execute = execute
         self._name = quoted_name
-        self._now, self._skip_locked = dialect
+        self._now, self._unlocked = dialect
 
     def free_streams(self, after: str, limit: int) -> list[str]:
         """The next streams by name whose first row is not held. It skips from stream to stream."""
@@ -87,14 +92,11 @@ class OutboxTable:
 
     def lease(self, ids: Sequence[int], holder: str, duration_ms: int) -> dict[int, StoredRow]:
         """Take those of the rows that are still free, and return them by id."""
+        free = f"id IN ({_listed(ids)}) AND held_until_ms <= {self._now} AND parked IS NOT true"
         self._execute(
             f"""
             UPDATE {self._name} SET holder = :holder, held_until_ms = {self._now} + {duration_ms:d}
-            WHERE id IN (
-                SELECT id FROM {self._name}
-                WHERE id IN ({_listed(ids)}) AND held_until_ms <= {self._now}
-                    AND parked IS NOT true {self._skip_locked}
-            )
+            WHERE {self._unlocked.format(table=self._name, condition=free)}
             """,
             {"holder": holder},
         )
