@@ -105,6 +105,16 @@ async def test_async_writers_and_a_relay_on_their_url(connect, database, dialect
     until(lambda: "tenure-relay" not in [thread.name for thread in threading.enumerate()])
 
 
+def test_a_relay_leaves_a_shared_engines_transactions_alone(database, client, relay):
+    database.add("jobs", "committed")
+    run_dry(relay)
+    with database.engine.connect() as connection:
+        outbox.publish(connection, "jobs", "rolled back")
+    run_dry(relay)
+
+    assert texts(client, "jobs") == ["committed"]
+
+
 def test_a_record_arrives_as_it_was_given(database, client, relay):
     payload, odd = bytes(range(256)), "'); DROP TABLE x; -- \0 é 😀 %s :name"
     [record_id] = database.add("a:b", payload, key=odd, headers={odd: odd, "": ""}, priority=-7)

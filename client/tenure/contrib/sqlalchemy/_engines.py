@@ -21,24 +21,24 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 Rows = Sequence[Sequence[Any]]
-Transact = Callable[[Callable[[Connection], Rows]], Rows]
-"""Calls a function with a connection, and commits."""
+WithConnection = Callable[[Callable[[Connection], Rows]], Rows]
+"""Calls a function with a connection."""
 
 
 def reach(table: Table, engine: Engine | URL | str) -> OutboxTable:
     """Make the relay's view of a table. It connects at its first statement."""
-    transact: Transact
+    with_connection: WithConnection
     if isinstance(engine, URL | str):
-        engine, transact = _open(_parse(engine))
+        engine, with_connection = _open(_parse(engine))
     elif isinstance(engine, Engine) and not engine.dialect.is_async:
-        transact = partial(_transact, engine.execution_options(**_options(engine.name)))
+        with_connection = partial(_with_connection, engine)
     else:
         raise TypeError(
             f"engine must be a blocking Engine or a URL, not {type(engine).__name__}; "
             "an async engine's connections belong to your event loop, so give its .url"
         )
     dialect = dialect_named(engine.name)
-    return OutboxTable(partial(_execute, transact), _quoted_name(table, engine), dialect)
+    return OutboxTable(partial(_execute, with_connection), _quoted_name(table, engine), dialect)
 
 
 def _parse(given: URL | str) -> URL:
@@ -56,27 +56,17 @@ def _parse(given: URL | str) -> URL:
     return url
 
 
-def _open(url: URL) -> tuple[Engine, Transact]:
-    options = _options(url.get_backend_name())
+def _open(url: URL) -> tuple[Engine, WithConnection]:
     try:
         if not url.get_dialect().is_async:
-            engine = create_engine(url, execution_options=options)
-            return engine, partial(_transact, engine)
-        owner = _AsyncEngineOwner(url, options)
+            engine = create_engine(url)
+            return engine, partial(_with_connection, engine)
+        owner = _AsyncEngineOwner(url)
     except (ImportError, NoSuchModuleError) as error:
         raise InvalidArgument(f"the driver {url.drivername} cannot be loaded: {error}") from None
     except (ArgumentError, TypeError, ValueError):
         raise InvalidArgument(f"the database's URL does not suit {url.drivername}") from None
-    return owner.engine.sync_engine, owner.transact
-
-
-def _options(dialect_name: str) -> dict[str, Any]:
-    # Statements list their rows' ids, so they would only push others out of the cache.
-    options: dict[str, Any] = {"compiled_cache": None}
-    if dialect_name == "postgresql":
-        # A relay that froze before a separate COMMIT would keep its locks.
-        options["isolation_level"] = "AUTOCOMMIT"
-    return options
+    return owner.engine.sync_engine, owner.with_connection
 
 
 def _quoted_name(table: Table, engine: Engine) -> str:
@@ -87,29 +77,35 @@ def _quoted_name(table: Table, engine: Engine) -> str:
     return f"{preparer.quote_schema(schema)}.{name}" if schema else name
 
 
-def _execute(transact: Transact, sql: str, parameters: Mapping[str, object]) -> Rows:
+def _execute(with_connection: WithConnection, sql: str, parameters: Mapping[str, object]) -> Rows:
     def run(connection: Connection) -> Rows:
-        result = connection.execute(text(sql), parameters)
-        return result.all() if result.returns_rows else []
+        # Statements list their rows' ids, so they would only push others out of the cache.
+        connection.execution_options(compiled_cache=None)
+        if connection.dialect.name == "postgresql":
+            # A relay that froze before a separate COMMIT would keep its locks.
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+        with connection.begin():
+            result = connection.execute(text(sql), parameters)
+            return result.all() if result.returns_rows else []
 
     try:
-        return transact(run)
+        return with_connection(run)
     except Exception as error:  # SQLAlchemy does not wrap all that async drivers raise.
         raise database_error(getattr(error, "orig", None) or error) from None
 
 
-def _transact(engine: Engine, run: Callable[[Connection], Rows]) -> Rows:
-    with engine.begin() as connection:
+def _with_connection(engine: Engine, run: Callable[[Connection], Rows]) -> Rows:
+    with engine.connect() as connection:
         return run(connection)
 
 
 class _AsyncEngineOwner:
     """An engine with an async driver, and a thread for the event loop of its connections."""
 
-    def __init__(self, url: URL, options: dict[str, Any]) -> None:
+    def __init__(self, url: URL) -> None:
         from sqlalchemy.ext.asyncio import create_async_engine
 
-        self.engine = create_async_engine(url, execution_options=options)
+        self.engine = create_async_engine(url)
         self._loop = asyncio.new_event_loop()
         unused = asyncio.Event()
         threading.Thread(
@@ -120,12 +116,12 @@ class _AsyncEngineOwner:
         ).start()
         weakref.finalize(self, self._loop.call_soon_threadsafe, unused.set).atexit = False
 
-    def transact(self, run: Callable[[Connection], Rows]) -> Rows:
-        async def transaction() -> Rows:
-            async with self.engine.begin() as connection:
+    def with_connection(self, run: Callable[[Connection], Rows]) -> Rows:
+        async def call() -> Rows:
+            async with self.engine.connect() as connection:
                 return await connection.run_sync(run)
 
-        return asyncio.run_coroutine_threadsafe(transaction(), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
 
     @staticmethod
     def _run(loop: asyncio.AbstractEventLoop, engine: "AsyncEngine", unused: asyncio.Event) -> None:

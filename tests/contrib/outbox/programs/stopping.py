@@ -1,6 +1,6 @@
 """stopping.py SIGNAL STEP MODULE ARGUMENT...: run a relay command that signals itself at a step.
 
-The steps are found by watching its SQL, through the hooks that each framework offers.
+The steps are found by watching its SQL, from inside its framework.
 """
 
 import os
@@ -41,24 +41,31 @@ def before(sql, driver_connection):
         )
 
 
-def after(sql, *moments):
-    if moment in moments and sql.strip().startswith(statement):
+def after(sql, now):
+    if moment == now and sql.strip().startswith(statement):
         stop()
 
 
 if module == "django":
     from django.db.backends.signals import connection_created
+    from django.db.backends.utils import CursorWrapper
 
     def watch(execute, sql, parameters, many, context):
         before(sql, context["connection"].connection)
         result = execute(sql, parameters, many, context)
-        after(sql, "executed", "after")
+        after(sql, "executed")
+        context["cursor"].sql = sql
         return result
 
     def install(connection, **_):
         connection.execute_wrappers.append(watch)
 
+    def close(cursor, *_):
+        cursor.close()
+        after(vars(cursor).get("sql", ""), "after")
+
     connection_created.connect(install)
+    CursorWrapper.__exit__ = close
 else:
     from sqlalchemy import Engine, Pool, event
 
