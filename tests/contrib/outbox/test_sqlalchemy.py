@@ -115,6 +115,12 @@ def test_a_relay_leaves_a_shared_engines_transactions_alone(database, client, re
     assert texts(client, "jobs") == ["committed"]
 
 
+@pytest.mark.parametrize("pool", [sa.StaticPool, sa.SingletonThreadPool])
+def test_a_relay_refuses_to_share_the_writers_connection(pool):
+    with pytest.raises(tenure.InvalidArgument, match="keep SQLite in a file"):
+        outbox.relay(sa.create_engine("sqlite://", poolclass=pool))
+
+
 def test_a_record_arrives_as_it_was_given(database, client, relay):
     payload, odd = bytes(range(256)), "'); DROP TABLE x; -- \0 é 😀 %s :name"
     [record_id] = database.add("a:b", payload, key=odd, headers={odd: odd, "": ""}, priority=-7)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
+from sqlalchemy.pool import SingletonThreadPool, StaticPool
 
 from tenure import InvalidArgument
 from tenure.contrib._outbox.table import OutboxTable, database_error, dialect_named
@@ -31,6 +32,11 @@ def reach(table: Table, engine: Engine | URL | str) -> OutboxTable:
     if isinstance(engine, URL | str):
         engine, with_connection = _open(_parse(engine))
     elif isinstance(engine, Engine) and not engine.dialect.is_async:
+        if isinstance(engine.pool, StaticPool | SingletonThreadPool):
+            raise InvalidArgument(
+                f"an engine with a {type(engine.pool).__name__} shares its connection, so the "
+                "relay would see and commit your open transaction; keep SQLite in a file"
+            )
         with_connection = partial(_with_connection, engine)
     else:
         raise TypeError(
