@@ -5,11 +5,16 @@ which would stop them all, unless it is told to do that waiting in gevent's pool
 """
 
 import _queue
+import asyncio
 import queue
 import sys
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _MAX_WAITING_THREADS = 4096
 """Each channel with a call open takes one. They are started only when needed."""
@@ -23,6 +28,23 @@ def are_threads_patched() -> bool:
 def make_queue() -> "queue.SimpleQueue[Any]":
     """A queue between threads. gevent puts its own in `queue` even if it leaves threads real."""
     return queue.SimpleQueue() if are_threads_patched() else _queue.SimpleQueue()
+
+
+def wrap_future(future: Future[T]) -> asyncio.Future[T]:
+    """`asyncio.wrap_future`, for a future that another greenlet may finish.
+
+    Newer Pythons do not wake the loop if the future is finished on the loop's own thread. All
+    greenlets share that thread, so the loop would sleep on with the result in hand.
+    """
+    wrapped = asyncio.wrap_future(future)
+
+    def wake_loop(_: object) -> None:
+        with suppress(RuntimeError):  # The loop is closed.
+            wrapped.get_loop().call_soon_threadsafe(lambda: None)
+
+    if are_threads_patched():
+        future.add_done_callback(wake_loop)
+    return wrapped
 
 
 @cache

@@ -10,7 +10,6 @@ and there are two guards for that: a call from one of these threads does not wai
 waits for ever on a thread that is held up.
 """
 
-import asyncio
 import atexit
 import math
 import os
@@ -101,7 +100,7 @@ class _HandOnAnswer:
 
     async def wait(self) -> None:
         try:
-            await asyncio.wrap_future(self._future)
+            await greenlets.wrap_future(self._future)
         except TenureError:
             self._message._settled = self._is_settled
             raise
@@ -396,7 +395,7 @@ def uncancellable_future() -> Future[None]:
 
 async def _await(future: Future[None] | None) -> None:
     if future is not None:
-        await asyncio.wrap_future(future)
+        await greenlets.wrap_future(future)
 
 
 def _close(drivers: list[ThreadDriver]) -> None:
