@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import TypeVar, TypeVarTuple
 
-from tenure._types.errors import InvalidArgument
+from tenure._types.errors import InvalidArgument, JobFailed
 from tenure._types.failures import Failure
 from tenure._types.results import EPOCH, Start
 from tenure_proto import limits, rates
@@ -173,9 +173,12 @@ def reason(value: object) -> str:
 
 
 def traceback_of(value: object) -> str:
-    """The end of the traceback, if this is an exception that was raised."""
+    """The end of the traceback, if this is an exception that was raised.
+
+    A `JobFailed` that was never raised gives its `traceback`, so a caller can choose the text.
+    """
     if not (isinstance(value, BaseException) and value.__traceback__):
-        return ""
+        return limits.cut_traceback(value.traceback or "") if isinstance(value, JobFailed) else ""
     return limits.cut_traceback("".join(traceback.format_exception(value)).rstrip())
 
 

@@ -147,3 +147,12 @@ def test_an_exception_as_a_reason_leaves_the_end_of_its_traceback(client, stream
     assert len(first.traceback.encode()) <= 2048
     assert client.locate(stream, "g", *receipt[:2]).traceback == first.traceback
     assert second.traceback is None
+
+
+def test_a_job_failed_that_was_never_raised_gives_both_reason_and_traceback(client, stream):
+    client.publish(stream, "x")
+    failure = tenure.JobFailed("from elsewhere")
+    failure.traceback = "x" * 5000 + " the end"
+    client.poll(stream, "g")[0].fail(failure)
+    [letter] = client.dead_letters(stream, "g")
+    assert (letter.reason, letter.traceback) == ("from elsewhere", failure.traceback[-2048:])
