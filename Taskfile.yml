@@ -40,6 +40,10 @@ tasks:
     desc: Test upgrades and compatibility against the last release, installed from git history
     cmd: ./run pytest -m release tests/release {{.CLI_ARGS}}
 
+  test:newest:
+    desc: Test on the newest Python, with Django 6; it needs micromamba and PostgreSQL
+    cmd: .ci/newest-python {{.CLI_ARGS}}
+
   sim:
     desc: Simulate faults from 300 seeds; `-- --seeds 20000` for more, `-- --replay SEED` for one
     cmd: ./run python -m tests.sim {{.CLI_ARGS}}
