@@ -6,7 +6,6 @@ from asgiref.sync import sync_to_async
 from django.tasks import task
 
 import tenure
-from shop import jobs
 from shop.models import Order, OutOfStock
 from shop.notes import note, note_connection, wait_for
 
@@ -68,8 +67,15 @@ def evaluate(name, padding=""):
         "small": lambda: "x",
         "exit": lambda: sys.exit(3),
         "give up": _give_up,
-        "hand on": jobs.use_connection.enqueue_on_completion,
+        "hand on": _hand_on,
     }[name]()
+
+
+def _hand_on():
+    # Not at the top: it would set Django up, which a worker's child must do by itself.
+    from shop import jobs
+
+    jobs.use_connection.enqueue_on_completion()
 
 
 def _give_up():
