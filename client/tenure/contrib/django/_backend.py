@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 from django.core import checks
-from django.tasks import TaskResultStatus, task_backends
+from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import InvalidTask, InvalidTaskBackend
 from django.tasks.signals import task_enqueued
@@ -25,6 +25,9 @@ from tenure.contrib.django._lookup import look_up
 from tenure.contrib.django._options import GROUP, Options, misconfigured
 from tenure.contrib.django._setup import setup
 from tenure.contrib.django._task_results import AnyTask, AnyTaskResult, import_task, task_result
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 log = logging.getLogger("tenure.django")
 
@@ -63,7 +66,7 @@ class Backend(BaseTaskBackend):
         if inspect.isgeneratorfunction(task.func) or inspect.isasyncgenfunction(task.func):
             raise InvalidTask(f"{task.module_path} is a generator, so calling it would do no work")
 
-    def enqueue(self, task: AnyTask, args: Any, kwargs: Any) -> AnyTaskResult:
+    def enqueue(self, task: "Task[P, R]", args: Any, kwargs: Any) -> "TaskResult[P, R]":
         """Return once the task is stored. Raises what `tenure.Client.publish` does."""
         self.validate_task(task)
         import_task(task.module_path)  # Better refused here than by the worker.
@@ -73,8 +76,8 @@ class Backend(BaseTaskBackend):
         call = Call(
             version=1,
             task=task.module_path,
-            args=normalize_json(args),
-            kwargs=normalize_json(kwargs),
+            args=cast(list[Any], normalize_json(args)),
+            kwargs=cast(dict[str, Any], normalize_json(kwargs)),
             run_after=run_after,
             nonce=new_nonce(),
         )
@@ -88,7 +91,7 @@ class Backend(BaseTaskBackend):
         result_id = ResultId(task.queue_name, receipt.shard, receipt.offset, call.nonce)
         result = task_result(task, result_id, enqueued, TaskResultStatus.READY)
         task_enqueued.send(type(self), task_result=result)
-        return result
+        return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> AnyTaskResult:
         return look_up(self, self._options, result_id)
