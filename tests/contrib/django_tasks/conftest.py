@@ -14,7 +14,7 @@ import pytest
 from tests.docs.test_samples import BLOCK, ROOT
 from tests.waiting import PATIENCE, until
 
-# `task test:newest` runs backend/ by name, and fails if that finds no test.
+# `task test:newest` names backend/, and pytest ignores nothing that is named.
 collect_ignore = ["project", *(["backend"] if django.VERSION < (6,) else [])]
 
 PAGE = ROOT / "docs/how-to/run-django-tasks.md"

@@ -1,6 +1,7 @@
 """Connections that PostgreSQL ends between two jobs."""
 
 import pytest
+
 from tests.contrib.outbox import postgres
 
 pytestmark = pytest.mark.postgres

@@ -9,6 +9,7 @@ import pytest
 
 import tenure
 from tenure_cluster.local import free_ports
+from tenure_cluster.security import keyring, starter
 from tests.waiting import PATIENCE, until
 
 QUEUE = ("django.default.default", "workers")
@@ -190,3 +191,26 @@ def test_changed_options_reach_the_group_and_its_deletion_stops_the_worker(proje
     assert worker.wait(PATIENCE) == 1
     assert "CommandError: " in project.log()
     assert "Traceback" not in project.log()
+
+
+def test_on_a_secured_cluster_a_token_that_may_only_publish_can_enqueue(
+    project, start_server, tmp_path
+):
+    files = tmp_path / "files"
+    list(starter.create(files, ["local"], []))
+    tokens = files / "common/tokens.toml"
+    publisher, consumer = (
+        keyring.add_token(tokens, right, {right: ["django.*"]}) for right in ("publish", "consume")
+    )
+    node = start_server(
+        tls_cert=files / "local/node.pem", tls_key=files / "local/node.key", tokens=tokens
+    )
+    options = {"ADDRESS": node.address, "TLS_CA": str(files / "common/ca.pem"), "TOKEN": publisher}
+    project.configure(f'TASKS["default"]["OPTIONS"] = {options}')
+    held = enqueue_hold(project)
+    assert "consume" in project.complaint(status=1)
+
+    project.configure(f'TASKS["default"]["OPTIONS"]["TOKEN"] = {consumer!r}')
+    assert result_of(project, held, "result.status") == "READY"
+    project.start_worker()
+    assert project.await_notes(1) == ["began 1"]
