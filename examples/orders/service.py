@@ -1,27 +1,52 @@
-"""A web service that takes orders. It answers as soon as an order is safe in the queue."""
+"""A web service that takes orders for many shops. It answers once a job is safely stored."""
 
-from fastapi import FastAPI, HTTPException
-from pydantic import BaseModel, Field
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field, HttpUrl
+from sqlalchemy.exc import IntegrityError
 
 import tenure
+from examples.orders import jobs
+from examples.orders.database import Session, Shop, outbox
 
 api = FastAPI(title="Orders")
-queue = tenure.AsyncClient(timeout=5)
 
 
-class Order(BaseModel):
-    # The caller picks the id, so that sending an order twice places it once.
-    id: str = Field(min_length=1, max_length=100)
-    customer: str = Field(min_length=1, max_length=100)
-    cents: int = Field(gt=0, le=10**9)
+class SignUp(BaseModel):
+    name: str = Field(pattern=r"^[a-z0-9-]{1,40}$")
+    email: str = Field(min_length=3, max_length=200)
+    webhook_url: HttpUrl
 
 
-@api.post("/orders", status_code=202)
-async def place(order: Order) -> dict[str, bool]:
+@api.post("/shops", status_code=201)
+def sign_up(form: SignUp) -> None:
     try:
-        receipt = await queue.publish(
-            "orders", json=order.model_dump(), key=order.customer, id=order.id
-        )
-    except (tenure.Unavailable, tenure.OutcomeUnknown):
-        raise HTTPException(503, "send the order again, with the same id") from None
-    return {"duplicate": receipt.duplicate}
+        with Session.begin() as session:
+            outbox.enqueue(session, jobs.welcome, form.name)
+            session.add(Shop(**form.model_dump(mode="json")))
+    except IntegrityError:
+        raise HTTPException(409, "that name is taken") from None
+
+
+@api.delete("/shops/{shop}/reminder")
+async def cancel_reminder(shop: str) -> dict[str, bool]:
+    try:
+        reminder = await jobs.remind.afind(shop)
+    except tenure.NotFound:
+        raise HTTPException(404, "no reminder is waiting") from None
+    return {"cancelled": await reminder.acancel()}
+
+
+@api.post("/shops/{shop}/orders", status_code=202)
+def place(shop: str, order: jobs.Order) -> dict[str, bool]:
+    with Session() as session:
+        if session.get(Shop, shop) is None:
+            raise HTTPException(404, "there is no such shop")
+    charge = jobs.charge.using(key=f"{shop}/{order.customer}", id=f"{shop}/{order.id}", timeout=5)
+    return {"duplicate": charge.enqueue(shop, order).receipt.duplicate}
+
+
+@api.exception_handler(tenure.Unavailable)
+@api.exception_handler(tenure.OutcomeUnknown)
+def ask_to_repeat(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": "send the same request again"}, 503)

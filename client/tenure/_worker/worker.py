@@ -7,6 +7,7 @@ from functools import partial
 from os import PathLike
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from tenure._io.greenlets import wrap_future
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.results import Start
@@ -269,7 +270,7 @@ class Worker:
         )
         run.start()
         try:
-            await asyncio.wrap_future(run.started)
+            await wrap_future(run.started)
             if run.ended.done():
                 run.ended.result()
             async with _cancelled_at_end(run):
@@ -293,7 +294,7 @@ async def _finish(run: WorkerRun) -> None:
     """Drain, and raise the error that ended the run, if one did."""
     run.stop()
     try:
-        await asyncio.wrap_future(run.ended)
+        await wrap_future(run.ended)
     except asyncio.CancelledError:
         run.hurry()
         raise
@@ -306,7 +307,7 @@ async def _cancelled_at_end(run: WorkerRun) -> AsyncIterator[None]:
 
     async def watch() -> None:
         try:
-            await asyncio.wrap_future(run.ended)
+            await wrap_future(run.ended)
         except Exception as error:
             log.error("the worker has stopped: %s", error)
             scope.reschedule(0)

@@ -26,6 +26,7 @@ from functools import lru_cache, partial
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
+from tenure._io.greenlets import wrap_future
 from tenure._worker.handlers import WorkNotRun
 
 
@@ -87,7 +88,7 @@ async def finish_async(result: object) -> None:
         if _kind_of(work) is _Kind.HANDLE:
             results.append(await asyncio.to_thread(work.get))
         else:
-            results.append(await (asyncio.wrap_future(work) if isinstance(work, Future) else work))
+            results.append(await (wrap_future(work) if isinstance(work, Future) else work))
 
 
 def value_of_plain(result: object) -> object:
@@ -100,7 +101,7 @@ def value_of_plain(result: object) -> object:
 
 async def value_of_async(result: Any) -> object:
     while isinstance(result, Coroutine | Future | asyncio.Future):
-        result = await (asyncio.wrap_future(result) if isinstance(result, Future) else result)
+        result = await (wrap_future(result) if isinstance(result, Future) else result)
     await finish_async(result)
     return result
 
