@@ -189,7 +189,8 @@ class Client(ClientBase):
         publish = partial(driver.core.publisher.publish, stream, item, size)
         if confirm:
             receipt: Latch[Receipt] = Latch()
-            driver.post(partial(publish, receipt, deadline))
+            thread = threading.get_ident()
+            driver.post(lambda: publish(driver.convoy.join(thread, receipt), deadline))
             return driver.wait(receipt, deadline)
         room: Latch[None] | None = Latch() if driver.core.unconfirmed.is_full else None
         with self._lock:

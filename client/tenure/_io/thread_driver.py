@@ -32,6 +32,7 @@ from tenure._core.promises import Callback, Waiter
 from tenure._core.scheduler import Task, log
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
 from tenure._io import channels, forks, greenlets
+from tenure._io.convoy import Convoy
 from tenure._io.credentials import Credentials
 from tenure._io.latch import TICK_S, Latch, exiting
 from tenure._io.side_thread import log_writer
@@ -117,6 +118,7 @@ class ThreadDriver:
         self.offline = False
         self.now = time.monotonic
         self.core = make_core(self)
+        self.convoy = Convoy(self.now)
         self.pid = os.getpid()
         self._channels = channels.Channels[grpc.Channel](
             grpc, credentials, lambda channel: channel.close()
@@ -377,6 +379,9 @@ class ThreadDriver:
             first()
             for _ in range(min(self._inbox.qsize(), _MAX_POSTS_PER_TURN)):
                 self._inbox.get_nowait()()
+        while hold_s := self.convoy.hold_s():  # Nothing is sent until the scheduler runs.
+            with suppress(queue.Empty):
+                self._inbox.get(timeout=hold_s)()
         return self.core.scheduler.run()
 
     def _refuse_late_work(self) -> None:

@@ -2,7 +2,9 @@
 
 Each acknowledgement frees a place in the prefetch, which the shard fills with a Raft entry of its
 own. For tasks of a millisecond those entries cost more than the tasks. So one that closely follows
-another waits for company, until half the prefetch has gathered or a few milliseconds have passed.
+another waits for company, for a few milliseconds at most. Once half the prefetch has gathered it is
+sent, so that new tasks arrive while the other half runs. But if the tasks are so short that the
+other half would end first, that gains nothing, and the whole prefetch goes together.
 """
 
 import threading
@@ -10,23 +12,30 @@ import time
 
 import tenure
 
-_LINGER_S = 0.005
+_LINGER_S = 0.01
+_ROUND_TRIP_S = 0.002
+"""About how long a busy shard takes to answer acknowledgements with new tasks."""
 
 
 class AckBatcher:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._waiting: list[tenure.BlockingMessage] = []
-        self._due_at = 0.0
+        self._first_at = self._due_at = 0.0
         self._is_idle = False
         """The thread sleeps until it is notified."""
         self._is_closed = False
         threading.Thread(target=self._flush_when_due, name="tenure-celery", daemon=True).start()
 
-    def add(self, message: tenure.BlockingMessage, batch_size: int) -> None:
+    def add(self, message: tenure.BlockingMessage, prefetch: int, *, is_last: bool) -> None:
+        """`is_last` says that the worker has no other task in hand."""
         with self._changed:
+            now = time.monotonic()
+            if not self._waiting:
+                self._first_at = now
             self._waiting.append(message)
-            if len(self._waiting) >= batch_size or time.monotonic() >= self._due_at:
+            is_half = len(self._waiting) == prefetch // 2
+            if is_last or now >= self._due_at or (is_half and now > self._first_at + _ROUND_TRIP_S):
                 self._flush()
             elif self._is_idle:
                 self._changed.notify()

@@ -129,7 +129,7 @@ class WorkQueueConsumer:
         with self._lock:
             self._unsettled -= 1
             if settlement is Settlement.ACK:
-                self._acks.add(message, batch_size=self._window // 2 if self._unsettled else 1)
+                self._acks.add(message, self._window, is_last=not self._unsettled)
             else:
                 _settle(message, settlement, confirm=False)
         self._close_if_done()

@@ -1,0 +1,88 @@
+"""Group commit for threads that publish in a loop.
+
+Threads that are answered together come back one at a time, since they take turns at the GIL. If
+each were sent as it came, the first would start a Raft entry of its own, and the rest would wait
+for that and then for theirs. So while they keep coming, the client holds back those that have come.
+
+It waits only for threads that were quick to come back the last time too, and gives up on them at
+the first gap. So a lone thread never waits, and neither does one that does other work between its
+publishes, as in a web server.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
+from typing import Generic, TypeVar
+
+from tenure._core.promises import Waiter
+
+T = TypeVar("T")
+
+_GAP_S = 0.003
+_QUICK_S = 0.01
+"""A thread that comes back within this time is in a loop. No publish is held for longer."""
+
+
+class Convoy:
+    """It lives on the client's thread, and knows the program's threads by their ids."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self._answered_at: dict[int, float] = {}
+        """By thread, for those that may yet come back quickly. The earliest is first."""
+        self._awaited: dict[int, float] = {}
+        """The same, for those of them that did so the last time."""
+        self._last_return_at = -math.inf
+        self._leaves_at: float | None = None
+        """When the publishes that have joined must be sent. None while there are none."""
+
+    def join(self, thread: int, waiter: Waiter[T]) -> Waiter[T]:
+        """A thread publishes. Returns the waiter to publish with."""
+        now = self._now()
+        self._forget_answers_before(now - _QUICK_S)
+        self._awaited.pop(thread, None)
+        answered_at = self._answered_at.pop(thread, None)
+        if answered_at is None or self._gap_at(answered_at) <= now:
+            self._leaves_at = now
+        else:
+            self._last_return_at = now
+            if self._leaves_at is None:
+                self._leaves_at = answered_at + _QUICK_S
+        return _Answer(waiter, partial(self._note_answer, thread, answered_at is not None))
+
+    def hold_s(self) -> float:
+        """How much longer to hold back the publishes. Once this is 0, the caller must send them."""
+        if self._leaves_at is not None and self._awaited:
+            gap_at = self._gap_at(next(reversed(self._awaited.values())))
+            if (left_s := min(self._leaves_at, gap_at) - self._now()) > 0:
+                return left_s
+        self._leaves_at = None
+        return 0
+
+    def _gap_at(self, answered_at: float) -> float:
+        """Each thread that comes back gives the rest more time."""
+        return max(answered_at, self._last_return_at) + _GAP_S
+
+    def _note_answer(self, thread: int, was_quick: bool) -> None:
+        self._answered_at[thread] = now = self._now()
+        if was_quick:
+            self._awaited[thread] = now
+
+    def _forget_answers_before(self, time: float) -> None:
+        answers = self._answered_at
+        for thread in list(takewhile(lambda thread: answers[thread] < time, answers)):
+            del answers[thread]
+            self._awaited.pop(thread, None)
+
+
+class _Answer(Generic[T]):
+    def __init__(self, waiter: Waiter[T], on_result: Callable[[], None]) -> None:
+        self.done = waiter.done
+        self.set_exception = waiter.set_exception
+        self._waiter = waiter
+        self._on_result = on_result
+
+    def set_result(self, result: T) -> None:
+        self._on_result()
+        self._waiter.set_result(result)
