@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import DateTime, ForeignKey, create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
+
 from tenure.contrib.sqlalchemy import Outbox
 
 engine = create_engine(os.environ.get("ORDERS_DATABASE", "sqlite:///orders.db"))
