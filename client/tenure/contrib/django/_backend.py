@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 from django.core import checks
@@ -32,6 +32,7 @@ R = TypeVar("R")
 log = logging.getLogger("tenure.django")
 
 _ENTRIES = ("BACKEND", "QUEUES", "OPTIONS")
+_MAX_DECLARED_STREAMS = 1024
 
 
 class Backend(BaseTaskBackend):
@@ -82,12 +83,11 @@ class Backend(BaseTaskBackend):
             nonce=new_nonce(),
         )
         enqueued = Enqueued(call=call, priority=int(task.priority), at=datetime.now(UTC))
-        stream = self._options.stream(task.queue_name)
-        receipt = self._options.client().publish(
-            stream, call.encode(), priority=enqueued.priority, delay=run_after
-        )
-        if receipt.offset == 0:
-            self._declare_group(stream)
+        client, stream = self._options.client(), self._options.stream(task.queue_name)
+        receipt = client.publish(stream, call.encode(), priority=enqueued.priority, delay=run_after)
+        # A schedule or the outbox may have begun the stream, and they create no group.
+        declare = _declare_group if receipt.offset == 0 else _declare_group_once
+        declare(client, stream)
         result_id = ResultId(task.queue_name, receipt.shard, receipt.offset, call.nonce)
         result = task_result(task, result_id, enqueued, TaskResultStatus.READY)
         task_enqueued.send(type(self), task_result=result)
@@ -186,13 +186,18 @@ class Backend(BaseTaskBackend):
                 raise tenure.InvalidArgument(f"{self.alias!r} has no queue {name!r}, only {known}")
         return names
 
-    def _declare_group(self, stream: str) -> None:
-        """Until it has a group, a stream shows no backlog, and retention removes its old tasks."""
-        try:
-            self._options.client().declare_group(stream, GROUP)
-        except tenure.TenureError as error:
-            # The task is stored, so the caller must not take the enqueue for failed.
-            log.warning("stream %r gets its group only when a worker starts: %s", stream, error)
+
+def _declare_group(client: tenure.Client, stream: str) -> None:
+    """Until it has a group, a stream shows no backlog, and retention removes its old tasks."""
+    try:
+        with suppress(tenure.PermissionDenied):  # The token may allow only publishing.
+            client.declare_group(stream, GROUP)
+    except tenure.TenureError as error:
+        # The task is stored, so the caller must not take the enqueue for failed.
+        log.warning("stream %r may have no group until a worker starts: %s", stream, error)
+
+
+_declare_group_once = lru_cache(_MAX_DECLARED_STREAMS)(_declare_group)
 
 
 def _problem_with_queue(name: object) -> str | None:

@@ -156,3 +156,14 @@ def test_a_schedule_can_enqueue_a_task(tenure_server, client, drain, notes):
     tenure_server.advance(3600)
     drain()
     assert notes() == ["tick"]
+
+
+def test_a_task_outlasts_retention_in_a_stream_that_another_program_began(
+    tenure_server, client, configure, drain, notes
+):
+    configure(OPTIONS={"STREAM_PREFIX": "begun"})
+    client.publish("begun.default", json={"version": 1, "task": "shop.tasks.echo"})
+    tasks.write_note.enqueue("kept")
+    tenure_server.advance(timedelta(days=8))
+    drain()
+    assert notes() == ["kept"]
