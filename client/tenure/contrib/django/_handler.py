@@ -83,7 +83,7 @@ class _Run:
             raise
         try:
             return_value = self._complete(returned)
-        except (TypeError, ValueError, RuntimeError, tenure.TooLarge) as error:
+        except (TypeError, ValueError, RuntimeError, tenure.TooLarge, tenure.Unsupported) as error:
             error.add_note("The task ran to its end, but its outcome cannot be stored.")
             self._fail(error, retry=False)
             raise

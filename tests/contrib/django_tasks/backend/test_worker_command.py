@@ -122,6 +122,21 @@ def test_a_child_is_killed_at_the_task_timeout(project, client):
     )
 
 
+def test_a_task_whose_result_the_old_rules_refuse_is_not_run_again(project, start_server):
+    node = start_server(hold_rules=1)
+    project.use(node.address)
+    project.configure('TASKS["default"]["OPTIONS"] = {"RETRY_DELAYS": [0]}')
+    held = enqueue_hold(project)
+    project.open("gate")
+    project.start_worker()
+    with tenure.Client(node.address) as client:
+        until(lambda: client.ledger(*QUEUE).dead)
+    assert result_of(project, held, "result.status, result.errors[0].exception_class_path") == (
+        "FAILED tenure.Unsupported"
+    )
+    assert project.notes() == ["began 1"]
+
+
 def test_children_set_django_up_and_are_recycled(project, client):
     project.migrate()
     project.configure('TASKS["patient"]["OPTIONS"]["RETRY_ON"] = ["shop.models.OutOfStock"]')
