@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from django.tasks.base import TaskError
 from django.utils.crypto import get_random_string
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 
 import tenure
 
@@ -77,6 +77,9 @@ class _Stored(BaseModel):
 
 
 class Call(_Stored):
+    # Users write these by hand, and a mistyped "kwargs" must not run the task without them.
+    model_config = ConfigDict(extra="forbid")
+
     task: str
     args: list[Any] = []
     kwargs: dict[str, Any] = {}

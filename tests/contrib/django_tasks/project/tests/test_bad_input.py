@@ -23,6 +23,7 @@ def test_a_bad_payload_is_a_dead_letter_that_says_why(client, drain, notes):
         call("shop.tasks.echo", version=2): "version: Input should be 1",
         call("shop.tasks.echo", args="abc"): "args: Input should be a valid list",
         call("shop.tasks.echo", run_after="soon"): "run_after: ",
+        call("shop.tasks.echo", kwarg={"a": 1}): "kwarg: Extra inputs are not permitted",
         call("shop.tasks.plain_function"): "is a function, not a django.tasks.Task",
         call("shop.notes.note", args=["called"]): "is a function, not a django.tasks.Task",
         call("shop.tasks.write_note.func", args=["called"]): "cannot be imported",
