@@ -54,7 +54,11 @@ def job_of(
 ) -> tuple[str, Outgoing]:
     """The stream and the record of a call of a task."""
     if not isinstance(task, Task):
-        raise TypeError(f"task must be a tenure.Task, from @app.task, not {type(task).__name__}")
+        kind = f"{type(task).__module__}.{type(task).__name__}"  # Django's is named Task too.
+        raise TypeError(
+            f"task must be a tenure.Task, from @app.task, not {kind}; "
+            "start any other job with the outbox's publish"
+        )
     return task.stream, task.outgoing(*args, **kwargs)
 
 

@@ -4,6 +4,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import transaction
 from django.tasks import default_task_backend, task, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.test import override_settings
@@ -12,6 +13,7 @@ from shop import tasks
 from shop.models import Order
 
 import tenure
+from tenure.contrib.django import outbox
 
 
 def test_a_task_waits_for_a_worker_and_then_writes_to_the_database(drain, transactional_db):
@@ -148,6 +150,18 @@ def test_the_back_ends_of_all_threads_share_one_client(tenure_server):
         thread.join()
     assert len(set(backends)) == 10
     assert 0 < clients() <= before
+
+
+def test_the_outbox_starts_a_task_by_its_payload(tenure_server, transactional_db, notes):
+    with transaction.atomic():
+        with pytest.raises(TypeError, match=r"not django\.tasks\..*outbox's publish"):
+            outbox.enqueue(tasks.write_note, "refused")
+        call = {"version": 1, "task": "shop.tasks.write_note", "kwargs": {"text": "committed"}}
+        outbox.publish("django.default.default", json=call)
+    app = default_task_backend.worker()
+    app.background(outbox.relay())
+    tenure_server.drain(app)
+    assert notes() == ["committed"]
 
 
 def test_a_schedule_can_enqueue_a_task(tenure_server, client, drain, notes):
