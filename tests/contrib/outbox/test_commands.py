@@ -87,6 +87,7 @@ def test_a_mistake_in_djangos_command(option, cause, database, tenure_server):
         ("postgresql+psycopg://user:secret/shop", "is not like"),
         ("postgresql+nodriver://user:secret@127.0.0.1/shop", "cannot be loaded"),
         ("postgresql+pg8000://user:secret@127.0.0.1/shop", "No module named 'pg8000'"),
+        ("postgres://user:secret@127.0.0.1/shop", "begin with postgresql+psycopg://"),
         ("mysql://user:secret@127.0.0.1/shop", "PostgreSQL or SQLite, not mysql"),
         ("sqlite://user:secret@127.0.0.1/shop?password=secret", "does not suit sqlite"),
         ("sqlite:// --lease 100ms", "lease is 0.1 s"),

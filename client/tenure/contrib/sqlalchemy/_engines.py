@@ -58,6 +58,8 @@ def _parse(given: URL | str) -> URL:
             "the database's URL is not like postgresql+psycopg://USER:PASSWORD@HOST/NAME or "
             "sqlite:///FILE; write an @ in any of its parts as %40"
         )
+    if url.get_backend_name() == "postgres":  # Hosting services give such URLs.
+        raise InvalidArgument("SQLAlchemy has no postgres://; begin with postgresql+psycopg://")
     dialect_named(url.get_backend_name())
     return url
 
