@@ -105,6 +105,17 @@ async def test_async_writers_and_a_relay_on_their_url(connect, database, dialect
     until(lambda: "tenure-relay" not in [thread.name for thread in threading.enumerate()])
 
 
+@on_sqlite
+def test_only_a_relay_without_an_address_follows_the_fixture(database, client, server):
+    database.add("jobs", "default")
+    run_dry(outbox.relay(database.engine))
+    with tenure.Client(server.address) as elsewhere:
+        database.add("jobs", "given")
+        run_dry(outbox.relay(database.engine, elsewhere))
+
+        assert (texts(client, "jobs"), texts(elsewhere, "jobs")) == (["default"], ["given"])
+
+
 def test_a_relay_leaves_a_shared_engines_transactions_alone(database, client, relay):
     database.add("jobs", "committed")
     run_dry(relay)
