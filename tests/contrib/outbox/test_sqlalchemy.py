@@ -106,6 +106,23 @@ async def test_async_writers_and_a_relay_on_their_url(connect, database, dialect
 
 
 @on_sqlite
+@pytest.mark.parametrize("worker_first", [True, False])
+def test_a_job_outlasts_retention_only_once_it_has_a_group(
+    worker_first, database, relay, tenure_server, greeting
+):
+    app, greet, calls = greeting
+    if worker_first:
+        tenure_server.drain(app)
+    with database.engine.begin() as connection:
+        outbox.enqueue(connection, greet, "ada")
+    run_dry(relay)
+    tenure_server.advance(timedelta(days=8))
+    tenure_server.drain(app)
+
+    assert bool(calls) == worker_first
+
+
+@on_sqlite
 def test_only_a_relay_without_an_address_follows_the_fixture(database, client, server):
     database.add("jobs", "default")
     run_dry(outbox.relay(database.engine))
