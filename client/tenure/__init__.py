@@ -49,6 +49,7 @@ from tenure._types.results import (
     Status,
     StreamInfo,
 )
+from tenure._worker.clients import current_client
 from tenure._worker.current import current_message
 from tenure._worker.handlers import Backoff, Fail, HandlerFunction
 from tenure._worker.tasks.job_handle import JobHandle
@@ -107,6 +108,7 @@ __all__ = [
     "Unavailable",
     "Unsupported",
     "Worker",
+    "current_client",
     "current_message",
 ]
 

@@ -4,11 +4,13 @@ import contextvars
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from tenure._core.promises import Callback
 from tenure._types import arguments
 from tenure._types.arguments import Duration
+from tenure._worker.clients import Clients
 from tenure._worker.functions import check_function, is_async, name_of
 from tenure._worker.handlers import describe
 from tenure._worker.logs import log
@@ -24,13 +26,17 @@ class Background:
     interval_s: float
 
     @classmethod
-    def of(cls, function: Callable[[], object], interval: Duration, name: str | None) -> Self:
+    def of(
+        cls, function: Callable[[], object], interval: Duration, name: str | None, clients: Clients
+    ) -> Self:
         check_function("a background function", function)
         name = name_of(function) if name is None else arguments.text("name", name)
         if is_async(function):
             raise TypeError(f"{name} is async; a background function must be a plain def")
         interval_s = arguments.seconds("interval", interval)
-        return cls(name, function, min(interval_s, threading.TIMEOUT_MAX))
+        return cls(
+            name, partial(clients.call_as_current, function), min(interval_s, threading.TIMEOUT_MAX)
+        )
 
 
 class BackgroundThread:

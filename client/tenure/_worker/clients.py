@@ -1,6 +1,7 @@
 """The clients of one `Worker`: a new one for each run, and two that its tasks enqueue through."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import lru_cache
 from os import PathLike
 from typing import NamedTuple, TypeVar
@@ -37,6 +38,13 @@ class Clients:
         """Jobs are enqueued where they are run, even if that is not the worker's own address."""
         return self._pair_at(addresses.override())
 
+    def call_as_current(self, function: Callable[[], object]) -> object:
+        token = _current.set(self)
+        try:
+            return function()
+        finally:
+            _current.reset(token)
+
     def _new_pair(self, override: addresses.Override | None) -> _Pair:
         where = override.address if override else self._addresses
         if override and override.is_fixture:
@@ -45,3 +53,15 @@ class Clients:
 
     def _new(self, kind: type[C], where: str | list[str] | None) -> C:
         return kind(where, token=self._token, tls=self._tls, tls_ca=self._tls_ca)
+
+
+_current: ContextVar[Clients | None] = ContextVar("clients", default=None)
+_DEFAULT = Clients(None, None, None, None)
+
+
+def current_client() -> Client:
+    """In a background function, return the client that its worker's tasks enqueue through.
+
+    Anywhere else it is one for the default address. It is shared, so do not close it.
+    """
+    return (_current.get() or _DEFAULT).for_tasks().blocking

@@ -241,7 +241,7 @@ class Worker:
         """
         if function is None:
             return partial(self.background, interval=interval, name=name)
-        self._registry.add_background(Background.of(function, interval, name))
+        self._registry.add_background(Background.of(function, interval, name, self._clients))
         return function
 
     def run(self, *, only: Iterable[str] | None = None, metrics_listen: str | None = None) -> None:

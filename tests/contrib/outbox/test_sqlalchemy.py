@@ -133,6 +133,21 @@ def test_only_a_relay_without_an_address_follows_the_fixture(database, client, s
         assert (texts(client, "jobs"), texts(elsewhere, "jobs")) == (["default"], ["given"])
 
 
+@on_sqlite
+async def test_a_relay_in_a_worker_publishes_to_the_workers_cluster(
+    database, start_server, monkeypatch
+):
+    workers, default = start_server(), start_server()
+    monkeypatch.setenv("TENURE_ADDRESS", default.address)
+    app = tenure.Worker(workers.address)
+    app.background(outbox.relay(database.engine))
+    database.add("jobs", "row")
+    with tenure.Client(workers.address) as client:
+        client.declare_stream("jobs")
+        async with app.running():
+            until(lambda: texts(client, "jobs") == ["row"])
+
+
 def test_a_relay_leaves_a_shared_engines_transactions_alone(database, client, relay):
     database.add("jobs", "committed")
     run_dry(relay)

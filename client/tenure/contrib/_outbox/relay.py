@@ -21,11 +21,12 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import timedelta
 from itertools import chain, takewhile
 from operator import attrgetter
 
-from tenure import Client, Duration, InvalidArgument, Worker
+from tenure import Client, Duration, InvalidArgument, Worker, current_client
 from tenure.contrib._outbox import publishing
 from tenure.contrib._outbox.publishing import Outcome
 from tenure.contrib._outbox.rows import StoredRow
@@ -53,7 +54,7 @@ class Relay:
         if not isinstance(client, Client | None):
             raise TypeError(f"client must be a tenure.Client, not {type(client).__name__}")
         self._table = table
-        self._client = client or Client()
+        self._client = client
         self._lease_s = _lease_s(lease)
         self._last_stream = ""
         """Streams take turns by name, and this one had the last."""
@@ -76,7 +77,7 @@ class Relay:
         """Relay until SIGTERM or Ctrl-C."""
         app = Worker()
         app.background(self.relay, interval=interval)
-        with self._client:
+        with self._client or nullcontext():
             app.run(metrics_listen=metrics_listen)
 
     def _choose(self) -> dict[str, list[int]]:
@@ -115,10 +116,11 @@ class Relay:
 
     def _publish(self, runs: Mapping[str, list[StoredRow]], deadline: float) -> dict[str, Outcome]:
         """All streams at once, so that those on a shard which is down share one timeout."""
+        client = self._client or current_client()
 
         def publish(stream: str) -> Outcome:
             # In an empty context, no span of the relay's becomes a record's trace context.
-            arguments = self._client, stream, runs[stream], deadline
+            arguments = client, stream, runs[stream], deadline
             return contextvars.Context().run(publishing.publish, *arguments)
 
         with ThreadPoolExecutor(len(runs), "tenure-relay") as threads:

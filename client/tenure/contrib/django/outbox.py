@@ -67,7 +67,7 @@ class Outbox:
         """Return a function for `Worker.background` that publishes one batch of committed rows.
 
         The function returns whether it found any, and raises `TenureError` if the database fails.
-        `client` is by default `Client()`. `lease` is how long rows wait for a relay that has died.
+        `client` is by default its worker's. `lease` is how long rows wait for a dead relay.
         """
         return Relay(_outbox_table.of(self._alias), client, lease).relay
 

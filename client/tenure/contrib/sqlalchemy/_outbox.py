@@ -104,6 +104,6 @@ class Outbox:
 
         The function returns whether it found any, and raises `TenureError` if the database fails.
         `engine` is an `Engine`, or a URL, whose driver may be async. `client` is by default
-        `Client()`. `lease` is how long rows wait for a relay that has died.
+        its worker's. `lease` is how long rows wait for a relay that has died.
         """
         return Relay(_engines.reach(self.table, engine), client, lease).relay
