@@ -1,10 +1,12 @@
 """Workers that start, stop and die, and a leader that dies under them."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
 
+from tenure.contrib.celery import _transport
 from tenure_cluster.local import LocalCluster
 from tests.contrib.celery.deployment import value
 from tests.waiting import PATIENCE, until
@@ -45,6 +47,20 @@ def test_a_warm_shutdown_finishes_its_task_and_gives_back_the_rest(deploy, pool)
     left = list(program.client.peek(program.stream, "workers"))
     assert len(left) + ledger.completed == 7
     assert {job.attempts for job in left} == {0}
+
+
+def test_a_solo_worker_starts_no_task_after_it_is_told_to_stop(deploy):
+    program = deploy()
+    worker = program.worker("leaving", pool="solo", concurrency=1)
+    program.hold("running")
+    program.send("note", "prefetched")
+    until(lambda: program.ledger().inflight == 2)
+    worker.send_signal(signal.SIGTERM)
+    until(lambda: "Warm shutdown" in program.log("leaving"))
+    time.sleep(_transport._MAX_TURN_S)  # A task that is shorter may be followed by another.
+    program.let_go("running")
+    assert worker.wait(PATIENCE) == 0
+    assert (program.runs(), program.ledger().ready) == (["running"], 1)
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])

@@ -24,8 +24,11 @@ from tenure.contrib.celery._channel import Channel
 from tenure.contrib.celery._errors import as_kombu_errors
 from tenure.contrib.celery._settings import SCHEME, Settings
 
-_MAX_DELIVERIES_PER_TURN = 64
-"""Then the event loop gets on with its timers and its pool."""
+_MAX_TURN_S = 0.02
+"""Then the event loop gets on with its timers, its pool and any shutdown.
+
+A count would not do, since under the solo pool a delivery lasts as long as its task.
+"""
 
 # When kombu moves on to the next of several URLs, it finds the transport by the URL's scheme.
 TRANSPORT_ALIASES[SCHEME] = "tenure.contrib.celery:Transport"
@@ -134,9 +137,10 @@ class Transport(base.Transport):
         with suppress(BlockingIOError):
             reader.recv(4096)
         self._woken.clear()
-        may_have_more = True
+        may_have_more, ends_at = True, time.monotonic() + _MAX_TURN_S
         try:
-            may_have_more = all(self._deliver_one() for _ in range(_MAX_DELIVERIES_PER_TURN))
+            while may_have_more and time.monotonic() < ends_at:
+                may_have_more = self._deliver_one()
         finally:
             if may_have_more:
                 self._wake_loop()
