@@ -1,5 +1,6 @@
 """The transport's side of AMQP, through kombu and without a worker."""
 
+import gc
 import subprocess
 import sys
 import time
@@ -7,12 +8,13 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from amqp.exceptions import ChannelError, RecoverableConnectionError
-from kombu import Exchange, Queue
+from amqp.exceptions import ChannelError, NotFound, RecoverableConnectionError
+from kombu import Connection, Exchange, Queue
 from kombu.exceptions import OperationalError
 
 from tenure.contrib.celery import _bindings, _temporary_queues, _timing
 from tenure.contrib.celery._names import StreamNames
+from tests.contrib.celery.program import TRANSPORT
 from tests.relay import Relay
 from tests.waiting import PATIENCE, until
 
@@ -235,6 +237,18 @@ def test_a_full_temporary_queue_drops_its_oldest(connect, monkeypatch, caplog):
         send(connection, number, routing_key=queue.name)
     until(lambda: "drops its oldest" in caplog.text)
     assert queue.get(no_ack=True).payload > 0
+
+
+def test_the_reply_queue_of_a_dropped_connection_is_not_kept(node, namespace, monkeypatch):
+    """With `rpc://`, each thread that waits for a result has a connection, which nobody closes."""
+    monkeypatch.setattr(_temporary_queues, "_MAX_IDLE_QUEUES", 1)
+    url = f"tenure://{node.address}/{namespace}"
+    queues = [Queue(str(uuid.uuid4()), auto_delete=True) for _ in range(3)]
+    for queue in queues:
+        Receiver(Connection(url, transport=TRANSPORT), queue, no_ack=True)
+        gc.collect()
+    with Connection(url, transport=TRANSPORT) as connection, pytest.raises(NotFound):
+        queues[0](connection.default_channel).queue_declare(passive=True)
 
 
 def test_workers_share_an_auto_delete_queue_with_an_ordinary_name(connect, ledger):

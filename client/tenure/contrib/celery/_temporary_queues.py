@@ -11,6 +11,7 @@ import math
 import re
 import threading
 import time
+import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -54,13 +55,22 @@ class TemporaryQueue:
     def __init__(self, name: str, ttl_s: float) -> None:
         self.name = name
         self.bindings: frozenset[Binding] = frozenset()
-        self.consumers: tuple[TemporaryQueueConsumer, ...] = ()
+        self._consumers: tuple[weakref.ref[TemporaryQueueConsumer], ...] = ()
+        """Weak, since Celery drops the `rpc://` connection of a thread without closing it."""
         self._ttl_s = ttl_s
         self._lock = threading.RLock()
         self._buffer: deque[tuple[bytes, float]] = deque()
         """Each payload, and when it goes stale."""
         self._buffer_bytes = 0
         self._has_overflowed = False
+
+    @property
+    def consumers(self) -> list["TemporaryQueueConsumer"]:
+        return [consumer for each in self._consumers if (consumer := each())]
+
+    @consumers.setter
+    def consumers(self, consumers: list["TemporaryQueueConsumer"]) -> None:
+        self._consumers = tuple(map(weakref.ref, consumers))
 
     def size(self) -> int:
         return len(self._buffer)
@@ -170,13 +180,13 @@ class TemporaryQueueConsumer:
         self.take = queue.take
         self._queues = queues
         self._queue = queue
-        queue.consumers += (self,)
+        queue.consumers += [self]
 
     def set_prefetch(self, prefetch: int) -> None:
         """The messages are in this process already, and no other could have had them."""
 
     def cancel(self) -> None:
-        self._queue.consumers = tuple(each for each in self._queue.consumers if each is not self)
+        self._queue.consumers = [each for each in self._queue.consumers if each is not self]
         if not self._queue.consumers:
             self._queues.delete(self._queue)
 
