@@ -60,6 +60,12 @@ def test_a_bad_setting_is_named(url, options, complaint):
         kombu.Connection(url, transport=TRANSPORT, **options).create_transport()
 
 
+def test_eventlet_is_refused(monkeypatch):
+    monkeypatch.setattr("kombu.utils.compat._environment", "eventlet")
+    with pytest.raises(tenure.InvalidArgument, match="eventlet; use gevent"):
+        kombu.Connection("tenure://", transport=TRANSPORT).create_transport()
+
+
 def test_a_token_and_tls(tmp_path):
     files = tmp_path / "files"
     assert server_command("init-security", files).status == 0

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from kombu.utils.compat import detect_environment
 from kombu.utils.url import url_to_parts
 
 import tenure
@@ -40,6 +41,8 @@ class Settings:
     @classmethod
     def of(cls, connection: Any) -> Self:
         """Read a kombu `Connection`. Raises `InvalidArgument` for what cannot be honoured."""
+        if detect_environment() == "eventlet":  # The client's threads would hang.
+            raise tenure.InvalidArgument("Tenure does not run under eventlet; use gevent")
         options = connection.transport_options
         if unknown := set(options).difference(_OPTIONS, _KOMBU_OPTIONS, _NEEDLESS_OPTIONS):
             raise tenure.InvalidArgument(
