@@ -53,6 +53,8 @@ def test_an_unreachable_broker_raises_celerys_usual_error(nowhere):
         ("tenure://secret@localhost", {}, "follows a colon"),
         ("tenure://localhost/a.b", {}, "path is 'a.b'"),
         ("tenure://localhost;amqp://localhost", {}, "must start with tenure://"),
+        ("tenure://localhost;tenure://localhost/prod", {}, "same token and path"),
+        ("tenure://:secret@localhost;tenure://localhost", {}, "same token and path"),
     ],
 )
 def test_a_bad_setting_is_named(url, options, complaint):

@@ -65,11 +65,15 @@ class Settings:
 def _addresses(connection: Any) -> tuple[str, ...]:
     """The client gets the hosts of all the URLs at once, since it fails over by itself."""
     hosts = {(connection.hostname, connection.port)}
+    identities = set()
     for url in connection.alt:
         if not url.startswith(f"{SCHEME}://"):
             raise tenure.InvalidArgument(f"each of the broker's URLs must start with {SCHEME}://")
         parts = url_to_parts(url)
         hosts.add((parts.hostname, parts.port))
+        identities.add((parts.password, _namespace(parts.path or "")))
+    if len(identities) > 1:  # After an outage kombu takes them from the next URL.
+        raise tenure.InvalidArgument("each of the broker's URLs must have the same token and path")
     return tuple(sorted(_address(host, port) for host, port in hosts if host))
 
 
