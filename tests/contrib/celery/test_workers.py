@@ -63,6 +63,18 @@ def test_a_solo_worker_starts_no_task_after_it_is_told_to_stop(deploy):
     assert (program.runs(), program.ledger().ready) == (["running"], 1)
 
 
+def test_a_cold_shutdown_gives_back_every_task(deploy):
+    program = deploy()
+    worker = program.worker("leaving", concurrency=1)
+    program.hold("running")
+    program.send("note", "prefetched")
+    until(lambda: program.ledger().inflight == 2)
+    worker.send_signal(signal.SIGQUIT)
+    worker.wait(PATIENCE)
+    assert (program.runs(), program.ledger().ready) == (["running"], 2)
+    assert {job.attempts for job in program.client.peek(program.stream, "workers")} == {0}
+
+
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_the_tasks_of_a_killed_worker_run_on_another(deploy, pool):
     program = deploy(broker_transport_options={"lease": 2})
