@@ -35,6 +35,12 @@ def test_without_a_host_it_uses_the_clients_default(tenure_server):
         assert client.ledger("celery.queue.celery", "workers").ready == 1
 
 
+def test_once_it_is_imported_the_url_alone_chooses_the_transport(node, client):
+    with Celery(broker=f"tenure://{node.address}/by-url", set_as_current=False) as app:
+        app.send_task("add")
+    assert client.ledger("by-url.queue.celery", "workers").ready == 1
+
+
 def test_an_unreachable_broker_raises_celerys_usual_error(nowhere):
     app = app_for(f"tenure://{nowhere}", broker_connection_timeout=0.2)
     with app, pytest.raises(OperationalError, match=nowhere):
