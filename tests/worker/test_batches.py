@@ -93,7 +93,7 @@ async def test_a_batch_lingers_until_it_is_full_and_is_given_back_at_a_stop(clie
 async def test_what_is_left_of_a_full_batch_runs_after_its_linger_in_another_slot(client):
     app, batches = tenure.Worker(), []
 
-    @app.handler("jobs", "g", batch=3, linger=0.2, concurrency=2)
+    @app.handler("jobs", "g", batch=3, linger=0.2, concurrency=2, lease=3600)
     async def handle(messages):
         batches.append(len(messages))
         await eventually(lambda: len(batches) == 2)

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 
 import pytest
@@ -55,6 +56,31 @@ async def test_it_holds_that_many_beyond_its_slots_and_runs_no_more(gated, serve
         gated.gate.set()
         await eventually(lambda: client.ledger("jobs", "g").completed == 500)
     assert (sorted(gated.began), gated.most) == (list(range(500)), 2)
+
+
+async def test_a_stuck_thread_that_returns_adds_no_slot(server, client):
+    app, unstick, gated = tenure.Worker(server.address), threading.Event(), Gated()
+    stuck = []
+
+    @app.handler("jobs", "g", prefetch=5, timeout=3, backoff=3600)
+    def handle(message):
+        if message.offset == 0:
+            unstick.wait(PATIENCE)
+            stuck.append(threading.current_thread())
+        else:
+            gated.plain(message)
+
+    def is_back_at_rest():
+        return stuck and sys._current_frames()[stuck[0].ident].f_code.co_name == "_await_message"
+
+    client.publish_many("jobs", ["x"] * 4)
+    async with app.running():
+        await eventually(lambda: gated.began)
+        unstick.set()
+        await eventually(lambda: is_back_at_rest() or len(gated.began) > 1)
+        began = list(gated.began)
+        gated.gate.set()
+    assert began == [1]
 
 
 async def test_a_stop_gives_them_back_with_their_attempts(gated, server, client):
