@@ -31,10 +31,10 @@ def sign_up(form: SignUp) -> None:
 @api.delete("/shops/{shop}/reminder")
 async def cancel_reminder(shop: str) -> dict[str, bool]:
     try:
-        reminder = await jobs.remind.afind(shop)
+        reminder = await jobs.remind.using(timeout=5).afind(shop)
     except tenure.NotFound:
         raise HTTPException(404, "no reminder is waiting") from None
-    return {"cancelled": await reminder.acancel()}
+    return {"cancelled": await reminder.acancel(timeout=5)}
 
 
 @api.post("/shops/{shop}/orders", status_code=202)

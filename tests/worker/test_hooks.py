@@ -11,6 +11,7 @@ import tenure
 from tenure import Ledger
 from tenure._worker import run
 from tests.waiting import PATIENCE, eventually, until
+from tests.worker.test_handlers import is_running
 
 
 @pytest.fixture
@@ -254,6 +255,19 @@ def test_a_stopping_worker_waits_for_its_childrens_hooks(project, server, client
     project.open("may-stop")
     assert program.wait(PATIENCE) == 0
     assert [note.split()[0] for note in project.notes()[3:]] == ["stopping", "stopped", "left"]
+
+
+def test_no_child_outlives_a_worker_that_stops_while_it_starts_up(project, server, client):
+    starting = 'note(f"start {os.getpid()}")'
+    project.write(CHILDREN.replace(starting, f'{starting}; wait_for("may-start")'))
+    project.open("may-stop")
+    client.publish("jobs", "x")
+    worker = project.start(server.address)
+    child = int(project.await_notes(1)[0].split()[1])
+    worker.send_signal(signal.SIGTERM)
+    project.await_log("stopped")
+    assert not is_running(child)
+    assert worker.wait(PATIENCE) == 0
 
 
 def test_a_childs_startup_hook_that_raises_costs_no_attempt(project, server, client):

@@ -190,7 +190,9 @@ class Client(ClientBase):
         if confirm:
             receipt: Latch[Receipt] = Latch()
             thread = threading.get_ident()
-            driver.post(lambda: publish(driver.convoy.join(thread, receipt), deadline))
+            driver.post(
+                lambda: publish(driver.publish_delay.note_publish(thread, receipt), deadline)
+            )
             return driver.wait(receipt, deadline)
         room: Latch[None] | None = Latch() if driver.core.unconfirmed.is_full else None
         with self._lock:

@@ -82,7 +82,7 @@ def worker(
     only
         Run only what has this name: a function, a stream or STREAM/GROUP. Repeat it for more.
     metrics_listen
-        HOST:PORT on which to serve /healthz and /metrics.
+        HOST:PORT on which to serve /healthz, /readyz and /metrics.
     """
     from tenure._worker import command
 

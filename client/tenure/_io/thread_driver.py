@@ -32,9 +32,9 @@ from tenure._core.promises import Callback, Waiter
 from tenure._core.scheduler import Task, log
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
 from tenure._io import channels, forks, greenlets
-from tenure._io.convoy import Convoy
 from tenure._io.credentials import Credentials
 from tenure._io.latch import TICK_S, Latch, exiting
+from tenure._io.publish_delay import PublishDelay
 from tenure._io.side_thread import log_writer
 from tenure._types import arguments
 from tenure._types.arguments import Duration
@@ -118,7 +118,7 @@ class ThreadDriver:
         self.offline = False
         self.now = time.monotonic
         self.core = make_core(self)
-        self.convoy = Convoy(self.now)
+        self.publish_delay = PublishDelay(self.now)
         self.pid = os.getpid()
         self._channels = channels.Channels[grpc.Channel](
             grpc, credentials, lambda channel: channel.close()
@@ -379,7 +379,7 @@ class ThreadDriver:
             first()
             for _ in range(min(self._inbox.qsize(), _MAX_POSTS_PER_TURN)):
                 self._inbox.get_nowait()()
-        while hold_s := self.convoy.hold_s():  # Nothing is sent until the scheduler runs.
+        while hold_s := self.publish_delay.hold_s():  # Nothing is sent until the scheduler runs.
             with suppress(queue.Empty):
                 self._inbox.get(timeout=hold_s)()
         return self.core.scheduler.run()

@@ -80,7 +80,7 @@ class WorkerMetrics:
         except OSError as error:
             raise TenureError(f"cannot serve the metrics on {listen}: {error.strerror}") from None
         bound = Address(split_address(listen).host, port.server_port)
-        log.info("serving /healthz and /metrics on http://%s", bound)
+        log.info("serving /healthz, /readyz and /metrics on http://%s", bound)
         return port
 
 

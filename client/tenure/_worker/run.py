@@ -24,7 +24,7 @@ from tenure._core.logs import Logger
 from tenure._core.promises import Promise, Signal
 from tenure._io.side_thread import SideThread, log_writer
 from tenure._io.thread_driver import uncancellable_future
-from tenure._types.errors import TenureError, Unavailable
+from tenure._types.errors import InvalidArgument, TenureError, Unavailable
 from tenure._worker import handler_forks
 from tenure._worker.background import BackgroundThread
 from tenure._worker.handlers import Handler
@@ -170,7 +170,10 @@ class WorkerRun:
                 log.log(logging.INFO if created.records == 0 else logging.WARNING, "%s", created)
         for handler in self._handlers:
             if handler.schedule is not None:
-                await handler.schedule(core)
+                try:
+                    await handler.schedule(core)
+                except InvalidArgument as error:
+                    raise InvalidArgument(f"the schedule of {handler.name}: {error}") from None
         for handler in self._handlers:
             slots = Slots(self._driver, handler, self._runner_for(handler), self._observe(handler))
             self.slots.append(slots)

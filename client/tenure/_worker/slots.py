@@ -120,8 +120,8 @@ class Slots:
         """Between runners' threads. The client's thread never waits for it."""
         self._in_slots: set[Invocation] = set()
         self._invocations: set[Invocation] = set()
-        """Those too that are stuck, or whose end has yet to reach the client's thread."""
-        self._let_go = 0
+        """Those in slots, those that are stuck, and those whose end is posted but not yet seen."""
+        self._ended_messages = 0
         """How many messages have ever been in invocations that ended or got stuck."""
         self._interrupted = 0
         """How many messages are in invocations that were interrupted and still have their slots."""
@@ -176,7 +176,7 @@ class Slots:
         # Only now, so that the time limit covers the backoff function and the log's handlers.
         invocation.ended = True
         self._in_slots.discard(invocation)
-        self._post(partial(self._vacate, invocation))
+        self._post(partial(self._settle_outcome, invocation))
 
     def abort(self, error: TenureError) -> None:
         """Stop the worker, because the handler cannot be run any more."""
@@ -194,11 +194,11 @@ class Slots:
     @property
     def taken(self) -> int:
         """How many messages are waiting, or in an invocation that has a slot."""
-        return self._window.offered - self._let_go
+        return self._window.offered - self._ended_messages
 
     @property
     def unfinished(self) -> int:
-        """How many jobs are worth waiting for."""
+        """How many messages a stopping worker waits for: all but the interrupted ones."""
         return self.taken - self._interrupted
 
     def after(self, delay_s: float, callback: Callback) -> Timer:
@@ -218,7 +218,7 @@ class Slots:
         self.receiver.stop()
         self._time_limit.cancel()
         self._linger.cancel()
-        for invocation in self._under_way():
+        for invocation in self._still_running():
             job = self.handler.name_job(invocation.messages)
             log.warning("%s was cut short: the worker is stopping", job)
             self._interrupt(invocation)
@@ -232,19 +232,19 @@ class Slots:
         if self.waiting:
             self.runner.wake()
         if self.handler.linger_s:
-            # Runners take batches without a word, so the timer stays set while anything waits.
+            # Runners take batches without telling this thread, so keep a timer while any waits.
             self._linger.cancel()
             left_s = self._window.waiting_since() + self.handler.linger_s - time.monotonic()
             left_s = _TIMER_GRAIN_S if left_s <= 0 else left_s
             self._linger = self.after(left_s, self._wake_runner)
 
-    def _vacate(self, invocation: Invocation) -> None:
+    def _settle_outcome(self, invocation: Invocation) -> None:
         messages = invocation.messages
         self._invocations.remove(invocation)
         if invocation.stuck:
             self.stuck -= 1
         else:
-            self._let_go += len(messages)
+            self._ended_messages += len(messages)
             if invocation.interrupted:
                 self._interrupted -= len(messages)
         if not (invocation.interrupted or self._closed.done()):
@@ -274,7 +274,7 @@ class Slots:
             self._core.settlements.settle(message, action, answer)
 
     def _check_completion(self, message: Message, answer: Promise[None]) -> None:
-        """One with a result or a hand-on can be refused, which fails the attempt."""
+        """A completion with a result or a hand-on can be refused, which fails the attempt."""
         if answer.error is None:
             return
         if message._settled:
@@ -284,14 +284,14 @@ class Slots:
             failure = FailedAttempt(describe(answer.error))
             self._core.scheduler.soon(partial(self.retries.retry_soon, [message], failure))
 
-    def _under_way(self) -> list[Invocation]:
+    def _still_running(self) -> list[Invocation]:
         return [each for each in self._invocations.copy() if not (each.ended or each.interrupted)]
 
     def _enforce_time_limit(self) -> None:
         """One timer serves all invocations: one that begins later cannot be due before it fires."""
         now, limit_s = time.monotonic(), self.handler.timeout_s
         due = now + limit_s
-        for invocation in self._under_way():
+        for invocation in self._still_running():
             if invocation.began_at + limit_s > now:
                 due = min(due, invocation.began_at + limit_s)
             else:
@@ -320,7 +320,7 @@ class Slots:
         invocation.stuck = True
         self.stuck += 1
         self._in_slots.discard(invocation)
-        self._let_go += len(invocation.messages)
+        self._ended_messages += len(invocation.messages)
         self._interrupted -= len(invocation.messages)
         name, allowed = self.handler.name, self.handler.concurrency + _SPARE_STUCK
         if self.stuck > allowed:

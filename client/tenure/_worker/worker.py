@@ -248,7 +248,7 @@ class Worker:
         """Run until SIGTERM or Ctrl-C, as `tenure worker` does. Call it on the main thread.
 
         `only` names the handlers to run, by function or by stream. `metrics_listen` is the
-        HOST:PORT for `/healthz` and `/metrics`. Raises `TenureError` if the worker cannot go on.
+        HOST:PORT for its health and metrics. Raises `TenureError` if the worker cannot go on.
         """
         foreground.favour_renewals()
         registry, client = self._registry.only(only), self._clients.for_worker()

@@ -57,6 +57,15 @@ class LongCommand(Command):
     minutes: int = 5
 
 
+class Unvalidated(BaseModel):
+    folder: PurePosixPath = "/a"
+    colour: Colour = "red"
+
+
+class Unlimited(BaseModel):
+    limit: float | None = math.inf
+
+
 class Team(BaseModel):
     lead: "Undefined"  # noqa: F821
 
@@ -117,6 +126,7 @@ def test_the_changes_that_are_documented_are_allowed(app, tenure_server):
         (Command, LongCommand(), "dry_run=False limit=None"),
         (datetime, repeated_hour, "2030-10-27 02:30:00+01:00"),
         (list[float], [math.nan], "[nan]"),
+        (Unvalidated, Unvalidated(), str(Unvalidated(folder="/a", colour="red"))),
         (Point, {"x": "3"}, str(Point(3))),
     ]
     jobs = [
@@ -146,6 +156,12 @@ def test_every_kind_and_name_of_parameter_works(app, tenure_server):
         (list[Point], [{"x": 1}, {}], "value.1.x: Field required"),
         (list[int], ["a"] * 9, "; and 6 more"),
         (Reading, Reading(level=math.inf), "value.level: Input should be a valid number"),
+        (
+            BaseModel,
+            Command(),
+            "this Command would be read back from JSON as a different BaseModel",
+        ),
+        (Unlimited, Unlimited(), "value.limit: this float would"),
         (Any, object(), "Unable to serialize"),
         (SecretStr, "hunter2", "value: this SecretStr would be read back from JSON as a different"),
         (Any, SecretStr("hunter2"), "value: this SecretStr would"),

@@ -29,8 +29,8 @@ def reason_of(job):
 def test_a_job_has_typed_arguments_and_a_typed_result(resize, tenure_server, client):
     job = resize.using(key="acme").enqueue(Photo(name="cat"), width=320)
     default = resize.enqueue(Photo(name="pid"))
-    with pytest.raises(tenure.NotFinished):
-        job.result()
+    with pytest.raises(tenure.NotFinished, match="give wait="):
+        job.result(timeout=30)
     tenure_server.drain(photos.app)
 
     assert job.result() == Thumbnail(name="cat", width=320)
@@ -303,5 +303,5 @@ def test_a_cron_task_runs_once_in_each_slot(app, tenure_server, client):
 
 def test_a_bad_cron_line_stops_the_worker(app, tenure_server):
     app.cron("at two", stream="nightly")(lambda: None)
-    with pytest.raises(tenure.InvalidArgument, match="at two"):
+    with pytest.raises(tenure.InvalidArgument, match=r"the schedule of <lambda>: .*at two"):
         tenure_server.drain(app)

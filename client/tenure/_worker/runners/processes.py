@@ -156,7 +156,8 @@ class Processes(Threads):
     def __init__(self, context: contextvars.Context, hooks: Hooks, slots: Slots) -> None:
         super().__init__(context, hooks, slots)
         self._program = child.Program(self._invoker, hooks)
-        self._started_up: set[Child] = set()
+        self._children: set[Child] = set()
+        """Those that are starting too, since they may yet run their hooks."""
         # A program that exits without stopping its worker would wait for the children for ever.
         atexit.register(slots.close_soon)
 
@@ -165,7 +166,7 @@ class Processes(Threads):
         super().close()
 
     def is_shutting_down(self) -> bool:
-        return bool(self._program.hooks.on_shutdown and self._started_up)
+        return bool(self._program.hooks.on_shutdown and self._children)
 
     def _work(self) -> None:
         slots, process = self._slots, None
@@ -190,10 +191,13 @@ class Processes(Threads):
                 self._retire(process)
 
     def _retire(self, process: Child) -> None:
-        if process in self._started_up:
+        if process in self._children:
             process.retire()
-            self._started_up.remove(process)
-            self._slots.report_change()
+            self._forget(process)
+
+    def _forget(self, process: Child) -> None:
+        self._children.remove(process)
+        self._slots.report_change()
 
     def _usable(self, process: Child | None) -> Child:
         if process is not None:
@@ -213,8 +217,12 @@ class Processes(Threads):
         handler = self._slots.handler
         limit_s = min(max(handler.timeout_s, _MIN_IMPORT_S), _MAX_IMPORT_S)
         process = Child(handler.name, self._program)
-        process.await_ready(limit_s, lambda: self._closed)
-        self._started_up.add(process)
+        self._children.add(process)
+        try:
+            process.await_ready(limit_s, lambda: self._closed)
+        except TenureError:
+            self._forget(process)
+            raise
         return process
 
 

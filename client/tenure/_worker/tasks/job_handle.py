@@ -1,10 +1,12 @@
 """A task's job, as the code that enqueued it sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Generic, TypeVar
 
 from tenure._types.arguments import Duration
+from tenure._types.errors import NotFinished
 from tenure._types.results import Receipt
 from tenure._worker.tasks.queue import GROUP, TaskQueue
 
@@ -34,14 +36,17 @@ class JobHandle(Generic[R]):
         """Return what the task returned.
 
         Raises `JobFailed` if the job is a dead letter or was cancelled or expired, `NotFinished`
-        if it has not ended after `wait`, and `NotFound` once `keep_results` has passed.
+        if it has not ended after `wait`, and `NotFound` once `keep_results` has passed. `timeout`
+        is only for reaching the cluster.
         """
         client = self._queue.client(timeout)
-        return self._decode(client.result(*self._job, wait, timeout=timeout))
+        with _advising_to_wait(wait):
+            return self._decode(client.result(*self._job, wait, timeout=timeout))
 
     async def aresult(self, wait: Duration = 0, *, timeout: Duration | None = None) -> R:
         client = await self._queue.async_client(timeout)
-        return self._decode(await client.result(*self._job, wait, timeout=timeout))
+        with _advising_to_wait(wait):
+            return self._decode(await client.result(*self._job, wait, timeout=timeout))
 
     def cancel(self, *, timeout: Duration | None = None) -> bool:
         """Return True if the job was waiting, and now will never run."""
@@ -60,3 +65,14 @@ class JobHandle(Generic[R]):
     ) -> bool:
         client = await self._queue.async_client(timeout)
         return await client.reschedule(*self._job, delay, timeout=timeout)
+
+
+@contextmanager
+def _advising_to_wait(wait: Duration) -> Iterator[None]:
+    """Futures and Celery call it `timeout`, so it is easily left out."""
+    try:
+        yield
+    except NotFinished as error:
+        if wait:
+            raise
+        raise NotFinished(f"{error}; to wait for it, give wait=SECONDS") from None

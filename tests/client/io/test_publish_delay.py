@@ -6,7 +6,7 @@ import pytest
 
 import tenure
 from tenure._core.promises import Promise
-from tenure._io import convoy
+from tenure._io import publish_delay
 from tests.waiting import until
 
 MS = 0.001
@@ -17,22 +17,22 @@ class Threads:
 
     def __init__(self):
         self.now_ms = 0
-        self.convoy = convoy.Convoy(lambda: self.now_ms * MS)
+        self.publish_delay = publish_delay.PublishDelay(lambda: self.now_ms * MS)
 
     def answered_together(self, threads, times=2):
         for _ in range(times):
-            waiters = [self.convoy.join(thread, Promise()) for thread in threads]
+            waiters = [self.publish_delay.note_publish(thread, Promise()) for thread in threads]
             assert self.hold_ms() == 0
             for waiter in waiters:
                 waiter.set_result(None)
 
     def publish(self, thread, after_ms):
         self.now_ms += after_ms
-        self.convoy.join(thread, Promise())
+        self.publish_delay.note_publish(thread, Promise())
         return self.hold_ms()
 
     def hold_ms(self):
-        return round(self.convoy.hold_s() / MS, 6)
+        return round(self.publish_delay.hold_s() / MS, 6)
 
 
 @pytest.fixture
@@ -85,18 +85,18 @@ def test_threads_that_never_come_back_are_forgotten(threads):
     for thread in range(1000):
         threads.now_ms += 1
         threads.answered_together([thread], times=1)
-    assert len(threads.convoy._answered_at) <= 12
+    assert len(threads.publish_delay._answered_at) <= 12
 
 
 def test_a_real_client_holds_a_publish_until_the_other_thread_is_back(server, monkeypatch):
-    monkeypatch.setattr(convoy, "_GAP_S", 3600)
-    monkeypatch.setattr(convoy, "_QUICK_S", 3600)
+    monkeypatch.setattr(publish_delay, "_GAP_S", 3600)
+    monkeypatch.setattr(publish_delay, "_QUICK_S", 3600)
     with tenure.Client(server.address) as client, ThreadPoolExecutor(1) as other:
         other.submit(client.publish, "jobs", "first").result()
         client.publish("jobs", "first")
         client.publish("jobs", "straight back")
         held = other.submit(client.publish, "jobs", "held")
-        until(lambda: client._driver().convoy._leaves_at is not None)
+        until(lambda: client._driver().publish_delay._send_at is not None)
         with tenure.Client(server.address) as reader:
             assert len(list(reader.replay("jobs"))) == 3
         assert (client.publish("jobs", "last").offset, held.result().offset) == (4, 3)
