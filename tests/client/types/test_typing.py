@@ -149,8 +149,8 @@ NOT_CONSTRUCTED = {
     tenure.JobHandle,
 }
 """Users get these from calls, and never make one."""
-UNSEEN = {"Plan", "FeedPlan"}
-"""The clients' methods return what these wrap."""
+UNSEEN = {"Plan", "FeedPlan", "Feed"}
+"""The clients' methods return what the first two wrap, and an iterator supplies the last."""
 
 
 def test_every_type_in_a_public_signature_is_exported():
