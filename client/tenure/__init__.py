@@ -31,7 +31,7 @@ from tenure._types.errors import (
     Unavailable,
     Unsupported,
 )
-from tenure._types.outgoing import Outgoing, Payload
+from tenure._types.outgoing import JobOptions, Outgoing, Payload
 from tenure._types.records import AsyncMessage, BlockingMessage, Job, Message, Record
 from tenure._types.results import (
     ConsumerInfo,
@@ -53,7 +53,7 @@ from tenure._worker.clients import current_client
 from tenure._worker.current import current_message
 from tenure._worker.handlers import Backoff, Fail, HandlerFunction
 from tenure._worker.tasks.job_handle import JobHandle
-from tenure._worker.tasks.task import AsyncTask, JobOptions, Task, TaskDecorator, TaskOptions
+from tenure._worker.tasks.task import AsyncTask, Task, TaskDecorator, TaskOptions
 from tenure._worker.worker import Worker
 
 __all__ = [

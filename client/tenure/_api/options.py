@@ -6,10 +6,9 @@ import socket
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterable
 from random import Random
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from tenure._core.consume.receiver import Process
 from tenure._core.core import CLOSE_S, HASTY_CLOSE_S, Core
@@ -18,6 +17,7 @@ from tenure._core.transport import Transport
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses, arguments
 from tenure._types.arguments import Duration
+from tenure._types.outgoing import JobOptions
 from tenure._types.records import Action, Message
 from tenure_proto import limits
 
@@ -29,17 +29,10 @@ ENTERED_TWICE = "this iterator has been started already; make the call again for
 _clients: weakref.WeakSet["ClientBase"] = weakref.WeakSet()
 
 
-class PublishOptions(TypedDict, total=False):
+class PublishOptions(JobOptions, total=False):
     """The keywords of `publish`, for the overloads that say what `confirm` makes it return."""
 
     json: Any
-    key: str | None
-    id: str | None
-    headers: Mapping[str, str] | None
-    delay: Duration | datetime | None
-    priority: int
-    expires: Duration | datetime | None
-    unique: bool
     timeout: Duration | None
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from itertools import repeat
 from operator import add, attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from tenure._types import arguments, json_values
 from tenure._types.arguments import Duration, utf8, wrong_type
@@ -36,6 +36,18 @@ _RECORD_BYTES = 32
 _CONTROLS_BYTES = 32
 _TEXT_BYTES = 4
 _new_item = partial(tuple.__new__, Item)
+
+
+class JobOptions(TypedDict, total=False):
+    """The keywords that `Task.using`, `publish` and `Outgoing` share."""
+
+    key: str | None
+    id: str | None
+    headers: Mapping[str, str] | None
+    delay: Duration | datetime | None
+    priority: int
+    expires: Duration | datetime | None
+    unique: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -137,7 +137,7 @@ class Slots:
 
     @property
     def waiting(self) -> int:
-        """How many invocations could begin now, given the slots."""
+        """How many invocations could begin now, if there were slots for them all."""
         window, handler = self._window, self.handler
         if not window.ready():
             return 0

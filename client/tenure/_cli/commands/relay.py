@@ -37,7 +37,7 @@ def relay(
     lease
         How long rows wait for a relay that has died. Default: 10s.
     metrics_listen
-        Serve /healthz and /metrics there.
+        Serve health and metrics there.
     """
     if not url:
         raise usage_error("give the database's URL, or set TENURE_DATABASE_URL")

@@ -54,18 +54,18 @@ class Codec:
         self._needs_positions = bool(kinds & {Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL})
 
     def __reduce__(self) -> tuple[Callable[..., "Codec"], tuple[object, ...]]:
-        """Raises `InvalidArgument` if another process could not find this very function."""
-        function = self._function
-        name = function.__module__, function.__qualname__
-        found = _named(*name)
-        if found is function or inspect.ismethod(function):
-            return Codec, (function,)
-        # Pickle would refuse the function, because its name now stands for its task.
-        if (codec := getattr(found, "_codec", None)) and codec._function is function:
-            return _codec_of_task, name
+        if self._is_behind_its_task():  # Pickle would refuse the function, whose name is taken.
+            return _codec_of_task, _import_path(self._function)
+        return Codec, (self._function,)
+
+    def check_importable(self) -> None:
+        """Raise `InvalidArgument` if another process could not find this very function."""
+        function, path = self._function, _import_path(self._function)
+        if _named(*path) is function or inspect.ismethod(function) or self._is_behind_its_task():
+            return
         raise InvalidArgument(
             f"processes=True needs a function that another process can import, but "
-            f"{'.'.join(name)} is another; put @app.task above its other decorators"
+            f"{'.'.join(path)} is another; put @app.task above its other decorators"
         )
 
     def check(self) -> None:
@@ -93,6 +93,10 @@ class Codec:
 
     async def handle_async(self, message: Message) -> None:
         self._keep_result(await value_of_async(self._call(message)))
+
+    def _is_behind_its_task(self) -> bool:
+        codec = getattr(_named(*_import_path(self._function)), "_codec", None)
+        return codec is not None and codec._function is self._function
 
     def _call(self, message: Message) -> Any:
         try:
@@ -159,6 +163,10 @@ class Codec:
     def _unresolved(self, error: Exception) -> UnresolvedAnnotation:
         cause = str(error).partition("\n")[0]
         return UnresolvedAnnotation(f"an annotation of {self._name} cannot be read: {cause}")
+
+
+def _import_path(function: Callable[..., Any]) -> tuple[str, str]:
+    return function.__module__, function.__qualname__
 
 
 def _named(module: str, qualified_name: str) -> Any:

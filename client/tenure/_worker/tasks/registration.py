@@ -65,7 +65,7 @@ def handler_of(task: Task[..., Any], options: TaskOptions, cron: Cron | None) ->
     def check() -> None:
         codec.check()
         if options.get("processes"):
-            codec.__reduce__()
+            codec.check_importable()
 
     return Handler(
         name=function.__name__,

@@ -1,7 +1,6 @@
 """A function that can also be enqueued."""
 
 from collections.abc import Callable, Coroutine, Mapping
-from datetime import datetime
 from functools import update_wrapper
 from typing import (
     TYPE_CHECKING,
@@ -18,7 +17,7 @@ from typing import (
 
 from tenure._api.jobs import place_of
 from tenure._types.arguments import Duration
-from tenure._types.outgoing import Outgoing, prepare
+from tenure._types.outgoing import JobOptions, Outgoing, prepare
 from tenure._types.records import Record
 from tenure._types.results import DeadLetter, Location, Receipt
 from tenure._worker.current import current_job
@@ -51,18 +50,6 @@ class TaskOptions(TypedDict, total=False):
     max_per_key: int | None
     fair: bool | None
     keep_results: Duration | None
-
-
-class JobOptions(TypedDict, total=False):
-    """The keywords of `Task.using`, which mean what they do to `publish`."""
-
-    key: str | None
-    id: str | None
-    headers: Mapping[str, str] | None
-    delay: Duration | datetime | None
-    priority: int
-    expires: Duration | datetime | None
-    unique: bool
 
 
 class Task(Generic[P, R]):

@@ -40,7 +40,7 @@ class Command(BaseCommand):
             help="How long rows wait for a relay that has died. Default: %(default)g.",
         )
         parser.add_argument(
-            "--metrics-listen", metavar="HOST:PORT", help="Serve /healthz and /metrics there."
+            "--metrics-listen", metavar="HOST:PORT", help="Serve health and metrics there."
         )
 
     def handle(self, *args: str, **options: Any) -> None:

@@ -22,7 +22,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "--metrics-listen", metavar="HOST:PORT", help="Serve /healthz and /metrics there."
+            "--metrics-listen", metavar="HOST:PORT", help="Serve health and metrics there."
         )
         add = parser.add_argument_group("to run the tasks of django.tasks").add_argument
         add("--backend", metavar="ALIAS", help='The entry of TASKS. Default: "default".')
