@@ -5,6 +5,7 @@ Programs import only from here and from `contrib`. Inside, each layer imports on
     _cli/       the `tenure` command
     contrib/    Celery, Django and SQLAlchemy, which programs import by name
     _worker/    running handlers and typed tasks
+    _display/   showing figures to people, and reading what they type
     _api/       the two clients, and the calls that they share
     _io/        driving the core over gRPC, from an event loop or from a thread
     _core/      publishing, consuming and finding leaders, without I/O

@@ -8,10 +8,11 @@ from rich.text import Text
 
 from tenure import Client, GroupInfo, Ledger, NotFound
 from tenure._api.survey import survey
-from tenure._cli import formatting, output
+from tenure._cli import output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
 from tenure._core.net.rules import JOB_CONTROL
+from tenure._display import formatting
 from tenure._types import arguments, results
 
 _MAX_NAMED = 10

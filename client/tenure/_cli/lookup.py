@@ -6,7 +6,7 @@ from tenure import Client, StreamInfo, Unsupported
 from tenure._api.survey import list_streams, look_up_stream, stream_sizes
 from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
-from tenure._cli.options import ShardOffset
+from tenure._display.parsing import ShardOffset
 from tenure._types import results
 from tenure_proto.v1 import settings_pb2
 

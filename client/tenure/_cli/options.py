@@ -3,39 +3,21 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from tenure import Client, InvalidArgument
+from tenure import Client
 from tenure._cli.exits import CommandError, usage_error
-from tenure._types.results import Start
+from tenure._display.parsing import parse_limit, parse_seconds, parse_start, parse_time
 from tenure_proto._options import expand_user, parsed_by
 from tenure_proto._text import decode
 from tenure_proto.limits import MAX_PRIORITY
-from tenure_proto.units import KIB, parse_duration_ms, parse_size
+from tenure_proto.units import KIB, parse_size
 
-_SHARD_OFFSET = re.compile(r"(?:([0-9]{1,9}):)?([0-9]{1,18})")
 _MAX_TOKEN_BYTES = 16 * KIB
-
-
-class ShardOffset(NamedTuple):
-    """A record's place, typed as SHARD:OFFSET. The shard is None if only an offset was given."""
-
-    shard: int | None
-    offset: int
-
-    def __str__(self) -> str:
-        return f"{self.shard}:{self.offset}"
-
-
-def parse_shard_offset(text: str) -> ShardOffset:
-    match = _SHARD_OFFSET.fullmatch(text.strip())
-    if match is None:
-        raise InvalidArgument(f"{text!r} is not SHARD:OFFSET, such as 0:17")
-    return ShardOffset(int(match[1]) if match[1] else None, int(match[2]))
 
 
 def parse_headers(pairs: list[str] | None) -> dict[str, str] | None:
@@ -50,17 +32,13 @@ def parse_headers(pairs: list[str] | None) -> dict[str, str] | None:
     return headers or None
 
 
-def _seconds(text: str) -> float:
-    return parse_duration_ms(text) / 1000
-
-
 def _when(text: str) -> float | datetime:
     """Parse an ISO 8601 time, or a duration from now.
 
     A script that computes a duration may find its time just past, so a negative one is 0.
     """
     with suppress(ValueError):
-        seconds = _seconds(text.removeprefix("-"))
+        seconds = parse_seconds(text.removeprefix("-"))
         return 0.0 if text.startswith("-") else seconds
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).astimezone(UTC)
@@ -82,40 +60,10 @@ def _priority(text: str) -> int:
     return int(text)
 
 
-def _limit(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise ValueError(f"{text!r} is not a whole number, or 0 for no limit")
-    return int(text)
-
-
 def _positive(text: str) -> int:
     if not (re.fullmatch(r"[0-9]{1,18}", text) and int(text)):
         raise ValueError(f"{text!r} is not a whole number above 0")
     return int(text)
-
-
-def _time(text: str) -> datetime:
-    """Parse an ISO 8601 time, or an age such as `2h`."""
-    # An age needs a unit: a bare number could equally be a year or a Unix time.
-    if not text[-1:].isdigit():
-        with suppress(ValueError, OverflowError):
-            return datetime.now(UTC) - timedelta(seconds=_seconds(text.removesuffix(" ago")))
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text).astimezone(UTC)
-    raise ValueError(f"{text!r} is not a time, such as 2025-03-01T14:30Z, or an age, such as 2h")
-
-
-def _start(text: str) -> Start:
-    if text in ("new", "beginning"):
-        return "new" if text == "new" else "beginning"
-    with suppress(ValueError):
-        return _time(text)
-    with suppress(ValueError):
-        places = [parse_shard_offset(part) for part in text.split(",")]
-        offsets = {shard: offset for shard, offset in places if shard is not None}
-        if len(offsets) == len(places):
-            return offsets
-    raise ValueError(f"{text!r} is not new, beginning, a time, an age or SHARD:OFFSET,...")
 
 
 def _path(text: str) -> Path:
@@ -124,7 +72,7 @@ def _path(text: str) -> Path:
     return expand_user(text)
 
 
-DURATION = parsed_by(_seconds, "DURATION", allow_leading_hyphen=True)
+DURATION = parsed_by(parse_seconds, "DURATION", allow_leading_hyphen=True)
 FILE = parsed_by(_path, "FILE", allow_leading_hyphen=True)
 
 Duration = Annotated[float | None, DURATION]
@@ -132,11 +80,11 @@ When = Annotated[Any, parsed_by(_when, "WHEN", allow_leading_hyphen=True)]
 Expiry = Annotated[Any, parsed_by(_expiry, "WHEN", allow_leading_hyphen=True)]
 Priority = Annotated[int, parsed_by(_priority, "N", allow_leading_hyphen=True)]
 Headers = Annotated[list[str] | None, Parameter(metavar="NAME=VALUE", json_list=False)]
-Limit = Annotated[int | None, parsed_by(_limit, "N", allow_leading_hyphen=True)]
+Limit = Annotated[int | None, parsed_by(parse_limit, "N", allow_leading_hyphen=True)]
 Size = Annotated[int | None, parsed_by(parse_size, "SIZE")]
 Count = Annotated[int | None, parsed_by(_positive, "N")]
-Time = Annotated[datetime | None, parsed_by(_time, "TIME")]
-StartAt = Annotated[Any, parsed_by(_start, "START")]
+Time = Annotated[datetime | None, parsed_by(parse_time, "TIME")]
+StartAt = Annotated[Any, parsed_by(parse_start, "START")]
 Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Raw = Annotated[bool, Parameter(help="Write each payload's exact bytes, and a newline.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Go ahead without asking.")]

@@ -17,8 +17,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from tenure._cli import formatting
 from tenure._cli.exits import CommandError, usage_error
+from tenure._display import formatting
 from tenure_proto import _prompts
 
 T = TypeVar("T")

@@ -4,8 +4,9 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 
 from tenure import Message, Record
-from tenure._cli import formatting, output
+from tenure._cli import output
 from tenure._cli.exits import usage_error
+from tenure._display import formatting
 
 
 def bytes_as_json(name: str, data: bytes | None) -> dict[str, str | None]:

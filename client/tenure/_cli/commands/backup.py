@@ -22,13 +22,14 @@ from typing import Annotated, BinaryIO
 from cyclopts import Parameter
 
 from tenure import Client, NotFound, Unavailable
-from tenure._cli import formatting, output
+from tenure._cli import output
 from tenure._cli.exits import CommandError
 from tenure._cli.options import DEFAULT, FILE, Connection, Json
 from tenure._core.net import unary
 from tenure._core.net.leaders import name_of
 from tenure._core.net.rules import JOB_CONTROL
 from tenure._core.transport import Rpc
+from tenure._display import formatting
 from tenure_proto import backups
 from tenure_proto._files import flush
 from tenure_proto.refusals import CATALOG

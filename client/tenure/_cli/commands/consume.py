@@ -9,8 +9,9 @@ from typing import Annotated
 
 from tenure import Client, Message, Record
 from tenure._api.new_groups import ensure_group
-from tenure._cli import formatting, pipes, records
+from tenure._cli import pipes, records
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Duration, Json, Raw
+from tenure._display import formatting
 from tenure._types import arguments
 
 _JOBS_PER_POLL = 32

@@ -10,18 +10,11 @@ from typing import Annotated, NamedTuple
 from cyclopts import App, Group, Parameter
 
 from tenure import Client, DeadLetter, DeadReason, NotFound, Record, TenureError
-from tenure._cli import formatting, lookup, output, records
+from tenure._cli import lookup, output, records
 from tenure._cli.exits import partial_failure, usage_error
-from tenure._cli.options import (
-    DEFAULT,
-    Connection,
-    Count,
-    Json,
-    ShardOffset,
-    Time,
-    Yes,
-    parse_shard_offset,
-)
+from tenure._cli.options import DEFAULT, Connection, Count, Json, Time, Yes
+from tenure._display import formatting
+from tenure._display.parsing import ShardOffset, parse_shard_offset
 
 _LETTERS_PER_CALL = 4096
 _REASON_WIDTH = 120

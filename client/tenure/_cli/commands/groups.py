@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import App, Group, Parameter
 
 from tenure import Client, GroupInfo, Start
-from tenure._cli import backlogs, formatting, lookup, output
+from tenure._cli import backlogs, lookup, output
 from tenure._cli.backlogs import Backlog
 from tenure._cli.commands import peek
 from tenure._cli.exits import CommandError, usage_error
@@ -18,11 +18,12 @@ from tenure._cli.options import (
     Duration,
     Json,
     Limit,
-    ShardOffset,
     StartAt,
     Time,
     Yes,
 )
+from tenure._display import formatting
+from tenure._display.parsing import ShardOffset
 
 _PURGE_S_PER_JOB = 0.001
 """A purge is a single call, so its timeout grows by this much for each waiting job."""

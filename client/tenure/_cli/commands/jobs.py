@@ -21,19 +21,12 @@ from tenure import (
     Unavailable,
     Unsupported,
 )
-from tenure._cli import formatting, lookup, output, pipes, records
+from tenure._cli import lookup, output, pipes, records
 from tenure._cli.commands.publish import warn_if_never_due
 from tenure._cli.exits import CommandError, usage_error
-from tenure._cli.options import (
-    DEFAULT,
-    DURATION,
-    Connection,
-    Json,
-    ShardOffset,
-    When,
-    Yes,
-    parse_shard_offset,
-)
+from tenure._cli.options import DEFAULT, DURATION, Connection, Json, When, Yes
+from tenure._display import formatting
+from tenure._display.parsing import ShardOffset, parse_shard_offset
 
 app = App(name="job", help="Show, cancel or reschedule one job, or get its result.")
 

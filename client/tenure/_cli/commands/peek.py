@@ -6,8 +6,10 @@ from itertools import islice
 from typing import Annotated, Literal
 
 from tenure import Job, State
-from tenure._cli import formatting, output, records
-from tenure._cli.options import DEFAULT, Connection, Count, Json, ShardOffset
+from tenure._cli import output, records
+from tenure._cli.options import DEFAULT, Connection, Count, Json
+from tenure._display import formatting
+from tenure._display.parsing import ShardOffset
 from tenure_proto._options import parsed_by
 
 _JOBS_ON_A_TERMINAL = 50

@@ -14,7 +14,7 @@ from typing import Annotated, Any, cast
 from cyclopts import Parameter
 
 from tenure import Client, OutcomeUnknown, Outgoing, Receipt, TenureError
-from tenure._cli import formatting, lines, output
+from tenure._cli import lines, output
 from tenure._cli.exits import CommandError, Exit, partial_failure, status_of, usage_error
 from tenure._cli.lines import InputLine
 from tenure._cli.options import (
@@ -25,10 +25,11 @@ from tenure._cli.options import (
     Headers,
     Json,
     Priority,
-    ShardOffset,
     When,
     parse_headers,
 )
+from tenure._display import formatting
+from tenure._display.parsing import ShardOffset
 
 _LINES_PER_CALL = 4096
 _SPREAD_JSON = (

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from tenure import Client, NotFound, Schedule, TenureError
-from tenure._cli import formatting, lookup, output, records
+from tenure._cli import lookup, output, records
 from tenure._cli.exits import usage_error
 from tenure._cli.options import (
     DEFAULT,
@@ -19,6 +19,7 @@ from tenure._cli.options import (
     Yes,
     parse_headers,
 )
+from tenure._display import formatting
 from tenure._types import arguments
 
 _READ_BACK_S = 2.0

@@ -6,9 +6,10 @@ from enum import StrEnum
 from rich.text import Text
 
 from tenure import NodeStatus, ShardStatus, Status
-from tenure._cli import formatting, output
+from tenure._cli import output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.options import DEFAULT, Connection, Json
+from tenure._display import formatting, replicas
 from tenure_proto import _rules
 from tenure_proto.refusals import shard_name
 
@@ -43,21 +44,13 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
 
 
-def _lag(shard: ShardStatus) -> dict[str, int]:
-    """Return how many log entries each replica is behind the most advanced one."""
-    furthest = max(shard.applied.values(), default=0)
-    return {node: furthest - applied for node, applied in shard.applied.items()}
-
-
-def _lag_unknown(found: Status, shard: ShardStatus) -> list[str]:
-    """Return the replicas that have never reported to the node that answered."""
-    unheard = {node.name for node in found.nodes if not (node.up or node.version)}
-    return [node for node, applied in shard.applied.items() if node in unheard and not applied]
-
-
 def _json(found: Status) -> dict[str, object]:
     def with_lag(shard: ShardStatus) -> dict[str, object]:
-        return {**asdict(shard), "lag": _lag(shard), "lag_unknown": _lag_unknown(found, shard)}
+        return {
+            **asdict(shard),
+            "lag": replicas.lag(shard),
+            "lag_unknown": replicas.lag_unknown(found, shard),
+        }
 
     shards = [with_lag(shard) for shard in found.shards]
     return {
@@ -123,7 +116,7 @@ def _node_row(node: NodeStatus, shards: tuple[ShardStatus, ...]) -> output.Row:
 
 
 def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
-    lags, unknown = _lag(shard), _lag_unknown(found, shard)
+    lags, unknown = replicas.lag(shard), replicas.lag_unknown(found, shard)
     is_known = len(unknown) < len(lags)
     return {
         "shard": shard_name(shard.id),

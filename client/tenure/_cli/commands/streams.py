@@ -5,10 +5,11 @@ from dataclasses import asdict
 from cyclopts import App
 
 from tenure import Client, NoDurableStorage, StreamInfo
-from tenure._cli import backlogs, formatting, lookup, output
+from tenure._cli import backlogs, lookup, output
 from tenure._cli.backlogs import Backlogs
 from tenure._cli.exits import CommandError, Exit, usage_error
 from tenure._cli.options import DEFAULT, Connection, Count, Duration, Json, Size, Yes
+from tenure._display import formatting
 
 app = App(name="stream", help="List, show, declare, update and delete streams.")
 

@@ -13,10 +13,11 @@ from rich.live import Live
 from rich.text import Text
 
 from tenure import Client, Ledger, Status, Unavailable
-from tenure._cli import backlogs, formatting, lookup, output
+from tenure._cli import backlogs, lookup, output
 from tenure._cli.backlogs import Backlog
 from tenure._cli.exits import Exit, usage_error
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Json
+from tenure._display import formatting
 
 _LINES_ABOVE_ROWS = 6
 _MIN_INTERVAL_S = 0.1

@@ -1,0 +1,1 @@
+"""How figures are shown to people and read from them, on the command line and in the dashboard."""
