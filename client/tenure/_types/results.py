@@ -176,6 +176,13 @@ class NodeStatus:
     """The newest rules that it lets the cluster move on to, or None if that is not known."""
     holds_rules: bool = False
     """It was started with `--hold-rules`."""
+    disk_size_bytes: int | None = field(default=None, compare=False, repr=False)
+    disk_free_bytes: int | None = field(default=None, compare=False, repr=False)
+    """Of the disk that its data is on, or None if that is not known."""
+    disk_nearly_full: bool = field(default=False, compare=False, repr=False)
+    """It is short of disk space, so its shards refuse publishes."""
+    leaving: bool = field(default=False, compare=False, repr=False)
+    """It is shutting down, and hands its leaderships over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,6 +197,8 @@ class ShardStatus:
     """For each replica, the index of the last entry that it is known to have applied."""
     outbox: int = field(default=0, compare=False)
     """How many handed-on records wait there to reach other shards."""
+    installing: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The replicas that are being rebuilt from the leader's snapshot."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -339,13 +348,19 @@ def _node(node: admin_pb2.NodeStatus) -> NodeStatus:
         version=node.version or None,
         max_rules=node.max_rules or None,
         holds_rules=node.holds_rules,
+        disk_size_bytes=node.disk.size_bytes if node.HasField("disk") else None,
+        disk_free_bytes=node.disk.free_bytes if node.HasField("disk") else None,
+        disk_nearly_full=node.disk_nearly_full,
+        leaving=node.leaving,
     )
 
 
 def _shard(shard: admin_pb2.ShardStatus) -> ShardStatus:
     applied = {replica.node: replica.applied for replica in shard.replicas}
+    installing = tuple(replica.node for replica in shard.replicas if replica.installing)
+    leader = shard.leader or None
     return ShardStatus(
-        shard.id, shard.leader or None, tuple(applied), shard.term, applied, shard.outbox
+        shard.id, leader, tuple(applied), shard.term, applied, shard.outbox, installing
     )
 
 

@@ -13,6 +13,7 @@ from tenure_cluster.node.replica_host import AnyHost, Hosts
 from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.shard.shard_clock import ShardClock
 from tenure_proto.refusals import CATALOG
+from tenure_proto.v1.admin_pb2 import Disk
 from tenure_proto.v1.peer_pb2 import Report
 
 _MAX_TIME_MS = 2**53
@@ -30,6 +31,7 @@ class Reports:
         clock: Callable[[], float],
     ) -> None:
         self.due_at = 0.0
+        self.disk: Disk | None = None
         self.disk_nearly_full = False
         self.leaving = False
         self.flush_times = FlushTimes()
@@ -45,8 +47,8 @@ class Reports:
     def send_soon(self) -> None:
         self.due_at = 0.0
 
-    def set_disk_nearly_full(self, nearly_full: bool) -> None:
-        self.disk_nearly_full = nearly_full
+    def set_disk(self, disk: Disk, *, nearly_full: bool) -> None:
+        self.disk, self.disk_nearly_full = disk, nearly_full
 
     def announce_leaving(self) -> None:
         """Tell the peers that this node is shutting down. It also starts the handover."""
@@ -89,6 +91,8 @@ class Reports:
     def _build(self) -> Report:
         report = self._gate.new_report()
         report.disk_nearly_full, report.leaving = self.disk_nearly_full, self.leaving
+        if self.disk is not None:
+            report.disk.CopyFrom(self.disk)
         report.flush_us.extend(self.flush_times.quickest_us)
         for shard, host in self._hosts.all.items():
             replica = report.replicas.add(

@@ -22,6 +22,9 @@ def _node_status(node: Node, name: str) -> NodeStatus:
     if peer.was_heard:
         status.version, status.max_rules = peer.version, peer.max_rules
         status.holds_rules = peer.report.holds_rules
+        status.disk_nearly_full, status.leaving = peer.report.disk_nearly_full, peer.report.leaving
+        if peer.report.HasField("disk"):
+            status.disk.CopyFrom(peer.report.disk)
     return status
 
 
@@ -29,7 +32,7 @@ def _shard_status(node: Node, shard: int) -> ShardStatus:
     leader = node.router.leader_of(shard)
     status = ShardStatus(id=shard, leader=leader.node, term=leader.term)
     for name in sorted(node.formation.members(shard)):
-        replica = status.replicas.add(node=name)
+        replica = status.replicas.add(node=name, installing=node.peers[name].is_installing(shard))
         if name == node.name:
             replica.applied = node.hosts.all[shard].applied_index
         elif report := node.peers[name].replicas.get(shard):

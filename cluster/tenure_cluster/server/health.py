@@ -25,6 +25,7 @@ from tenure_cluster.server.catch_up import CatchUp
 from tenure_cluster.settings import Settings
 from tenure_proto.refusals import RefusedError
 from tenure_proto.units import MIB
+from tenure_proto.v1.admin_pb2 import Disk
 
 LIVENESS = "liveness"
 """The service name that is SERVING as long as the process runs. The others show readiness."""
@@ -168,4 +169,5 @@ class Health:
             log.warning("disk nearly full; refusing publishes", free=usage.free, least=least)
         elif self._node.reports.disk_nearly_full and not nearly_full:
             log.info("disk has room again", free=usage.free)
-        self._node.reports.set_disk_nearly_full(nearly_full)
+        disk = Disk(size_bytes=usage.total, free_bytes=usage.free)
+        self._node.reports.set_disk(disk, nearly_full=nearly_full)

@@ -29,20 +29,34 @@ class StatusResponse(_message.Message):
     def __init__(self, node: _Optional[str] = ..., cluster_id: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[NodeStatus, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., catalog: _Optional[_Union[ShardStatus, _Mapping]] = ..., rules: _Optional[int] = ...) -> None: ...
 
 class NodeStatus(_message.Message):
-    __slots__ = ("name", "addresses", "up", "version", "max_rules", "holds_rules")
+    __slots__ = ("name", "addresses", "up", "version", "max_rules", "holds_rules", "disk", "disk_nearly_full", "leaving")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     UP_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MAX_RULES_FIELD_NUMBER: _ClassVar[int]
     HOLDS_RULES_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
+    DISK_NEARLY_FULL_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
     name: str
     addresses: _containers.RepeatedScalarFieldContainer[str]
     up: bool
     version: str
     max_rules: int
     holds_rules: bool
-    def __init__(self, name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., up: bool = ..., version: _Optional[str] = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ...) -> None: ...
+    disk: Disk
+    disk_nearly_full: bool
+    leaving: bool
+    def __init__(self, name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., up: bool = ..., version: _Optional[str] = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., disk: _Optional[_Union[Disk, _Mapping]] = ..., disk_nearly_full: bool = ..., leaving: bool = ...) -> None: ...
+
+class Disk(_message.Message):
+    __slots__ = ("size_bytes", "free_bytes")
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    size_bytes: int
+    free_bytes: int
+    def __init__(self, size_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ...) -> None: ...
 
 class ShardStatus(_message.Message):
     __slots__ = ("id", "leader", "term", "replicas", "outbox")
@@ -59,12 +73,14 @@ class ShardStatus(_message.Message):
     def __init__(self, id: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., replicas: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ..., outbox: _Optional[int] = ...) -> None: ...
 
 class ReplicaStatus(_message.Message):
-    __slots__ = ("node", "applied")
+    __slots__ = ("node", "applied", "installing")
     NODE_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
+    INSTALLING_FIELD_NUMBER: _ClassVar[int]
     node: str
     applied: int
-    def __init__(self, node: _Optional[str] = ..., applied: _Optional[int] = ...) -> None: ...
+    installing: bool
+    def __init__(self, node: _Optional[str] = ..., applied: _Optional[int] = ..., installing: bool = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("stream", "group", "create", "fresh")

@@ -17,7 +17,7 @@ from tenure_proto.v1 import log_pb2 as tenure__proto_dot_v1_dot_log__pb2
 from tenure_proto.v1 import raft_pb2 as tenure__proto_dot_v1_dot_raft__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/peer.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1atenure_proto/v1/raft.proto\"x\n\tPeerFrame\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Hello\x12&\n\tenvelopes\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Envelope\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Report\"\x91\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0e\n\x06shards\x18\x05 \x01(\r\x12\x10\n\x08replicas\x18\x06 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x12\n\nadvertised\x18\x08 \x01(\t\"B\n\x08\x45nvelope\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\'\n\x07message\x18\x02 \x01(\x0b\x32\x16.tenure.v1.RaftMessage\"\xb9\x01\n\x06Report\x12*\n\x08replicas\x18\x01 \x03(\x0b\x32\x18.tenure.v1.ReplicaReport\x12\x18\n\x10\x64isk_nearly_full\x18\x02 \x01(\x08\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x11\n\tmax_rules\x18\x04 \x01(\r\x12\x13\n\x0bholds_rules\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x10\n\x08\x66lush_us\x18\x07 \x03(\x04\x12\r\n\x05rules\x18\x08 \x01(\r\"\x94\x01\n\rReplicaReport\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x04 \x01(\x04\x12\x14\n\x07time_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\ninstalling\x18\x06 \x01(\x08\x12\x0e\n\x06outbox\x18\x07 \x01(\x04\x42\n\n\x08_time_ms\"\\\n\x10\x43onfigureRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12%\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x14.tenure.v1.Configure\"\x13\n\x11\x43onfigureResponse\"N\n\rLookupRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.tenure.v1.ResolveRequest\x12\x11\n\tshard_ids\x18\x02 \x03(\r\"G\n\x0cRelayRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12#\n\x07receive\x18\x02 \x01(\x0b\x32\x12.tenure.v1.Receive2\xfd\x01\n\x04Peer\x12\x36\n\x04Talk\x12\x14.tenure.v1.PeerFrame\x1a\x14.tenure.v1.PeerFrame(\x01\x30\x01\x12\x46\n\tConfigure\x12\x1b.tenure.v1.ConfigureRequest\x1a\x1c.tenure.v1.ConfigureResponse\x12>\n\x06Lookup\x12\x18.tenure.v1.LookupRequest\x1a\x1a.tenure.v1.ResolveResponse\x12\x35\n\x05Relay\x12\x17.tenure.v1.RelayRequest\x1a\x13.tenure.v1.ReceivedB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/peer.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1atenure_proto/v1/raft.proto\"x\n\tPeerFrame\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Hello\x12&\n\tenvelopes\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Envelope\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Report\"\x91\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0e\n\x06shards\x18\x05 \x01(\r\x12\x10\n\x08replicas\x18\x06 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x12\n\nadvertised\x18\x08 \x01(\t\"B\n\x08\x45nvelope\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\'\n\x07message\x18\x02 \x01(\x0b\x32\x16.tenure.v1.RaftMessage\"\xd8\x01\n\x06Report\x12*\n\x08replicas\x18\x01 \x03(\x0b\x32\x18.tenure.v1.ReplicaReport\x12\x18\n\x10\x64isk_nearly_full\x18\x02 \x01(\x08\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x11\n\tmax_rules\x18\x04 \x01(\r\x12\x13\n\x0bholds_rules\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x10\n\x08\x66lush_us\x18\x07 \x03(\x04\x12\r\n\x05rules\x18\x08 \x01(\r\x12\x1d\n\x04\x64isk\x18\t \x01(\x0b\x32\x0f.tenure.v1.Disk\"\x94\x01\n\rReplicaReport\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x04 \x01(\x04\x12\x14\n\x07time_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\ninstalling\x18\x06 \x01(\x08\x12\x0e\n\x06outbox\x18\x07 \x01(\x04\x42\n\n\x08_time_ms\"\\\n\x10\x43onfigureRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12%\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x14.tenure.v1.Configure\"\x13\n\x11\x43onfigureResponse\"N\n\rLookupRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.tenure.v1.ResolveRequest\x12\x11\n\tshard_ids\x18\x02 \x03(\r\"G\n\x0cRelayRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12#\n\x07receive\x18\x02 \x01(\x0b\x32\x12.tenure.v1.Receive2\xfd\x01\n\x04Peer\x12\x36\n\x04Talk\x12\x14.tenure.v1.PeerFrame\x1a\x14.tenure.v1.PeerFrame(\x01\x30\x01\x12\x46\n\tConfigure\x12\x1b.tenure.v1.ConfigureRequest\x1a\x1c.tenure.v1.ConfigureResponse\x12>\n\x06Lookup\x12\x18.tenure.v1.LookupRequest\x1a\x1a.tenure.v1.ResolveResponse\x12\x35\n\x05Relay\x12\x17.tenure.v1.RelayRequest\x1a\x13.tenure.v1.ReceivedB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,17 +32,17 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ENVELOPE']._serialized_start=395
   _globals['_ENVELOPE']._serialized_end=461
   _globals['_REPORT']._serialized_start=464
-  _globals['_REPORT']._serialized_end=649
-  _globals['_REPLICAREPORT']._serialized_start=652
-  _globals['_REPLICAREPORT']._serialized_end=800
-  _globals['_CONFIGUREREQUEST']._serialized_start=802
-  _globals['_CONFIGUREREQUEST']._serialized_end=894
-  _globals['_CONFIGURERESPONSE']._serialized_start=896
-  _globals['_CONFIGURERESPONSE']._serialized_end=915
-  _globals['_LOOKUPREQUEST']._serialized_start=917
-  _globals['_LOOKUPREQUEST']._serialized_end=995
-  _globals['_RELAYREQUEST']._serialized_start=997
-  _globals['_RELAYREQUEST']._serialized_end=1068
-  _globals['_PEER']._serialized_start=1071
-  _globals['_PEER']._serialized_end=1324
+  _globals['_REPORT']._serialized_end=680
+  _globals['_REPLICAREPORT']._serialized_start=683
+  _globals['_REPLICAREPORT']._serialized_end=831
+  _globals['_CONFIGUREREQUEST']._serialized_start=833
+  _globals['_CONFIGUREREQUEST']._serialized_end=925
+  _globals['_CONFIGURERESPONSE']._serialized_start=927
+  _globals['_CONFIGURERESPONSE']._serialized_end=946
+  _globals['_LOOKUPREQUEST']._serialized_start=948
+  _globals['_LOOKUPREQUEST']._serialized_end=1026
+  _globals['_RELAYREQUEST']._serialized_start=1028
+  _globals['_RELAYREQUEST']._serialized_end=1099
+  _globals['_PEER']._serialized_start=1102
+  _globals['_PEER']._serialized_end=1355
 # @@protoc_insertion_point(module_scope)

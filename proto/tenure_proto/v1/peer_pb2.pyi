@@ -47,7 +47,7 @@ class Envelope(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., message: _Optional[_Union[_raft_pb2.RaftMessage, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version", "flush_us", "rules")
+    __slots__ = ("replicas", "disk_nearly_full", "leaving", "max_rules", "holds_rules", "version", "flush_us", "rules", "disk")
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     DISK_NEARLY_FULL_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,7 @@ class Report(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FLUSH_US_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
     replicas: _containers.RepeatedCompositeFieldContainer[ReplicaReport]
     disk_nearly_full: bool
     leaving: bool
@@ -64,7 +65,8 @@ class Report(_message.Message):
     version: str
     flush_us: _containers.RepeatedScalarFieldContainer[int]
     rules: int
-    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ..., rules: _Optional[int] = ...) -> None: ...
+    disk: _admin_pb2.Disk
+    def __init__(self, replicas: _Optional[_Iterable[_Union[ReplicaReport, _Mapping]]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., version: _Optional[str] = ..., flush_us: _Optional[_Iterable[int]] = ..., rules: _Optional[int] = ..., disk: _Optional[_Union[_admin_pb2.Disk, _Mapping]] = ...) -> None: ...
 
 class ReplicaReport(_message.Message):
     __slots__ = ("shard", "term", "leading", "applied", "time_ms", "installing", "outbox")

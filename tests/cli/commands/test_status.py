@@ -1,6 +1,7 @@
 """`tenure status`."""
 
 import json
+import shutil
 from contextlib import closing
 from importlib.metadata import version
 
@@ -112,3 +113,17 @@ def test_nothing_is_made_up_about_a_node_that_was_never_heard(tmp_path):
     catalog = json.loads(as_json.data)["catalog"]
     assert catalog["lag_unknown"] == ["c"]
     assert catalog["lag"]["c"] == max(catalog["applied"].values())  # An integer, as in 0.1.0.
+
+
+def test_every_node_reports_its_disk_to_the_one_that_answers(cluster):
+    with Client(cluster.addresses["a"]) as client:
+        until(lambda: all(node.disk_size_bytes for node in client.status().nodes))
+        nodes = client.status().nodes
+    assert {node.disk_size_bytes for node in nodes} == {shutil.disk_usage(cluster.directory).total}
+    assert all(0 < node.disk_free_bytes < node.disk_size_bytes for node in nodes)
+    assert not any(node.disk_nearly_full or node.leaving for node in nodes)
+
+
+def test_a_node_in_memory_has_no_disk(start_server):
+    with Client(start_server(memory=True).address) as client:
+        assert client.status().nodes[0].disk_size_bytes is None
