@@ -8,6 +8,7 @@ import pytest
 from tenure_cluster.embedded import EmbeddedNode
 from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
+from tests.secured import secured_cluster
 
 
 @pytest.fixture
@@ -39,3 +40,9 @@ def cluster(tmp_path):
         log = nodes.log_file(name).read_text()
         print(f"--- node {name}\n{log}")
         assert "Traceback" not in log
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    with secured_cluster(tmp_path_factory.mktemp("secured")) as cluster:
+        yield cluster

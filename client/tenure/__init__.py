@@ -3,6 +3,7 @@
 Programs import only from here and from `contrib`. Inside, each layer imports only those below it:
 
     _cli/       the `tenure` command
+    _web/       the gateway: the HTTP API and the dashboard
     contrib/    Celery, Django and SQLAlchemy, which programs import by name
     _worker/    running handlers and typed tasks
     _display/   showing figures to people, and reading what they type

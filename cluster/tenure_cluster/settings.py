@@ -4,7 +4,6 @@ Each field of `Settings` is at once an option of `tenure-server run`, an environ
 key of the TOML file. Its docstring is the option's help.
 """
 
-import ipaddress
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from tenure_cluster.config.placement import Formation
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.errors import StartError
 from tenure_proto import _rules, limits
-from tenure_proto._addresses import MAX_PORT, split_address
+from tenure_proto._addresses import MAX_PORT, is_loopback, split_address
 from tenure_proto._options import expand_user, parsed_by
 from tenure_proto.refusals import RefusedError
 from tenure_proto.units import KIB, SECOND_MS, parse_duration_ms, parse_size
@@ -219,16 +218,9 @@ class Settings:
             for address in (self.listen_address, *self.peers.values()):
                 if split_address(address).port + self.peer_port_offset > MAX_PORT:
                     raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
-        if not (self.tokens or self.insecure or _is_loopback(self.listen_address)):
+        host = split_address(self.listen_address).host
+        if not (self.tokens or self.insecure or is_loopback(host)):
             raise StartError(
                 f"listening on {self.listen_address} gives anyone who reaches it full access; "
                 "set --tls-cert and --tokens, or pass --insecure to accept that"
             )
-
-
-def _is_loopback(address: str) -> bool:
-    host = split_address(address).host
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

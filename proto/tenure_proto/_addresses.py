@@ -1,5 +1,6 @@
 """HOST:PORT, as both clients and nodes spell an address."""
 
+import ipaddress
 import re
 from typing import NamedTuple
 
@@ -26,3 +27,10 @@ def split_address(address: str, default_port: int | None = None) -> Address:
     if match is None or port is None or port > MAX_PORT:
         raise ValueError(f"{address!r} is not HOST:PORT")
     return Address(match["ipv6"] or match["name"], port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

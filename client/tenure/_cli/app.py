@@ -26,6 +26,7 @@ from tenure._cli.commands import (
     streams,
     tail,
     top,
+    web,
     workers,
 )
 from tenure._cli.exits import CommandError, Exit, status_of, usage_error
@@ -61,6 +62,7 @@ app.command(workers.workers)
 app.command(jobs.locate)
 app.command(backup.backup)
 app.command(relay.relay)
+app.command(web.web)
 _COMMAND_GROUPS = (streams.app, groups.app, jobs.app, dead.app, schedules.app)
 
 

@@ -243,23 +243,32 @@ class GroupReader(_Reader[T]):
         self._cursors: dict[int, Cursor] = {}
 
     async def open(self) -> None:
-        deadline, request = self._core.deadline(self._timeout_s), self._request
-        route = await self._core.routes.resolve(request.stream, request.group, deadline, fresh=True)
-        self._route, self._unfinished = route, list(route.shard_ids)
+        self._unfinished = list(await self.shard_ids())
         # A shard's first page fixes what of it is listed.
-        for shard in route.shard_ids:
+        for shard in self._route.shard_ids:
             await self._page(shard)
 
     async def _page(self, shard: int) -> None:
+        items, cursor = await self.ask(shard, self._cursors.get(shard))
+        self._check_cluster()
+        self._buffer.extend(items)
+        if cursor is None:
+            self._unfinished.remove(shard)
+        else:
+            self._cursors[shard] = cursor
+
+    async def shard_ids(self) -> tuple[int, ...]:
+        deadline, request = self._core.deadline(self._timeout_s), self._request
+        routes = self._core.routes
+        self._route = await routes.resolve(request.stream, request.group, deadline, fresh=True)
+        return self._route.shard_ids
+
+    async def ask(self, shard: int, cursor: Cursor | None) -> tuple[Iterable[T], Cursor | None]:
+        """Return one page of a shard, and the cursor of its next if it has one."""
         request = deepcopy(self._request)
         request.shard = shard
-        if shard in self._cursors:
-            request.cursor.CopyFrom(self._cursors[shard])
+        if cursor is not None:
+            request.cursor.CopyFrom(cursor)
         deadline = self._core.deadline(self._timeout_s)
         page = await unary.call(self._core.cluster, shard, self._rpc, request, deadline)
-        self._check_cluster()
-        self._buffer.extend(self._items_of(page))
-        if page.HasField("cursor"):
-            self._cursors[shard] = page.cursor
-        else:
-            self._unfinished.remove(shard)
+        return self._items_of(page), page.cursor if page.HasField("cursor") else None

@@ -10,6 +10,8 @@ class TenureError(Exception):
 
     results: "Sequence[Receipt | TenureError]" = ()
     """From `publish_many`: for each item, its receipt or its own error."""
+    _refusal: int | None = None
+    """The protocol's reason, if a node gave one. Several share each class of error."""
 
 
 class Unavailable(TenureError):

@@ -75,7 +75,10 @@ class Failure:
         return self.reason in _UNANSWERED
 
     def error(self) -> errors.TenureError:
-        return _ERRORS.get(self.reason, errors.TenureError)(self.message)
+        error = _ERRORS.get(self.reason, errors.TenureError)(self.message)
+        if not isinstance(self.reason, Fault):
+            error._refusal = self.reason
+        return error
 
 
 CLOSED = Failure(Fault.CLOSED, "the client was closed")
