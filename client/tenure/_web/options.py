@@ -20,6 +20,7 @@ class Options:
     allowed_hosts: frozenset[str] = frozenset()
     """In lower case. Addresses and localhost are always allowed."""
     max_body_bytes: int = DEFAULT_BODY_BYTES
+    stop_with_parent: bool = False
     address: str | None = None
     """This and the rest are for its clients of the cluster."""
     tls: bool | None = None

@@ -11,6 +11,7 @@ from tenure._web.gateway import Gateway
 from tenure._web.options import Options
 from tenure._worker import logs
 from tenure_proto._addresses import Address, is_loopback, split_address
+from tenure_proto._serving import on_parent_exit
 
 
 class _Server(uvicorn.Server):
@@ -21,6 +22,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        if self._gateway.options.stop_with_parent:
+            on_parent_exit(lambda: setattr(self, "should_exit", True))
         print(f"Serving the dashboard and the HTTP API at {self._url}", flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,12 +1,11 @@
 """Shares out the process's limit of open files, so that connections never take the node's own."""
 
-import resource
-from contextlib import suppress
 from typing import NamedTuple
 
 from tenure_cluster.api.capacity import MAX_CONNECTIONS
 from tenure_cluster.server.sockets import open_descriptors
 from tenure_proto._metrics_port import METRICS_CONNECTIONS
+from tenure_proto._serving import open_files_limit, raise_open_files_limit
 
 _FILES_PER_REPLICA = 10
 """Four stay open. The others are for a new segment, a checkpoint, snapshots and a page check."""
@@ -29,24 +28,15 @@ class ConnectionLimits(NamedTuple):
 
 
 def raise_limit() -> None:
-    """Many systems start a process with a low soft limit, for the sake of old programs."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = min(_finite(hard), 2 * MAX_CONNECTIONS)
-    if wanted > _finite(soft):
-        with suppress(ValueError, OSError):  # macOS has a ceiling that the hard limit omits.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    raise_open_files_limit(2 * MAX_CONNECTIONS)
 
 
 def connection_limits(replicas: int, peers: int, listeners: int) -> ConnectionLimits:
     """Call it before the replicas are opened. gRPC applies its limit to each listening socket."""
-    free = _finite(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) - len(open_descriptors())
+    free = open_files_limit() - len(open_descriptors())
     own = replicas * _FILES_PER_REPLICA + peers * _FILES_PER_PEER + _OTHER_FILES
     # The replicas do not all need their most at once, so a node with many still serves.
     left = max(free - own - METRICS_CONNECTIONS, free // 16, 8) // listeners
     spare = min(max(left // 8, 2), _MAX_SPARE)
     accepted = min(left, MAX_CONNECTIONS + 2 * spare)
     return ConnectionLimits(accepted, accepted - spare, max(accepted - 2 * spare - 3 * peers, 1))
-
-
-def _finite(limit: int) -> int:
-    return 2**31 if limit == resource.RLIM_INFINITY else limit

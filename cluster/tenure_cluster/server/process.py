@@ -5,7 +5,6 @@ import ctypes
 import gc
 import platform
 import signal
-import sys
 
 import uvloop
 
@@ -14,6 +13,7 @@ from tenure_cluster.raft import ReplicaStoppedError
 from tenure_cluster.server import logs, open_files
 from tenure_cluster.server.server import Server
 from tenure_cluster.settings import Settings
+from tenure_proto._serving import on_parent_exit
 from tenure_proto.limits import DEFAULT_PAYLOAD_BYTES
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From malloc.h.
@@ -49,13 +49,8 @@ async def _serve(settings: Settings, stop_with_parent: bool) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, server.stop)
-
-    def on_input_closed() -> None:
-        loop.remove_reader(sys.stdin)
-        server.stop()
-
     if stop_with_parent:
-        loop.add_reader(sys.stdin, on_input_closed)
+        on_parent_exit(server.stop)
     # Objects from start-up are never freed, and scanning them again would stall the loop.
     gc.collect()
     gc.freeze()

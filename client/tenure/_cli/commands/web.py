@@ -25,6 +25,7 @@ def web(
     tls: bool = False,
     tls_ca: Annotated[Path | None, FILE] = None,
     timeout: Annotated[float, DURATION] = DEFAULT_TIMEOUT_S,
+    stop_with_parent: Annotated[bool, Parameter(show=False)] = False,
 ) -> None:
     """Serve the dashboard and the HTTP API, until SIGTERM or Ctrl-C.
 
@@ -69,5 +70,6 @@ def web(
             tls=True if tls or tls_ca else None,
             tls_ca=tls_ca,
             timeout_s=timeout,
+            stop_with_parent=stop_with_parent,
         )
     )

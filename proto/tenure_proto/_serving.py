@@ -1,0 +1,40 @@
+"""What the process of a node and that of a gateway both need."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+if sys.platform != "win32":
+    import resource
+
+_UNLIMITED = 2**31
+
+
+def open_files_limit() -> int:
+    if sys.platform == "win32":
+        return _UNLIMITED
+    return _finite(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+
+def raise_open_files_limit(wanted: int) -> None:
+    """Many systems start a process with a low soft limit, for the sake of old programs."""
+    if sys.platform != "win32" and wanted > open_files_limit():
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # macOS has a ceiling that the hard limit omits.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_finite(hard), wanted), hard))
+
+
+def on_parent_exit(stop: Callable[[], object]) -> None:
+    """Call `stop` once standard input closes, as a pipe from the parent does however that ends."""
+    loop = asyncio.get_running_loop()
+
+    def on_input_closed() -> None:
+        loop.remove_reader(sys.stdin)
+        stop()
+
+    loop.add_reader(sys.stdin, on_input_closed)
+
+
+def _finite(limit: int) -> int:
+    return _UNLIMITED if limit == resource.RLIM_INFINITY else limit
