@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
+from cyclopts.validators import Number
 
 from tenure_cluster.config import sources
 from tenure_cluster.errors import StartError
@@ -18,13 +19,14 @@ from tenure_proto.formats import DamagedError, UnknownFormatError
 
 _SWITCH_WORDS = {"on": "true", "off": "false"}
 _DESTRUCTIVE = (
-    *("accept-loss", "restore", "failover", "init-security", "--yes"),
+    *("accept-loss", "restore", "failover", "init-security", "--yes", "--clean"),
     *(f"--{name}" for name in sources.HARMFUL_SETTINGS),
 )
 _CLUSTER_PORTS = (7401, 7402, 7403)
+_LONGEST_TRAFFIC_S = 4 * 3600
 
 app = App(name="tenure-server", help="Run Tenure nodes.", version=lambda: version("tenure"))
-demo = App(name="demo", help="Run a demo that checks its own results.")
+demo = App(name="demo", help="Run a demo.")
 app.command(demo)
 
 
@@ -251,6 +253,34 @@ def failover() -> int:
     from tenure_cluster.demos import failover
 
     return failover.run(sys.stdout)
+
+
+@demo.command
+def traffic(
+    *,
+    seconds: Annotated[int, Parameter(validator=Number(gte=1, lte=_LONGEST_TRAFFIC_S))] = 600,
+    address: Annotated[str | None, Parameter(metavar="HOST:PORT,...")] = None,
+    clean: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+) -> None:
+    """Run a small shop's jobs on a cluster, to look at on the dashboard.
+
+    Its streams' names start with "demo.". It uses $TENURE_TOKEN and $TENURE_TLS_CA.
+
+    Parameters
+    ----------
+    seconds
+        How long to run, up to 4 hours.
+    address
+        Any of the nodes. Default: $TENURE_ADDRESS, else localhost:7400 or localhost:7401.
+    clean
+        Run nothing, and delete the streams that earlier runs made.
+    """
+    from tenure_cluster.demos import traffic
+
+    if clean:
+        traffic.clean(sys.stdout, address)
+    else:
+        traffic.run(sys.stdout, address, seconds)
 
 
 def main() -> None:
