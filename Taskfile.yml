@@ -32,6 +32,12 @@ tasks:
     desc: Run the tests; what follows `--` goes to pytest
     cmd: ./run pytest {{.CLI_ARGS}}
 
+  test:browser:
+    desc: Test the dashboard in the Chromium that is installed
+    cmds:
+      - ./run pip install --quiet --disable-pip-version-check --requirement tests/web/browser/requirements.txt
+      - ./run pytest tests/web/browser {{.CLI_ARGS}}
+
   test:postgres:
     desc: Test the transactional outbox on a PostgreSQL server that the tests start
     cmd: ./run pytest -m postgres tests/contrib/outbox {{.CLI_ARGS}}
@@ -59,6 +65,13 @@ tasks:
       - ./run ruff format --check
       - ./run mypy
       - ./run lint-imports
+
+  lint:web:
+    desc: Check the dashboard's scripts and styles with Biome and tsc; `-- --write` formats them
+    dir: client/tenure/_web/dashboard
+    cmds:
+      - biome check --error-on-warnings {{.CLI_ARGS}}
+      - tsc
 
   proto:
     desc: Regenerate the code of the .proto files; `-- --check` only checks that it is fresh

@@ -10,6 +10,9 @@ from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
 from tests.secured import secured_cluster
 
+# These need Playwright, so they run only when named, as by `task test:browser`.
+collect_ignore = ["web/browser"]
+
 
 @pytest.fixture
 def start_server(tmp_path):
