@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from tenure._core.promises import Promise, Waiter
@@ -101,7 +102,7 @@ class Callers(ABC, Generic[C]):
         """Give each caller its own copy of the error."""
         for caller in self.take():
             if not caller.waiter.done():
-                caller.waiter.set_exception(type(error)(*error.args))
+                caller.waiter.set_exception(copy(error))
 
     def awaited(self) -> bool:
         return not all(caller.waiter.done() for caller in self.callers)
