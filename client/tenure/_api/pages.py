@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from tenure._core.core import Core, FeedPlan, Plan
 from tenure._core.readers import GroupReader
 from tenure._types import arguments
-from tenure._types.records import Job
+from tenure._types.records import Job, Record
 from tenure._types.results import DeadLetter
 from tenure_proto.limits import MAX_OFFSET
 from tenure_proto.units import MIB
@@ -18,14 +18,22 @@ from tenure_proto.v1.commands_pb2 import Cursor
 
 T = TypeVar("T", Job, DeadLetter)
 
-_PAYLOAD_BYTES = 4 * MIB
-"""A page ends at the job that brings its payloads to this size."""
+PAGE_BYTES = 4 * MIB
+"""A page ends at the item that brings it to this size."""
 
 
 class Page(NamedTuple, Generic[T]):
     items: list[T]
     next: tuple[int, int] | None
     """The shard and offset at which the next page starts. None if this is the last."""
+
+
+def size_bytes(item: Record | DeadLetter) -> int:
+    """Roughly: a character of text counts as a byte."""
+    if isinstance(item, DeadLetter):
+        return len(item.reason) + len(item.traceback or "")
+    texts = (item.key or "", item.id or "", *item.headers, *item.headers.values())
+    return len(item.payload) + sum(map(len, texts))
 
 
 def read(
@@ -48,10 +56,10 @@ def read(
             while cursor is not None:
                 items, cursor = await reader.ask(shard, cursor)
                 for item in items:
-                    if len(found) == limit or size >= _PAYLOAD_BYTES:
+                    if len(found) == limit or size >= PAGE_BYTES:
                         return Page(found, (shard, item.offset))
                     found.append(item)
-                    size += len(item.payload) if isinstance(item, Job) else 0
+                    size += size_bytes(item)
                 if cursor and (len(found) == limit or core.scheduler.now() >= search_ends):
                     return Page(found, (shard, cursor.next_offset))
         return Page(found, None)

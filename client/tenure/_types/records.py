@@ -49,6 +49,10 @@ class LeaseKey(NamedTuple):
     shard: int
     id: str
 
+    def place(self) -> str:
+        """For a message. A lease that came as a token has no stream."""
+        return f"{self.stream!r}, shard {self.shard}," if self.stream else f"shard {self.shard}"
+
 
 Settle = Callable[["Message", Action, bool, Duration | None], Settled]
 """Carries out a settlement, given `confirm` and `timeout`. It belongs to a client or a worker."""
@@ -221,6 +225,13 @@ class Message(Record, Generic[Settled]):
             by_offset = {message.offset: message for message in messages}
             return list(map(by_offset.__getitem__, delivery.order))
         return messages
+
+    @classmethod
+    def _of_lease(cls, lease: LeaseKey, offset: int) -> Self:
+        """A message that another client was given. It has only what a settlement needs."""
+        origin: Origin = Origin(lease.stream, lease.shard, offset, 0)
+        origin.lease = lease
+        return cls(origin, offset, b"")
 
     @property
     def attempts(self) -> int:

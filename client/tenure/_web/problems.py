@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem details, each with the protocol's reason."""
 
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Self
 
@@ -10,7 +11,7 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES: dict[int, HTTPStatus] = {
+STATUSES: dict[int, HTTPStatus] = {
     Refusal.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
     Refusal.WRONG_SHARD: HTTPStatus.BAD_REQUEST,
     Refusal.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
@@ -55,11 +56,13 @@ class Problem(Exception):
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
-        self.status = HTTPStatus(status or _STATUSES[reason])
+        self.status = HTTPStatus(status or STATUSES[reason])
+        self.results: Sequence[Mapping[str, object]] = ()
+        """For a request of several items: what became of each."""
 
     @classmethod
     def of(cls, error: errors.TenureError) -> Self:
-        if error._refusal in _STATUSES:
+        if error._refusal in STATUSES:
             return cls(error._refusal, str(error))
         return cls(_REASONS.get(type(error), Refusal.OUTCOME_UNKNOWN), str(error))
 
@@ -69,6 +72,7 @@ class Problem(Exception):
             "status": self.status.value,
             "reason": Refusal.Reason.Name(self.reason),
             "detail": self.detail.encode(errors="backslashreplace").decode(),
+            **({"results": self.results} if self.results else {}),
         }
 
     def response(self) -> JSONResponse:

@@ -39,7 +39,7 @@ class SettleCommand(PendingCommand[Caller]):
         """The offsets that the lease turned out not to hold, and where each record is instead."""
 
     def describe(self) -> str:
-        return f"the {self._verb()} on {self.lease.stream!r}, shard {self.lease.shard},"
+        return f"the {self._verb()} on {self.lease.place()}"
 
     def weight(self) -> tuple[int, int]:
         items = len(self.unawaited) + len(self.callers)
@@ -83,9 +83,7 @@ class SettleCommand(PendingCommand[Caller]):
     def _lease_lost(self, offset: int) -> LeaseLost:
         state, lease = self.lost[offset], self.lease
         now = f"the record is {state.title()}" if state else "its group is gone"
-        error = LeaseLost(
-            f"the lease on offset {offset} of {lease.stream!r}, shard {lease.shard}, is lost: {now}"
-        )
+        error = LeaseLost(f"the lease on offset {offset} of {lease.place()} is lost: {now}")
         error.state = state
         return error
 

@@ -84,11 +84,15 @@ class Settlements:
         self, lease: LeaseKey, action: Action, offsets: Iterable[int]
     ) -> SettleCommand:
         """Queue a command of its own, which no later settlement overtakes. Tells no listener."""
-        self._shared.clear()
-        self.completions.stop_sharing()
+        self.stop_sharing()
         command = self._submit(lease, action)
         command.unawaited.extend(offsets)
         return command
+
+    def stop_sharing(self) -> None:
+        """Let no later settlement join a command that is queued already."""
+        self._shared.clear()
+        self.completions.stop_sharing()
 
     def _share(self, lease: LeaseKey, action: Action) -> SettleCommand:
         def unshare() -> None:

@@ -1,0 +1,35 @@
+"""Describing one stream or one group, without listing them all."""
+
+from tenure._api import admin
+from tenure._core.core import Core, Plan
+from tenure._core.net import unary
+from tenure._core.transport import RESOLVE
+from tenure._types import arguments, results
+from tenure._types.results import GroupInfo, StreamInfo
+from tenure_proto.refusals import CATALOG
+from tenure_proto.v1.admin_pb2 import ResolveRequest
+
+
+def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
+    """With its size and offsets."""
+    arguments.check_stream(name)
+    request = ResolveRequest(stream=name, fresh=True)
+
+    async def plan(core: Core) -> StreamInfo:
+        deadline = core.deadline(timeout_s)
+        reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, deadline)
+        return (await admin.sized(core, [reply.stream], deadline))[0]
+
+    return plan
+
+
+def group(stream: str, name: str, timeout_s: float | None) -> Plan[GroupInfo]:
+    arguments.check_group(stream, name)
+    request = ResolveRequest(stream=stream, group=name, fresh=True)
+
+    async def plan(core: Core) -> GroupInfo:
+        deadline = core.deadline(timeout_s)
+        reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, deadline)
+        return results.group_info(reply.group)
+
+    return plan
