@@ -39,7 +39,7 @@ _closed_since_fork = False
 
 class _LinkCall:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.reader: asyncio.Task[None]
+        self.reader: asyncio.Task[None] | None = None
         self._frames: deque[ClientFrame] = deque()
         self._loop = loop
         self._queued: asyncio.Future[None] = loop.create_future()
@@ -51,7 +51,13 @@ class _LinkCall:
             self._queued.set_result(None)
 
     def cancel(self) -> None:
-        self.reader.cancel()
+        if self.reader is not None:
+            self.reader.cancel()
+
+    def forget_reader(self, reader: asyncio.Task[None]) -> None:
+        """Its traceback leads back here. That cycle would keep the gRPC call, and with it the
+        socket of a closed channel, until the garbage collector came by."""
+        self.reader = None
 
     async def write(self, stream: Any) -> None:
         # The reading task gets the same error, and reports it.
@@ -135,6 +141,7 @@ class AsyncioDriver:
 
         call = _LinkCall(self.loop)
         call.reader = self._use_channel(address, read, ended)
+        call.reader.add_done_callback(call.forget_reader, context=self._context)
         return call
 
     def is_connected(self, address: str) -> bool:
