@@ -6,10 +6,20 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
 from tests.waiting import PATIENCE
+
+_WITH_LIMITS = """
+from tenure._cli.app import main
+from tenure._web import limits
+for name, value in {!r}.items():
+    assert hasattr(limits, name), name
+    setattr(limits, name, value)
+main()
+"""
 
 
 @dataclass
@@ -17,15 +27,24 @@ class Gateway:
     url: str
     process: subprocess.Popen
     http: httpx.Client
+    log_file: Path
+
+    @property
+    def port(self):
+        return httpx.URL(self.url).port
 
 
 @contextlib.contextmanager
-def gateway_to(address, *options, listen="127.0.0.1:0", environment=None):
-    """Yield a gateway that serves. At the end, check that it logged no traceback."""
-    command = [sys.executable, "-m", "tenure._cli", "web", "--address", address]
+def gateway_to(address, *options, listen="127.0.0.1:0", environment=None, limits=None):
+    """Yield a gateway that serves. At the end, check that it logged no traceback.
+
+    `limits` replaces constants of `tenure._web.limits`, so that a test can reach them quickly.
+    """
+    program = ["-c", _WITH_LIMITS.format(limits)] if limits else ["-m", "tenure._cli"]
+    command = [sys.executable, *program, "web", "--address", address]
     command += ["--listen", listen, *map(str, options)]
     inherited = {name: value for name, value in os.environ.items() if "TENURE_" not in name}
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.NamedTemporaryFile("w+") as log:
         process = subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
@@ -38,7 +57,7 @@ def gateway_to(address, *options, listen="127.0.0.1:0", environment=None):
             assert announced, "the gateway did not start"
             url = announced.split()[-1]
             with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
-                yield Gateway(url, process, http)
+                yield Gateway(url, process, http, Path(log.name))
         finally:
             process.terminate()
             process.communicate(timeout=PATIENCE)

@@ -5,11 +5,15 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
 from starlette.types import ASGIApp
 
 from tenure._web import api, dashboard
 from tenure._web.gateway import Gateway
 from tenure._web.guard import Guard
+
+NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+"""Otherwise the environment could export requests, and their spans would go into records."""
 
 
 def build(gateway: Gateway) -> ASGIApp:
@@ -21,7 +25,12 @@ def build(gateway: Gateway) -> ASGIApp:
 
     # FastAPI's own pages of documentation would load their scripts from another site.
     app = FastAPI(
-        title="Tenure", version=version("tenure"), docs_url=None, redoc_url=None, lifespan=lifespan
+        title="Tenure",
+        version=version("tenure"),
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+        telemetry=NO_TELEMETRY,
     )
     app.state.gateway = gateway
     api.install(app)

@@ -3,18 +3,22 @@
 A connection carries one token, so the nodes check every request against its own caller's rights,
 and nothing that a client has cached serves another caller. Requests with the same token share a
 client, which batches their writes.
+
+Anyone can send a token, and its client dials the nodes. So a client is unproven until a node has
+answered it, and the unproven have only a few places. Guessed tokens push out only each other.
 """
 
+import asyncio
 from dataclasses import dataclass
-from types import TracebackType
 
 from tenure._api.async_client import AsyncClient
-from tenure._types.errors import PermissionDenied
+from tenure._io.credentials import CredentialOptions
+from tenure._types import addresses
+from tenure._web import limits
 from tenure._web.options import Options
 from tenure._web.problems import Problem
 from tenure_proto.v1.refusal_pb2 import Refusal
 
-MAX_CLIENTS = 256
 _MAX_TOKEN_LENGTH = 1024
 
 
@@ -23,9 +27,18 @@ class _Shared:
     client: AsyncClient
     borrowers: int = 0
 
+    def is_proven(self) -> bool:
+        """A node tells the cluster's id only to a token that it accepts."""
+        return any(driver.core.cluster.id for driver in self.client._drivers.values())
+
 
 class Clients:
     def __init__(self, options: Options) -> None:
+        # A client would find these mistakes only at its first call.
+        CredentialOptions("", options.tls, options.tls_ca).load()
+        self._addresses = (
+            addresses.default() if options.address is None else addresses.parse(options.address)
+        )
         self._options = options
         self._by_token: dict[str, _Shared] = {}
         """The least recently borrowed first."""
@@ -35,8 +48,7 @@ class Clients:
         return _Loan(self, token)
 
     async def close(self) -> None:
-        while self._by_token:
-            await self._by_token.popitem()[1].client.close()
+        await asyncio.gather(*(shared.client.close() for shared in self._by_token.values()))
 
     def _take(self, token: str) -> _Shared:
         shared = self._by_token.pop(token) if token in self._by_token else self._make(token)
@@ -44,28 +56,16 @@ class Clients:
         shared.borrowers += 1
         return shared
 
-    def _give_back(self, token: str, shared: _Shared, error: BaseException | None) -> None:
-        shared.borrowers -= 1
-        is_unknown = (
-            isinstance(error, PermissionDenied) and error._refusal == Refusal.UNAUTHENTICATED
-        )
-        # Otherwise guessed tokens would push the good ones out.
-        if is_unknown and not shared.borrowers:
-            self._drop(token)
-
     def _make(self, token: str) -> _Shared:
         if len(token) > _MAX_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
             raise Problem(Refusal.UNAUTHENTICATED, "the token is not one that Tenure gave out")
-        if len(self._by_token) >= MAX_CLIENTS:
-            idle = (each for each, shared in self._by_token.items() if not shared.borrowers)
-            if (oldest := next(idle, None)) is None:
-                raise Problem(Refusal.BUSY, f"{MAX_CLIENTS} tokens are in use at this gateway")
-            self._drop(oldest)
+        if token:  # Health checks have none, and there is always a place for them.
+            self._make_room()
         options = self._options
         # The token is never None, which would stand for the gateway's own $TENURE_TOKEN.
         return _Shared(
             AsyncClient(
-                options.address,
+                self._addresses,
                 timeout=options.timeout_s,
                 token=token,
                 tls=options.tls,
@@ -73,9 +73,20 @@ class Clients:
             )
         )
 
-    def _drop(self, token: str) -> None:
-        if shared := self._by_token.pop(token, None):
-            shared.client._disconnect()
+    def _make_room(self) -> None:
+        tokens = list(filter(None, self._by_token))
+        unproven = [each for each in tokens if not self._by_token[each].is_proven()]
+        if len(unproven) >= limits.MAX_UNPROVEN_CLIENTS:
+            self._drop_one(unproven, "wait for the cluster's first answer")
+        elif len(tokens) >= limits.MAX_CLIENTS:
+            self._drop_one(unproven + tokens, "are in use")
+
+    def _drop_one(self, tokens: list[str], state: str) -> None:
+        """Close the first of these that nobody has borrowed."""
+        idle = next((each for each in tokens if not self._by_token[each].borrowers), None)
+        if idle is None:
+            raise Problem(Refusal.BUSY, f"{len(set(tokens))} other tokens {state} at this gateway")
+        self._by_token.pop(idle).client._disconnect()
 
 
 class _Loan:
@@ -89,7 +100,5 @@ class _Loan:
         self._shared = self._clients._take(self._token)
         return self._shared.client
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._clients._give_back(self._token, self._shared, error)
+    def __exit__(self, *error: object) -> None:
+        self._shared.borrowers -= 1

@@ -13,29 +13,31 @@ there. Three checks keep such a page out:
 
 import asyncio
 import ipaddress
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from http import HTTPStatus
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tenure._web.capacity import Capacity, Share
 from tenure._web.options import Options
 from tenure._web.problems import Problem
 from tenure_proto._addresses import split_address
 from tenure_proto.refusals import quoted
 from tenure_proto.v1.refusal_pb2 import Refusal
 
-_BODY_TIMEOUT_S = 30.0
+_WAITING_PATH = re.compile(r"/v1/streams/[^/]+/(events|groups/[^/]+/poll)")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
-_REPLY_HEADERS = [
+_STATIC_HEADERS = [
     (b"content-security-policy", _POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
 ]
-_NO_STORE = (b"cache-control", b"no-store")
+REPLY_HEADERS = [*_STATIC_HEADERS, (b"cache-control", b"no-store")]
 
 Headers = Mapping[bytes, bytes]
 
@@ -44,57 +46,94 @@ class Guard:
     def __init__(self, app: ASGIApp, options: Options) -> None:
         self._app = app
         self._max_body_bytes = options.max_body_bytes
+        self._capacity = Capacity(options.max_body_bytes)
         self._names = options.allowed_hosts | {split_address(options.listen).host.lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
-        added = _REPLY_HEADERS if path.startswith("/static/") else [*_REPLY_HEADERS, _NO_STORE]
-
-        async def reply(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *added]
-            await send(message)
-
+        exchange = _Exchange(scope, receive, send)
         try:
-            _check_host(headers.get(b"host", b""), self._names)
-            _check_site(method, path, headers)
-            _check_media_type(method, path, headers)
-            body = await self._read_body(headers, receive)
+            await self._serve(scope, exchange)
         except Problem as problem:
-            await problem.response()(scope, receive, reply)
-            return
-        if body is None:
-            return
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+            # Its traceback would keep the body, whose room has been given back.
+            await exchange.refuse(problem.with_traceback(None))
+        except asyncio.CancelledError:
+            # Only a gateway that has run out of time to stop cancels a request.
+            detail = "the gateway stopped before the request had finished"
+            await exchange.refuse(Problem(Refusal.OUTCOME_UNKNOWN, detail))
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        await self._app(scope, replay, reply)
-
-    async def _read_body(self, headers: Headers, receive: Receive) -> bytes | None:
-        """Return None if the caller hangs up first."""
+    async def _serve(self, scope: Scope, exchange: "_Exchange") -> None:
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        _check_host(headers.get(b"host", b""), self._names)
+        _check_site(method, path, headers)
+        _check_media_type(method, path, headers)
         self._check_size(int(headers.get(b"content-length", 0)))
-        body = bytearray()
-        try:
-            async with asyncio.timeout(_BODY_TIMEOUT_S):
-                while (message := await receive())["type"] == "http.request":
-                    body += message["body"]
-                    self._check_size(len(body))
-                    if not message.get("more_body"):
-                        return bytes(body)
-        except TimeoutError:
-            detail = f"the body did not arrive within {_BODY_TIMEOUT_S:.0f} s"
-            raise Problem(Refusal.INVALID_ARGUMENT, detail, HTTPStatus.REQUEST_TIMEOUT) from None
-        return None
+        with Share(self._capacity) as share:
+            if _WAITING_PATH.fullmatch(path):
+                share.take_wait(headers.get(b"authorization", b"").rpartition(b" ")[2])
+            body = bytearray()
+            while exchange.has_more_body:
+                if (piece := await exchange.read()) is None:
+                    return
+                body += piece
+                self._check_size(len(body))
+                share.grow_body(len(body))
+            exchange.replay(bytes(body))
+            body.clear()
+            await self._app(scope, exchange.receive, exchange.send)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:
             detail = f"the body is above the limit of {self._max_body_bytes:,} bytes"
             raise Problem(Refusal.TOO_LARGE, detail)
+
+
+class _Exchange:
+    """A request and its reply. The guard reads the body first, and the route then gets it whole."""
+
+    __slots__ = ("_added", "_has_replied", "_receive", "_send", "_unread", "has_more_body")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.has_more_body = True
+        self._receive = receive
+        self._send = send
+        self._added = _STATIC_HEADERS if scope["path"].startswith("/static/") else REPLY_HEADERS
+        self._unread: list[Message] = []
+        self._has_replied = False
+
+    async def read(self) -> bytes | None:
+        """Return the next piece of the body, or None if the caller has hung up."""
+        message = await self._receive()
+        self.has_more_body = message.get("more_body", False)
+        return message.get("body")
+
+    def replay(self, body: bytes) -> None:
+        self._unread.append({"type": "http.request", "body": body})
+
+    async def receive(self) -> Message:
+        return self._unread.pop() if self._unread else await self._receive()
+
+    async def send(self, message: Message) -> None:
+        if not self._has_replied:
+            self._has_replied = True
+            message["headers"] = [*message.get("headers", ()), *self._added]
+        await self._send(message)
+
+    async def refuse(self, problem: Problem) -> None:
+        """Answer at once, but close only after the body, or a reset could overtake the answer."""
+        if self._has_replied:
+            return
+        reply = problem.response()
+        headers = [*reply.raw_headers, (b"connection", b"close")]
+        await self.send(
+            {"type": "http.response.start", "status": reply.status_code, "headers": headers}
+        )
+        await self.send({"type": "http.response.body", "body": reply.body, "more_body": True})
+        while self.has_more_body:
+            await self.read()
+        await self.send({"type": "http.response.body"})
 
 
 @lru_cache(maxsize=64)
