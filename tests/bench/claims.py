@@ -69,6 +69,18 @@ def _at_a_million(figure: str) -> Baseline:
     return Baseline("at 1 million", (figure,), (TENURE,))
 
 
+def _polls(row: str, title: str) -> tuple[Claim, ...]:
+    return (
+        Claim(f"{row}-memory", f"{title}: gateway's peak memory", "MiB"),
+        Claim(f"{row}-cpu", f"{title}: idle gateway", "% of a core"),
+        Claim(f"{row}-node-memory", f"{title}: a node's peak memory", "MiB"),
+        Claim(f"{row}-node-cpu", f"{title}: busiest idle node", "% of a core"),
+        Claim(f"{row}-publish", f"{title}: a publish meanwhile, p50", "ms"),
+        Claim(f"{row}-served", f"{title}: serving each one job", "s"),
+    )
+
+
+_BARE_ROUTE = Baseline("the bare route", ("http-bare",), (TENURE,))
 _ONE_SLOT = Baseline("no prefetch", ("one-slot",), (TENURE,))
 _OUR_SIGKILL = Baseline("SIGKILL", ("kill",), (TENURE,))
 
@@ -147,10 +159,19 @@ AT_SCALE = (
     Claim("delete", "Deleting 1 million", "s"),
 )
 
+THROUGH_THE_GATEWAY = (
+    Claim("http", "Single publishes over 64 connections", "requests/s", "≥", 0.5, _BARE_ROUTE),
+    Claim("http-bare", "A bare FastAPI route", "requests/s"),
+    Claim("http-unread", "A bare route that reads no body", "requests/s"),
+    *_polls("polls", "2,000 polls of one group"),
+    *_polls("spread-polls", "2,000 polls of 2,000 groups"),
+)
+
 SECTIONS = {
     "Against the peers": AGAINST_PEERS,
     "Against Tenure's own figures": AGAINST_ITSELF,
     "At scale": AT_SCALE,
+    "Through the gateway": THROUGH_THE_GATEWAY,
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tests.bench import celery_rate, job_scale, measures, one_slot, scale, slow_flush
+from tests.bench import celery_rate, gateway, job_scale, measures, one_slot, scale, slow_flush
 from tests.bench.backlog import backlog
 from tests.bench.load import Load, Sizes
 from tests.bench.results import Sample
@@ -50,6 +50,11 @@ def _gap(
     return Row(partial(measures.gap, figure, fault), (figure,), systems, spoils=True)
 
 
+def _polls(row: str, groups: int) -> Row:
+    figures = tuple(f"{row}-{name}" for name in gateway.POLL_FIGURES)
+    return Row(partial(gateway.waiting_polls, row, groups), figures, once=True)
+
+
 def _on_cloud_disk(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
     yield from measures.rate("cloud-disk", Load(), cluster, sizes)
     yield from measures.latency(cluster, sizes, "cloud-disk")
@@ -72,6 +77,7 @@ SPEED = {
     "hand-on": _rate("hand-on", Load(hand_on=True)),
     "ids": _rate("ids", Load(ids=True)),
     "celery": Row(celery_rate.measure, ("celery",), (TENURE, "rabbitmq")),
+    "http": Row(gateway.publishes, gateway.RATE_FIGURES),
     "streams": _rate("streams", Load(streams=1000), systems=_WITHOUT_FLUSHING_NATS, spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
     "stop": _gap("stop", signal.SIGSTOP),
@@ -105,6 +111,8 @@ SCALE = {
     "expiring": Row(job_scale.expiring, ("memory-expiring",), once=True),
     "schedules": Row(job_scale.schedules, ("memory-schedules",), once=True),
     "tenants": Row(job_scale.tenants, ("new-tenant", "drain-fair"), once=True),
+    "polls": _polls("polls", groups=1),
+    "spread-polls": _polls("spread-polls", groups=2000),
 }
 
 ROWS = SPEED | SCALE
