@@ -23,6 +23,7 @@ _DESTRUCTIVE = (
     *(f"--{name}" for name in sources.HARMFUL_SETTINGS),
 )
 _CLUSTER_PORTS = (7401, 7402, 7403)
+_GATEWAY_ADDRESS = "127.0.0.1:7480"
 _LONGEST_TRAFFIC_S = 4 * 3600
 
 app = App(name="tenure-server", help="Run Tenure nodes.", version=lambda: version("tenure"))
@@ -80,7 +81,7 @@ def cluster(
     data_dir: Path = Path(f"{DEFAULT_DATA_DIR}-cluster"),
     hold_rules: HoldRules = None,
 ) -> None:
-    """Run three local nodes on ports 7401 to 7403, until Ctrl-C.
+    """Run three local nodes on ports 7401 to 7403, and the dashboard on 7480, until Ctrl-C.
 
     Parameters
     ----------
@@ -90,14 +91,19 @@ def cluster(
         Keep the cluster from activating rules newer than this version.
     """
     from tenure_cluster.local import LocalCluster
+    from tenure_cluster.local_gateway import local_gateway
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = [f"--hold-rules={hold_rules}"] if hold_rules else []
-    with LocalCluster(expand_user(data_dir), ports=_CLUSTER_PORTS, options=options) as nodes:
+    with (
+        LocalCluster(expand_user(data_dir), ports=_CLUSTER_PORTS, options=options) as nodes,
+        local_gateway(_GATEWAY_ADDRESS, nodes.address, nodes.directory / "web.log") as gateway,
+    ):
         for name, process in nodes.processes.items():
             print(
                 f"node {name}: {nodes.addresses[name]}, pid {process.pid}, {nodes.log_file(name)}"
             )
+        print(gateway)
         print(f"Ready; Ctrl-C stops it. export TENURE_ADDRESS={nodes.address}", flush=True)
         try:
             while nodes.processes:
@@ -137,7 +143,7 @@ def health(
 
 @app.command
 def init_security(directory: Path, /, *, nodes: str = "a,b,c", hosts: str = "") -> None:
-    """Make a starter CA, a certificate for each node, and a token that grants everything.
+    """Make a starter CA, certificates for the nodes and the gateway, and a token for everything.
 
     A second run keeps the CA and the tokens, and renews the certificates.
 

@@ -6,14 +6,18 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 import tenure
 from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.server.probe import is_ready
+from tenure_proto._addresses import split_address
+from tests.cluster.cluster_command import cluster_command
 from tests.waiting import PATIENCE, until
 
 COMMAND = [sys.executable, "-m", "tenure_cluster"]
@@ -154,21 +158,47 @@ def test_a_failed_start_does_not_claim_the_directory(start, address, complaint):
     start("--node", "second")
 
 
-def test_the_cluster_command_runs_three_nodes_until_it_is_stopped(tmp_path):
-    ports = free_ports(3)
-    program = f"from tenure_cluster import cli; cli._CLUSTER_PORTS = {ports}; cli.main()"
-    command = [sys.executable, "-c", program, "cluster"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            first, _, _, ready = (process.stdout.readline() for _ in range(4))
-            address = ready.strip().partition("export TENURE_ADDRESS=")[2]
-            assert address == ",".join(f"127.0.0.1:{port}" for port in ports)
-            os.kill(int(re.search(r"pid (\d+)", first)[1]), signal.SIGKILL)
-            assert process.stdout.readline() == "node a exited with status -9\n"
-            with tenure.Client(address) as client:
-                assert client.publish("jobs", b"a").offset == 0
-        finally:
-            process.terminate()
+def is_listening(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(tuple(split_address(address))) == 0
+
+
+def test_the_cluster_command_runs_three_nodes_and_a_gateway_until_it_is_stopped(tmp_path):
+    *ports, gateway_port = free_ports(4)
+    gateway = f"127.0.0.1:{gateway_port}"
+    with cluster_command(tmp_path, ports, gateway, TENURE_TLS="true") as (process, lines):
+        first, _, _, serving, ready = lines
+        address = ready.strip().partition("export TENURE_ADDRESS=")[2]
+        assert address == ",".join(f"127.0.0.1:{port}" for port in ports)
+        assert serving.startswith(f"dashboard and HTTP API: http://{gateway}, pid ")
+        os.kill(int(re.search(r"pid (\d+)", first)[1]), signal.SIGKILL)
+        assert process.stdout.readline() == "node a exited with status -9\n"
+        with tenure.Client(address) as client:
+            assert client.publish("jobs", b"a").offset == 0
+        with httpx.Client(base_url=f"http://{gateway}", timeout=PATIENCE, trust_env=False) as http:
+            reply = http.post("/v1/streams/jobs/records", json={"records": [{"text": "b"}]})
+        assert reply.json()["receipts"][0]["offset"] == 1
     assert process.returncode == 0
+    assert not is_listening(gateway)
     for name in "bc":
         assert "node stopped" in (tmp_path / f"tenure-data-cluster/{name}.log").read_text()
+
+
+def test_the_gateway_does_not_outlive_a_killed_cluster_command(tmp_path):
+    *ports, gateway_port = free_ports(4)
+    gateway = f"127.0.0.1:{gateway_port}"
+    with cluster_command(tmp_path, ports, gateway) as (process, _):
+        assert is_listening(gateway)
+        process.kill()
+        until(lambda: not any(is_listening(f"127.0.0.1:{port}") for port in (*ports, gateway_port)))
+
+
+def test_the_cluster_command_runs_its_nodes_though_the_gateways_port_is_taken(tmp_path):
+    ports = free_ports(3)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        gateway = f"127.0.0.1:{taken.getsockname()[1]}"
+        with cluster_command(tmp_path, ports, gateway) as (process, (*_, excuse, ready)):
+            assert re.fullmatch(r"no dashboard, since .*Address already in use.*\n", excuse)
+            assert ready.startswith("Ready")
+            assert is_ready(f"127.0.0.1:{ports[0]}", None)
+    assert process.returncode == 0

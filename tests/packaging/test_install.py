@@ -5,13 +5,18 @@ import secrets
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from tenure_cluster.local import free_ports
+from tests.cluster.cluster_command import cluster_command
+
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
 
 CHECKOUT = Path(__file__).parents[2]
+DASHBOARD = "tenure/_web/dashboard"
 
 
 def failover_after_installing(source: str, home: Path) -> str:
@@ -36,11 +41,44 @@ def failover_after_installing(source: str, home: Path) -> str:
     return demo.stdout
 
 
-def test_a_wheel_runs_the_failover_demo(tmp_path):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory) -> Path:
+    directory = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps"]
-    subprocess.run([*build, "--wheel-dir", tmp_path, CHECKOUT], check=True)
-    [wheel] = tmp_path.glob("tenure-*.whl")
+    subprocess.run([*build, "--wheel-dir", directory, CHECKOUT], check=True)
+    [wheel] = directory.glob("tenure-*.whl")
+    return wheel
+
+
+def test_a_wheel_runs_the_failover_demo_and_says_what_the_gateway_needs(wheel, tmp_path):
     assert "checks passed" in failover_after_installing(str(wheel), tmp_path)
+
+    programs = tmp_path / "venv/bin"
+    *ports, gateway_port = free_ports(4)
+    gateway = f"127.0.0.1:{gateway_port}"
+    web = [programs / "tenure", "web", "--listen", gateway, "--address", f"127.0.0.1:{ports[0]}"]
+    refused = subprocess.run(web, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert refused.returncode != 0
+    [complaint] = refused.stderr.splitlines()
+    assert "tenure[web]" in complaint
+
+    with cluster_command(tmp_path, ports, gateway, python=programs / "python") as (_, lines):
+        *_, excuse, ready = lines
+    assert "tenure[web]" in excuse
+    assert ready.startswith("Ready")
+
+
+def test_a_wheel_has_the_dashboards_files_and_not_its_linters_settings(wheel):
+    source = CHECKOUT / "client"
+    wanted = {
+        path.relative_to(source).as_posix()
+        for folder in ("templates", "static")
+        for path in (source / DASHBOARD / folder).rglob("*")
+        if path.is_file()
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if name.startswith(DASHBOARD)}
+    assert {name for name in packed if not name.endswith(".py")} == wanted
 
 
 def test_a_git_url_runs_the_failover_demo(tmp_path):
