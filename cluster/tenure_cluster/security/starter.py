@@ -5,6 +5,7 @@ It writes these files:
 common/ca.pem        the CA's certificate, for nodes and clients
 common/tokens.toml   the tokens' hashes, for every node
 NODE/node.pem, .key  one node's certificate and key
+@web/web.pem, .key   the gateway's certificate and key; no node's name can have an @
 ca.key               signs certificates; no node needs it
 admin.token          a token that grants everything
 """
@@ -26,25 +27,32 @@ from tenure_cluster.security.access import EVERY_STREAM
 from tenure_cluster.settings import node_name
 
 _AUTHORITY_VALIDITY = timedelta(days=3650)
-_NODE_VALIDITY = timedelta(days=730)
+_CERTIFICATE_VALIDITY = timedelta(days=730)
 _AUTHORITY_NAME = "Tenure starter CA"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _RESERVED_NAMES = (".", "..", "common", "ca.key", "admin.token")
+_GATEWAY_CERTIFICATE = "@web/web.pem"
+_GATEWAY_HOST = "web"
+"""Its name on the network of the compose files."""
+_NODE_USES = (ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH)
+_GATEWAY_USES = (ExtendedKeyUsageOID.SERVER_AUTH,)
+"""Without CLIENT_AUTH, its holder cannot connect to the port for peers."""
 _PEM = serialization.Encoding.PEM
 
 _Key = ec.EllipticCurvePrivateKey
 
 
 def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Iterator[str]:
-    """Make what is missing, renew the nodes' certificates, and yield a line for each file."""
+    """Make what is missing, renew the certificates, and yield a line for each file."""
     for node in nodes:
         if node in _RESERVED_NAMES:
             raise StartError(f"a node named {node!r} can have no directory of its own here")
     try:
         names = {
-            node: _names(node_name(node), [*_LOOPBACK, *(hosts or _hosts_of(directory / node))])
+            node: _names(node_name(node), hosts or _hosts_of(directory / node / "node.pem"))
             for node in nodes
         }
+        gateway_names = _gateway_names(directory, nodes, hosts)
     except ValueError as error:
         raise StartError(str(error)) from None
     ca, ca_key = directory / "common/ca.pem", directory / "ca.key"
@@ -64,9 +72,14 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
         yield f"{ca}: renewed with the same key, so that strict verifiers accept it."
     for node in nodes:
         certificate, key = directory / node / "node.pem", directory / node / "node.key"
-        # Group-readable, because a container's user reads the key through its group.
-        _write(*_issue(node, names[node], authority, signer), certificate, key, key_mode=0o640)
+        _write(*_issue(node, names[node], _NODE_USES, authority, signer), certificate, key)
         yield f"{certificate} and {key.name}: --tls-cert and --tls-key of node {node}."
+    certificate = directory / _GATEWAY_CERTIFICATE
+    key = certificate.with_suffix(".key")
+    _make_own_directory(certificate.parent)
+    issued = _issue("Tenure gateway", gateway_names, _GATEWAY_USES, authority, signer)
+    _write(*issued, certificate, key)
+    yield f"{certificate} and {key.name}: --tls-cert and --tls-key of `tenure web`."
     tokens = directory / "common/tokens.toml"
     if not tokens.exists():
         token = keyring.add_token(tokens, "admin", {"admin": [EVERY_STREAM]})
@@ -75,13 +88,20 @@ def create(directory: Path, nodes: Sequence[str], hosts: Sequence[str]) -> Itera
         yield f"{directory / 'admin.token'}: a token that grants everything, for TENURE_TOKEN."
 
 
-def _hosts_of(node_directory: Path) -> list[str]:
-    """Return the hosts in a node's current certificate.
+def _make_own_directory(path: Path) -> None:
+    """Docker makes a missing directory that it is to mount, as root. Replace such an empty one."""
+    if path.is_dir() and path.stat().st_uid != os.getuid() and not any(path.iterdir()):
+        path.rmdir()
+    path.mkdir(exist_ok=True)
+
+
+def _hosts_of(path: Path) -> list[str]:
+    """Return the hosts in a current certificate.
 
     A renewal keeps them: the node reloads it at once, and clients of a dropped host would fail.
     """
     try:
-        certificate = x509.load_pem_x509_certificate((node_directory / "node.pem").read_bytes())
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (FileNotFoundError, ValueError, x509.ExtensionNotFound):
         return []
@@ -90,8 +110,23 @@ def _hosts_of(node_directory: Path) -> list[str]:
 
 def _names(node: str, hosts: Sequence[str]) -> x509.SubjectAlternativeName:
     """Peers check a node's name as a DNS name, so it is one even if it looks like an IP address."""
-    names = [x509.DNSName(node), *map(_name, (node, *hosts))]
+    names = [x509.DNSName(node), *map(_name, (node, *_LOOPBACK, *hosts))]
     return x509.SubjectAlternativeName(dict.fromkeys(names))
+
+
+def _gateway_names(
+    directory: Path, nodes: Sequence[str], hosts: Sequence[str]
+) -> x509.SubjectAlternativeName:
+    """Leave out every node's name, under which the gateway could answer that node's peers."""
+    certificates = sorted(directory.glob("*/node.pem"))
+    hosts = (
+        hosts
+        or _hosts_of(directory / _GATEWAY_CERTIFICATE)
+        or [host for path in certificates for host in _hosts_of(path)]
+    )
+    taken = {node.lower() for node in (*nodes, *(path.parent.name for path in certificates))}
+    kept = [host for host in (_GATEWAY_HOST, *_LOOPBACK, *hosts) if host.lower() not in taken]
+    return x509.SubjectAlternativeName(dict.fromkeys(map(_name, kept)))
 
 
 def _name(host: str) -> x509.GeneralName:
@@ -154,13 +189,17 @@ def _lacks_key_usage(authority: x509.Certificate, key: _Key) -> bool:
 
 
 def _issue(
-    node: str, names: x509.SubjectAlternativeName, authority: x509.Certificate, signer: _Key
+    subject: str,
+    names: x509.SubjectAlternativeName,
+    uses: Sequence[x509.ObjectIdentifier],
+    authority: x509.Certificate,
+    signer: _Key,
 ) -> tuple[x509.Certificate, _Key]:
     key = ec.generate_private_key(ec.SECP256R1())
-    uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    builder = _builder(node, key, _NODE_VALIDITY, is_authority=False).issuer_name(authority.subject)
-    for extension in (names, uses, issuer):
+    builder = _builder(subject, key, _CERTIFICATE_VALIDITY, is_authority=False)
+    builder = builder.issuer_name(authority.subject)
+    for extension in (names, x509.ExtendedKeyUsage(uses), issuer):
         builder = builder.add_extension(extension, critical=False)
     return builder.sign(signer, hashes.SHA256()), key
 
@@ -177,8 +216,9 @@ def _read_authority(path: Path, key_path: Path) -> tuple[x509.Certificate, _Key]
 
 
 def _write(
-    certificate: x509.Certificate, key: _Key, path: Path, key_path: Path, *, key_mode: int
+    certificate: x509.Certificate, key: _Key, path: Path, key_path: Path, *, key_mode: int = 0o640
 ) -> None:
+    """By default the key's group can read it, since that is how a container's user does."""
     form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     _replace(key_path, key.private_bytes(_PEM, form, plain), key_mode)
     _replace(path, certificate.public_bytes(_PEM), 0o644)

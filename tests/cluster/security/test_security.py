@@ -72,6 +72,13 @@ def test_only_a_member_can_call_peer(secured, tmp_path):
             assert code == grpc.StatusCode.UNAVAILABLE
 
 
+def test_the_gateways_certificate_opens_no_connection_as_a_peer(secured, tmp_path):
+    for suffix in ("pem", "key"):
+        (tmp_path / f"node.{suffix}").symlink_to(secured.files / f"@web/web.{suffix}")
+    code = secured.code("a", "/tenure.v1.Peer/Talk", peer_port=True, identity=tmp_path)
+    assert code == grpc.StatusCode.UNAVAILABLE
+
+
 def test_a_member_cannot_speak_for_another(secured):
     hello = peer_pb2.PeerFrame(hello=peer_pb2.Hello(node="c")).SerializeToString()
     talk, b = "/tenure.v1.Peer/Talk", secured.files / "b"

@@ -1,5 +1,6 @@
 """The commands that make certificates and tokens."""
 
+import os
 import shutil
 import subprocess
 
@@ -11,6 +12,9 @@ from tenure_cluster.security.tls import Tls
 from tenure_cluster.settings import Settings
 from tests.commands import tenure_server
 
+GATEWAY = "@web/web.pem"
+LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
 
 def test_the_key_of_an_authority_is_never_replaced(tmp_path):
     assert tenure_server("init-security", tmp_path).status == 0
@@ -20,14 +24,17 @@ def test_the_key_of_an_authority_is_never_replaced(tmp_path):
     assert (tmp_path / "ca.key").read_bytes() == key
 
 
-def test_a_renewal_keeps_the_hosts_unless_it_is_given_others(tmp_path):
+def hosts_in(certificate):
+    extensions = x509.load_pem_x509_certificate(certificate.read_bytes()).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return {str(name.value) for name in names}
+
+
+@pytest.mark.parametrize(("certificate", "own"), [("b/node.pem", "b"), (GATEWAY, "web")])
+def test_a_renewal_keeps_the_hosts_unless_it_is_given_others(tmp_path, certificate, own):
     def hosts_after(*options):
         assert tenure_server("init-security", tmp_path, *options).status == 0
-        extensions = x509.load_pem_x509_certificate(
-            (tmp_path / "b/node.pem").read_bytes()
-        ).extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        return {str(name.value) for name in names} - {"b", "localhost", "127.0.0.1", "::1"}
+        return hosts_in(tmp_path / certificate) - {own, *LOOPBACK}
 
     assert hosts_after("--hosts", "old.example,10.0.0.1") == {"old.example", "10.0.0.1"}
     assert hosts_after() == {"old.example", "10.0.0.1"}
@@ -87,3 +94,30 @@ def test_a_renewal_mends_an_older_authority_and_old_copies_still_work(tmp_path):
     assert verifies_strictly(ca, old_node)
     subprocess.run(["openssl", "verify", "-CAfile", old_ca, node], check=True)
     assert "ca.pem" not in tenure_server("init-security", tmp_path).out
+
+
+def test_the_gateways_certificate_is_for_a_server_alone(tmp_path):
+    assert tenure_server("init-security", tmp_path).status == 0
+    assert verifies_strictly(tmp_path / "common/ca.pem", tmp_path / GATEWAY, "sslserver")
+    assert not verifies_strictly(tmp_path / "common/ca.pem", tmp_path / GATEWAY, "sslclient")
+
+
+def test_the_gateways_certificate_has_no_nodes_name(tmp_path):
+    assert tenure_server("init-security", tmp_path, "--nodes=WEB,b").status == 0
+    assert tenure_server("init-security", tmp_path, "--nodes=c", "--hosts=b,c,d").status == 0
+    assert hosts_in(tmp_path / GATEWAY) == {"d", *LOOPBACK}
+    assert "not a node name" in tenure_server("init-security", tmp_path, "--nodes=@web").complaint()
+
+
+def test_older_files_gain_a_gateways_certificate_though_docker_made_its_directory(
+    tmp_path, monkeypatch
+):
+    assert tenure_server("init-security", tmp_path, "--hosts=queue.example").status == 0
+    directory = (tmp_path / GATEWAY).parent
+    shutil.rmtree(directory)
+    directory.mkdir(mode=0o555)
+    monkeypatch.setattr(os, "getuid", lambda: directory.parent.stat().st_uid + 1)
+
+    assert tenure_server("init-security", tmp_path).status == 0
+    assert directory.stat().st_mode & 0o200
+    assert hosts_in(tmp_path / GATEWAY) == {"web", "queue.example", *LOOPBACK}
