@@ -1,13 +1,18 @@
 """Describing one stream or one group, without listing them all."""
 
+from contextlib import suppress
+
 from tenure._api import admin
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
-from tenure._core.transport import RESOLVE
+from tenure._core.net.leaders import ANY_NODE
+from tenure._core.transport import FETCH, RESOLVE
 from tenure._types import arguments, results
+from tenure._types.errors import InvalidArgument
 from tenure._types.results import GroupInfo, StreamInfo
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import ResolveRequest
+from tenure_proto.v1.broker_pb2 import FetchRequest
 
 
 def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
@@ -19,6 +24,20 @@ def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
         deadline = core.deadline(timeout_s)
         reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, deadline)
         return (await admin.sized(core, [reply.stream], deadline))[0]
+
+    return plan
+
+
+def check_readable(stream: str, timeout_s: float | None) -> Plan[None]:
+    """Raise `PermissionDenied` without the right to read the stream, and `NotFound` without it."""
+    arguments.check_stream(stream)
+    # Looking a stream up needs a lesser right. Any node answers a fetch from a shard that the
+    # stream is not on, and does so after it has checked the right and found the stream.
+    request = FetchRequest(stream=stream, shard=arguments.MAX_INT32)
+
+    async def plan(core: Core) -> None:
+        with suppress(InvalidArgument):
+            await unary.call(core.cluster, ANY_NODE, FETCH, request, core.deadline(timeout_s))
 
     return plan
 

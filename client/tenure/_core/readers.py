@@ -112,6 +112,8 @@ class _Progress:
 
     start: Position
     """Of the next page."""
+    first_offset: int
+    """Where the reader began."""
     stop: float
     """The offset at which to stop."""
     log_end: int
@@ -129,7 +131,7 @@ class LogReader(_Reader[Record]):
         self, core: Core, stream: str, start: Start, timeout_s: float | None, *, endless: bool
     ) -> None:
         super().__init__(core, timeout_s)
-        self.endless = endless
+        self.endless = self._creates = endless
         self._stream = stream
         self._start = start
         self._progress: dict[int, _Progress] = {}
@@ -141,7 +143,7 @@ class LogReader(_Reader[Record]):
             "",
             deadline,
             lambda route: self._pin(route, deadline),
-            create=self.endless,
+            create=self._creates,
         )
 
     async def _pin(self, route: Route, deadline: float) -> None:
@@ -157,7 +159,7 @@ class LogReader(_Reader[Record]):
             if self.endless or not start.HasField("beginning"):
                 start = Position(offset=pinned.next_offset)
             stop = math.inf if self.endless else pinned.end_offset
-            self._progress[shard] = _Progress(start, stop, pinned.end_offset)
+            self._progress[shard] = _Progress(start, pinned.next_offset, stop, pinned.end_offset)
             if pinned.next_offset < stop:
                 self._unfinished.append(shard)
 

@@ -29,12 +29,17 @@ def letter_at(shard: int, offset: int) -> DeadLetter:
 
 
 async def sweep_matching(
-    client: AsyncClient, sweep: Sweep, stream: str, group: str, only: Filter
+    client: AsyncClient,
+    sweep: Sweep,
+    stream: str,
+    group: str,
+    only: Filter,
+    timeout_s: float | None = None,
 ) -> int:
     """Return how many were taken. If it fails after taking some, it raises `OutcomeUnknown`."""
     count = 0
     try:
-        async for letters in _batches(client, stream, group, only):
+        async for letters in _batches(client, stream, group, only, timeout_s):
             count += await sweep(stream, group, letters)
     except TenureError as error:
         if count:
@@ -44,10 +49,13 @@ async def sweep_matching(
 
 
 async def _batches(
-    client: AsyncClient, stream: str, group: str, only: Filter
+    client: AsyncClient, stream: str, group: str, only: Filter, timeout_s: float | None
 ) -> AsyncIterator[list[DeadLetter]]:
     batch: list[DeadLetter] = []
-    async with client.dead_letters(stream, group, key=only.key, reason=only.reason) as letters:
+    letters = client.dead_letters(
+        stream, group, key=only.key, reason=only.reason, timeout=timeout_s
+    )
+    async with letters:
         async for letter in letters:
             if only.died_by is None or letter.died_at <= only.died_by:
                 batch.append(letter_at(letter.shard, letter.offset))

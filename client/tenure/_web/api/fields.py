@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
+from tenure._api.bookmarks import OFFSETS, parse_offsets
 from tenure._types import results
 from tenure._types.arguments import MAX_INT32
 from tenure_proto import limits
@@ -17,6 +18,8 @@ MAX_ITEMS = limits.MAX_BATCH_RECORDS
 MAX_PAGE_ITEMS = 1000
 MAX_DELAY_S = limits.MAX_DELAY_MS // 1000
 STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+REPLY = ConfigDict(use_attribute_docstrings=True)
+"""The client's dataclasses take it up from the reply that holds them."""
 
 STREAM = "/v1/streams/{stream:name}"
 GROUP = STREAM + "/groups/{group:name}"
@@ -26,7 +29,6 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", r
 _TIME_SCHEMA = {"type": "string", "format": "date-time"}
 _A_TIME = "an RFC 3339 time with an offset, such as 2030-01-31T09:00:00Z"
 _NUMBER = re.compile("[0-9]{1,19}")
-_OFFSETS = "[0-9]{1,9}:[0-9]{1,19}(,[0-9]{1,9}:[0-9]{1,19})*"
 _PLACES = ("new", "beginning")
 
 
@@ -63,13 +65,6 @@ def _start(value: Any) -> results.Start:
     return {int(shard): offset for shard, offset in value.items()}
 
 
-def parse_offsets(text: str) -> dict[int, int] | None:
-    """Read offsets by shard, as in 0:15,1:22."""
-    if not re.fullmatch(_OFFSETS, text):
-        return None
-    return {int(shard): int(at) for shard, at in (pair.split(":") for pair in text.split(","))}
-
-
 def _start_schema(offsets: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema(
         {"anyOf": [{"type": "string", "enum": [*_PLACES]}, _TIME_SCHEMA, offsets]}
@@ -88,6 +83,7 @@ GroupName = Annotated[str, _name("group")]
 ScheduleName = Annotated[str, _name("schedule")]
 Shard = Annotated[int, doc("The shard that holds the record.", ge=0, le=MAX_INT32)]
 Offset = Annotated[int, doc("The record's offset on its shard.", ge=0, le=limits.MAX_OFFSET)]
+KeyFilter = Annotated[str | None, doc("Only those with exactly this key.")]
 Wait = Annotated[float, doc("For how many seconds to wait.", ge=0, le=MAX_WAIT_S)]
 Timeout = Annotated[
     float | None,
@@ -119,6 +115,6 @@ Start = Annotated[
 StartInQuery = Annotated[
     results.Start,
     PlainValidator(lambda text: parse_offsets(text) or _start(text)),
-    _start_schema({"type": "string", "pattern": f"^{_OFFSETS}$"}),
+    _start_schema({"type": "string", "pattern": f"^{OFFSETS}$"}),
     doc("`new`, `beginning`, a time, or offsets by shard: `0:15,1:22`."),
 ]

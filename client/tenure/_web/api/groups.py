@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -39,7 +39,9 @@ class GroupChanges(Body, total=False):
         int, doc("After so many, a record is a dead letter.", ge=1, le=limits.MAX_ATTEMPTS)
     ]
     max_inflight: Annotated[_Count, doc("The most records that may be Inflight.")]
-    rate: Annotated[str | Literal[0], doc("How fast to lease, as in `20/s`, `100/m` or `5/h`.")]
+    rate: Annotated[
+        str | Annotated[int, Field(ge=0, le=0)], doc("How fast to lease, as in `20/s` or `5/h`.")
+    ]
     burst: Annotated[_Count, doc("How many of the `rate` may be leased at once.")]
     max_per_key: Annotated[_Count, doc("The most records of one key that may be Inflight.")]
     fair: Annotated[bool, doc("Keys take turns.")]
@@ -149,7 +151,7 @@ async def list_groups(
 ) -> Groups:
     """List a stream's groups"""
     found = await call.client.groups(stream, timeout=call.timeout)
-    page, following = paging.by_name(found, attrgetter("name"), cursor, limit)
+    page, following = paging.by_name(found, attrgetter("name"), paging.as_is, cursor, limit)
     return {"groups": page, "next": following}
 
 
@@ -193,7 +195,7 @@ async def list_consumers(
 ) -> Consumers:
     """List a group's workers and waiting polls"""
     found = await call.client.consumers(stream, group, timeout=call.timeout)
-    page, following = paging.by_name(found, attrgetter("name"), cursor, limit)
+    page, following = paging.by_name(found, attrgetter("name"), paging.as_is, cursor, limit)
     return {"consumers": page, "next": following}
 
 
@@ -206,7 +208,10 @@ async def list_ledgers(
 ) -> Ledgers:
     """List the ledgers of all groups"""
     found = await call.client.ledgers(stream, timeout=call.timeout)
-    ledgers = [GroupLedger(stream=at[0], group=at[1], ledger=each) for at, each in found.items()]
+
+    def show(names: tuple[str, str]) -> GroupLedger:
+        return {"stream": names[0], "group": names[1], "ledger": found[names]}
+
     # A comma sorts before every character of a name.
-    page, following = paging.by_name(ledgers, "{0[stream]},{0[group]}".format, cursor, limit)
+    page, following = paging.by_name(found, ",".join, show, cursor, limit)
     return {"ledgers": page, "next": following}

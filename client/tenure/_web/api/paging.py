@@ -15,6 +15,7 @@ from tenure._web.api.operations import Call
 from tenure_proto.refusals import quoted
 
 T = TypeVar("T")
+Shown = TypeVar("Shown")
 
 DEFAULT_LIMIT = 100
 _SEARCH_S = 2.0
@@ -40,12 +41,20 @@ def cut(items: Iterable[T], limit: int) -> list[T]:
     return page
 
 
+def as_is(item: T) -> T:
+    return item
+
+
 def by_name(
-    items: Iterable[T], name_of: Callable[[T], str], cursor: str, limit: int
-) -> tuple[list[T], str | None]:
+    items: Iterable[T],
+    name_of: Callable[[T], str],
+    show: Callable[[T], Shown],
+    cursor: str,
+    limit: int,
+) -> tuple[list[Shown], str | None]:
     """A page of a list that the client gives whole, and the next one's cursor."""
     left = sorted((item for item in items if name_of(item) >= cursor), key=name_of)
-    page = cut(left, limit)
+    page = cut(map(show, left), limit)
     return page, name_of(left[len(page)]) if len(page) < len(left) else None
 
 

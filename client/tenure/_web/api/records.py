@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from tenure._types import records
 from tenure._types.errors import InvalidArgument
-from tenure._web.api.fields import STRICT, Offset, SecondsOrTime, Shard, doc
+from tenure._web.api.fields import REPLY, STRICT, Offset, SecondsOrTime, Shard, doc
 from tenure_proto import limits
 
 FORMS = ("json", "text", "base64")
@@ -54,7 +54,7 @@ class NewRecord(RecordFields, total=False):
     unique: Annotated[bool, doc("The `id` is also a repeat for as long as its job is unfinished.")]
 
 
-@with_config(one_of("text", "base64"))
+@with_config(REPLY | one_of("text", "base64"))
 class Payload(TypedDict):
     """Bytes: as `text` if they are valid UTF-8, and otherwise as `base64`."""
 
