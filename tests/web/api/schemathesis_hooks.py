@@ -52,7 +52,8 @@ def before_call(context, case, kwargs):
     if case.media_type is None:
         case.headers["Content-Type"] = "application/json"
     calls[operation] += 1
-    if calls[operation] % 4 == 0:  # These keep their made-up names.
+    # Every fourth keeps its own names, unless schemathesis has learnt them from a reply.
+    if calls[operation] % 4 == 0 and "existing" not in path.values():
         return
     stream = STREAMS.get(operation, "existing")
     for name, value in {"stream": stream, "name": stream, "group": "workers"}.items():

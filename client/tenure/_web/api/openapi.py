@@ -163,6 +163,7 @@ def _errors() -> dict[HTTPStatus, str]:
     for reason, status in problems.STATUSES.items():
         reasons.setdefault(status, []).append(Refusal.Reason.Name(reason))
     described = {status: f"The reason is {' or '.join(each)}." for status, each in reasons.items()}
+    described[HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE] = "The URL and headers are too long."
     described[HTTPStatus.INTERNAL_SERVER_ERROR] = "The gateway failed. The outcome is unknown."
     return dict(sorted((described | _OF_BODIES).items()))
 
