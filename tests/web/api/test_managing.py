@@ -123,7 +123,7 @@ def test_a_job_is_found_rescheduled_and_cancelled(http, client, stream):
 
     found = ok(http.get(f"{group_of(stream)}/find", params={"id": "a/b c"}))
 
-    assert (found, found["state"]) == (ok(http.get(job)), "delayed")
+    assert (found["state"], job_at(stream, found)) == ("delayed", job)
     assert post(http, f"{job}/reschedule", delay=0) == {"changed": True}
     assert ok(http.get(job))["state"] == "ready"
     assert [post(http, f"{job}/cancel")["changed"] for _ in range(2)] == [True, False]
