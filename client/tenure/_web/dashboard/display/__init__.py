@@ -1,0 +1,1 @@
+"""Figures, charts, payloads and tables, made ready for a template."""

@@ -1,0 +1,141 @@
+"""What needs attention, most urgent first, each with a link to where it can be put right."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from tenure._display import formatting, replicas
+from tenure._display.formatting import counted
+from tenure._types.results import NodeStatus, Status
+from tenure._web.dashboard import urls
+from tenure._web.dashboard.monitoring.cluster_events import shard_title
+from tenure._web.dashboard.monitoring.groups import Group, Trouble
+
+# These two are the thresholds of the alerts in deploy/alerts.yaml.
+LAGGING_ENTRIES = 10_000
+_FILLING_FREE_SHARE = 0.15
+_GROUPS_PER_TROUBLE = 3
+_THE_REST = {
+    Trouble.NO_WORKER: "with no worker",
+    Trouble.GROWING: "growing",
+    Trouble.DEAD: "with dead letters",
+    Trouble.PAUSED: "paused",
+}
+
+
+class Finding(NamedTuple):
+    tone: Literal["bad", "warn", "info"]
+    title: str
+    detail: str
+    advice: str
+    """What to do about it. The page that it links to shows this."""
+    link: str
+    link_text: str
+    subject: str = "cluster"
+    icon: str = "cluster"
+
+
+def of_cluster(status: Status) -> list[Finding]:
+    return [*_leaderless(status), *_of_nodes(status), *_lagging(status)]
+
+
+def of_groups(troubled: Mapping[Trouble, Sequence[Group]]) -> list[Finding]:
+    findings = []
+    for trouble, groups in troubled.items():
+        worst = sorted(groups, key=_dead if trouble is Trouble.DEAD else _ready, reverse=True)
+        shown = len(worst) if len(worst) == _GROUPS_PER_TROUBLE + 1 else _GROUPS_PER_TROUBLE
+        findings += [of_group(group, trouble) for group in worst[:shown]]
+        if rest := worst[shown:]:
+            title = f"{len(rest):,} more {_THE_REST[trouble]}"
+            link = urls.with_query("/groups", only=trouble.value)
+            findings.append(
+                findings[-1]._replace(
+                    title=title, subject="", detail="", link=link, link_text="List them"
+                )
+            )
+    return findings
+
+
+def of_group(group: Group, trouble: Trouble) -> Finding:
+    ledger, page = group.ledger, urls.group(group.key)
+    waiting = f"{counted(ledger.ready, 'job')} ready"
+    if ledger.ready and group.oldest_age_s is not None:
+        waiting += f", the oldest for {formatting.age(group.oldest_age_s)}"
+    match trouble:
+        case Trouble.NO_WORKER:
+            advice = "Start a worker for this group, and check its stream and group names."
+            found = Finding("bad", "No worker", waiting, advice, f"{page}#workers", "See workers")
+        case Trouble.GROWING:
+            detail = f"{waiting}, and {group.growth_per_s * 60:,.0f} more a minute"
+            advice = "Add workers, raise their concurrency, or lift a limit of the group."
+            link = f"{page}#limits"
+            found = Finding("warn", "Backlog growing", detail, advice, link, "See limits")
+        case Trouble.DEAD:
+            title = counted(group.new_dead, "new dead letter") if group.new_dead else "Dead letters"
+            advice = "Fix the cause, then redrive them."
+            link = f"{urls.group(group.key, state='dead')}#dead"
+            tone: Literal["bad", "warn"] = "bad" if group.new_dead else "warn"
+            found = Finding(tone, title, f"{ledger.dead:,} in all", advice, link, "See reasons")
+        case Trouble.PAUSED:
+            advice = "No job is leased until the group is resumed."
+            found = Finding("info", "Paused", waiting, advice, page, "Open to resume")
+    return found._replace(subject=group.label, icon=trouble.value)
+
+
+def is_filling(node: NodeStatus) -> bool:
+    free, size = node.disk_free_bytes, node.disk_size_bytes
+    return free is not None and size is not None and free < size * _FILLING_FREE_SHARE
+
+
+def _leaderless(status: Status) -> Iterator[Finding]:
+    down = {node.name for node in status.nodes if not node.up}
+    shards = [shard for shard in (*status.shards, status.catalog) if shard.leader is None]
+    if shards:
+        names = [shard_title(shard).lower() for shard in shards]
+        subject = shard_title(shards[0]) if len(shards) == 1 else f"{len(shards)} shards"
+        title = f"{subject} {'has' if len(shards) == 1 else 'have'} no leader"
+        missing = sorted(down.intersection(node for shard in shards for node in shard.replicas))
+        advice = "A shard needs a majority of its nodes. "
+        advice += f"Start node {' or '.join(missing)}." if missing else "An election is under way."
+        yield _on_cluster_page("bad", title, f"Calls wait for {', '.join(names)}", advice)
+
+
+def _of_nodes(status: Status) -> Iterator[Finding]:
+    for node in status.nodes:
+        free = f"{formatting.size(node.disk_free_bytes or 0)} free"
+        make_room = "Shorten retention, discard dead letters, or grow the disk."
+        if not node.up:
+            advice = "Start it again, or replace it. Stop no other node meanwhile."
+            detail = "Its shards have a replica fewer"
+            yield _on_cluster_page("bad", f"Node {node.name} is down", detail, advice)
+        elif node.disk_nearly_full:
+            title = f"The disk of node {node.name} is nearly full"
+            yield _on_cluster_page(
+                "bad", title, f"{free}, so its shards refuse publishes", make_room
+            )
+        elif is_filling(node):
+            title = f"The disk of node {node.name} is filling"
+            detail = f"{free} of {formatting.size(node.disk_size_bytes or 0)}"
+            yield _on_cluster_page("warn", title, detail, make_room)
+
+
+def _lagging(status: Status) -> Iterator[Finding]:
+    shards = (*status.shards, status.catalog)
+    for node in status.nodes:
+        lag = max(replicas.lag(shard).get(node.name, 0) for shard in shards)
+        is_installing = any(node.name in shard.installing for shard in shards)
+        if node.up and (is_installing or lag > LAGGING_ENTRIES):
+            title = f"Node {node.name} is {'rebuilding a replica' if is_installing else 'lagging'}"
+            advice = "Check its disk and its network. Stop no other node until it has caught up."
+            yield _on_cluster_page("warn", title, f"Up to {lag:,} entries behind", advice)
+
+
+def _on_cluster_page(tone: Literal["bad", "warn"], title: str, detail: str, advice: str) -> Finding:
+    return Finding(tone, title, detail, advice, "/cluster", "See cluster")
+
+
+def _ready(group: Group) -> tuple[int, ...]:
+    return (group.ledger.ready,)
+
+
+def _dead(group: Group) -> tuple[int, ...]:
+    return group.new_dead, group.ledger.dead

@@ -1,0 +1,39 @@
+"""The overview: what needs attention, the traffic of all groups together, and the busiest ones."""
+
+from heapq import nlargest
+
+from starlette.responses import Response
+
+from tenure._web.dashboard.display.charts import Charts
+from tenure._web.dashboard.monitoring import attention
+from tenure._web.dashboard.monitoring.groups import Group
+from tenure._web.dashboard.routing import page
+from tenure._web.dashboard.visit import Visit
+
+_BUSIEST = 8
+_URGENCY = ("bad", "warn", "info")
+
+
+async def _show(visit: Visit) -> Response:
+    snapshot = await visit.snapshot()
+    findings = attention.of_cluster(visit.status)
+    groups = []
+    if snapshot.value is not None:
+        findings += attention.of_groups(snapshot.value.troubled)
+        groups = list(snapshot.value.groups.values())
+    states = ("ready", "delayed", "inflight", "dead")
+    return visit.render(
+        "overview.html",
+        snapshot=snapshot,
+        findings=sorted(findings, key=lambda finding: _URGENCY.index(finding.tone)),
+        totals={state: sum(getattr(each.ledger, state) for each in groups) for state in states},
+        busiest=nlargest(_BUSIEST, groups, key=_traffic),
+        charts=Charts(visit.monitor.history),
+    )
+
+
+def _traffic(group: Group) -> tuple[float, int]:
+    return (group.published_per_s or 0) + (group.completed_per_s or 0), group.ledger.ready
+
+
+ROUTES = [page("/", _show)]
