@@ -1,6 +1,7 @@
 """Three nodes with TLS and tokens."""
 
 import contextlib
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -36,6 +37,18 @@ class Secured:
         token = keyring.add_token(self.files / "common/tokens.toml", name, rights)
         self.wait_for(token)
         return token
+
+    def edit_tokens(self, pattern, replacement):
+        file = self.files / "common/tokens.toml"
+        draft = file.with_suffix(".new")
+        draft.write_text(re.sub(pattern, replacement, file.read_text()))
+        draft.replace(file)
+
+    def revoke(self, name, token):
+        """Remove a token, and wait until every node refuses it."""
+        self.edit_tokens(rf'(?ms)^\["?{name}"?\]$.*?(?=^\[|\Z)', "")
+        for node in self.nodes.names:
+            until(lambda node=node: self.code(node, "/tenure.v1.Admin/Status", token) in DENIALS)
 
     def wait_for(self, token):
         for node in self.nodes.names:

@@ -1,0 +1,81 @@
+"""Every page, light, dark and narrow, while the cluster is empty, busy and broken.
+
+With SCREENSHOTS set to a directory, each is also saved there, for a person to look at.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+import tenure
+from tests.waiting import PATIENCE, until
+from tests.web.browser.chromium import PHONE
+from tests.web.gateways import gateway_to
+from tests.web.jobs import kill
+
+LOOKS = {"light": {}, "dark": {"color_scheme": "dark"}, "narrow": {"viewport": PHONE}}
+LISTS = {name: f"/{name}" for name in ("groups", "streams", "schedules", "cluster")}
+LISTS |= {"overview": "/"}
+LONG = "a-very-long-name" * 12
+FAULTS = """() => {
+  const page = document.documentElement, faults = [];
+  if (page.scrollWidth > page.clientWidth) faults.push("the page scrolls sideways");
+  if (document.querySelectorAll("h1").length !== 1) faults.push("there is not one main heading");
+  const ids = [...document.querySelectorAll("[id]")].map((each) => each.id);
+  if (new Set(ids).size < ids.length) faults.push("an id is used twice");
+  for (const control of document.querySelectorAll("a, button, textarea, input")) {
+    if (!control.checkVisibility()) continue;
+    const name = control.ariaLabel || control.labels?.[0]?.innerText || control.textContent.trim();
+    if (!name) faults.push(`nothing names ${control.outerHTML}`);
+    const isCutOff = control.getBoundingClientRect().right > page.clientWidth;
+    if (isCutOff && !control.closest(".scroll")) faults.push(`${name} is cut off`);
+  }
+  return faults;
+}"""
+
+
+def look_at(tabs, state, pages):
+    for name, url in pages.items():
+        for look, tab in tabs.items():
+            assert tab.goto(url).status != 500
+            assert tab.evaluate(FAULTS) == [], (state, name, look)
+            if directory := os.environ.get("SCREENSHOTS"):
+                tab.screenshot(path=Path(directory, f"{state}-{name}-{look}.png"), full_page=True)
+
+
+def test_every_page_fits_its_screen_and_names_its_controls(cluster, open_tab):
+    with tenure.Client(cluster.address) as client, gateway_to(cluster.address) as gateway:
+        tabs = {look: open_tab(gateway, **options) for look, options in LOOKS.items()}
+        look_at(tabs, "empty", LISTS)
+        client.declare_group("emails", "senders")
+        look_at(tabs, "empty", {"group": "/groups/emails/senders", "stream": "/streams/emails"})
+
+        demo = [sys.executable, "-m", "tenure_cluster", "demo", "traffic"]
+        with subprocess.Popen([*demo, "--address", cluster.address, "--seconds", "200"]) as traffic:
+            try:
+                hooks = ("demo.webhooks", "deliveries")
+                until(lambda: client.ledgers().get(hooks, tenure.Ledger()).dead)
+                letter, group = next(client.dead_letters(*hooks)), "/groups/{}/{}".format(*hooks)
+                pages = LISTS | {"group": f"{group}?state=dead", "stream": "/streams/demo.orders"}
+                pages["job"] = f"{group}/jobs/{letter.shard}/{letter.offset}"
+                look_at(tabs, "busy", pages | {"limits": f"{group}/limits"})
+            finally:
+                traffic.terminate()
+                traffic.wait(PATIENCE)
+
+        [receipt] = kill(client, LONG, [LONG * 20], LONG, key=LONG * 5, headers={LONG: LONG})
+        client.declare_schedule(LONG, LONG, every=3600, payload=LONG)
+        of_long = {"group": f"/groups/{LONG}/{LONG}?state=dead", "stream": f"/streams/{LONG}"}
+        of_long["job"] = f"/groups/{LONG}/{LONG}/jobs/{receipt.shard}/0"
+        of_long["discard"] = f"/groups/{LONG}/{LONG}/discard?reason={LONG * 20}"
+        look_at({"narrow": tabs["narrow"]}, "long", LISTS | of_long)
+
+        cluster.kill("b")
+        cluster.kill("c")
+        tabs["light"].goto("/")
+        expect(tabs["light"].locator("#attention")).to_contain_text("4 shards have no leader")
+        expect(tabs["light"].locator("#stale")).to_be_visible()
+        look_at(tabs, "broken", pages | {"missing": "/nowhere"})
