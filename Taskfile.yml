@@ -16,9 +16,16 @@ tasks:
     desc: Run that demo as a test
     cmd: ./run pytest tests/cluster/demos/test_queues.py
 
+  demo:traffic:
+    desc: Run a small shop's jobs on a cluster that is up; `-- --clean` deletes them
+    cmd: ./run tenure-server demo traffic {{.CLI_ARGS}}
+
   cluster:up:
-    desc: Start three nodes in Docker, on ports 7401 to 7403
-    cmd: "{{.COMPOSE}} up --detach --build --wait"
+    desc: Start three nodes in Docker, on ports 7401 to 7403, and the dashboard on 7480
+    cmds:
+      - "{{.COMPOSE}} up --detach --build --wait"
+      - cmd: echo "The dashboard and the HTTP API are at http://$({{.COMPOSE}} port web 7480)"
+        silent: true
 
   cluster:down:
     desc: Stop them; add `-- --volumes` to delete their data too

@@ -1,4 +1,5 @@
-# One Tenure node. Build it from the repository's root:
+# One Tenure node, or with `--entrypoint tenure` and `web`, a gateway.
+# Build it from the repository's root:
 #   docker build -f deploy/Dockerfile -t tenure .
 
 # Any Debian-like image with Python 3.11 or newer.
@@ -10,10 +11,11 @@ ENV PATH=/opt/tenure/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=
 WORKDIR /source
 
 # The dependencies get a layer of their own, which a change to the code leaves cached.
-# pyproject.toml says which a node needs, and requirements.txt at which versions.
+# pyproject.toml says which the two need, and requirements.txt at which versions.
 COPY pyproject.toml requirements.txt ./
 RUN python3 -c "import sys, tomllib; \
-print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" \
+project = tomllib.load(sys.stdin.buffer)['project']; \
+print(*project['dependencies'], *project['optional-dependencies']['web'], sep='\n')" \
         <pyproject.toml >runtime.txt \
     && pip install --requirement runtime.txt --constraint requirements.txt
 
@@ -28,7 +30,7 @@ COPY --from=build /opt/tenure /opt/tenure
 ENV PATH=/opt/tenure/bin:$PATH TENURE_DATA_DIR=/data
 # The official image has no bytecode for the standard library, and the user below can write none.
 # Without this, every health check would compile what it imports.
-RUN python3 -c "import tenure_cluster.cli, tenure_cluster.server.probe"
+RUN python3 -c "import http.client, tenure_cluster.cli, tenure_cluster.server.probe"
 USER 10001:10001
 ENTRYPOINT ["tenure-server"]
 CMD ["run"]

@@ -14,6 +14,9 @@ from tenure_cluster.local import free_ports
 from tests.commands import tenure_server
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+PORT_VARIABLES = [
+    f"TENURE_PORT_{name}" for name in ("A", "METRICS_A", "B", "METRICS_B", "C", "METRICS_C", "WEB")
+]
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +46,8 @@ def _up(*files: str, **variables: str) -> Iterator[DockerCompose]:
             give_up(f"the compose cluster needs {lack}")
 
         patch.setenv("COMPOSE_PROJECT_NAME", f"tenure-test-{secrets.token_hex(4)}")
-        for node, port in zip("ABC", free_ports(3), strict=True):
-            patch.setenv(f"TENURE_PORT_{node}", str(port))
+        for variable, port in zip(PORT_VARIABLES, free_ports(len(PORT_VARIABLES)), strict=True):
+            patch.setenv(variable, str(port))
         try:
             compose.start()
             yield compose

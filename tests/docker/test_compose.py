@@ -16,12 +16,14 @@ import tenure
 from tenure_cluster.demos import failover
 from tenure_cluster.demos.failover.compose import ComposeCluster
 from tests import commands
+from tests.docker import gateway_checks
 
 # The first test waits for the image to be built.
 pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("compose")]
 
 ROUND_TRIP = Path(__file__).with_name("round_trip.py").read_text()
 INSIDE = {"a": "a:7401", "b": "b:7402", "c": "c:7403"}
+SERVICES = {"a", "b", "c", "web"}
 
 
 def output_of(*command: str) -> str:
@@ -37,7 +39,7 @@ def from_host(names: str = "abc") -> str:
 
 
 def start_times(compose: DockerCompose) -> dict[str, str]:
-    """When each running node was last started."""
+    """When each running container was last started."""
     return {
         node.Service: output_of("docker", "inspect", "--format={{.State.StartedAt}}", node.ID)
         for node in compose.get_containers()
@@ -48,17 +50,50 @@ def demo_streams(streams: list[tenure.StreamInfo]) -> list[str]:
     return [stream.name for stream in streams if stream.name.startswith("failover-demo")]
 
 
-def test_three_nodes_come_up_healthy(compose):
-    health = {node.Service: node.Health for node in compose.get_containers()}
-    assert health == {"a": "healthy", "b": "healthy", "c": "healthy"}
-
-
-def test_ports_7401_to_7403_are_published_on_loopback_only(compose, monkeypatch):
-    for node in "ABC":
-        monkeypatch.delenv(f"TENURE_PORT_{node}")
+def published_ports(compose: DockerCompose) -> list[str]:
     services = compose.get_config()["services"].values()
-    published = [(port["host_ip"], port["published"]) for s in services for port in s["ports"]]
-    assert published == [("127.0.0.1", "7401"), ("127.0.0.1", "7402"), ("127.0.0.1", "7403")]
+    return [port["published"] for service in services for port in service["ports"]]
+
+
+def test_three_nodes_and_the_gateway_come_up_healthy(compose):
+    health = {node.Service: node.Health for node in compose.get_containers()}
+    assert health == dict.fromkeys(SERVICES, "healthy")
+
+
+def test_ports_are_published_on_loopback_only(compose):
+    gateway_checks.assert_only_loopback_is_published(compose)
+
+
+def test_a_second_cluster_that_moves_only_its_nodes_keeps_off_the_default_ports(
+    compose, monkeypatch
+):
+    for variable in [name for name in os.environ if name.startswith("TENURE_PORT_")]:
+        monkeypatch.delenv(variable)
+    assert published_ports(compose) == ["7401", "9401", "7402", "9402", "7403", "9403", "7480"]
+    for node, port in zip("ABC", ("7411", "7412", "7413"), strict=True):
+        monkeypatch.setenv(f"TENURE_PORT_{node}", port)
+    assert published_ports(compose) == [
+        *("7411", "19401-19499", "7412", "19402-19499", "7413", "19403-19499", "17480-17499")
+    ]
+
+
+def test_the_gateway_serves_the_host(compose):
+    with gateway_checks.host_gateway("http") as http:
+        gateway_checks.assert_it_serves(compose, http)
+
+
+def test_the_gateway_serves_a_container_by_its_name(compose):
+    fetch = "from urllib.request import urlopen; print(urlopen('http://web:7480/healthz').status)"
+    assert compose.exec_in_container(["python", "-c", fetch], "a")[0] == "200\n"
+
+
+def test_each_nodes_metrics_answer():
+    gateway_checks.assert_the_metrics_answer()
+
+
+def test_the_gateway_can_write_nowhere(compose):
+    search = "find /var/tmp /tmp . /data -maxdepth 0 -writable"
+    assert compose.exec_in_container(["sh", "-c", search], "web")[0] == ""
 
 
 def test_a_node_does_not_run_as_root(compose):
@@ -78,7 +113,7 @@ def test_the_image_has_pinned_runtime_packages_and_no_test_tools(compose):
     listing, _, _ = compose.exec_in_container(["pip", "list", "--format=json"], "a")
     installed = {package["name"]: package["version"] for package in json.loads(listing)}
     pins = (Path(__file__).parents[2] / "requirements.txt").read_text().splitlines()
-    assert f"grpcio=={installed['grpcio']}" in pins
+    assert {f"{name}=={installed[name]}" for name in ("grpcio", "fastapi")} <= set(pins)
     assert "pytest" not in installed
 
 
@@ -126,7 +161,7 @@ async def test_ctrl_c_with_a_node_dead_brings_it_back_and_leaves_no_stream(compo
 
     assert demo.returncode == failover.INTERRUPTED, rest
     assert "Traceback" not in rest
-    assert start_times(compose).keys() == {"a", "b", "c"}
+    assert start_times(compose).keys() == SERVICES
     async with tenure.AsyncClient(from_host()) as client:
         assert demo_streams(await client.streams()) == []
 

@@ -1,14 +1,19 @@
 """The compose cluster with its secure override."""
 
+import contextlib
 import os
+import shutil
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 import tenure
 from tests.commands import tenure_server
+from tests.docker import gateway_checks
 from tests.waiting import until
 
 # The first test waits for the image to be built.
@@ -27,6 +32,13 @@ def address(files, monkeypatch):
     """Node a, from the host, with the environment set to trust it."""
     monkeypatch.setenv("TENURE_TLS_CA", str(files / "common/ca.pem"))
     return f"localhost:{os.environ['TENURE_PORT_A']}"
+
+
+@pytest.fixture
+def https(files):
+    trust = ssl.create_default_context(cafile=files / "common/ca.pem")
+    with gateway_checks.host_gateway("https", verify=trust) as https:
+        yield https
 
 
 def test_the_token_reaches_every_shard_from_the_host_and_from_a_container(
@@ -72,7 +84,36 @@ def test_the_failover_demo_passes(files, address, monkeypatch):
     assert "on the compose cluster" in tenure_server("demo", "failover").out
 
 
-def test_a_node_sees_no_secret_but_its_own_key(secure_compose):
-    listing, _, _ = secure_compose.exec_in_container(["find", "/secrets", "-type", "f"], "a")
+@pytest.mark.parametrize(("service", "own"), [("a", "node"), ("web", "web")])
+def test_a_container_sees_no_secret_but_its_own_key(secure_compose, service, own):
+    listing, _, _ = secure_compose.exec_in_container(["find", "/secrets", "-type", "f"], service)
     seen = {Path(line).name for line in listing.split()}
-    assert seen == {"ca.pem", "tokens.toml", "node.pem", "node.key"}
+    assert seen == {"ca.pem", "tokens.toml", f"{own}.pem", f"{own}.key"}
+
+
+def test_the_gateway_serves_https_with_the_callers_token_alone(secure_compose, files, https):
+    assert https.get("/v1/streams").status_code in (401, 403)
+    https.headers["authorization"] = f"Bearer {(files / 'admin.token').read_text().strip()}"
+    gateway_checks.assert_it_serves(secure_compose, https)
+
+
+def test_the_metrics_answer_and_only_loopback_is_published(secure_compose):
+    gateway_checks.assert_the_metrics_answer()
+    gateway_checks.assert_only_loopback_is_published(secure_compose)
+
+
+def test_secrets_without_the_gateways_certificate_get_one_as_its_log_says(
+    secure_compose, files, https
+):
+    def serves():
+        with contextlib.suppress(httpx.TransportError):
+            return https.get("/healthz").is_success
+
+    shutil.rmtree(files / "@web")
+    up = [*secure_compose.docker_compose_command(), "up", "--detach", "--force-recreate", "web"]
+    subprocess.run(up, cwd=secure_compose.context, check=True)
+    until(lambda: "tenure-server init-security" in "".join(secure_compose.get_logs("web")))
+    assert not serves()
+
+    assert tenure_server("init-security", files).status == 0
+    until(serves)

@@ -54,10 +54,12 @@ def _running_nodes(project: str) -> dict[str, Any]:
 
 
 def _published_address(container: Any) -> str:
-    for bindings in container["NetworkSettings"]["Ports"].values():
-        if bindings:
-            return f"localhost:{bindings[0]['HostPort']}"
-    raise DemoError(f"container {container['Name'].lstrip('/')} publishes no port")
+    """Return the host's address for the port that serves clients. The metrics have another."""
+    settings = dict(each.partition("=")[::2] for each in container["Config"]["Env"])
+    port = settings.get("TENURE_LISTEN", "").rpartition(":")[2]
+    if bindings := container["NetworkSettings"]["Ports"].get(f"{port}/tcp"):
+        return f"localhost:{bindings[0]['HostPort']}"
+    raise DemoError(f"container {container['Name'].lstrip('/')} publishes no port for clients")
 
 
 def _docker(*arguments: str) -> str:
