@@ -1,6 +1,7 @@
 """Settling messages by their tokens, for a process other than the one that polled them."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tenure._api import admin
@@ -36,15 +37,40 @@ def settle(
         # A link is kept for good, so a forged token must not make one.
         if unlinked := {token.lease.shard for token, _ in settlements} - core.links.keys():
             await _check_shards(core, unlinked, timeout_s)
-        # An earlier call may have queued the same token. In one command, both would succeed.
-        core.settlements.stop_sharing()
-        messages = {token: Message._of_lease(*token) for token, _ in settlements}
-        gather: Gather[None] = Gather(len(settlements))
-        for index, (token, action) in enumerate(settlements):
-            core.settlements.settle(messages[token], action, GatherItem(gather, index), deadline)
-        return await gather
+        errors: dict[int, TenureError | None] = {}
+        for indexes in _rounds(token for token, _ in settlements):
+            outcomes = await _send(core, [settlements[index] for index in indexes], deadline)
+            errors.update(zip(indexes, outcomes, strict=True))
+        return [errors[index] for index in range(len(settlements))]
 
     return plan
+
+
+def _rounds(given: Iterable[Token]) -> Iterable[list[int]]:
+    """Index the first settlement of each token, then the second, and so on.
+
+    Sent together, a later one could overtake a hand-on that waits for its stream to be created.
+    """
+    rounds: defaultdict[int, list[int]] = defaultdict(list)
+    seen: Counter[Token] = Counter()
+    for index, token in enumerate(given):
+        seen[token] += 1
+        rounds[seen[token]].append(index)
+    return rounds.values()
+
+
+async def _send(
+    core: Core, settlements: Sequence[tuple[Token, Action]], deadline: float
+) -> Sequence[TenureError | None]:
+    if core.scheduler.now() >= deadline:
+        return [Unavailable("the settlement timed out and was not sent")] * len(settlements)
+    # Another call may have queued the same token. In one command, both would succeed.
+    core.settlements.stop_sharing()
+    gather: Gather[None] = Gather(len(settlements))
+    for index, (token, action) in enumerate(settlements):
+        message: Message = Message._of_lease(*token)
+        core.settlements.settle(message, action, GatherItem(gather, index), deadline)
+    return await gather
 
 
 async def _check_shards(core: Core, shards: set[int], timeout_s: float | None) -> None:

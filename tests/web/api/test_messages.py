@@ -93,12 +93,21 @@ def test_tokens_of_several_shards_settle_together_at_another_gateway(http, node,
 def test_the_settlements_of_one_token_are_applied_in_order(http, client, stream):
     publish(http, stream, {"text": ""}, {"text": ""})
     first, second = poll(http, stream, limit=2)
+    hand_on = settlement(first, publish={f"{stream}.unmade": [{"text": ""}]})
 
     results = settle(
-        http, settlement(first), settlement(second, "fail"), settlement(second), settlement(first)
+        http, hand_on, settlement(second, "fail"), settlement(second), settlement(first, "fail")
     )
 
     assert [each.get("state") for each in results] == [None, None, "dead", "acked"]
+
+
+def test_the_settlements_that_are_left_at_the_timeout_are_not_sent(http, message):
+    body = {"settlements": [settlement(message, "extend", duration=60)] * 4096}
+
+    reply = http.post("/v1/settlements?timeout=0.02", json=body)
+
+    assert reply.json().get("results", [{"problem": reply.json()}])[-1]["problem"]["status"] == 503
 
 
 async def test_of_two_requests_with_one_token_only_one_is_told_settled(inside, message):

@@ -1,5 +1,6 @@
 """The health checks, and requests that outlast a gateway or a leader."""
 
+import itertools
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,23 @@ def test_waiting_requests_end_early_and_cleanly_when_the_gateway_stops(node, cli
         assert reply_on(result) == (200, {"state": "unfinished"})
         assert [[event["event"] for event in each] for each in followed] == [["position"]] * 2
         gateway.process.wait(PATIENCE)
+
+
+def test_a_reader_that_takes_nothing_does_not_keep_the_gateway_running(node, client, stream):
+    client.publish_many(stream, [b"x" * 2**20] * 24)
+    path = f"/v1/streams/{stream}/events?start=beginning"
+    with (
+        gateway_to(node.address, "--timeout", 300) as gateway,
+        unread_request(gateway, "GET", path) as connection,
+    ):
+        until(lambda: b"xxx" in connection.recv(4096, socket.MSG_PEEK))
+        # By the end of this the gateway has had as long to fill the first reader's buffers.
+        with events(gateway.http, stream, start="beginning") as received:
+            assert len(list(itertools.islice(received, 25))) == 25
+
+        gateway.process.terminate()
+
+        assert gateway.process.wait(PATIENCE) == 0
 
 
 async def test_a_stopping_gateway_is_healthy_but_not_ready(inside):

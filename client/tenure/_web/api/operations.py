@@ -41,7 +41,6 @@ _PARAMETERS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _OTHER_PATHS = ("/v1", "/openapi.json", "/healthz", "/readyz")
 _MISTAKES_NAMED = 3
 _MAX_MISTAKES_READ = 10_000
-_FAREWELL_S = 1.0
 _JSON = (b"content-type", b"application/json")
 # The second keeps nginx from holding events back.
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
@@ -278,7 +277,4 @@ async def _send_events(call: Call, events: AsyncGenerator[bytes, None], send: Se
                         await write(chunk)
         except Exception as error:
             last = b"event: problem\ndata: %b\n\n" % to_json(problem_of(error).body())
-    # A reader that takes nothing more must not keep a stopping gateway running.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_FAREWELL_S if call.gateway.stopping.is_set() else None):
-            await write(last, is_last=True)
+    await write(last, is_last=True)
