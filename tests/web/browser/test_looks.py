@@ -78,4 +78,6 @@ def test_every_page_fits_its_screen_and_names_its_controls(cluster, open_tab):
         tabs["light"].goto("/")
         expect(tabs["light"].locator("#attention")).to_contain_text("4 shards have no leader")
         expect(tabs["light"].locator("#stale")).to_be_visible()
+        tabs["light"].goto(pages["group"])
+        expect(tabs["light"].locator("#stale")).to_be_visible()
         look_at(tabs, "broken", pages | {"missing": "/nowhere"})

@@ -45,8 +45,9 @@ def source():
 def get(source, clock):
     reads = SharedReads()
 
-    def get(max_age_s=2, wait_s=PATIENCE, key=("key",)):
-        return asyncio.create_task(reads.get(key, source.read, max_age_s, wait_s))
+    def get(max_age_s=2, wait_s=PATIENCE, key=("key",), costly=False):
+        reading = reads.get(key, source.read, max_age_s, costly=costly, wait_s=wait_s)
+        return asyncio.create_task(reading)
 
     yield get
     reads.forget()
@@ -71,7 +72,7 @@ async def test_an_opened_page_never_gets_a_read_that_began_before_it(get, source
 
 
 async def test_a_slow_read_goes_on_alone_and_is_repeated_seldom(get, source, clock):
-    first = await get(wait_s=0)
+    first = await get(wait_s=0, costly=True)
     assert (first.value, first.error) == (None, None)
     clock.now += 10
     source.answers.put_nowait("counted")
@@ -97,8 +98,30 @@ async def test_a_read_that_hangs_makes_the_last_answer_stale(get, source, clock)
     source.answers.put_nowait("good")
     await get()
     assert not (await get(max_age_s=0, wait_s=0)).is_stale
-    clock.now += 4
+    clock.now += 6
     assert (await get(wait_s=0)).is_stale
+
+
+async def test_an_old_answer_is_stale_from_the_start_of_its_next_read(get, source, clock):
+    source.answers.put_nowait("good")
+    await get()
+    clock.now += 30
+    assert (await get(wait_s=0)).is_stale
+
+
+async def test_a_cheap_read_that_waited_for_an_election_does_not_rest(get, source, clock):
+    await get(wait_s=0)
+    clock.now += 3
+    for answer in ("late", "next"):
+        source.answers.put_nowait(answer)
+    assert (await get()).value == "next"
+
+
+async def test_a_lost_right_drops_the_answers_that_are_not_due(get, source):
+    for key, answer in (("slow", "secret"), ("quick", "fine"), ("quick", PermissionDenied("no"))):
+        source.answers.put_nowait(answer)
+        await get(max_age_s=0, key=(key,))
+    assert (await get(max_age_s=100, wait_s=0, key=("slow",))).value is None
 
 
 async def test_the_number_of_reads_is_bounded(get):

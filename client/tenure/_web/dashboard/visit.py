@@ -60,9 +60,12 @@ class Visit:
             raise Unavailable("no node has answered yet")
         return self._status
 
-    async def read(self, key: Key, read: Read[T], period_s: float = PERIOD_S) -> Reading[T]:
+    async def read(
+        self, key: Key, read: Read[T], *, period_s: float = PERIOD_S, costly: bool = False
+    ) -> Reading[T]:
         """Read through the token's shared reads. A refresh accepts an answer `period_s` old."""
-        return self._noted(await self.monitor.read(key, read, period_s if self._is_refresh else 0))
+        max_age_s = period_s if self._is_refresh else 0
+        return self._noted(await self.monitor.read(key, read, max_age_s, costly=costly))
 
     async def snapshot(self) -> Reading[Snapshot]:
         return self._noted(await self.monitor.snapshot(fresh=not self._is_refresh))

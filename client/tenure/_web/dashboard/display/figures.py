@@ -15,7 +15,7 @@ def count(value: int) -> str:
 def rate(per_s: float | None) -> str:
     if per_s is None:
         return NOTHING
-    return f"{per_s:,.0f}" if per_s >= 10 or not per_s else f"{max(per_s, 0.1):.1f}"
+    return f"{per_s:,.0f}" if per_s >= 9.95 or not per_s else f"{max(per_s, 0.1):.1f}"
 
 
 def short(value: float) -> str:

@@ -67,8 +67,10 @@ class Monitor:
         self._wanted = asyncio.Event()
         self._sampling: asyncio.Future[None] | None = None
 
-    async def read(self, key: Key, read: Read[T], max_age_s: float) -> Reading[T]:
-        return await self.reads.get(key, lambda: self._with_client(read), max_age_s)
+    async def read(
+        self, key: Key, read: Read[T], max_age_s: float, *, costly: bool = False
+    ) -> Reading[T]:
+        return await self.reads.get(key, lambda: self._with_client(read), max_age_s, costly=costly)
 
     async def status(self, max_age_s: float) -> Reading[Status]:
         async def read(client: AsyncClient) -> Status:

@@ -3,9 +3,9 @@
 A page that refreshes itself accepts an answer that is a moment old, so a hundred tabs cause no more
 reads than one. A page that somebody has just opened gets a read that began after it asked.
 
-No page waits long. If a read is slow, as counting a million dead letters is, it goes on in the
-background, and the page shows the previous answer or says that there is none yet. A slow read is
-repeated only after a pause that is several times its own length.
+No page waits long. If a read is slow, it goes on in the background, and the page shows the previous
+answer or says that there is none yet. A read whose work grows with the data, as counting dead
+letters does, is `costly`: once it has been slow, it rests for several times its own length.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tenure._types.errors import TenureError, Unavailable
+from tenure._types.errors import PermissionDenied, TenureError, Unavailable
 
 T = TypeVar("T")
 Key = tuple[Hashable, ...]
@@ -24,8 +24,8 @@ PERIOD_S = 1.9
 """Just under the time between a page's refreshes."""
 WAIT_S = 0.5
 _MAX_READS = 128
-_PAUSE_FACTOR = 5
-_OVERDUE_S = 3.0
+_CYCLE_FACTOR = 6
+_OVERDUE_S = 5.0
 _ABANDONED_S = 60.0
 
 
@@ -42,54 +42,53 @@ class Reading(Generic[T]):
 
 
 class _Entry(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, costly: bool, on_denial: Callable[["_Entry[T]"], None]) -> None:
         self.asked_at = 0.0
         self.task: asyncio.Task[None] | None = None
+        self._costly = costly
+        self._on_denial = on_denial
         self._value: T | None = None
         self._error: TenureError | None = None
         self._began_at = self._value_at = -math.inf
-        self._took_s = 0.0
+        self._cycle_s = 0.0
+        """The least time from one read's start to the next's. It is 0 unless the last was slow."""
 
     async def get(
         self, read: Callable[[], Awaitable[T]], since: float, wait_s: float
     ) -> Reading[T]:
         """Wait for a read that began at `since` or later, unless reads are slow."""
-        gives_up_at = time.monotonic() + wait_s
-        is_slow = self._took_s > WAIT_S and self._value is not None
-        if is_slow:
-            since = min(since, time.monotonic() - (1 + _PAUSE_FACTOR) * self._took_s)
+        now = time.monotonic()
+        since, gives_up_at = min(since, now - self._cycle_s), now + (0 if self._cycle_s else wait_s)
         while self.task is not None or self._began_at < since:
             if self.task is None:
                 self._began_at = time.monotonic()
                 self.task = asyncio.create_task(self._run(read))
-            task, left_s = self.task, 0 if is_slow else gives_up_at - time.monotonic()
-            await asyncio.wait([task], timeout=max(left_s, 0))
+            task = self.task
+            await asyncio.wait([task], timeout=max(gives_up_at - time.monotonic(), 0))
             if not task.done() or task.cancelled():
                 break
             task.result()
-        return self._reading()
+        if self._value is None:
+            return Reading(error=self._error)
+        age_s = time.monotonic() - self._value_at
+        is_overdue = self.task is not None and age_s > _OVERDUE_S + 2 * self._cycle_s
+        return Reading(self._value, self._error, age_s, is_overdue or self._error is not None)
 
     async def _run(self, read: Callable[[], Awaitable[T]]) -> None:
         try:
             value = await read()
         except TenureError as error:
-            self._error, self._took_s = error, 0
+            if isinstance(error, PermissionDenied) and self._value is not None:
+                self._on_denial(self)
+            self._error, self._cycle_s = error, 0
             if not isinstance(error, Unavailable):
                 self._value = None
         else:
-            now = time.monotonic()
-            self._value, self._error, self._value_at = value, None, now
-            self._took_s = now - self._began_at
+            self._value, self._error, self._value_at = value, None, time.monotonic()
+            took_s = self._value_at - self._began_at
+            self._cycle_s = _CYCLE_FACTOR * took_s if self._costly and took_s > WAIT_S else 0
         finally:
             self.task = None
-
-    def _reading(self) -> Reading[T]:
-        if self._value is None:
-            return Reading(error=self._error)
-        now = time.monotonic()
-        is_overdue = self.task is not None and now > self._began_at + _OVERDUE_S + 2 * self._took_s
-        is_stale = is_overdue or self._error is not None
-        return Reading(self._value, self._error, now - self._value_at, is_stale)
 
 
 class SharedReads:
@@ -98,10 +97,18 @@ class SharedReads:
         """The least recently asked for first."""
 
     async def get(
-        self, key: Key, read: Callable[[], Awaitable[T]], max_age_s: float, wait_s: float = WAIT_S
+        self,
+        key: Key,
+        read: Callable[[], Awaitable[T]],
+        max_age_s: float,
+        *,
+        costly: bool = False,
+        wait_s: float = WAIT_S,
     ) -> Reading[T]:
         """`key` names what `read` reads, which must not be None."""
-        entry: _Entry[T] = self._entries.pop(key) if key in self._entries else _Entry()
+        if key not in self._entries:
+            self._entries[key] = _Entry(costly, self._forget_others)
+        entry: _Entry[T] = self._entries.pop(key)
         self._entries[key], entry.asked_at = entry, time.monotonic()
         if len(self._entries) > _MAX_READS:
             self._drop(next(iter(self._entries)))
@@ -115,6 +122,13 @@ class SharedReads:
     def forget_abandoned(self) -> None:
         oldest = time.monotonic() - _ABANDONED_S
         for key in [key for key, entry in self._entries.items() if entry.asked_at < oldest]:
+            self._drop(key)
+
+    def _forget_others(self, denied: _Entry[Any]) -> None:
+        """The token has lost a right, perhaps also to an answer that is not yet due."""
+        for key in [
+            key for key, each in self._entries.items() if each is not denied and not each.task
+        ]:
             self._drop(key)
 
     def _drop(self, key: Key) -> None:

@@ -1,7 +1,7 @@
 """A group's page: its ledger, charts, limits, workers, dead letters by reason and jobs."""
 
 import asyncio
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from starlette.responses import Response
 
@@ -13,10 +13,13 @@ from tenure._types.results import DeadLetter, Location
 from tenure._web.dashboard.display.charts import Charts
 from tenure._web.dashboard.display.payloads import ShownRecord
 from tenure._web.dashboard.monitoring import attention
+from tenure._web.dashboard.monitoring.monitor import Read
 from tenure._web.dashboard.monitoring.shared_reads import Reading
 from tenure._web.dashboard.pages import group_reads
 from tenure._web.dashboard.routing import page
 from tenure._web.dashboard.visit import Visit, required
+
+T = TypeVar("T")
 
 _STATES = ("ready", "delayed", "inflight", "dead")
 _JOBS_PER_PAGE = 20
@@ -69,19 +72,23 @@ def _listed(visit: Visit) -> _Listed:
 async def _dead_letters(visit: Visit, listed: _Listed) -> Reading[Page[DeadLetter]]:
     listing = dead.dead_letters(*visit.group_key, key=listed.key, reason=listed.reason)
     plan = pages.read(listing, listed.start, _JOBS_PER_PAGE, _SEARCH_S)
-    return await visit.read((*visit.group_key, listed), lambda client: client._driver().run(plan))
+    return await _shared(visit, listed, lambda client: client._driver().run(plan))
 
 
 async def _jobs(visit: Visit, listed: _Listed) -> Reading[_Jobs]:
     listing = jobs.peek(*visit.group_key, listed.state, listed.key)
+    plan = pages.read(listing, listed.start, _JOBS_PER_PAGE, _SEARCH_S)
 
     async def read(client: AsyncClient) -> _Jobs:
-        found = await client._driver().run(
-            pages.read(listing, listed.start, _JOBS_PER_PAGE, _SEARCH_S)
-        )
+        found = await client._driver().run(plan)
         return _Jobs([(ShownRecord.of(job), job.location) for job in found.items], found.next)
 
-    return await visit.read((*visit.group_key, listed), read)
+    return await _shared(visit, listed, read)
+
+
+async def _shared(visit: Visit, listed: _Listed, read: Read[T]) -> Reading[T]:
+    is_search = listed.key is not None or listed.reason is not None
+    return await visit.read((*visit.group_key, listed), read, costly=is_search)
 
 
 ROUTES = [page(group_reads.PATH, _show)]

@@ -4,7 +4,7 @@ An action that asks first has two routes at one path: a GET that shows the quest
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -76,8 +76,9 @@ async def _change_limits(visit: Visit) -> Response:
 
 
 async def _ask_purge(visit: Visit) -> Response:
-    group = required(await group_reads.group(visit))
-    return visit.render("dialogs/purge.html", group=group, counted_at=datetime.now(UTC))
+    reading = await group_reads.group(visit)
+    counted_at = datetime.now(UTC) - timedelta(seconds=reading.age_s)
+    return visit.render("dialogs/purge.html", group=required(reading), counted_at=counted_at)
 
 
 async def _purge(visit: Visit) -> Response:

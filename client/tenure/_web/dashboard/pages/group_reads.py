@@ -48,4 +48,6 @@ async def with_trends(visit: Visit, reading: Reading[Group]) -> Reading[Group]:
 
 async def dead_reasons(visit: Visit) -> Reading[list[DeadReason]]:
     key = visit.group_key
-    return await visit.read((*key, "dead reasons"), lambda client: client.dead_summary(*key))
+    return await visit.read(
+        (*key, "dead reasons"), lambda client: client.dead_summary(*key), costly=True
+    )

@@ -69,7 +69,7 @@ async def _show(visit: Visit) -> Response:
     group, standing, record = await asyncio.gather(
         group_reads.group(visit),
         visit.read((*key, "job", place), read_standing),
-        visit.read((*key, "record", place), read_record, _RECORD_PERIOD_S),
+        visit.read((*key, "record", place), read_record, period_s=_RECORD_PERIOD_S),
     )
     return visit.render(
         "job.html",

@@ -38,7 +38,7 @@ async def _read(client: AsyncClient) -> list[_Row]:
 
 
 async def _show(visit: Visit) -> Response:
-    rows = await visit.read(("schedules",), _read)
+    rows = await visit.read(("schedules",), _read, costly=True)
     table = Table.of(rows.value or [], visit.query, _text_of, _COLUMNS, "name")
     return visit.render("schedules.html", schedules=rows, table=table)
 

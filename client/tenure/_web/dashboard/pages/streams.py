@@ -69,7 +69,8 @@ async def _sampled_groups(visit: Visit) -> list[Group]:
 
 async def _list(visit: Visit) -> Response:
     streams, groups = await asyncio.gather(
-        visit.read(("streams",), lambda client: _read_streams(client, None)), _sampled_groups(visit)
+        visit.read(("streams",), lambda client: _read_streams(client, None), costly=True),
+        _sampled_groups(visit),
     )
     return visit.render(
         "streams.html",
