@@ -19,15 +19,14 @@ from tests.bench.child import Child
 from tests.bench.load import Load, Sizes, TrialError
 from tests.bench.meter import Meter
 from tests.bench.results import Conditions, Sample
-from tests.bench.systems.streams import for_each
-from tests.bench.systems.tenure_driver import GROUP
+from tests.bench.scale import LONGEST_STEP_S
 from tests.bench.systems.tenure_nodes import TenureCluster
-from tests.bench.trial import PATIENCE_S
 
 RATE_FIGURES = ("http-bare", "http-unread", "http")
 POLL_FIGURES = ("memory", "cpu", "node-memory", "node-cpu", "publish", "served")
 _CONNECTIONS = 64
 _POLLS = 2000
+_GLANCE_S = 0.5
 
 
 class _Server(NamedTuple):
@@ -78,7 +77,7 @@ def _hold_polls(
     """Yield the `POLL_FIGURES`."""
     with Child("pollers", http_load.poll_each, gateway.port, polled) as pollers:
         pollers.news()
-        cluster.run(lambda client: _until_waiting(client, polled))
+        _await_consumers(cluster, len(polled))
         time.sleep(sizes.seconds / 3)  # What the set-up left to write is not idling.
         meter = Meter(cluster, gateway)
         time.sleep(sizes.seconds)
@@ -102,15 +101,12 @@ def _hold_polls(
     yield serving.seconds, serving
 
 
-async def _until_waiting(client: tenure.AsyncClient, polled: list[str]) -> None:
-    streams, deadline = list(set(polled)), time.monotonic() + PATIENCE_S
-    while True:
-        consumers = await for_each(streams, lambda stream: client.consumers(stream, GROUP))
-        if (waiting := sum(map(len, consumers))) == len(polled):
-            return
+def _await_consumers(cluster: TenureCluster, count: int) -> None:
+    deadline = time.monotonic() + LONGEST_STEP_S
+    while (waiting := sum(each.consumers for each in cluster.client.ledgers().values())) != count:
         if time.monotonic() > deadline:
-            raise TrialError(f"{waiting:,} of {len(polled):,} polls wait at the nodes")
-        await asyncio.sleep(0.1)
+            raise TrialError(f"{waiting:,} of {count:,} polls wait at the nodes")
+        time.sleep(_GLANCE_S)
 
 
 async def _publish_one_each(client: tenure.AsyncClient, polled: list[str]) -> None:
