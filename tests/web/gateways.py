@@ -60,7 +60,10 @@ def gateway_to(address, *options, listen="127.0.0.1:0", environment=None, limits
                 yield Gateway(url, process, http, Path(log.name))
         finally:
             process.terminate()
-            process.communicate(timeout=PATIENCE)
+            try:
+                process.communicate(timeout=PATIENCE)
+            finally:
+                process.kill()
             log.seek(0)
             print(f"--- gateway\n{(logged := log.read())}")
     assert "Traceback" not in logged
