@@ -1,9 +1,11 @@
 """What the process of a node and that of a gateway both need."""
 
 import asyncio
+import ssl
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 if sys.platform != "win32":
     import resource
@@ -34,6 +36,19 @@ def on_parent_exit(stop: Callable[[], object]) -> None:
         stop()
 
     loop.add_reader(sys.stdin, on_input_closed)
+
+
+def server_context(certificate: Path, key: Path) -> ssl.SSLContext:
+    """Raises `ValueError` if the files cannot be used."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With a password given, an encrypted key fails instead of prompting for one.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError:
+        raise ValueError(
+            f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
+        ) from None
+    return context
 
 
 def _finite(limit: int) -> int:

@@ -20,7 +20,7 @@ from tenure._web.connections import Connection
 from tenure._web.gateway import Gateway
 from tenure._web.options import Options
 from tenure_proto._addresses import Address, split_address
-from tenure_proto._serving import on_parent_exit
+from tenure_proto._serving import on_parent_exit, server_context
 
 _BACKLOG = 4096
 
@@ -29,7 +29,8 @@ class Server(uvicorn.Server):
     """Serves any application as the gateway's is served, so that the benchmark can compare two."""
 
     def __init__(self, application: ASGIApp, options: Options, stopping: asyncio.Event) -> None:
-        tls = _load_certificate(options.tls_cert, options.tls_key) if options.tls_cert else None
+        certificate, key = options.tls_cert, options.tls_key
+        tls = _load_certificate(certificate, key) if certificate and key else None
         config = uvicorn.Config(
             application,
             http=Connection,
@@ -90,18 +91,13 @@ def serve(options: Options) -> None:
     Server(app.build(gateway), options, gateway.stopping).listen_and_run()
 
 
-def _load_certificate(certificate: Path, key: Path | None) -> ssl.SSLContext:
-    for path in filter(None, (certificate, key)):
+def _load_certificate(certificate: Path, key: Path) -> ssl.SSLContext:
+    for path in (certificate, key):
         path.open("rb").close()  # Unlike the ssl module's, this error names the file.
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        # With a password given, an encrypted key fails instead of prompting for one.
-        context.load_cert_chain(certificate, key, password="")
-    except OSError:
-        raise InvalidArgument(
-            f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
-        ) from None
-    return context
+        return server_context(certificate, key)
+    except ValueError as error:
+        raise InvalidArgument(str(error)) from None
 
 
 def _listen(address: Address) -> socket.socket:

@@ -5,7 +5,6 @@ certificate optional. So with TLS a node has two ports: the usual one for client
 with mutual TLS, for peers.
 """
 
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tenure_cluster.errors import StartError
 from tenure_cluster.security.reloading import Reloading, read
 from tenure_cluster.settings import Settings
 from tenure_proto._addresses import Address, split_address
+from tenure_proto._serving import server_context
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,14 +72,10 @@ class Tls:
 
 def _load(certificate: Path, key: Path, authorities: Path | None, node: str | None) -> _PemFiles:
     pem = _PemFiles(read(certificate), read(key), read(authorities) if authorities else None)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        # With a password given, an encrypted key fails instead of prompting for one.
-        context.load_cert_chain(certificate, key, password="")
-    except OSError:
-        raise StartError(
-            f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
-        ) from None
+        context = server_context(certificate, key)
+    except ValueError as error:
+        raise StartError(str(error)) from None
     try:
         if authorities is not None:
             context.load_verify_locations(authorities)
