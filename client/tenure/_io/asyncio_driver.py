@@ -39,7 +39,7 @@ _closed_since_fork = False
 
 class _LinkCall:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.reader: asyncio.Task[None] | None = None
+        self.reader: asyncio.Task[None]
         self._frames: deque[ClientFrame] = deque()
         self._loop = loop
         self._queued: asyncio.Future[None] = loop.create_future()
@@ -51,13 +51,7 @@ class _LinkCall:
             self._queued.set_result(None)
 
     def cancel(self) -> None:
-        if self.reader is not None:
-            self.reader.cancel()
-
-    def forget_reader(self, reader: asyncio.Task[None]) -> None:
-        """Its traceback leads back here. That cycle would keep the gRPC call, and with it the
-        socket of a closed channel, until the garbage collector came by."""
-        self.reader = None
+        self.reader.cancel()
 
     async def write(self, stream: Any) -> None:
         # The reading task gets the same error, and reports it.
@@ -141,7 +135,6 @@ class AsyncioDriver:
 
         call = _LinkCall(self.loop)
         call.reader = self._use_channel(address, read, ended)
-        call.reader.add_done_callback(call.forget_reader, context=self._context)
         return call
 
     def is_connected(self, address: str) -> bool:
@@ -158,18 +151,28 @@ class AsyncioDriver:
     ) -> asyncio.Task[None]:
         """Run a call, and call `failed` however it ends. After a reply, the core ignores that."""
 
+        failure = channels.DROPPED
+
+        # A task that ended by raising would hold the gRPC call in a cycle, through its traceback.
+        # That would keep a closed channel's socket open until the garbage collector came by.
+        async def run() -> None:
+            nonlocal failure
+            failure = channels.LINK_ENDED
+            try:
+                await use(channel)
+            except asyncio.CancelledError:
+                failure = channels.DROPPED
+            except grpc.RpcError as error:
+                failure = channels.failure(error)
+
         def finish(task: asyncio.Task[None]) -> None:
             self._channels.give_back(channel)
-            error = None if task.cancelled() else task.exception()
-            if isinstance(error, grpc.RpcError):
-                failed(channels.failure(error))
-                return
-            failed(channels.DROPPED if task.cancelled() else channels.LINK_ENDED)
-            if error is not None:
-                raise error
+            failed(failure)
+            if not task.cancelled():
+                task.result()
 
         channel = self._channels.borrow(address)
-        task = self._spawn(use(channel))
+        task = self._spawn(run())
         task.add_done_callback(finish, context=self._context)
         return task
 

@@ -1,0 +1,28 @@
+"""A closed `AsyncClient` gives its sockets back without the garbage collector's help."""
+
+import contextlib
+import gc
+
+import pytest
+
+import tenure
+from tenure_cluster.server.sockets import open_descriptors
+from tests.waiting import eventually
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_closing_leaves_no_socket_open(server, fails):
+    async def use_a_client():
+        async with tenure.AsyncClient(server.address) as client:
+            with pytest.raises(tenure.NotFound) if fails else contextlib.nullcontext():
+                await (client.ledger("none", "none") if fails else client.publish("jobs", b""))
+
+    await use_a_client()  # gRPC keeps some files from its first use.
+    before = len(open_descriptors())
+    gc.disable()
+    try:
+        for _ in range(5):
+            await use_a_client()
+        await eventually(lambda: len(open_descriptors()) <= before, timeout=10)
+    finally:
+        gc.enable()
