@@ -1,17 +1,16 @@
 """The calls on streams, and on the cluster as a whole, in the same form as those of `calls`."""
 
-from tenure._api import changes, survey
+from tenure._api import changes, descriptions
 from tenure._core import transport as rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
 from tenure._types import arguments, results
 from tenure._types.arguments import MAX_INT32, MAX_INT64, Duration
-from tenure._types.errors import Unavailable
 from tenure._types.results import Status, StreamInfo
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
-from tenure_proto.v1 import settings_pb2
+from tenure_proto.v1.settings_pb2 import StreamSettings
 
 
 def declare_stream(
@@ -76,20 +75,9 @@ def streams(*, with_sizes: bool = False, timeout: Duration | None = None) -> Pla
             request.after = found[-1].name
         if not with_sizes:
             return list(map(results.stream_info, found))
-        return await sized(core, found, deadline)
+        return await descriptions.sized(core, found, deadline)
 
     return plan
-
-
-async def sized(
-    core: Core, found: list[settings_pb2.StreamInfo], deadline: float
-) -> list[StreamInfo]:
-    """Ask the shards for the streams' sizes and offsets."""
-    left_s = deadline - core.scheduler.now()
-    sizes, failures = await survey.within(core, left_s, survey.stream_sizes(core, found))
-    if failures:
-        raise Unavailable("; ".join(failures.values()))
-    return [results.stream_info(each, sizes[each.name]) for each in found]
 
 
 def status(*, timeout: Duration | None = None) -> Plan[Status]:
@@ -108,7 +96,7 @@ def _stream_request(
     name: str, max_age: Duration | None, max_bytes: int | None, dedupe_window: Duration | None
 ) -> pb.StreamRequest:
     arguments.check_stream(name)
-    settings = settings_pb2.StreamSettings()
+    settings = StreamSettings()
     if max_age is not None:
         settings.max_age_ms = arguments.milliseconds("max_age", max_age)
     if max_bytes is not None:

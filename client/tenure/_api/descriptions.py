@@ -1,16 +1,17 @@
-"""Describing one stream or one group, without listing them all."""
+"""Describing given streams or one group, without listing them all."""
 
 from contextlib import suppress
 
-from tenure._api import admin
+from tenure._api import survey
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
 from tenure._core.transport import FETCH, RESOLVE
 from tenure._types import arguments, results
-from tenure._types.errors import InvalidArgument
+from tenure._types.errors import InvalidArgument, Unavailable
 from tenure._types.results import GroupInfo, StreamInfo
 from tenure_proto.refusals import CATALOG
+from tenure_proto.v1 import settings_pb2
 from tenure_proto.v1.admin_pb2 import ResolveRequest
 from tenure_proto.v1.broker_pb2 import FetchRequest
 
@@ -23,9 +24,20 @@ def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
     async def plan(core: Core) -> StreamInfo:
         deadline = core.deadline(timeout_s)
         reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, deadline)
-        return (await admin.sized(core, [reply.stream], deadline))[0]
+        return (await sized(core, [reply.stream], deadline))[0]
 
     return plan
+
+
+async def sized(
+    core: Core, found: list[settings_pb2.StreamInfo], deadline: float
+) -> list[StreamInfo]:
+    """Ask the shards for the streams' sizes and offsets."""
+    left_s = deadline - core.scheduler.now()
+    sizes, failures = await survey.within(core, left_s, survey.stream_sizes(core, found))
+    if failures:
+        raise Unavailable("; ".join(failures.values()))
+    return [results.stream_info(each, sizes[each.name]) for each in found]
 
 
 def check_readable(stream: str, timeout_s: float | None) -> Plan[None]:
