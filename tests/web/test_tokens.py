@@ -106,7 +106,8 @@ def test_many_good_tokens_take_turns(node, client, stream):
     with gateway_to(node.address, limits={"MAX_CLIENTS": CLIENTS}) as gateway:
         for number in range(10 * CLIENTS):
             assert publish(gateway, f"{stream}-other", number).status_code == 200
-        until(lambda: connections_to(node.address) - before == CLIENTS)
+        # There may be one more, for requests without a token.
+        until(lambda: connections_to(node.address) - before in (CLIENTS, CLIENTS + 1))
 
         with contextlib.ExitStack() as callers:
             polls = [callers.enter_context(poll(gateway, stream, each)) for each in range(CLIENTS)]
