@@ -41,9 +41,12 @@ tasks:
 
   test:browser:
     desc: Test the dashboard in the Chromium that is installed
-    cmds:
-      - ./run pip install --quiet --disable-pip-version-check --requirement tests/web/browser/requirements.txt
-      - ./run pytest tests/web/browser {{.CLI_ARGS}}
+    deps: [playwright]
+    cmd: ./run pytest tests/web/browser {{.CLI_ARGS}}
+
+  playwright:
+    internal: true
+    cmd: ./run pip install --quiet --disable-pip-version-check --requirement tests/web/browser/requirements.txt
 
   test:postgres:
     desc: Test the transactional outbox on a PostgreSQL server that the tests start
@@ -91,3 +94,8 @@ tasks:
   bench:scale:
     desc: Measure memory, restarts and bulk work with millions of records
     cmd: ./run python -m tests.bench scale {{.CLI_ARGS}}
+
+  bench:dashboard:
+    desc: Time the pages in Chromium, with 10,000 groups and with a million dead letters
+    deps: [playwright]
+    cmd: ./run python -m tests.web.browser.scale {{.CLI_ARGS}}
