@@ -72,7 +72,8 @@ def test_it_makes_each_kind_of_work_through_a_failover_and_ends_on_ctrl_c(cluste
         until(lambda: client.ledger(streams.EMAILS, "senders").delayed)
         assert client.ledger(streams.THUMBNAILS, "resizers").ready > 0
         for idle in [(streams.EXPORTS, "warehouse"), (streams.NEWSLETTERS, "campaigns")]:
-            assert client.ledger(*idle).ready == client.ledger(*idle).published > 0
+            ledger = client.ledger(*idle)
+            assert ledger.ready == ledger.published > 0
         assert {each.name: each.shards for each in client.streams()}[streams.ORDERS] == 3
         assert len(client.schedules()) == 3
 
@@ -109,6 +110,21 @@ def test_a_second_run_ends_on_time_and_clean_deletes_only_its_own(server):
         assert [each.name for each in client.schedules()] == ["demo.my-schedule"]
 
 
+def test_it_leaves_alone_a_users_stream_and_schedule_that_have_its_names(server):
+    with tenure.Client(server.address) as client:
+        client.publish(streams.ORDERS, "a real order")
+        client.declare_schedule("demo.sync-stock", "stock", cron="@yearly")
+        before = client.streams(), client.schedules()
+
+        options = ["--seconds=1", "--address", server.address]
+        done = subprocess.run([*DEMO, *options], capture_output=True, text=True)
+        assert done.returncode == 1
+        assert "the stream demo.orders, the schedule demo.sync-stock" in done.stderr
+        traffic.clean(io.StringIO(), server.address)
+
+        assert (client.streams(), client.schedules()) == before
+
+
 def test_with_no_address_it_takes_the_local_one_that_answers(server, monkeypatch):
     [port] = free_ports(1)
     monkeypatch.delenv("TENURE_ADDRESS", raising=False)
@@ -121,7 +137,7 @@ def test_with_no_address_it_takes_the_local_one_that_answers(server, monkeypatch
     monkeypatch.delenv("TENURE_ADDRESS", raising=False)
     monkeypatch.setattr(command, "LOCAL_ADDRESSES", [f"127.0.0.1:{port}", server.address])
     with tenure.Client(server.address) as client:
-        client.declare_stream(streams.ORDERS)
+        client.declare_stream(streams.ORDERS, dedupe_window=streams._OWN_DEDUPE_WINDOW_S)
         traffic.clean(io.StringIO(), None)
         assert client.streams() == []
 

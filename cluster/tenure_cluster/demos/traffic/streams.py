@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 import tenure
+from tenure_cluster.errors import StartError
 
 ORDERS = "demo.orders"
 PAYMENTS = "demo.payments"
@@ -32,19 +33,47 @@ SCHEDULES: dict[str, dict[str, Any]] = {
 }
 RETENTION = timedelta(hours=1)
 _ORDERS_SHARDS = 3
+_OWN_DEDUPE_WINDOW_S = 617
+"""Streams have no labels. So this odd setting tells the demo's own from a user's of that name."""
 
 
 async def declare(client: tenure.AsyncClient) -> None:
+    await _refuse_taken_names(client)
     shards = min(_ORDERS_SHARDS, len((await client.status()).shards))
     for stream in STREAMS:
         # Whoever looked at the last run may have changed a setting.
         with suppress(tenure.Conflict):
             await client.declare_stream(
-                stream, shards=shards if stream == ORDERS else 1, max_age=RETENTION
+                stream,
+                shards=shards if stream == ORDERS else 1,
+                max_age=RETENTION,
+                dedupe_window=_OWN_DEDUPE_WINDOW_S,
             )
     await client.declare_group(EXPORTS, "warehouse")
     await client.declare_group(NEWSLETTERS, "campaigns")
     await client.pause(NEWSLETTERS, "campaigns")
+
+
+async def _refuse_taken_names(client: tenure.AsyncClient) -> None:
+    """The demo would complete such a stream's jobs and shorten its retention."""
+    taken = [
+        f"the stream {stream.name}"
+        for stream in await client.streams()
+        if stream.name in STREAMS and not _is_own(stream)
+    ] + [
+        f"the schedule {schedule.name}"
+        for schedule in await client.schedules()
+        if schedule.name in SCHEDULES and schedule.stream != MAINTENANCE
+    ]
+    if taken:
+        raise StartError(
+            f"the demo needs the name of {', '.join(taken)}, which it did not make. "
+            "Nothing was changed; run it on another cluster"
+        )
+
+
+def _is_own(stream: tenure.StreamInfo) -> bool:
+    return stream.name in STREAMS and stream.dedupe_window == _OWN_DEDUPE_WINDOW_S
 
 
 async def declare_schedules(client: tenure.AsyncClient) -> None:
@@ -60,8 +89,8 @@ async def delete_schedules(client: tenure.AsyncClient) -> None:
 
 
 async def delete(client: tenure.AsyncClient) -> list[str]:
-    """Delete the streams, and with them their groups and schedules. Return their names."""
-    present = [stream.name for stream in await client.streams() if stream.name in STREAMS]
+    """Delete the demo's own streams, with their groups and schedules. Return their names."""
+    present = [stream.name for stream in await client.streams() if _is_own(stream)]
     for stream in present:
         await client.delete_stream(stream)
     return present
