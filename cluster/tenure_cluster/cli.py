@@ -90,9 +90,13 @@ def cluster(
     hold_rules
         Keep the cluster from activating rules newer than this version.
     """
-    from tenure_cluster.local import LocalCluster
+    from tenure_cluster.local import LocalCluster, is_free
     from tenure_cluster.local_gateway import local_gateway
 
+    # Otherwise another cluster on these ports would answer that the nodes are ready.
+    for port in _CLUSTER_PORTS:
+        if not is_free(port):
+            raise StartError(f"port {port} is in use; is another cluster running?")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = [f"--hold-rules={hold_rules}"] if hold_rules else []
     with (
@@ -103,7 +107,8 @@ def cluster(
             print(
                 f"node {name}: {nodes.addresses[name]}, pid {process.pid}, {nodes.log_file(name)}"
             )
-        print(gateway)
+        # Scripts read standard output by line: one for each node, and then "Ready".
+        print(gateway, file=sys.stderr)
         print(f"Ready; Ctrl-C stops it. export TENURE_ADDRESS={nodes.address}", flush=True)
         try:
             while nodes.processes:

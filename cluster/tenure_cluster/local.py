@@ -149,7 +149,7 @@ class LocalCluster:
                 return process.wait()
 
 
-def _is_free(port: int) -> bool:
+def is_free(port: int) -> bool:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError:
@@ -164,7 +164,7 @@ def free_ports(count: int) -> list[int]:
         # With TLS a node takes a second port, for its peers.
         offset = Settings.peer_port_offset
         clashes = port - offset in ports or port + offset in ports
-        if not clashes and _is_free(port) and _is_free(port + offset):
+        if not clashes and is_free(port) and is_free(port + offset):
             ports.append(port)
         if len(ports) == count:
             return ports

@@ -8,7 +8,7 @@ import sys
 
 @contextlib.contextmanager
 def cluster_command(directory, ports, gateway, python=sys.executable, **variables):
-    """Yield the process and its lines, up to the one that says that it is ready."""
+    """Yield the process, its first four lines, and its line about the gateway."""
     moves = f"cli._CLUSTER_PORTS = {ports}; cli._GATEWAY_ADDRESS = {gateway!r}"
     program = f"from tenure_cluster import cli; {moves}; cli.main()"
     with subprocess.Popen(
@@ -16,9 +16,12 @@ def cluster_command(directory, ports, gateway, python=sys.executable, **variable
         cwd=directory,
         env=os.environ | variables,
         stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
     ) as process:
         try:
-            yield process, [process.stdout.readline() for _ in range(5)]
+            lines = [process.stdout.readline() for _ in range(4)]
+            assert lines[-1].startswith("Ready") or not lines[-1]
+            yield process, lines, process.stderr.readline()
         finally:
             process.terminate()

@@ -166,8 +166,8 @@ def is_listening(address):
 def test_the_cluster_command_runs_three_nodes_and_a_gateway_until_it_is_stopped(tmp_path):
     *ports, gateway_port = free_ports(4)
     gateway = f"127.0.0.1:{gateway_port}"
-    with cluster_command(tmp_path, ports, gateway, TENURE_TLS="true") as (process, lines):
-        first, _, _, serving, ready = lines
+    with cluster_command(tmp_path, ports, gateway, TENURE_TLS="true") as started:
+        process, (first, _, _, ready), serving = started
         address = ready.strip().partition("export TENURE_ADDRESS=")[2]
         assert address == ",".join(f"127.0.0.1:{port}" for port in ports)
         assert serving.startswith(f"dashboard and HTTP API: http://{gateway}, pid ")
@@ -187,7 +187,7 @@ def test_the_cluster_command_runs_three_nodes_and_a_gateway_until_it_is_stopped(
 def test_the_gateway_does_not_outlive_a_killed_cluster_command(tmp_path):
     *ports, gateway_port = free_ports(4)
     gateway = f"127.0.0.1:{gateway_port}"
-    with cluster_command(tmp_path, ports, gateway) as (process, _):
+    with cluster_command(tmp_path, ports, gateway) as (process, _, _):
         assert is_listening(gateway)
         process.kill()
         until(lambda: not any(is_listening(f"127.0.0.1:{port}") for port in (*ports, gateway_port)))
@@ -197,8 +197,16 @@ def test_the_cluster_command_runs_its_nodes_though_the_gateways_port_is_taken(tm
     ports = free_ports(3)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         gateway = f"127.0.0.1:{taken.getsockname()[1]}"
-        with cluster_command(tmp_path, ports, gateway) as (process, (*_, excuse, ready)):
+        with cluster_command(tmp_path, ports, gateway) as (process, (*_, ready), excuse):
             assert re.fullmatch(r"no dashboard, since .*Address already in use.*\n", excuse)
             assert ready.startswith("Ready")
             assert is_ready(f"127.0.0.1:{ports[0]}", None)
     assert process.returncode == 0
+
+
+def test_the_cluster_command_does_not_take_another_cluster_for_its_own(cluster, tmp_path):
+    ports = [split_address(address).port for address in cluster.addresses.values()]
+    with cluster_command(tmp_path, ports, "127.0.0.1:0") as (process, lines, complaint):
+        assert not any(lines)
+        assert f"port {ports[0]} is in use" in complaint
+        assert process.wait(PATIENCE) == 1

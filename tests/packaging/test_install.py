@@ -62,8 +62,8 @@ def test_a_wheel_runs_the_failover_demo_and_says_what_the_gateway_needs(wheel, t
     [complaint] = refused.stderr.splitlines()
     assert "tenure[web]" in complaint
 
-    with cluster_command(tmp_path, ports, gateway, python=programs / "python") as (_, lines):
-        *_, excuse, ready = lines
+    with cluster_command(tmp_path, ports, gateway, python=programs / "python") as started:
+        _, (*_, ready), excuse = started
     assert "tenure[web]" in excuse
     assert ready.startswith("Ready")
 
