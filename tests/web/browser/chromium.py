@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.waiting import PATIENCE
 
 DESKTOP = {"width": 1440, "height": 900}
+SMALL_LAPTOP = {"width": 1024, "height": 720}
 PHONE = {"width": 375, "height": 740}
 
 

@@ -5,8 +5,9 @@ import pytest
 from tests.web.browser.chromium import DESKTOP, chromium
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """Not for the session: while Playwright's event loop runs, no async test can."""
     with chromium() as browser:
         yield browser
 

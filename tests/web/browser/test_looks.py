@@ -1,6 +1,7 @@
-"""Every page, light, dark and narrow, while the cluster is empty, busy and broken.
+"""Every page, wide and narrow, while the cluster is empty, busy and broken.
 
-With SCREENSHOTS set to a directory, each is also saved there, for a person to look at.
+With SCREENSHOTS set to a directory, each is also saved there, light and dark, for a person to look
+at. Colours change nothing that is checked here.
 """
 
 import os
@@ -12,11 +13,13 @@ from playwright.sync_api import expect
 
 import tenure
 from tests.waiting import PATIENCE, until
-from tests.web.browser.chromium import PHONE
+from tests.web.browser.chromium import PHONE, SMALL_LAPTOP
 from tests.web.gateways import gateway_to
 from tests.web.jobs import kill
 
-LOOKS = {"light": {}, "dark": {"color_scheme": "dark"}, "narrow": {"viewport": PHONE}}
+SCREENSHOTS = os.environ.get("SCREENSHOTS")
+LOOKS = {"light": {}, "narrow": {"viewport": PHONE}}
+LOOKS |= {"dark": {"color_scheme": "dark"}} if SCREENSHOTS else {}
 LISTS = {name: f"/{name}" for name in ("groups", "streams", "schedules", "cluster")}
 LISTS |= {"overview": "/"}
 LONG = "a-very-long-name" * 12
@@ -33,6 +36,10 @@ FAULTS = """() => {
     const isCutOff = control.getBoundingClientRect().right > page.clientWidth;
     if (isCutOff && !control.closest(".scroll")) faults.push(`${name} is cut off`);
   }
+  const plots = [...document.querySelectorAll(".plot")].map((each) => each.getBoundingClientRect());
+  if (plots.length && plots[0].left < plots[1].left - 99 && plots[0].top !== plots[1].top) {
+    faults.push("the charts do not line up");
+  }
   return faults;
 }"""
 
@@ -42,8 +49,8 @@ def look_at(tabs, state, pages):
         for look, tab in tabs.items():
             assert tab.goto(url).status != 500
             assert tab.evaluate(FAULTS) == [], (state, name, look)
-            if directory := os.environ.get("SCREENSHOTS"):
-                tab.screenshot(path=Path(directory, f"{state}-{name}-{look}.png"), full_page=True)
+            if SCREENSHOTS:
+                tab.screenshot(path=Path(SCREENSHOTS, f"{state}-{name}-{look}.png"), full_page=True)
 
 
 def test_every_page_fits_its_screen_and_names_its_controls(cluster, open_tab):
@@ -62,6 +69,8 @@ def test_every_page_fits_its_screen_and_names_its_controls(cluster, open_tab):
                 pages = LISTS | {"group": f"{group}?state=dead", "stream": "/streams/demo.orders"}
                 pages["job"] = f"{group}/jobs/{letter.shard}/{letter.offset}"
                 look_at(tabs, "busy", pages | {"limits": f"{group}/limits"})
+                laptop = open_tab(gateway, viewport=SMALL_LAPTOP)
+                look_at({"laptop": laptop}, "busy", {"overview": "/", "group": group})
             finally:
                 traffic.terminate()
                 traffic.wait(PATIENCE)

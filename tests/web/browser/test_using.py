@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.waiting import until
 from tests.web.gateways import gateway_to
 from tests.web.jobs import kill
 
@@ -70,6 +71,7 @@ def test_a_purge_by_keyboard_alone(client, tab, stream):
     client.declare_group(stream, "workers")
     client.publish_many(stream, ["job"] * 5)
     tab.goto(f"/groups/{stream}/workers")
+    expect(tab.locator("#count-ready")).to_have_text("5")
     press_tab_until(tab, "Purge")
     for key in ("Escape", "Enter"):  # The focus starts on the harmless answer.
         tab.keyboard.press("Enter")
@@ -96,6 +98,71 @@ def test_a_mistake_in_a_dialog_keeps_what_was_typed(client, tab, stream):
     tab.keyboard.press("Enter")
     expect(tab.locator("#limits")).to_contain_text("20/s")
     assert client.groups(stream)[0].max_inflight == 8
+
+
+def hold_back(tab, pattern):
+    """Keep such requests from the gateway. Returns a function that lets the first of them go."""
+    held = []
+    tab.route(pattern, lambda route: held.append(route))
+
+    def let_go():
+        until(lambda: tab.evaluate("true") and held)  # Playwright delivers events during its calls.
+        with tab.expect_request_finished(lambda request: request is held[0].request):
+            held[0].continue_()
+
+    return let_go
+
+
+def test_a_double_click_on_pause_does_not_also_resume(client, tab, stream):
+    client.declare_group(stream, "workers")
+    tab.goto(f"/groups/{stream}/workers")
+    tab.get_by_role("button", name="Pause", exact=True).click()
+    tab.get_by_role("button", name="Resume", exact=True).hover()
+    tab.evaluate("document.addEventListener('submit', () => { window.isSent = true })")
+    tab.mouse.down(click_count=2)
+    tab.mouse.up(click_count=2)
+    assert tab.evaluate("window.isSent") is None
+
+
+def test_a_slow_question_does_not_replace_a_later_one(client, tab, stream):
+    client.declare_group(stream, "workers")
+    tab.goto(f"/groups/{stream}/workers")
+    let_go = hold_back(tab, "**/purge")
+    tab.get_by_role("link", name="Purge").click()
+    tab.get_by_role("link", name="Edit").click()
+    tab.get_by_label("Max inflight").fill("8")
+    let_go()
+    tab.get_by_role("button", name="Save").click()
+    expect(tab.get_by_role("status")).to_contain_text("Changed the limits")
+
+
+def test_a_failure_is_shown_although_its_dialog_was_closed(client, tab, stream):
+    client.declare_group(stream, "workers")
+    tab.goto(f"/groups/{stream}/workers")
+    tab.get_by_role("link", name="Edit").click()
+    tab.get_by_label("Max inflight").fill("many")
+    let_go = hold_back(tab, "**/limits")
+    tab.keyboard.press("Enter")
+    tab.keyboard.press("Escape")
+    tab.get_by_role("link", name="Seek").click()
+    expect(tab.get_by_role("dialog")).to_contain_text("Pause the group first")
+    let_go()
+    expect(tab.locator("#toast")).to_contain_text("Nothing was changed")
+
+
+def test_the_filters_fields_and_the_ticks_follow_the_list(client, tab, stream):
+    for key in ("k", "other"):
+        kill(client, stream, ["slow", "broken"], key=key)
+    tab.goto(f"/groups/{stream}/workers?state=dead&reason=slow")
+    rows, choose_all = tab.locator("#jobs tbody tr"), tab.get_by_label("Choose all")
+    expect(rows).to_have_count(2)
+    tab.get_by_label("Filter by key").fill("k")
+    expect(rows).to_have_count(1)
+    choose_all.check()
+    tab.get_by_role("link", name="Show every reason").click()
+    expect(rows).to_have_count(4)
+    expect(tab.get_by_label("Filter by key")).to_have_value("")
+    expect(choose_all).not_to_be_checked()
 
 
 def test_a_job_is_found_by_its_id(client, tab, stream):

@@ -9,6 +9,8 @@ const dialog = /** @type {HTMLDialogElement} */ (element("dialog"));
 const toast = element("toast");
 let toastTimer = 0;
 let retryTimer = 0;
+/** Counts the requests, so that the answer to an older one cannot replace a newer question. */
+let latest = 0;
 
 /**
  * Show the question of another page in the dialog. While that page still counts, ask again.
@@ -16,14 +18,16 @@ let retryTimer = 0;
  */
 export async function ask(url, isRepeat = false) {
   clearTimeout(retryTimer);
+  const request = ++latest;
   const fetched = await fetchPage(url, isRepeat ? "refresh" : "page").catch(() => null);
-  if (isRepeat && !dialog.open) return;
+  if (request !== latest || (isRepeat && !dialog.open)) return;
   const question = fetched?.html.getElementById("question");
   if (fetched?.response.redirected) {
     location.assign(fetched.response.url);
   } else if (question) {
     dialog.replaceChildren(question);
-    if (!dialog.open) dialog.showModal();
+    if (dialog.open) question.querySelector("a")?.focus();
+    else dialog.showModal();
     if (question.querySelector("[data-pending]")) {
       retryTimer = setTimeout(() => ask(url, true), RETRY_MS);
     }
@@ -41,7 +45,7 @@ export async function send(form) {
   const { succeeded, text } = await post(form);
   form.ariaBusy = null;
   const failure = form.querySelector(".failure[role=alert]");
-  if (!succeeded && dialog.open && failure instanceof HTMLElement) {
+  if (!succeeded && dialog.open && dialog.contains(form) && failure instanceof HTMLElement) {
     failure.textContent = text;
     failure.hidden = false;
     return;

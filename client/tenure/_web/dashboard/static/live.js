@@ -3,6 +3,8 @@
 import { morph } from "./morph.js";
 
 const TIMEOUT_MS = 8000;
+/** For a page that opened without waiting for a slow read. */
+const CATCH_UP_MS = 500;
 
 const page = element("page");
 const offline = element("offline");
@@ -46,6 +48,7 @@ export async function refresh(purpose) {
     if (focused instanceof HTMLElement && focused !== document.activeElement) {
       focused.focus({ preventScroll: true });
     }
+    document.dispatchEvent(new Event("refreshed"));
   }
   showOffline(!fetched);
   refreshLater();
@@ -55,7 +58,7 @@ export function refreshLater() {
   clearTimeout(timer);
   const periodMs = Number(page.dataset.refreshMs);
   if (periodMs && !document.hidden && !document.body.classList.contains("held")) {
-    timer = setTimeout(() => refresh("refresh"), periodMs);
+    timer = setTimeout(() => refresh("refresh"), "behind" in page.dataset ? CATCH_UP_MS : periodMs);
   }
 }
 

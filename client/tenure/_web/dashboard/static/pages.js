@@ -15,23 +15,48 @@ let typingTimer = 0;
 
 /** @param {HTMLFormElement} form */
 function applyFilter(form) {
-  const given = [...fieldsOf(form)].filter(([, value]) => value);
-  const url = new URL(location.pathname, location.href);
-  url.search = `${new URLSearchParams(given)}`;
-  history.replaceState(null, "", url);
+  const query = new URLSearchParams(location.search);
+  for (const paging of ["page", "from"]) query.delete(paging);
+  for (const [name, value] of fieldsOf(form)) {
+    if (value) query.set(name, value);
+    else query.delete(name);
+  }
+  history.replaceState(null, "", `${location.pathname}${query.size ? "?" : ""}${query}`);
   refresh("refresh");
+}
+
+/** Show the page of a new URL, with its filters in their fields, unless somebody types meanwhile. */
+async function followUrl() {
+  clearTimeout(typingTimer);
+  typingTimer = 0;
+  await refresh("page");
+  for (const form of document.forms) {
+    if ("filter" in form.dataset && !typingTimer) form.reset();
+  }
+}
+
+/** A box that ticks all the others is itself ticked only while they are. */
+function matchChooseAll() {
+  const all = document.querySelector("[data-choose-all]");
+  if (all instanceof HTMLInputElement)
+    all.checked = !all.form?.querySelector("td input:not(:checked)");
 }
 
 document.addEventListener("click", (event) => {
   if (!(event.target instanceof Element)) return;
   if (event.target.closest("#live")) toggleUpdates();
+  // By a double click's second half, Pause has become Resume, or a dialog's answer lies there.
+  if (event.detail > 1 && event.target.closest("form .button, [data-ask].button")) {
+    event.preventDefault();
+    return;
+  }
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   if ("ask" in link.dataset) {
     ask(link.href);
   } else if ("stay" in link.dataset) {
     history.pushState(null, "", link.href);
-    refresh("page").then(() => document.getElementById(link.hash.slice(1))?.scrollIntoView());
+    followUrl().then(() => document.getElementById(link.hash.slice(1))?.scrollIntoView());
   } else if ("close" in link.dataset && link.closest("dialog")) {
     closeDialog();
   } else {
@@ -58,7 +83,10 @@ document.addEventListener("input", ({ target }) => {
     clearTimeout(typingTimer);
     typingTimer = setTimeout(() => applyFilter(form), TYPING_PAUSE_MS);
   }
+  matchChooseAll();
 });
+
+document.addEventListener("refreshed", matchChooseAll);
 
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
@@ -69,10 +97,7 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-window.addEventListener("popstate", async () => {
-  await refresh("page");
-  for (const form of document.forms) if ("filter" in form.dataset) form.reset();
-});
+window.addEventListener("popstate", followUrl);
 
 // A browser leaves the token's cookie out when it follows a link from another site, and so lands
 // on the login. A request of this page's own shows whether that was needed.
