@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.waiting import until
+from tests.web.dashboard.visitors import REFRESH
 from tests.web.jobs import kill
 
 
@@ -30,12 +31,11 @@ def after_the_last_millisecond(client, stream):
 
 def test_pausing_and_resuming_show_at_once(client, visitor, stream, group):
     visitor.until(f"/groups?q={stream}/", f"{stream} / workers")
-    assert "Resume" in visitor.post(f"{group}/pause").text
+    assert visitor.post(f"{group}/pause").url.path == group
     assert client.groups(stream)[0].paused
-    refreshed = visitor.open(
-        f"/groups?q={stream}/&only=paused", headers={"Tenure-Script": "refresh"}
-    )
+    refreshed = visitor.open(f"/groups?q={stream}/&only=paused", headers=REFRESH)
     assert refreshed.rows("group") == [f"{stream}/workers"]
+    assert "Resume" in visitor.whole(group).text
     visitor.post(f"{group}/resume")
     assert not client.groups(stream)[0].paused
 
@@ -149,3 +149,10 @@ def test_a_test_record_is_published_as_typed(client, visitor, stream):
     assert visitor.answer(question, stream="no spaces").status == 400
     assert visitor.answer(question, delay="soon").status == 400
     assert len(list(client.replay(stream))) == 1
+
+
+def test_redriven_letters_no_longer_count_as_new(client, visitor, stream, group):
+    kill(client, stream, ["common", "common", "rare"])
+    visitor.until(group, "3 new dead letters")
+    visitor.answer(visitor.whole(f"{group}/redrive?reason=common"))
+    assert "1 new dead letter 1 in all" in visitor.whole(group).text

@@ -2,8 +2,10 @@
 
 import time
 from collections import Counter
+from contextlib import closing
 
 import tenure
+from tenure_cluster.local import LocalCluster
 from tenure_cluster.security.guard import Guard
 from tests.waiting import until
 from tests.web.dashboard.visitors import REFRESH, Visitor
@@ -48,18 +50,33 @@ def test_pages_say_what_is_stale_and_come_back_by_themselves(cluster):
     group = "/groups/emails/senders"
     with gateway_to(cluster.address) as gateway:
         visitor = Visitor.of(gateway)
-        visitor.until("/groups", "senders 7")
-        until(lambda: "of date" not in visitor.until(group, "Ready 7").text)
+        visitor.until("/", "Ready 7")
+        until(lambda: visitor.until(group, "Ready 7").is_live)
         cluster.kill("b")
         cluster.kill("c")
-        overview = visitor.until("/", "4 shards have no leader")
-        assert "Node b is down" in overview.text
-        assert "Start node b or c" in visitor.open("/cluster").text
-        assert "Unreachable 7" in visitor.until("/groups", "Partly out of date").text
-        assert "Ready 7" in visitor.until(group, "Out of date").text
+        visitor.until("/", "4 shards have no leader")
+        visitor.until("/", "Node b is down")
+        visitor.until("/cluster", "Start node b or c")
+        assert not visitor.until("/groups", "Unreachable 7").is_live
+        assert "Ready 7" in visitor.until(group, "Out of date. Some of this").text
+        assert visitor.open(f"{group}/purge").status == 503  # It must not ask with an old count.
         cluster.kill("a")
-        assert "Node a" in visitor.until("/cluster", "Out of date").text
+        assert "Node a" in visitor.until("/cluster", "Out of date. Some of this").text
         for name in "abc":
             cluster.start(name)
         for url in ("/cluster", "/groups", group):
-            until(lambda url=url: "of date" not in visitor.open(url, headers=REFRESH).text)
+            until(lambda url=url: visitor.open(url, headers=REFRESH).is_live)
+
+
+def test_a_gateway_that_starts_before_its_cluster_follows_it_up(tmp_path):
+    with closing(LocalCluster(tmp_path)) as cluster, gateway_to(cluster.address) as gateway:
+        visitor = Visitor.of(gateway)
+        waiting = visitor.open("/")
+        assert (waiting.status, waiting.values("div", "data-refresh-ms")) == (503, ["2000"])
+        cluster.start("a")
+        visitor.until("/cluster", "Not yet formed")
+        for url in ("/", "/groups", "/streams", "/schedules"):
+            assert visitor.open(url).status == 200
+        cluster.start("b")
+        cluster.start("c")
+        visitor.until("/", "No groups yet")

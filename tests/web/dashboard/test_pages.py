@@ -5,9 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
+import tenure
 from tenure import Outgoing
 from tests.waiting import until
-from tests.web.dashboard.visitors import Visitor
+from tests.web.dashboard.visitors import REFRESH, Visitor
 from tests.web.gateways import gateway_to
 from tests.web.jobs import kill, raised
 
@@ -111,13 +112,14 @@ def test_a_finished_job_shows_how_it_ended(client, visitor, stream):
             b'{"n":12345678901234567890.10,"e":[],"s":"a\\"{"}',
             ': 12345678901234567890.10 , "e" : []',
         ),
+        (b"[[\n]]", "[ [] ]"),
         (b"\xff\x00\x10", "binary, 3 B Download ff 00 10"),
         (b"", "It is empty."),
         ("\u00e9".encode() * 40_000, "Only its start is shown."),
         (b"[" * 20_000, "text, 19.5 KiB"),
         ("a\u202eb\x1b[2J".encode(), "a\\u202eb\\x1b[2J"),
     ],
-    ids=["json", "binary", "empty", "large", "deep", "control"],
+    ids=["json", "spaced", "binary", "empty", "large", "deep", "control"],
 )
 def test_any_payload_is_shown_and_downloads_exactly(client, visitor, stream, payload, shown):
     client.declare_group(stream, "workers")
@@ -190,3 +192,26 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(
     page = visitor.whole(url.format(stream=stream))
     assert page.status == status
     assert cause in page.text
+
+
+def test_open_pages_say_when_their_stream_is_deleted(client, visitor, stream):
+    [receipt] = kill(client, stream, ["no"])
+    group = f"/groups/{stream}/workers"
+    urls = (group, f"{group}/jobs/{receipt.shard}/0", f"/streams/{stream}")
+    assert [visitor.whole(url).status for url in urls] == [200] * 3
+    client.delete_stream(stream)
+    for url in urls:
+        until(lambda url=url: visitor.open(url, headers=REFRESH).status == 404)
+
+
+def test_under_the_first_rules_pages_open_and_a_newer_action_names_the_cause(start_server):
+    node, group = start_server(hold_rules=1), "/groups/emails/workers"
+    with tenure.Client(node.address) as client, gateway_to(node.address) as gateway:
+        [receipt] = kill(client, "emails", ["no"])
+        visitor = Visitor.of(gateway)
+        for url in ("/", "/schedules", group, f"{group}/jobs/{receipt.shard}/0"):
+            assert (page := visitor.whole(url)).status == 200
+            assert "Cannot be shown" not in page.text
+        refusal = visitor.post(f"{group}/pause").text
+        assert "The cluster cannot do that yet" in refusal
+        assert "--hold-rules 1" in refusal

@@ -48,6 +48,14 @@ def test_markup_in_any_field_makes_no_element(client, visitor, stream):
         assert all(each.startswith(("/", "#")) for each in page.values("a", "href")), url
 
 
+def test_a_key_or_a_reason_cannot_pass_for_another(client, visitor, stream):
+    [receipt] = kill(client, stream, ["ok\u202e\x1b"], key="ok\u202e\x1b")
+    for url in ("?state=dead", f"/jobs/{receipt.shard}/0"):
+        source = visitor.whole(f"/groups/{stream}/workers{url}").source
+        assert "<code>ok\\u202e\\x1b</code>" in source
+        assert "\u202e" not in source
+
+
 def test_a_cookie_cannot_add_markup(gateway):
     cookies = {"Cookie": 'tenure_theme="><script>; tenure_csrf=\'"><script>'}
     assert "><script>" not in gateway.http.get("/publish", headers=cookies).text
@@ -82,7 +90,8 @@ def test_a_malformed_or_oversized_form_is_refused(client, visitor, stream):
     for url in urls("POST", stream, shard):
         assert visitor.http.post(url, content=csrf + b"x" * 2**20).status_code == 413
         garbage = b"".join(b"%s=\xff%%ff%%00%%&" % name.encode() for name in [*FORM, "stream"])
-        assert visitor.http.post(url, content=csrf + garbage).status_code < 500, url
+        answer = visitor.http.post(url, content=csrf + garbage, follow_redirects=False)
+        assert answer.status_code < 500, url
 
 
 def test_the_login_keeps_the_token_from_scripts_and_other_sites(secured, secured_gateway):
@@ -160,7 +169,7 @@ def test_a_revoked_token_loses_every_page_that_it_had_open(
     for url in urls("GET", stream, guarded):
         assert visitor.whole(url).status == 200
     secured.revoke(stream, token)
-    until(lambda: visitor.open("/groups", headers=REFRESH).status == 401)
+    assert visitor.whole("/publish").url.path == "/login"  # It reads nothing that could be refused.
     assert_locked_out(visitor, stream, guarded)
 
 

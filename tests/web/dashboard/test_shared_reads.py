@@ -128,3 +128,18 @@ async def test_the_number_of_reads_is_bounded(get):
     for number in range(1000):
         await get(wait_s=0, key=(number,))
     await eventually(lambda: len(asyncio.all_tasks()) <= 128 + 1)
+
+
+async def test_a_page_is_told_that_it_got_an_earlier_answer(get, source):
+    source.answers.put_nowait("earlier")
+    assert not (await get()).is_behind
+    hurried = await get(max_age_s=0, wait_s=0)
+    assert (hurried.value, hurried.is_behind) == ("earlier", True)
+
+
+async def test_a_failure_is_not_kept_for_as_long_as_an_answer(get, source, clock):
+    for answer in (Unavailable("no leader"), "good"):
+        source.answers.put_nowait(answer)
+        clock.now += 2
+        reading = await get(max_age_s=60)
+    assert (reading.value, reading.error) == ("good", None)

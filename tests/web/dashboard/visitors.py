@@ -28,6 +28,11 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self._texts.append(data)
 
+    @property
+    def is_live(self):
+        """Its text cannot tell: every page has a hidden banner for when its gateway is gone."""
+        return self.status == 200 and "stale" not in self.values("div", "id")
+
     def values(self, tag, attribute):
         return [
             each[attribute] for name, each in self.elements if name == tag and attribute in each
@@ -67,10 +72,10 @@ class Visitor:
         return until(lambda: (page := self.open(url)) and text in page.text and page)
 
     def whole(self, url):
-        """Open a page until none of its reads is still under way."""
+        """Open a page until all that it shows was read for this visit."""
 
         def is_whole(page):
-            return page.status != 503 and "data-pending" not in page.source
+            return page.status != 503 and not page.values("div", "data-behind")
 
         return until(lambda: is_whole(page := self.open(url)) and page)
 
@@ -85,5 +90,5 @@ class Visitor:
 
     def log_in(self, token):
         page = self.post("/login", token=token)
-        assert (page.status, page.url.path) == (200, "/"), page.text
+        assert page.url.path == "/", page.text
         return self

@@ -36,6 +36,7 @@ class Visit:
         self._is_refresh = script_asks_for(request) == "refresh"
         self._status: Status | None = None
         self._stale: list[Reading[object]] = []
+        self._is_behind = False
 
     @property
     def stream(self) -> str:
@@ -76,6 +77,7 @@ class Visit:
             template,
             HTTPStatus.OK,
             stale=max(self._stale, key=lambda reading: reading.age_s, default=None),
+            is_behind=self._is_behind and not self._is_refresh,
             cluster=self._status,
             cluster_findings=attention.of_cluster(self._status) if self._status else [],
             **context,
@@ -100,6 +102,7 @@ class Visit:
             raise InvalidArgument(f"{label}: {error}") from None
 
     def _noted(self, reading: Reading[T]) -> Reading[T]:
+        self._is_behind |= reading.is_behind
         if reading.is_stale:
             self._stale.append(Reading(None, reading.error, reading.age_s))
         return reading
@@ -137,7 +140,7 @@ def render(
         return urls.with_query(path, **{**request.query_params, **changes})
 
     page = templates.get_template(template).render(
-        {"stale": None, "cluster": None, "cluster_findings": []},
+        {"stale": None, "is_behind": False, "cluster": None, "cluster_findings": []},
         here=here,
         request_url=own_url(request),
         section=path.split("/")[1],

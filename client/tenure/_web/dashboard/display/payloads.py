@@ -56,7 +56,7 @@ class Preview(NamedTuple):
                 depth -= 1
                 yield "", _new_line(depth) + token
             else:
-                yield "string" if match[1] else "literal", token
+                yield ("string", token) if match[1] else ("literal", "".join(token.split()))
 
 
 class ShownRecord(NamedTuple):

@@ -22,6 +22,8 @@ _IDLE_AFTER_S = 5.0
 _BEHIND_AFTER_S = 10.0
 GROUPS_PER_TURN = 500
 """The work on many groups yields to the event loop this often, so that the API stays quick."""
+STATES = ("ready", "delayed", "inflight", "dead")
+"""Those in which a group still has a job. Each names a count of its ledger."""
 
 
 class Trouble(StrEnum):

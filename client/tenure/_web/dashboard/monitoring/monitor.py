@@ -7,13 +7,14 @@ open, and grows with the time that a sample takes, so watching costs a large clu
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tenure._api.async_client import AsyncClient
-from tenure._types.errors import NoDurableStorage, TenureError
+from tenure._types.errors import NoDurableStorage, TenureError, Unavailable
 from tenure._types.results import GroupInfo, Status
 from tenure._web.clients import Clients
 from tenure._web.dashboard.monitoring import groups
@@ -27,6 +28,7 @@ from tenure._web.dashboard.monitoring.shared_reads import (
     Reading,
     SharedReads,
 )
+from tenure._web.problems import Problem
 
 T = TypeVar("T")
 Read = Callable[[AsyncClient], Awaitable[T]]
@@ -63,7 +65,7 @@ class Monitor:
         self._changed: dict[GroupKey, GroupInfo] = {}
         """The settings that pages have changed since the current sample began."""
         self._began_at = self._sampled_at = -math.inf
-        self._took_s = 0.0
+        self._durations_s: deque[float] = deque(maxlen=2)
         self._wanted = asyncio.Event()
         self._sampling: asyncio.Future[None] | None = None
 
@@ -82,14 +84,17 @@ class Monitor:
 
     async def snapshot(self, *, fresh: bool) -> Reading[Snapshot]:
         """With `fresh`, wait a moment for a new sample, unless samples are slow."""
+        is_behind = fresh
         if fresh and self._took_s < WAIT_S:
             self._wanted.set()
-            await asyncio.wait([self._next_sample()], timeout=WAIT_S)
+            _, pending = await asyncio.wait([self._next_sample()], timeout=WAIT_S)
+            is_behind = bool(pending)
         if self._snapshot is None:
-            return Reading(error=self._error)
+            return Reading(error=self._error, is_behind=is_behind)
         age_s = time.monotonic() - self._sampled_at
         is_overdue = age_s > self._pause_s() + 2 * self._took_s + _OVERDUE_S
-        return Reading(self._snapshot, self._error, age_s, is_overdue or self._error is not None)
+        is_stale = is_overdue or self._error is not None
+        return Reading(self._snapshot, self._error, age_s, is_stale, is_behind)
 
     def note_change(self, info: GroupInfo) -> None:
         """Show a group's new settings at once. The next sample may be seconds away."""
@@ -120,9 +125,15 @@ class Monitor:
     async def pause(self) -> None:
         """Wait until the next sample is due. A page that opens meanwhile brings that nearer."""
         ended_at = time.monotonic()
+        await asyncio.sleep(_PAUSE_FACTOR * self._took_s)  # However many pages are opened.
         while time.monotonic() < ended_at + self._pause_s() and not self._wanted.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), PERIOD_S / 4)
+
+    @property
+    def _took_s(self) -> float:
+        """The quicker of the last two samples, since waiting for an election is no work."""
+        return min(self._durations_s, default=0.0)
 
     def _pause_s(self) -> float:
         if time.monotonic() < self.watched_at + _WATCHED_S:
@@ -135,8 +146,11 @@ class Monitor:
         return self._sampling
 
     async def _with_client(self, read: Read[T]) -> T:
-        with self._clients.borrow(self._token) as client:
-            return await read(client)
+        try:
+            with self._clients.borrow(self._token) as client:
+                return await read(client)
+        except Problem as busy:  # The gateway has no client to spare. To a page it is an outage.
+            raise Unavailable(busy.detail) from None
 
     async def _sample(self) -> None:
         try:
@@ -160,8 +174,8 @@ class Monitor:
         for key in self._changed.keys() & by_name.keys():
             by_name[key] = replace(by_name[key], info=self._changed[key])
         self._snapshot = Snapshot(by_name, _troubled(by_name), trends.rates(None), failure)
-        if failure is None:  # Waiting for an election is no work.
-            self._took_s = time.monotonic() - self._began_at
+        if failure is None:
+            self._durations_s.append(time.monotonic() - self._began_at)
 
 
 def _troubled(by_name: dict[GroupKey, Group]) -> dict[Trouble, list[Group]]:

@@ -7,7 +7,6 @@ cluster needs no token, and is sampled from the start.
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 from tenure._core.scheduler import log
@@ -58,7 +57,8 @@ class Monitors:
     def _begin(self, token: str) -> None:
         running = self._by_token
         if len(running) >= MAX_MONITORS:
-            self.end(min(running, key=lambda each: running[each].monitor.watched_at))
+            # An open cluster accepts any token. None of them may cost it its own history.
+            self.end(min(filter(None, running), key=lambda each: running[each].monitor.watched_at))
         monitor = Monitor(self._clients, token)
         running[token] = _Running(monitor, asyncio.create_task(self._keep_sampling(token, monitor)))
 
@@ -66,9 +66,8 @@ class Monitors:
         began_at = time.monotonic()
         try:
             while not token or time.monotonic() < max(began_at, monitor.watched_at) + _KEPT_S:
-                with suppress(Problem):  # The gateway has no client to spare just now.
-                    if is_unknown_token(await monitor.sample_once()):
-                        break
+                if is_unknown_token(await monitor.sample_once()):
+                    break
                 await monitor.pause()
         except Exception:
             log.exception("the dashboard stopped sampling, until a page is opened")

@@ -39,6 +39,8 @@ class Reading(Generic[T]):
     age_s: float = 0.0
     is_stale: bool = False
     """There is a value, and a newer one should have come by now."""
+    is_behind: bool = False
+    """The read that was asked for is not done, so this is an earlier answer, or none."""
 
 
 class _Entry(Generic[T]):
@@ -49,7 +51,7 @@ class _Entry(Generic[T]):
         self._on_denial = on_denial
         self._value: T | None = None
         self._error: TenureError | None = None
-        self._began_at = self._value_at = -math.inf
+        self._began_at = self._answer_began_at = self._value_at = -math.inf
         self._cycle_s = 0.0
         """The least time from one read's start to the next's. It is 0 unless the last was slow."""
 
@@ -58,8 +60,10 @@ class _Entry(Generic[T]):
     ) -> Reading[T]:
         """Wait for a read that began at `since` or later, unless reads are slow."""
         now = time.monotonic()
-        since, gives_up_at = min(since, now - self._cycle_s), now + (0 if self._cycle_s else wait_s)
-        while self.task is not None or self._began_at < since:
+        if self._error is not None:  # An answer may keep for a minute, but a failure does not.
+            since = max(since, now - PERIOD_S)
+        due, gives_up_at = min(since, now - self._cycle_s), now + (0 if self._cycle_s else wait_s)
+        while self._answer_began_at < due:
             if self.task is None:
                 self._began_at = time.monotonic()
                 self.task = asyncio.create_task(self._run(read))
@@ -68,11 +72,13 @@ class _Entry(Generic[T]):
             if not task.done() or task.cancelled():
                 break
             task.result()
+        is_behind = self._answer_began_at < since
         if self._value is None:
-            return Reading(error=self._error)
+            return Reading(error=self._error, is_behind=is_behind)
         age_s = time.monotonic() - self._value_at
         is_overdue = self.task is not None and age_s > _OVERDUE_S + 2 * self._cycle_s
-        return Reading(self._value, self._error, age_s, is_overdue or self._error is not None)
+        is_stale = is_overdue or self._error is not None
+        return Reading(self._value, self._error, age_s, is_stale, is_behind)
 
     async def _run(self, read: Callable[[], Awaitable[T]]) -> None:
         try:
@@ -89,6 +95,7 @@ class _Entry(Generic[T]):
             self._cycle_s = _CYCLE_FACTOR * took_s if self._costly and took_s > WAIT_S else 0
         finally:
             self.task = None
+        self._answer_began_at = self._began_at
 
 
 class SharedReads:

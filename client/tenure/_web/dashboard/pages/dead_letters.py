@@ -35,7 +35,7 @@ def _chosen(visit: Visit) -> list[DeadLetter] | None:
 
 
 async def _ask(verb: _Verb, visit: Visit) -> Response:
-    group = required(await group_reads.group(visit))
+    group = await group_reads.group_now(visit)
     reason, chosen = visit.query.get("reason"), _chosen(visit)
     count, died_by = chosen and len(chosen), None
     if chosen is None:

@@ -13,6 +13,7 @@ from tenure._types.results import DeadLetter, Location
 from tenure._web.dashboard.display.charts import Charts
 from tenure._web.dashboard.display.payloads import ShownRecord
 from tenure._web.dashboard.monitoring import attention
+from tenure._web.dashboard.monitoring.groups import STATES
 from tenure._web.dashboard.monitoring.monitor import Read
 from tenure._web.dashboard.monitoring.shared_reads import Reading
 from tenure._web.dashboard.pages import group_reads
@@ -21,7 +22,6 @@ from tenure._web.dashboard.visit import Visit, required
 
 T = TypeVar("T")
 
-_STATES = ("ready", "delayed", "inflight", "dead")
 _JOBS_PER_PAGE = 20
 _SEARCH_S = 30.0
 
@@ -63,7 +63,7 @@ async def _show(visit: Visit) -> Response:
 
 def _listed(visit: Visit) -> _Listed:
     query = visit.query
-    state = query["state"] if query.get("state") in _STATES else "ready"
+    state = query["state"] if query.get("state") in STATES else "ready"
     shard, offset = parse_shard_offset(query.get("from") or "0:0")
     reason = query.get("reason") if state == "dead" else None
     return _Listed(state, query.get("key") or None, reason, (shard or 0, offset))

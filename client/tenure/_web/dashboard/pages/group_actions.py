@@ -4,7 +4,7 @@ An action that asks first has two routes at one path: a GET that shows the quest
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -16,7 +16,7 @@ from tenure._web.dashboard import urls
 from tenure._web.dashboard.pages import group_reads
 from tenure._web.dashboard.pages.group_reads import PATH
 from tenure._web.dashboard.routing import action, page
-from tenure._web.dashboard.visit import Visit, required
+from tenure._web.dashboard.visit import Visit
 
 
 class _Limit(NamedTuple):
@@ -50,7 +50,7 @@ async def _resume(visit: Visit) -> Response:
 
 
 async def _ask_limits(visit: Visit) -> Response:
-    group = required(await group_reads.group(visit))
+    group = await group_reads.group_now(visit)
     values = {
         name: limit.write(value) if (value := getattr(group.info, name)) else ""
         for name, limit in _LIMITS.items()
@@ -76,9 +76,9 @@ async def _change_limits(visit: Visit) -> Response:
 
 
 async def _ask_purge(visit: Visit) -> Response:
-    reading = await group_reads.group(visit)
-    counted_at = datetime.now(UTC) - timedelta(seconds=reading.age_s)
-    return visit.render("dialogs/purge.html", group=required(reading), counted_at=counted_at)
+    counted_at = datetime.now(UTC)  # Before the count, so that it has every job that then goes.
+    group = await group_reads.group_now(visit)
+    return visit.render("dialogs/purge.html", group=group, counted_at=counted_at)
 
 
 async def _purge(visit: Visit) -> Response:
@@ -90,7 +90,7 @@ async def _purge(visit: Visit) -> Response:
 
 
 async def _ask_seek(visit: Visit) -> Response:
-    return visit.render("dialogs/seek.html", group=required(await group_reads.group(visit)))
+    return visit.render("dialogs/seek.html", group=await group_reads.group_now(visit))
 
 
 async def _seek(visit: Visit) -> Response:

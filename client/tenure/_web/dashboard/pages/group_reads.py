@@ -15,18 +15,25 @@ PATH = "/groups/{stream:name}/{group:name}"
 
 
 async def group(visit: Visit) -> Reading[Group]:
-    stream, name = visit.group_key
-    arguments.check_group(stream, name)
+    key = visit.group_key
+    arguments.check_group(*key)
+    return await visit.read((*key, "ledger"), lambda client: _read_group(client, *key))
 
-    async def read(client: AsyncClient) -> Group:
-        found, failure = await groups.read(client, [stream], name)
-        if found and not found[0].is_unreadable:
-            return found[0]
-        if failure:
-            raise Unavailable(failure)
-        raise NotFound(f"there is no group {name!r} of stream {stream!r}")
 
-    return await visit.read((stream, name, "ledger"), read)
+async def group_now(visit: Visit) -> Group:
+    """For a question, whose numbers must never come from an earlier read."""
+    arguments.check_group(*visit.group_key)
+    with visit.client() as client:
+        return await _read_group(client, *visit.group_key)
+
+
+async def _read_group(client: AsyncClient, stream: str, name: str) -> Group:
+    found, failure = await groups.read(client, [stream], name)
+    if found and not found[0].is_unreadable:
+        return found[0]
+    if failure:
+        raise Unavailable(failure)
+    raise NotFound(f"there is no group {name!r} of stream {stream!r}")
 
 
 async def with_trends(visit: Visit, reading: Reading[Group]) -> Reading[Group]:
@@ -36,11 +43,9 @@ async def with_trends(visit: Visit, reading: Reading[Group]) -> Reading[Group]:
     if sampled is None:
         return reading
     if reading.value is not None:
-        return Reading(
-            replace(
-                sampled, info=reading.value.info, ledger=reading.value.ledger, is_unreadable=False
-            )
-        )
+        info, ledger = reading.value.info, reading.value.ledger
+        new_dead = min(sampled.new_dead, ledger.dead)  # Some may have been redriven since.
+        return Reading(Group(info, ledger, sampled.rates, sampled.growth_per_s, new_dead))
     if reading.error is None or isinstance(reading.error, Unavailable):
         return Reading(replace(sampled, is_unreadable=True))
     return reading

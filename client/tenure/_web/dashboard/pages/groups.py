@@ -8,14 +8,14 @@ from starlette.responses import Response
 
 from tenure._web.dashboard.display.charts import Charts
 from tenure._web.dashboard.display.tables import Table
-from tenure._web.dashboard.monitoring.groups import Group
+from tenure._web.dashboard.monitoring.groups import STATES, Group
 from tenure._web.dashboard.monitoring.monitor import Snapshot
 from tenure._web.dashboard.routing import page
 from tenure._web.dashboard.visit import Visit
 
 _COLUMNS: dict[str, Callable[[Group], Any]] = {
     "name": attrgetter("key"),
-    **{name: attrgetter(f"ledger.{name}") for name in ("ready", "delayed", "inflight", "dead")},
+    **{name: attrgetter(f"ledger.{name}") for name in STATES},
     "workers": attrgetter("ledger.consumers"),
     "published": lambda group: group.published_per_s or 0,
     "completed": lambda group: group.completed_per_s or 0,

@@ -106,7 +106,7 @@ async def _find(visit: Visit) -> Response:
 
 
 async def _ask_cancel(visit: Visit) -> Response:
-    group = required(await group_reads.group(visit))
+    group = await group_reads.group_now(visit)
     return visit.render("dialogs/cancel.html", group=group, place=_place(visit))
 
 

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from tenure._web.dashboard.display.charts import Charts
 from tenure._web.dashboard.monitoring import attention
-from tenure._web.dashboard.monitoring.groups import Group
+from tenure._web.dashboard.monitoring.groups import STATES, Group
 from tenure._web.dashboard.routing import page
 from tenure._web.dashboard.visit import Visit
 
@@ -21,12 +21,11 @@ async def _show(visit: Visit) -> Response:
     if snapshot.value is not None:
         findings += attention.of_groups(snapshot.value.troubled)
         groups = list(snapshot.value.groups.values())
-    states = ("ready", "delayed", "inflight", "dead")
     return visit.render(
         "overview.html",
         snapshot=snapshot,
         findings=sorted(findings, key=lambda finding: _URGENCY.index(finding.tone)),
-        totals={state: sum(getattr(each.ledger, state) for each in groups) for state in states},
+        totals={state: sum(getattr(each.ledger, state) for each in groups) for state in STATES},
         busiest=nlargest(_BUSIEST, groups, key=_traffic),
         charts=Charts(visit.monitor.history),
     )
