@@ -1,6 +1,7 @@
 """Describing given streams or one group, without listing them all."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from tenure._api import survey
 from tenure._core.core import Core, Plan
@@ -14,6 +15,8 @@ from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import settings_pb2
 from tenure_proto.v1.admin_pb2 import ResolveRequest
 from tenure_proto.v1.broker_pb2 import FetchRequest
+
+_FETCH_AT_ONCE = replace(FETCH, long_polls=False)
 
 
 def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
@@ -49,7 +52,8 @@ def check_readable(stream: str, timeout_s: float | None) -> Plan[None]:
 
     async def plan(core: Core) -> None:
         with suppress(InvalidArgument):
-            await unary.call(core.cluster, ANY_NODE, FETCH, request, core.deadline(timeout_s))
+            deadline = core.deadline(timeout_s)
+            await unary.call(core.cluster, ANY_NODE, _FETCH_AT_ONCE, request, deadline)
 
     return plan
 

@@ -11,11 +11,13 @@ so the client looks before each use, and the node on a new one must say so again
 probed at once, so a hung node holds up no search.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from random import Random
 from typing import NamedTuple
 
+from tenure._core.net.call_slots import CallSlots
 from tenure._core.net.endpoints import HEAD_START_S, Endpoints
 from tenure._core.net.outages import Outages
 from tenure._core.promises import Callback, Signal
@@ -54,6 +56,8 @@ class Cluster:
         self.transport = transport
         self.scheduler = scheduler
         self.endpoints = Endpoints(given, scheduler.now, random)
+        self.call_slots: defaultdict[int, CallSlots] = defaultdict(CallSlots)
+        """By shard."""
         self._outages = Outages(scheduler.now)
         self.on_replaced: list[Callback] = []
         """Called once another cluster, restored or empty, has taken the place of this one."""
@@ -70,6 +74,14 @@ class Cluster:
         leader = self._leaders.get(shard)
         return self.endpoints.of_node(leader.node) if leader else None
 
+    def connected_to(self, shard: int) -> str | None:
+        """Where the shard's leader is thought to be, if the connection there still stands."""
+        while (address := self.address_of(shard)) is not None:
+            if self.transport.is_connected(address):
+                return address
+            self._disconnect(address, None)
+        return None
+
     async def find(
         self, shard: int, deadline: float, *, endless: bool = False
     ) -> str | Failure | None:
@@ -81,12 +93,8 @@ class Cluster:
         now = self.scheduler.now
         searching = False
         while True:
-            address = self.address_of(shard)
-            if address is not None:
-                if self.transport.is_connected(address):
-                    return address
-                self._disconnect(address, None)
-                continue
+            if (address := self.connected_to(shard)) is not None:
+                return address
             if 0 < self._shards <= shard:
                 return REPLACED
             if now() >= deadline:

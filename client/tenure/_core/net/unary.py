@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Generic
 
 from google.protobuf.message import Message as Proto
@@ -69,14 +70,21 @@ async def call(
             break
         if isinstance(address, Failure):
             raise address.error()
-        before_attempt(address)
-        stall_timeout_s = stall_detector.TIMEOUT_S * (1 + unanswered)
-        attempt = _Attempt[Reply](cluster, address, stall_timeout_s, on_silence)
-        pending = cluster.transport.call(address, rpc, request, attempt.ended.set_result)
-        try:
-            stall = await stall_detector.watch(cluster, shard, attempt, deadline)
-        finally:
-            pending.cancel()
+        # A long poll takes no slot, since it would keep it for as long as it waits.
+        with nullcontext() if rpc.long_polls else cluster.call_slots[shard].request() as slot:
+            if slot is not None and not slot.done():
+                await cluster.scheduler.wait(slot, until=deadline)
+                address = cluster.connected_to(shard)
+                if address is None or not slot.done() or cluster.scheduler.now() >= deadline:
+                    continue
+            before_attempt(address)
+            stall_timeout_s = stall_detector.TIMEOUT_S * (1 + unanswered)
+            attempt = _Attempt[Reply](cluster, address, stall_timeout_s, on_silence)
+            pending = cluster.transport.call(address, rpc, request, attempt.ended.set_result)
+            try:
+                stall = await stall_detector.watch(cluster, shard, attempt, deadline)
+            finally:
+                pending.cancel()
         reply = attempt.ended.result() if attempt.ended.done() else stall
         if reply is None:
             unanswered += 1
