@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from tenure._core import commands
 from tenure._core.core import Core
-from tenure._types.errors import OutcomeUnknown, Unavailable
+from tenure._types.errors import OutcomeUnknown, PermissionDenied, Unavailable
 from tenure_proto import limits
 from tenure_proto.v1.commands_pb2 import Command, Sweep
 
@@ -27,7 +27,7 @@ async def sweep(
         shard, step = steps.pop(0)
         try:
             swept = (await commands.run(core, shard, Command(sweep=step), what, deadline)).swept
-        except Unavailable as error:
+        except (Unavailable, PermissionDenied) as error:
             if count:
                 raise OutcomeUnknown(f"{error}, after {count:,} records were taken") from None
             raise

@@ -1,13 +1,15 @@
 """Every route of the description, with no token, an unknown, a narrow and a revoked one."""
 
 import itertools
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.waiting import until
-from tests.web.api.calls import events, group_of, ok, problem
+import tenure
+from tenure._core import commands
+from tenure._io.channels import DROPPED
+from tests.waiting import PATIENCE, until
+from tests.web.api.calls import events, group_of, ok, problem, settlement
 from tests.web.api.routes import ROUTES
 
 ALLOWED_BY = {
@@ -32,18 +34,6 @@ _numbers = itertools.count()
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"} if token else {}
-
-
-def revoke(secured, name):
-    file = secured.files / "common/tokens.toml"
-    draft = file.with_suffix(".new")
-    draft.write_text(re.sub(rf'(?ms)^\["?{name}"?\]$.*?(?=^\[|\Z)', "", file.read_text()))
-    draft.replace(file)
-
-
-def wait_until_refused(secured, token):
-    for node in secured.nodes.names:
-        until(lambda n=node: secured.code(n, "/tenure.v1.Admin/Status", token).name != "OK")
 
 
 @pytest.fixture(scope="module")
@@ -147,8 +137,7 @@ def test_a_revoked_token_gets_nothing_from_its_clients_caches(secured, http, sen
     for _ in range(3):
         ok(http.post("/v1/streams/flood/records", json=flood, headers=bearer(token)))
     with events(http, "flood", headers=bearer(token), start="beginning"):
-        revoke(secured, "revoked")
-        wait_until_refused(secured, token)
+        secured.revoke("revoked", token)
 
         with ThreadPoolExecutor(len(GUARDED)) as threads:
             replies = [threads.submit(send, route, token) for route in GUARDED]
@@ -172,10 +161,75 @@ def test_requests_that_wait_end_when_their_token_is_revoked(secured, http, admin
         polled = threads.submit(http.post, f"{group}/poll", json={"wait": 25}, headers=headers)
         until(lambda: admin.consumers(stream, "workers"))
 
-        revoke(secured, "waiting")
+        secured.revoke("waiting", token)
 
         reasons = [each.result().json()["reason"] for each in (result, polled)]
         for _, last in (followed, awaited):
             assert last["event"] == "problem"
             reasons.append(last["data"]["reason"])
     assert set(reasons) <= {"UNAUTHENTICATED", "PERMISSION_DENIED"}
+
+
+def test_a_hand_on_without_the_right_leaves_its_message_unsettled(secured, http, admin, stream):
+    headers = bearer(secured.grant("consumer", consume=[stream]))
+    admin.publish(stream, b"")
+    admin.declare_stream(forbidden := f"{stream}.next")
+    [message] = ok(http.post(f"{group_of(stream)}/poll", json={}, headers=headers))["messages"]
+
+    def settle(**fields):
+        body = {"settlements": [settlement(message, **fields)]}
+        return http.post("/v1/settlements", json=body, headers=headers)
+
+    problem(settle(publish={forbidden: [{"text": ""}]}), 403, "PERMISSION_DENIED")
+    assert ok(settle()) == {"results": [{"status": "settled"}]}
+    assert list(admin.replay(forbidden)) == []
+
+
+def async_client(secured, token):
+    ca = secured.files / "common/ca.pem"
+    return tenure.AsyncClient(secured.nodes.address, tls_ca=ca, token=token, timeout=PATIENCE)
+
+
+async def test_a_change_whose_answer_was_lost_is_not_then_called_denied(secured, admin, stream):
+    token = secured.grant("unanswered", admin=[stream])
+    async with async_client(secured, token) as client:
+        await client.declare_stream(stream)
+        transport = client._driver()
+        call = transport.call
+
+        def call_and_lose_the_answer(address, rpc, request, done):
+            def answered(reply):
+                if rpc.changes and isinstance(reply, rpc.reply):
+                    secured.revoke("unanswered", token)
+                    reply = DROPPED
+                done(reply)
+
+            return call(address, rpc, request, answered)
+
+        transport.call = call_and_lose_the_answer
+        with pytest.raises(tenure.OutcomeUnknown):
+            await client.update_stream(stream, max_age=77)
+
+    assert admin.declare_stream(stream).max_age == 77
+
+
+async def test_a_purge_that_loses_its_right_midway_is_not_called_denied(
+    secured, admin, stream, monkeypatch
+):
+    token = secured.grant("midway", admin=[stream])
+    admin.declare_stream(stream, shards=2)
+    admin.declare_group(stream, "workers")
+    admin.publish_many(stream, [b"", b""])
+    run = commands.run
+
+    async def run_and_revoke(*arguments):
+        outcome = await run(*arguments)
+        secured.revoke("midway", token)
+        return outcome
+
+    monkeypatch.setattr(commands, "run", run_and_revoke)
+    async with async_client(secured, token) as client:
+        with pytest.raises(tenure.OutcomeUnknown):
+            await client.purge(stream, "workers")
+
+    assert admin.ledger(stream, "workers").ready == 1

@@ -11,7 +11,7 @@ from tenure._core.net import stall_detector
 from tenure._core.net.leaders import ANY_NODE, Cluster, name_of
 from tenure._core.promises import Callback, Promise
 from tenure._core.transport import Reply, Rpc
-from tenure._types.errors import OutcomeUnknown, Unavailable
+from tenure._types.errors import OutcomeUnknown, PermissionDenied, TenureError, Unavailable
 from tenure._types.failures import Failure, Fault
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -64,12 +64,19 @@ async def call(
         if endless and not rpc.long_polls:
             cluster.still_waiting(shard, endless=True)
 
+    def error_of(failure: Failure) -> TenureError:
+        error = failure.error()
+        # The token may have lost its right only after the attempt that got no answer.
+        if unanswered and rpc.changes and isinstance(error, PermissionDenied):
+            return OutcomeUnknown(f"{rpc.method} was sent and never answered: {error}")
+        return error
+
     while cluster.scheduler.now() < deadline:
         address = await cluster.find(shard, deadline, endless=endless)
         if address is None:
             break
         if isinstance(address, Failure):
-            raise address.error()
+            raise error_of(address)
         # A long poll takes no slot, since it would keep it for as long as it waits.
         with nullcontext() if rpc.long_polls else cluster.call_slots[shard].request() as slot:
             if slot is not None and not slot.done():
@@ -97,7 +104,7 @@ async def call(
             reply = cluster.confirm_unimplemented(shard, address, rpc.method, suspects) or reply
         if not reply.retryable:
             cluster.served(shard, address)
-            raise reply.error()
+            raise error_of(reply)
         unanswered += reply.unanswered
         if shard == ANY_NODE and reply.reason in (Refusal.NOT_LEADER, Refusal.NO_LEADER):
             cluster.served(shard, address)
