@@ -75,13 +75,14 @@ def test_far_past_the_limit_a_connection_is_closed_unanswered(call):
 
 
 def test_polls_leave_room_for_other_tokens_and_for_other_requests(call, client, stream):
-    def poll(token):
+    def poll(token, *headers):
         path = f"/v1/streams/{stream}/groups/g/poll"
-        return call(wire.post(path, {"wait": 60}, f"Authorization: Bearer {token}"))
+        return call(wire.post(path, {"wait": 60}, f"Authorization: Bearer {token}", *headers))
 
     client.declare_group(stream, "g")
     waiting = [poll("greedy") for _ in range(WAITS_PER_TOKEN)]
     assert poll("greedy").problem() == BUSY
+    assert poll("greedy", "Authorization: Bearer unread").problem() == BUSY
     waiting += [poll("modest") for _ in range(WAITS - WAITS_PER_TOKEN)]
     assert poll("late").problem() == BUSY
     assert call(wire.get(f"/v1/streams/{stream}/events")).problem() == BUSY
@@ -90,6 +91,21 @@ def test_polls_leave_room_for_other_tokens_and_for_other_requests(call, client, 
     client.publish_many(stream, [b""] * WAITS)
     assert [len(caller.reply()[1]["messages"]) for caller in waiting] == [1] * WAITS
     assert poll("greedy").reply()[0] == 200
+
+
+def test_results_that_wait_count_too_and_requests_without_a_wait_do_not(call, client, stream):
+    group = f"/v1/streams/{stream}/groups/g"
+    client.declare_group(stream, "g")
+    job = client.publish(stream, b"", delay=600)
+    result = f"{group}/jobs/{job.shard}/0/result"
+
+    waiting = [call(wire.get(f"{result}?wait=60")) for _ in range(WAITS)]
+
+    assert call(wire.get(f"{result}?wait=60")).problem() == BUSY
+    assert call(wire.get(result)).reply() == (200, {"state": "unfinished"})
+    assert call(wire.post(f"{group}/poll", {})).reply() == (200, {"messages": []})
+    client.cancel(stream, "g", job)
+    assert [caller.reply()[1]["state"] for caller in waiting] == ["failed"] * WAITS
 
 
 def test_bodies_that_wait_for_a_stalled_cluster_share_a_budget(call, node, client, stream):

@@ -26,19 +26,19 @@ class Capacity:
         self.free_requests = max_connections()
         self.free_waits = int(max_connections() * limits.WAITING_SHARE)
         self.waits_per_token = int(max_connections() * limits.WAITING_SHARE_PER_TOKEN)
-        self.waits: Counter[bytes] = Counter()
-        """By token."""
+        self.waits: Counter[str] = Counter()
+        """By bearer token."""
 
 
 class Share:
-    """One request's part of the capacity, as a context manager."""
+    """One request's part of the capacity, as a context manager. It is `scope["share"]`."""
 
     __slots__ = ("_body_bytes", "_capacity", "_waiting_token")
 
     def __init__(self, capacity: Capacity) -> None:
         self._capacity = capacity
         self._body_bytes = 0
-        self._waiting_token: bytes | None = None
+        self._waiting_token: str | None = None
 
     def __enter__(self) -> "Share":
         if not self._capacity.free_requests:
@@ -56,12 +56,13 @@ class Share:
             if not capacity.waits[token]:
                 del capacity.waits[token]
 
-    def take_wait(self, token: bytes) -> None:
+    def take_wait(self, token: str) -> None:
+        """Count the request among those that wait for news, under its bearer token."""
         capacity = self._capacity
         if not capacity.free_waits:
-            raise Problem(Refusal.BUSY, "this gateway has no room for more polls or event streams")
+            raise Problem(Refusal.BUSY, "this gateway has no room for more requests that wait")
         if token and (count := capacity.waits[token]) >= capacity.waits_per_token:
-            raise Problem(Refusal.BUSY, f"this token has {count:,} polls and event streams open")
+            raise Problem(Refusal.BUSY, f"this token has {count:,} requests that wait")
         capacity.free_waits -= 1
         capacity.waits[token] += 1
         self._waiting_token = token

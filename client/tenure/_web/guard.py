@@ -13,7 +13,6 @@ there. Three checks keep such a page out:
 
 import asyncio
 import ipaddress
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from http import HTTPStatus
@@ -27,7 +26,6 @@ from tenure_proto._addresses import split_address
 from tenure_proto.refusals import quoted
 from tenure_proto.v1.refusal_pb2 import Refusal
 
-_WAITING_PATH = re.compile(r"/v1/streams/[^/]+/(events|groups/[^/]+/poll)")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -71,8 +69,7 @@ class Guard:
         _check_media_type(method, path, headers)
         self._check_size(int(headers.get(b"content-length", 0)))
         with Share(self._capacity) as share:
-            if _WAITING_PATH.fullmatch(path):
-                share.take_wait(headers.get(b"authorization", b"").rpartition(b" ")[2])
+            scope["share"] = share
             body = bytearray()
             while exchange.has_more_body:
                 if (piece := await exchange.read()) is None:

@@ -13,7 +13,7 @@ SMALL_BODY_BYTES = 8 * KIB
 """Such a body is outside the budget, so that uploads cannot shut out polls and settlements."""
 
 WAITING_SHARE = 0.5
-"""Of the connections, for polls and event streams. The rest can still publish and settle."""
+"""Of the connections, for requests that wait for news. The rest can still publish and settle."""
 WAITING_SHARE_PER_TOKEN = 0.4
 
 MAX_CLIENTS = 256

@@ -135,6 +135,18 @@ def test_a_refused_hand_on_is_told_apart_from_the_settlements_beside_it(http, cl
     assert settle(http, settlement(second)) == [SETTLED]
 
 
+def test_a_hand_on_to_a_full_stream_leaves_its_message_unsettled(http, client, stream):
+    client.declare_stream(stream, max_bytes=2**20)
+    client.declare_group(stream, "workers")
+    record = {"text": "x" * 60_000}
+    until(lambda: http.post(f"/v1/streams/{stream}/records", json={"records": [record]}).is_error)
+    [message] = poll(http, stream)
+    settlements = [settlement(message, publish={stream: [record] * 4})]
+
+    problem(http.post("/v1/settlements", json={"settlements": settlements}), 507, "STREAM_FULL")
+    assert settle(http, settlement(message)) == [SETTLED]
+
+
 @pytest.mark.parametrize(
     "bad",
     [
@@ -193,7 +205,7 @@ async def test_the_gateway_keeps_no_memory_of_a_lease(inside, http, stream):
         return [each for each in found if each._options.stream == stream]
 
     assert len(reply["messages"]) == 1
-    await eventually(lambda: not windows(), timeout=5)
+    await eventually(lambda: not windows())
 
 
 def test_a_reply_is_bounded_in_bytes_and_the_rest_is_released(http, client, stream):
@@ -246,7 +258,7 @@ async def test_a_hang_up_at_any_moment_after_the_grant_releases_it(
         await exchange.task
         if exchange.answered_in_time:
             break
-        await eventually(lambda: client.ledger(stream, "workers").ready, timeout=5)
+        await eventually(lambda: client.ledger(stream, "workers").ready)
         turns += 1
 
     assert turns > 1

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from tenure._web.api import reading
-from tests.waiting import eventually
+from tests.waiting import PATIENCE, eventually
 from tests.web.api.calls import all_pages, events, ok, problem, publish
 from tests.web.gateways import gateway_to
 
@@ -162,7 +162,7 @@ async def test_a_quiet_stream_gets_comments_until_its_reader_hangs_up(
     assert await exchange.chunk() == b": keep-alive\n\n"
     monkeypatch.setattr(reading, "KEEP_ALIVE_S", 300)
     exchange.hung_up.set()
-    await asyncio.wait_for(exchange.task, 5)
+    await asyncio.wait_for(exchange.task, PATIENCE)
 
 
 def test_a_bad_last_event_id_is_refused(http, stream):
@@ -173,4 +173,4 @@ def test_a_bad_last_event_id_is_refused(http, stream):
 
 def test_a_head_request_for_events_ends(http, stream):
     assert http.head(f"/v1/streams/{stream}/events").status_code == 200
-    ok(http.get("/healthz", timeout=5))
+    ok(http.get("/healthz"))

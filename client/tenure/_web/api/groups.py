@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
 from tenure._api import descriptions
@@ -31,6 +31,13 @@ routes = Routes("Groups")
 _Count = Annotated[int, Field(ge=0, le=limits.MAX_COUNT)]
 
 
+def _text_or_zero(rate: object) -> object:
+    """Otherwise each member of the union would report a mistake, under pydantic's name for it."""
+    if isinstance(rate, str) or (type(rate) is int and rate == 0):
+        return rate
+    raise ValueError("must be like '20/s' or '5/h', or 0 for no limit")
+
+
 class GroupChanges(Body, total=False):
     """The settings that can change. A limit holds over all consumers, and 0 lifts it."""
 
@@ -40,7 +47,9 @@ class GroupChanges(Body, total=False):
     ]
     max_inflight: Annotated[_Count, doc("The most records that may be Inflight.")]
     rate: Annotated[
-        str | Annotated[int, Field(ge=0, le=0)], doc("How fast to lease, as in `20/s` or `5/h`.")
+        str | Annotated[int, Field(ge=0, le=0)],
+        BeforeValidator(_text_or_zero),
+        doc("How fast to lease, as in `20/s` or `5/h`."),
     ]
     burst: Annotated[_Count, doc("How many of the `rate` may be leased at once.")]
     max_per_key: Annotated[_Count, doc("The most records of one key that may be Inflight.")]

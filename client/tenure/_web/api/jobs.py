@@ -152,6 +152,7 @@ async def result(
     """
     job = Receipt(shard, offset)
     if wait:
+        call.will_wait()
         async with call.interruptible():
             return await _outcome(call, stream, group, job, wait)
     return await _outcome(call, stream, group, job, 0)

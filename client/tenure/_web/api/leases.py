@@ -155,7 +155,9 @@ async def poll(call: Call, stream: StreamName, group: GroupName, body: Poll) -> 
     hangs up, what was leased is released.
     """
     leased: list[AsyncMessage] = []
-    async with call.interruptible(by_stop=bool(body.get("wait"))):
+    if waits := bool(body.get("wait")):
+        call.will_wait()
+    async with call.interruptible(by_stop=waits):
         leased = await call.client.poll(stream, group, **body, timeout=call.timeout)
     sizes = list(accumulate(map(pages.size_bytes, leased)))
     count = 0 if leased and call.has_hung_up() else bisect_left(sizes, pages.PAGE_BYTES) + 1

@@ -29,6 +29,7 @@ from tenure._core.scheduler import log
 from tenure._types.errors import TenureError
 from tenure._web import names  # noqa: F401 (it registers the convertor for {stream:name})
 from tenure._web.api.fields import Body, Timeout
+from tenure._web.capacity import Share
 from tenure._web.gateway import Gateway
 from tenure._web.problems import Problem
 from tenure_proto.refusals import quoted
@@ -58,6 +59,11 @@ class Call:
 
     async def run(self, plan: Plan[T]) -> T:
         return await self.client._driver().run(plan)
+
+    def will_wait(self) -> None:
+        """Take a place among the requests that wait for news, or raise BUSY."""
+        share: Share = self.scope["share"]
+        share.take_wait(_bearer_token(self.scope))
 
     @asynccontextmanager
     async def interruptible(self, *, by_stop: bool = True) -> AsyncIterator[None]:

@@ -80,6 +80,7 @@ async def subscribe(
     error after the start is a last event, named `problem`. A stream that does not exist is waited
     for, and sent from its beginning.
     """
+    call.will_wait()
     place: results.Start | Bookmark = start
     if last_id := header(call.scope, b"last-event-id"):
         place = "beginning" if last_id == _BEGINNING else Bookmark.parse("Last-Event-ID", last_id)
