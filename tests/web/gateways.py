@@ -12,12 +12,12 @@ import httpx
 
 from tests.waiting import PATIENCE
 
-_WITH_LIMITS = """
+_WITH_BOUNDS = """
 from tenure._cli.app import main
-from tenure._web import limits
+from tenure._web import bounds
 for name, value in {!r}.items():
-    assert hasattr(limits, name), name
-    setattr(limits, name, value)
+    assert hasattr(bounds, name), name
+    setattr(bounds, name, value)
 main()
 """
 
@@ -35,12 +35,12 @@ class Gateway:
 
 
 @contextlib.contextmanager
-def gateway_to(address, *options, listen="127.0.0.1:0", environment=None, limits=None):
+def gateway_to(address, *options, listen="127.0.0.1:0", environment=None, bounds=None):
     """Yield a gateway that serves. At the end, check that it logged no traceback.
 
-    `limits` replaces constants of `tenure._web.limits`, so that a test can reach them quickly.
+    `bounds` replaces constants of `tenure._web.bounds`, so that a test can reach them quickly.
     """
-    program = ["-c", _WITH_LIMITS.format(limits)] if limits else ["-m", "tenure._cli"]
+    program = ["-c", _WITH_BOUNDS.format(bounds)] if bounds else ["-m", "tenure._cli"]
     command = [sys.executable, *program, "web", "--address", address]
     command += ["--listen", listen, *map(str, options)]
     inherited = {name: value for name, value in os.environ.items() if "TENURE_" not in name}

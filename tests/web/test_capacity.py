@@ -23,8 +23,8 @@ def node(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gateway(node):
-    limits = {"MAX_CONNECTIONS": CONNECTIONS, "BODY_BUDGET_BYTES": 250 * KIB}
-    with gateway_to(node.address, "--max-body=120KiB", "--timeout=1m", limits=limits) as gateway:
+    bounds = {"MAX_CONNECTIONS": CONNECTIONS, "BODY_BUDGET_BYTES": 250 * KIB}
+    with gateway_to(node.address, "--max-body=120KiB", "--timeout=1m", bounds=bounds) as gateway:
         yield gateway
 
 

@@ -12,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from tenure._cli import app
-from tenure._web import limits
+from tenure._web import bounds
 from tenure_cluster.local import LocalCluster
 from tests.waiting import PATIENCE, until
 from tests.web import wire
@@ -146,7 +146,7 @@ def test_it_raises_its_limit_on_files_and_stops_with_its_parent(nowhere):
 
 
 def test_it_keeps_a_connection_for_longer_than_a_balancer_does():
-    assert limits.IDLE_TIMEOUT_S > 60
+    assert bounds.IDLE_TIMEOUT_S > 60
 
 
 def is_listening(gateway):
@@ -166,7 +166,7 @@ def test_stopping_finishes_writes_and_ends_waits(pausable, stream, stop):
     poll = wire.post(f"/v1/streams/{stream}-idle/groups/g/poll", {"wait": 300})
     events = wire.get(f"/v1/streams/{stream}-idle/events")
     with (
-        gateway_to(pausable.address, "--timeout=10m", limits={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
+        gateway_to(pausable.address, "--timeout=10m", bounds={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
         Wire(gateway, poll) as poller,
         Wire(gateway, publish[:-1]) as stalled,
         Wire(gateway, publish) as writer,
@@ -197,7 +197,7 @@ def test_stopping_finishes_writes_and_ends_waits(pausable, stream, stop):
 def test_a_request_that_outlasts_the_stop_is_answered_as_unknown(nowhere):
     publish = wire.post("/v1/streams/s/records?timeout=60", {"records": [{"text": ""}]})
     with (
-        gateway_to(nowhere, "--timeout=0.1", limits={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
+        gateway_to(nowhere, "--timeout=0.1", bounds={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
         Wire(gateway, publish) as caller,
     ):
         assert gateway.http.get("/healthz").is_success

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tenure._web.limits import MAX_HEAD_BYTES, MAX_HEADERS
+from tenure._web.bounds import MAX_HEAD_BYTES, MAX_HEADERS
 from tenure_proto.units import MIB
 from tests.waiting import PATIENCE, until
 from tests.web import wire
@@ -19,8 +19,8 @@ CHUNKED = wire.head("/v1/streams/s/records")
 
 @pytest.fixture(scope="module")
 def impatient(node):
-    limits = {"IDLE_TIMEOUT_S": 0.5, "BODY_TIMEOUT_S": 0.5, "CLOSING_TIMEOUT_S": 0.2}
-    with gateway_to(node.address, limits=limits) as gateway:
+    bounds = {"IDLE_TIMEOUT_S": 0.5, "BODY_TIMEOUT_S": 0.5, "CLOSING_TIMEOUT_S": 0.2}
+    with gateway_to(node.address, bounds=bounds) as gateway:
         yield gateway
 
 

@@ -7,7 +7,7 @@ that wait for a stalled cluster.
 from collections import Counter
 from functools import cache
 
-from tenure._web import limits
+from tenure._web import bounds
 from tenure._web.problems import Problem
 from tenure_proto._serving import open_files_limit, raise_open_files_limit
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -16,16 +16,16 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 @cache
 def max_connections() -> int:
     """Callers get half of the open files. The rest are for refusals, and to reach the nodes."""
-    raise_open_files_limit(2 * limits.MAX_CONNECTIONS)
-    return min(limits.MAX_CONNECTIONS, open_files_limit() // 2)
+    raise_open_files_limit(2 * bounds.MAX_CONNECTIONS)
+    return min(bounds.MAX_CONNECTIONS, open_files_limit() // 2)
 
 
 class Capacity:
     def __init__(self, max_body_bytes: int) -> None:
-        self.free_bytes = max(limits.BODY_BUDGET_BYTES, 2 * max_body_bytes)
+        self.free_bytes = max(bounds.BODY_BUDGET_BYTES, 2 * max_body_bytes)
         self.free_requests = max_connections()
-        self.free_waits = int(max_connections() * limits.WAITING_SHARE)
-        self.waits_per_token = int(max_connections() * limits.WAITING_SHARE_PER_TOKEN)
+        self.free_waits = int(max_connections() * bounds.WAITING_SHARE)
+        self.waits_per_token = int(max_connections() * bounds.WAITING_SHARE_PER_TOKEN)
         self.waits: Counter[str] = Counter()
         """By bearer token."""
 
@@ -69,7 +69,7 @@ class Share:
 
     def grow_body(self, size_bytes: int) -> None:
         """Count only what has arrived, so that a declared length alone takes no room."""
-        if size_bytes > limits.SMALL_BODY_BYTES:
+        if size_bytes > bounds.SMALL_BODY_BYTES:
             if size_bytes - self._body_bytes > self._capacity.free_bytes:
                 raise Problem(Refusal.BUSY, "this gateway has no room for another large body")
             self._capacity.free_bytes -= size_bytes - self._body_bytes

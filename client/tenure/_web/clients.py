@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from tenure._api.async_client import AsyncClient
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses
-from tenure._web import limits
+from tenure._web import bounds
 from tenure._web.options import Options
 from tenure._web.problems import Problem
 from tenure_proto.v1.refusal_pb2 import Refusal
@@ -76,9 +76,9 @@ class Clients:
     def _make_room(self) -> None:
         tokens = list(filter(None, self._by_token))
         unproven = [each for each in tokens if not self._by_token[each].is_proven()]
-        if len(unproven) >= limits.MAX_UNPROVEN_CLIENTS:
+        if len(unproven) >= bounds.MAX_UNPROVEN_CLIENTS:
             self._drop_one(unproven, "wait for the cluster's first answer")
-        elif len(tokens) >= limits.MAX_CLIENTS:
+        elif len(tokens) >= bounds.MAX_CLIENTS:
             self._drop_one(unproven + tokens, "are in use")
 
     def _drop_one(self, tokens: list[str], state: str) -> None:

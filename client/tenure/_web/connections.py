@@ -15,7 +15,7 @@ from http import HTTPStatus
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from tenure._web import limits
+from tenure._web import bounds
 from tenure._web.capacity import max_connections
 from tenure._web.guard import REPLY_HEADERS
 from tenure._web.problems import Problem
@@ -39,7 +39,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         while data and not self._discards_input:
-            room = limits.MAX_HEAD_BYTES - self._head_bytes
+            room = bounds.MAX_HEAD_BYTES - self._head_bytes
             piece, data = data[:room], data[room:]
             self._head_bytes += len(piece)
             try:
@@ -99,9 +99,9 @@ class Connection(HttpToolsProtocol):
         awaits_body = is_answering and self.cycle.more_body
         if is_answering and not (awaits_body or self.flow.write_paused):
             return
-        timeout_s = limits.BODY_TIMEOUT_S if awaits_body else limits.IDLE_TIMEOUT_S
+        timeout_s = bounds.BODY_TIMEOUT_S if awaits_body else bounds.IDLE_TIMEOUT_S
         if self._is_closing:
-            timeout_s = limits.CLOSING_TIMEOUT_S
+            timeout_s = bounds.CLOSING_TIMEOUT_S
         if now < self._waiting_since + timeout_s:
             return
         has_begun = not self.cycle.response_started if is_answering else self._head_bytes > 0
@@ -116,12 +116,12 @@ class Connection(HttpToolsProtocol):
         return cycle is not None and not (cycle.response_complete or cycle.disconnected)
 
     def _check_head(self) -> None:
-        is_long = self._head_bytes >= limits.MAX_HEAD_BYTES
-        if is_long or len(self.headers or ()) > limits.MAX_HEADERS:
+        is_long = self._head_bytes >= bounds.MAX_HEAD_BYTES
+        if is_long or len(self.headers or ()) > bounds.MAX_HEADERS:
             raise Problem(
                 Refusal.TOO_LARGE,
-                f"a request's URL and headers may have {limits.MAX_HEAD_BYTES:,} bytes, "
-                f"in {limits.MAX_HEADERS} headers",
+                f"a request's URL and headers may have {bounds.MAX_HEAD_BYTES:,} bytes, "
+                f"in {bounds.MAX_HEADERS} headers",
                 HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE,
             )
 

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 
-from tenure._web import limits
+from tenure._web import bounds
 from tenure._worker import logs
 
 
@@ -18,9 +18,9 @@ class _RateLimit(logging.Filter):
         if (now := time.monotonic()) >= self._minute_ends:
             self._minute_ends, self._count = now + 60, 0
         self._count += 1
-        if self._count == limits.MAX_LOG_RECORDS_PER_MINUTE:
+        if self._count == bounds.MAX_LOG_RECORDS_PER_MINUTE:
             record.msg = f"{record.msg} (the log is now silent for up to a minute)"
-        return self._count <= limits.MAX_LOG_RECORDS_PER_MINUTE
+        return self._count <= bounds.MAX_LOG_RECORDS_PER_MINUTE
 
 
 def configure() -> None:

@@ -15,7 +15,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tenure._types.errors import InvalidArgument, TenureError
-from tenure._web import app, limits, logs
+from tenure._web import app, bounds, logs
 from tenure._web.connections import Connection
 from tenure._web.gateway import Gateway
 from tenure._web.options import Options
@@ -44,7 +44,7 @@ class Server(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             ssl_context_factory=(lambda *_: tls) if tls else None,
-            timeout_graceful_shutdown=math.ceil(options.timeout_s + 2 * limits.CLOSING_TIMEOUT_S),
+            timeout_graceful_shutdown=math.ceil(options.timeout_s + 2 * bounds.CLOSING_TIMEOUT_S),
         )
         super().__init__(config)
         self._options = options
@@ -79,7 +79,7 @@ class Server(uvicorn.Server):
 
     async def _watch_connections(self) -> None:
         while True:
-            await asyncio.sleep(limits.CLOSING_TIMEOUT_S / 2)
+            await asyncio.sleep(bounds.CLOSING_TIMEOUT_S / 2)
             now = time.monotonic()
             for connection in list(self.server_state.connections):
                 assert isinstance(connection, Connection)

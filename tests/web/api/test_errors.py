@@ -83,7 +83,9 @@ def test_too_many_items_or_mistakes_get_a_short_answer(http):
 def test_a_rate_without_its_unit_is_told_the_form(http, rate):
     reply = http.put(group_of("a"), json={"rate": rate})
 
-    assert problem(reply, 400, "INVALID_ARGUMENT")["detail"].startswith("field 'rate': must be like")
+    assert problem(reply, 400, "INVALID_ARGUMENT")["detail"].startswith(
+        "field 'rate': must be like"
+    )
 
 
 def test_a_query_that_is_not_utf8_is_refused(http):

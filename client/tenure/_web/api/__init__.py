@@ -4,6 +4,7 @@ openapi      the description, written from the routes' annotations and docstring
 publishing, leases, reading, streams, groups, jobs, dead, schedules, health
              the routes, each a typed function over the asyncio client
 operations   how a request reaches such a function, and its result or error the caller
+validation   what a bad request is told
 records, fields, paging, batches
              the shapes that several routes share
 """

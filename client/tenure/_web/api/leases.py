@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from tenure._api import pages, tokens
+from tenure._api import lease_tokens, pages
 from tenure._types import arguments, records
 from tenure._types.errors import LeaseLost, TenureError
 from tenure._types.outgoing import Completion, prepare, prepare_completion
@@ -176,9 +176,9 @@ async def settle(call: Call, body: Settle) -> SettleResults:
     checked = batches.check_each(
         "settlements",
         body["settlements"],
-        lambda each: (tokens.parse(each["token"]), _action(each)),
+        lambda each: (lease_tokens.parse(each["token"]), _action(each)),
     )
-    outcomes = list(map(_outcome, await call.run(tokens.settle(checked, call.timeout))))
+    outcomes = list(map(_outcome, await call.run(lease_tokens.settle(checked, call.timeout))))
     results = [each for each in outcomes if not isinstance(each, TenureError)]
     if len(results) < len(outcomes):
         raise batches.failure("settlements", outcomes)
@@ -187,7 +187,7 @@ async def settle(call: Call, body: Settle) -> SettleResults:
 
 def _show(message: AsyncMessage) -> Message:
     return {
-        "token": tokens.token_of(message),
+        "token": lease_tokens.token_of(message),
         "attempts": message.attempts,
         "age": message.age.total_seconds(),
         **show_record(message),

@@ -16,10 +16,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
-from pydantic_core import ErrorDetails, to_json
+from pydantic_core import to_json
 from starlette.routing import BaseRoute, Match, NoMatchFound, Route
 from starlette.types import Receive, Scope, Send
 
@@ -28,6 +27,7 @@ from tenure._core.core import Plan
 from tenure._core.scheduler import log
 from tenure._types.errors import TenureError
 from tenure._web import names  # noqa: F401 (it registers the convertor for {stream:name})
+from tenure._web.api import validation
 from tenure._web.api.fields import Body, Timeout
 from tenure._web.capacity import Share
 from tenure._web.gateway import Gateway
@@ -40,8 +40,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PARAMETERS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _OTHER_PATHS = ("/v1", "/openapi.json", "/healthz", "/readyz")
-_MISTAKES_NAMED = 3
-_MAX_MISTAKES_READ = 10_000
 _JSON = (b"content-type", b"application/json")
 # The second keeps nginx from holding events back.
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
@@ -149,16 +147,16 @@ class Operation(Route):
             raise Problem(Refusal.INVALID_ARGUMENT, "a name cannot contain '/'")
         given = scope["path_params"]
         if query := scope["query_string"]:
-            given = _with_query(given, query)
+            given = validation.with_query(given, query)
         try:
             arguments = self.parameters.model_validate(given).__dict__
         except ValidationError as error:
-            raise _invalid(error, "parameter") from None
+            raise validation.invalid(error, "parameter") from None
         if self.body_type is not None:
             try:
                 checked = self._body.validate_json(body or b"{}")
             except ValidationError as error:
-                raise _invalid(error, "field") from None
+                raise validation.invalid(error, "field") from None
             if self._takes_body:
                 arguments["body"] = checked
         return arguments
@@ -226,44 +224,6 @@ def header(scope: Scope, name: bytes) -> str:
 def _bearer_token(scope: Scope) -> str:
     scheme, _, token = header(scope, b"authorization").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
-
-
-def _with_query(path_parameters: dict[str, str], query: bytes) -> dict[str, str]:
-    given = dict(path_parameters)
-    try:
-        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
-    except UnicodeDecodeError:
-        raise Problem(Refusal.INVALID_ARGUMENT, "the query is not valid UTF-8") from None
-    for name, value in pairs:
-        if name in given:
-            raise Problem(Refusal.INVALID_ARGUMENT, f"parameter {quoted(name)} is given twice")
-        given[name] = value
-    return given
-
-
-def _invalid(error: ValidationError, noun: str) -> Problem:
-    count = error.error_count()
-    if count > _MAX_MISTAKES_READ:
-        return Problem(Refusal.INVALID_ARGUMENT, f"{count:,} {noun}s are unknown or wrong")
-    mistakes = error.errors(include_url=False, include_input=False)[:_MISTAKES_NAMED]
-    detail = "; ".join(_describe(mistake, noun) for mistake in mistakes)
-    if count > len(mistakes):
-        detail += f"; and {count - len(mistakes):,} more"
-    is_too_long = mistakes[0]["type"] == "too_long"
-    return Problem(Refusal.TOO_LARGE if is_too_long else Refusal.INVALID_ARGUMENT, detail)
-
-
-def _describe(mistake: ErrorDetails, noun: str) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
-    place = f"{noun} {quoted(''.join(steps)[1:])}" if mistake["loc"] else "the body"
-    match mistake["type"]:
-        case "extra_forbidden":
-            return f"{place} is unknown"
-        case "missing":
-            return f"{place} is missing"
-        case "union_tag_invalid":  # Its own message repeats the input, however long.
-            return f"{place} must have one of the verbs {mistake['ctx']['expected_tags']}"
-    return f"{place}: {mistake['msg'].removeprefix('Value error, ')}"
 
 
 async def _send_events(call: Call, events: AsyncGenerator[bytes, None], send: Send) -> None:

@@ -33,7 +33,7 @@ def gateway(secured):
         secured.nodes.address,
         *("--tls-ca", secured.files / "common/ca.pem"),
         environment={"TENURE_TOKEN": secured.admin_token},
-        limits={"MAX_CLIENTS": CLIENTS, "MAX_UNPROVEN_CLIENTS": UNPROVEN},
+        bounds={"MAX_CLIENTS": CLIENTS, "MAX_UNPROVEN_CLIENTS": UNPROVEN},
     ) as gateway:
         yield gateway
         assert "tenure_" not in gateway.log_file.read_text()
@@ -103,7 +103,7 @@ def test_many_good_tokens_take_turns(node, client, stream):
     """An open cluster accepts any token."""
     client.declare_group(stream, "g")
     before = connections_to(node.address)
-    with gateway_to(node.address, limits={"MAX_CLIENTS": CLIENTS}) as gateway:
+    with gateway_to(node.address, bounds={"MAX_CLIENTS": CLIENTS}) as gateway:
         for number in range(10 * CLIENTS):
             assert publish(gateway, f"{stream}-other", number).status_code == 200
         # There may be one more, for requests without a token.
@@ -119,11 +119,11 @@ def test_many_good_tokens_take_turns(node, client, stream):
 
 
 def test_the_log_does_not_grow_with_the_number_of_tokens(tmp_path, stream):
-    limits = {"MAX_LOG_RECORDS_PER_MINUTE": 3}
+    bounds = {"MAX_LOG_RECORDS_PER_MINUTE": 3}
     with (
         LocalCluster(tmp_path, nodes=1) as node,
         tenure.Client(node.address) as client,
-        gateway_to(node.address, "--timeout=0.1", limits=limits) as gateway,
+        gateway_to(node.address, "--timeout=0.1", bounds=bounds) as gateway,
         contextlib.ExitStack() as callers,
     ):
         client.declare_group(stream, "g")

@@ -1,4 +1,4 @@
-"""Settling messages by their tokens, for a process other than the one that polled them."""
+"""Settling messages by their lease tokens, for a process other than the one that polled them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from tenure._types.records import Action, LeaseKey, Message
 from tenure_proto import tokens
 
 
-class Token(NamedTuple):
+class LeaseToken(NamedTuple):
     lease: LeaseKey
     offset: int
 
@@ -22,13 +22,13 @@ def token_of(message: Message) -> str:
     return tokens.format_token(message._origin.lease.id, message.offset)
 
 
-def parse(text: str) -> Token:
+def parse(text: str) -> LeaseToken:
     lease, offset = arguments.enforce(tokens.parse_token, text)
-    return Token(LeaseKey("", lease.shard, str(lease)), offset)
+    return LeaseToken(LeaseKey("", lease.shard, str(lease)), offset)
 
 
 def settle(
-    settlements: Sequence[tuple[Token, Action]], timeout_s: float | None
+    settlements: Sequence[tuple[LeaseToken, Action]], timeout_s: float | None
 ) -> Plan[list[TenureError | None]]:
     """Return each settlement's error, or None. Those of one token are applied in order."""
 
@@ -46,13 +46,13 @@ def settle(
     return plan
 
 
-def _rounds(given: Iterable[Token]) -> Iterable[list[int]]:
+def _rounds(given: Iterable[LeaseToken]) -> Iterable[list[int]]:
     """Index the first settlement of each token, then the second, and so on.
 
     Sent together, a later one could overtake a hand-on that waits for its stream to be created.
     """
     rounds: defaultdict[int, list[int]] = defaultdict(list)
-    seen: Counter[Token] = Counter()
+    seen: Counter[LeaseToken] = Counter()
     for index, token in enumerate(given):
         seen[token] += 1
         rounds[seen[token]].append(index)
@@ -60,7 +60,7 @@ def _rounds(given: Iterable[Token]) -> Iterable[list[int]]:
 
 
 async def _send(
-    core: Core, settlements: Sequence[tuple[Token, Action]], deadline: float
+    core: Core, settlements: Sequence[tuple[LeaseToken, Action]], deadline: float
 ) -> Sequence[TenureError | None]:
     if core.scheduler.now() >= deadline:
         return [Unavailable("the settlement timed out and was not sent")] * len(settlements)
