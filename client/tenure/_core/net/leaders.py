@@ -74,14 +74,6 @@ class Cluster:
         leader = self._leaders.get(shard)
         return self.endpoints.of_node(leader.node) if leader else None
 
-    def connected_to(self, shard: int) -> str | None:
-        """Where the shard's leader is thought to be, if the connection there still stands."""
-        while (address := self.address_of(shard)) is not None:
-            if self.transport.is_connected(address):
-                return address
-            self._disconnect(address, None)
-        return None
-
     async def find(
         self, shard: int, deadline: float, *, endless: bool = False
     ) -> str | Failure | None:
@@ -93,8 +85,12 @@ class Cluster:
         now = self.scheduler.now
         searching = False
         while True:
-            if (address := self.connected_to(shard)) is not None:
-                return address
+            address = self.address_of(shard)
+            if address is not None:
+                if self.transport.is_connected(address):
+                    return address
+                self._disconnect(address, None)
+                continue
             if 0 < self._shards <= shard:
                 return REPLACED
             if now() >= deadline:

@@ -64,26 +64,15 @@ async def call(
         if endless and not rpc.long_polls:
             cluster.still_waiting(shard, endless=True)
 
-    def error_of(failure: Failure) -> TenureError:
-        error = failure.error()
-        # The token may have lost its right only after the attempt that got no answer.
-        if unanswered and rpc.changes and isinstance(error, PermissionDenied):
-            return OutcomeUnknown(f"{rpc.method} was sent and never answered: {error}")
-        return error
-
     while cluster.scheduler.now() < deadline:
-        address = await cluster.find(shard, deadline, endless=endless)
-        if address is None:
-            break
-        if isinstance(address, Failure):
-            raise error_of(address)
+        may_have_changed = rpc.changes and unanswered > 0
         # A long poll takes no slot, since it would keep it for as long as it waits.
         with nullcontext() if rpc.long_polls else cluster.call_slots[shard].request() as slot:
-            if slot is not None and not slot.done():
-                await cluster.scheduler.wait(slot, until=deadline)
-                address = cluster.connected_to(shard)
-                if address is None or not slot.done() or cluster.scheduler.now() >= deadline:
-                    continue
+            address = await _find_and_wait_for_slot(cluster, shard, slot, deadline)
+            if address is None:
+                break
+            if isinstance(address, Failure):
+                raise _error(address, may_have_changed)
             before_attempt(address)
             stall_timeout_s = stall_detector.TIMEOUT_S * (1 + unanswered)
             attempt = _Attempt[Reply](cluster, address, stall_timeout_s, on_silence)
@@ -100,11 +89,11 @@ async def call(
             cluster.served(shard, address)
             return reply
         # Unsupported promises that nothing changed, which an unanswered attempt may have.
-        if reply.reason is Fault.UNIMPLEMENTED and not (unanswered and rpc.changes):
+        if reply.reason is Fault.UNIMPLEMENTED and not may_have_changed:
             reply = cluster.confirm_unimplemented(shard, address, rpc.method, suspects) or reply
         if not reply.retryable:
             cluster.served(shard, address)
-            raise error_of(reply)
+            raise _error(reply, may_have_changed)
         unanswered += reply.unanswered
         if shard == ANY_NODE and reply.reason in (Refusal.NOT_LEADER, Refusal.NO_LEADER):
             cluster.served(shard, address)
@@ -115,3 +104,25 @@ async def call(
     if unanswered and rpc.changes:
         raise OutcomeUnknown(f"{message} and may have taken effect ({cluster.diagnose(shard)})")
     raise Unavailable(f"{message} ({cluster.diagnose(shard)})")
+
+
+async def _find_and_wait_for_slot(
+    cluster: Cluster, shard: int, slot: Promise[None] | None, deadline: float
+) -> str | Failure | None:
+    """As `Cluster.find`. A final failure is returned without waiting for the slot."""
+    endless = deadline == math.inf
+    address = await cluster.find(shard, deadline, endless=endless)
+    if slot is None or slot.done() or not isinstance(address, str):
+        return address
+    await cluster.scheduler.wait(slot, until=deadline)
+    if cluster.scheduler.now() >= deadline:
+        return None
+    return await cluster.find(shard, deadline, endless=endless)  # The leader may have moved.
+
+
+def _error(failure: Failure, may_have_changed: bool) -> TenureError:
+    error = failure.error()
+    # The token may have lost its right only after the attempt that got no answer.
+    if may_have_changed and isinstance(error, PermissionDenied):
+        return OutcomeUnknown(f"the request was sent and never answered: {error}")
+    return error
