@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tenure._web import limits
+from tenure._web import bounds
 from tenure._web.clients import Clients
 from tenure._web.dashboard.monitoring import groups, monitors
 from tenure._web.dashboard.monitoring import monitor as monitor_module
@@ -64,7 +64,7 @@ async def test_a_sample_that_waited_for_an_election_does_not_delay_the_next(clie
 
 
 async def test_a_gateway_with_no_client_to_spare_shows_what_it_had_as_stale(clients, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CLIENTS", 1)
+    monkeypatch.setattr(bounds, "MAX_CLIENTS", 1)
     monitor = Monitor(clients, "mine")
     await monitor.sample_once()
 
