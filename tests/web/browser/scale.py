@@ -70,6 +70,19 @@ def measure(browser, address, title, urls):
         print(f"{url:58}{first_s:12.2f}s{whole_s:7.1f}s{later}", flush=True)
 
 
+def redrive_one_reason(browser, address):
+    with gateway_to(address) as gateway, browser.new_context(viewport=DESKTOP) as profile:
+        tab = profile.new_page()
+        tab.goto(f"{gateway.url}/groups/emails/senders")
+        tab.locator("#dead li").get_by_role("link", name="Redrive").first.click(timeout=120_000)
+        tab.get_by_role("dialog").get_by_role("button").click()
+        began_at = time.monotonic()
+        expect(tab.get_by_role("status")).to_contain_text("Redrove", timeout=600_000)
+        print(
+            tab.get_by_role("status").inner_text(), f"It took {time.monotonic() - began_at:.0f} s."
+        )
+
+
 @app.default
 def main(*, groups: int = 10_000, letters: int = 1_000_000):
     with tempfile.TemporaryDirectory() as directory:
@@ -91,6 +104,7 @@ def main(*, groups: int = 10_000, letters: int = 1_000_000):
                 urls = ["/", dead, f"{dead}&reason={RARE.replace(' ', '+')}"]
                 with chromium() as browser:
                     measure(browser, nodes.address, f"{letters:,} dead letters", urls)
+                    redrive_one_reason(browser, nodes.address)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """What each page shows."""
 
+import html
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -13,13 +18,26 @@ from tests.web.gateways import gateway_to
 from tests.web.jobs import kill, raised
 
 
-def test_empty_pages_say_how_to_begin(server):
+def test_empty_pages_say_how_to_begin_with_commands_that_work(server):
+    def follow(url):
+        [commands] = re.findall(
+            r'<pre class="commands">(.*?)</pre>', visitor.whole(url).source, re.S
+        )
+        environment = {"PATH": str(Path(sys.executable).parent)}
+        subprocess.run(["/bin/sh", "-ec", html.unescape(commands)], env=environment, check=True)
+
     with gateway_to(server.address) as gateway:
         visitor = Visitor.of(gateway)
         assert "tenure-server demo traffic" in visitor.whole("/").text
-        assert "tenure consume emails senders" in visitor.whole("/groups").text
-        assert "tenure publish emails" in visitor.whole("/streams").text
-        assert "tenure schedule declare" in visitor.whole("/schedules").text
+        for url, then in (
+            ("/streams", "emails 1"),
+            ("/groups", "emails / senders"),
+            ("/schedules", "nightly 0 3 * * *"),
+            ("/streams/reports", "hello"),
+        ):
+            follow(url)
+            page = visitor.until(url, then)
+            assert "TENURE_ADDRESS" not in visitor.whole(page.url).text
 
 
 def test_a_node_without_groups_still_has_its_pages(start_server):
