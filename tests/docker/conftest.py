@@ -11,6 +11,7 @@ import pytest
 from testcontainers.compose import DockerCompose
 
 from tenure_cluster.local import free_ports
+from tests import programs
 from tests.commands import tenure_server
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -42,8 +43,7 @@ def _up(*files: str, **variables: str) -> Iterator[DockerCompose]:
         for name, value in variables.items():
             patch.setenv(name, value)
         if lack := _what_is_lacking(compose):
-            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            give_up(f"the compose cluster needs {lack}")
+            programs.give_up(f"the compose cluster needs {lack}")
 
         patch.setenv("COMPOSE_PROJECT_NAME", f"tenure-test-{secrets.token_hex(4)}")
         for variable, port in zip(PORT_VARIABLES, free_ports(len(PORT_VARIABLES)), strict=True):

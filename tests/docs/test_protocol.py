@@ -1,10 +1,8 @@
 """Keeps the pages on gRPC true: their grpcurl commands are run, and their tables are checked."""
 
 import json
-import os
 import re
 import shlex
-import shutil
 import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +18,7 @@ from tenure_proto.routing import route
 from tenure_proto.v1 import admin_pb2, admin_pb2_grpc, jobs_pb2
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import StreamInfo
+from tests import programs
 from tests.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -36,9 +35,7 @@ VARYING = re.compile(r'"(token|published_at_ms|age_ms|term|leader)": "[^"]+"')
 
 @pytest.fixture
 def grpcurl():
-    if not shutil.which("grpcurl"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("running the protocol page needs grpcurl on the PATH")
+    programs.require("grpcurl")
 
     def run(command, address):
         words = shlex.split(ADDRESS.sub(address, command).replace("\\\n", ""))

@@ -1,6 +1,5 @@
 """Malformed requests, and callers who send too much, too slowly, or do not read."""
 
-import shutil
 import socket
 import subprocess
 
@@ -8,6 +7,7 @@ import pytest
 
 from tenure._web.bounds import MAX_HEAD_BYTES, MAX_HEADERS
 from tenure_proto.units import MIB
+from tests import programs
 from tests.waiting import PATIENCE, until
 from tests.web import wire
 from tests.web.gateways import gateway_to
@@ -87,8 +87,8 @@ def test_an_upgrade_is_declined_and_the_body_kept(gateway, stream, connection):
         assert caller.reply()[1]["receipts"][0]["offset"] == 0
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="it needs curl")
 def test_curl_may_ask_for_http2(gateway, client, stream):
+    programs.require("curl")
     url = f"{gateway.url}/v1/streams/{stream}/records"
     command = ["curl", "--noproxy", "*", "--http2", "-H", "Content-Type: application/json"]
     command += ["--fail", "-d", '{"records": [{"text": "up"}]}', url, url]

@@ -1,9 +1,7 @@
 """What a scrape shows, and the alert rules built on it."""
 
 import contextlib
-import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from tenure_cluster.embedded import EmbeddedNode
 from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
 from tenure_proto.v1.records_pb2 import Outgoing
+from tests import programs
 from tests.cluster.vitals import scrape, scrape_text
 from tests.waiting import until
 
@@ -24,8 +23,7 @@ MONITORING = (DEPLOY.parent / "docs/reference/monitoring.md").read_text()
 
 @pytest.fixture
 def promtool():
-    if shutil.which("promtool") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("promtool is not installed")
+    programs.require("promtool")
     return lambda *arguments, **more: subprocess.run(["promtool", *arguments], check=True, **more)
 
 

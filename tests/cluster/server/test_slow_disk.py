@@ -1,6 +1,5 @@
 """Real nodes with slow flushes, SQLite's own included. Slowing those takes a C compiler."""
 
-import os
 import shutil
 import sys
 from contextlib import closing
@@ -9,6 +8,7 @@ import pytest
 
 import tenure
 from tenure_cluster.local import LocalCluster
+from tests import programs
 from tests.bench import slow_flush
 from tests.cluster.server.test_disks import (
     DATABASE,
@@ -28,7 +28,7 @@ ON_THE_LOOP = "a flush on the main thread"
 @pytest.fixture
 def slow_disk(tmp_path):
     if lack := slow_flush.missing() or (sys.platform != "linux" and "this is not Linux"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(lack)
+        programs.give_up(lack)
     return lambda delay_ms: slow_flush.environment(tmp_path, delay_ms, ON_THE_LOOP)
 
 

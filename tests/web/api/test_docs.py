@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tenure._web import problems
 from tenure_proto.v1.refusal_pb2 import Refusal
+from tests import programs
 from tests.waiting import PATIENCE, until
 from tests.web.api.routes import DOCUMENT, ROUTES
 
@@ -42,6 +43,9 @@ def quoted_in(cell):
 
 
 def test_the_curl_commands_go_as_the_page_shows(gateway):
+    programs.require("curl")
+    if b"--json" not in subprocess.run(["curl", "--help", "all"], capture_output=True).stdout:
+        programs.give_up("this needs curl 7.82 or later")
     exchanges, real_tokens = EXCHANGE.findall(HOW_TO), {}
     assert len(exchanges) == HOW_TO.count("$ curl")
 
