@@ -6,14 +6,22 @@ import gc
 import pytest
 
 import tenure
+from tenure_cluster.local import LocalCluster
 from tenure_cluster.server.sockets import open_descriptors
 from tests.waiting import eventually
 
 
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    """In a process of its own, so that its ends of the connections are not counted."""
+    with LocalCluster(tmp_path_factory.mktemp("node"), nodes=1) as node:
+        yield node
+
+
 @pytest.mark.parametrize("fails", [False, True])
-async def test_closing_leaves_no_socket_open(server, fails):
+async def test_closing_leaves_no_socket_open(node, fails):
     async def use_a_client():
-        async with tenure.AsyncClient(server.address) as client:
+        async with tenure.AsyncClient(node.address) as client:
             with pytest.raises(tenure.NotFound) if fails else contextlib.nullcontext():
                 await (client.ledger("none", "none") if fails else client.publish("jobs", b""))
 
