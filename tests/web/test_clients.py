@@ -11,6 +11,7 @@ import pytest
 import tenure
 from tenure_cluster.local import LocalCluster
 from tenure_proto._addresses import split_address
+from tests.cluster.vitals import needs_proc
 from tests.waiting import until
 from tests.web import wire
 from tests.web.gateways import gateway_to
@@ -23,8 +24,6 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 trace.set_tracer_provider(TracerProvider())
 """
-
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="it counts connections in /proc")
 
 
 @pytest.fixture(scope="module")

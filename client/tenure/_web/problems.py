@@ -61,7 +61,9 @@ class Problem(Exception):
         """For a request of several items: what became of each."""
 
     @classmethod
-    def of(cls, error: errors.TenureError) -> Self:
+    def of(cls, error: errors.TenureError | Self) -> Self:
+        if not isinstance(error, errors.TenureError):
+            return error
         if error._refusal in STATUSES:
             return cls(error._refusal, str(error))
         return cls(_REASONS.get(type(error), Refusal.OUTCOME_UNKNOWN), str(error))

@@ -205,9 +205,7 @@ class Unrouted(BaseRoute):
 
 
 def problem_of(error: Exception) -> Problem:
-    if isinstance(error, Problem):
-        return error
-    if isinstance(error, TenureError):
+    if isinstance(error, Problem | TenureError):
         return Problem.of(error)
     log.error("a request failed in the gateway", exc_info=error)
     detail = "the gateway failed, and its log says why; the request may have taken effect"

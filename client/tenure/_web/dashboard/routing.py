@@ -52,9 +52,7 @@ def open_route(method: str, path: str, handler: OpenHandler) -> Route:
             form = await _checked_form(request) if method == "POST" else QueryParams()
             response = await handler(request, form)
         except (Problem, TenureError) as error:
-            response = _answer_to(
-                request, error if isinstance(error, Problem) else Problem.of(error)
-            )
+            response = _answer_to(request, Problem.of(error))
         if not sent_csrf:
             set_cookie(request, response, CSRF_COOKIE, request.state.csrf)
         return response

@@ -30,7 +30,7 @@ async def _log_in(request: Request, form: QueryParams) -> Response:
     try:
         await monitors_of(request).of(token)
     except (Problem, TenureError) as error:
-        problem = error if isinstance(error, Problem) else Problem.of(error)
+        problem = Problem.of(error)
         return render(request, "login.html", problem.status, next_page=next_page, problem=problem)
     response = RedirectResponse(next_page, HTTPStatus.SEE_OTHER)
     set_cookie(request, response, TOKEN_COOKIE, token)
