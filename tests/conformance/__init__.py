@@ -1,0 +1,1 @@
+"""One catalogue of scenarios that every client must pass. See docs/internals/conformance.md."""
