@@ -22,7 +22,7 @@ from tenure._types import arguments
 from tenure._types.arguments import Duration, wrong_type
 from tenure._types.errors import LeaseLost, OutcomeUnknown, TenureError, Unavailable
 from tenure._types.failures import CLOSED
-from tenure._types.outgoing import Outgoing, Payload, prepare_many
+from tenure._types.outgoing import Outgoing, Payload, Prepared, prepare_many
 from tenure._types.records import COMPLETION, Message, Record, Settled
 from tenure._types.results import Receipt, Start
 from tenure_proto.v1.broker_pb2 import ReadRequest
@@ -40,13 +40,24 @@ def publish_many(
     timeout_s = arguments.timeout_s(timeout)
     if isinstance(items, Payload | Outgoing | dict):
         raise wrong_type("items", "a list or another iterable of records", items)
-    records = prepare_many(list(items))
+    publish = publish_prepared(stream, prepare_many(list(items)), timeout_s)
 
     async def plan(core: Core) -> list[Receipt]:
+        return _receipts(await publish(core))
+
+    return plan
+
+
+def publish_prepared(
+    stream: str, records: Prepared, timeout_s: float | None
+) -> Plan[list[Receipt | TenureError]]:
+    """Return each record's receipt or error. Those that have an error already are not sent."""
+
+    async def plan(core: Core) -> list[Receipt | TenureError]:
         gather: Gather[Receipt] = Gather(len(records.items))
         core.publisher.publish_many(stream, records, gather, core.deadline(timeout_s))
         try:
-            return _receipts(await gather)
+            return await gather
         finally:
             # If the caller has left, this keeps what is still unsent from being sent.
             gather.set_result([])

@@ -43,6 +43,17 @@ async def sized(
     return [results.stream_info(each, sizes[each.name]) for each in found]
 
 
+def dedupe_window_s(stream: str, timeout_s: float) -> Plan[float]:
+    """It creates the stream if a publish would, and needs no other right."""
+    request = ResolveRequest(stream=stream, create=True, fresh=True)
+
+    async def plan(core: Core) -> float:
+        reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, core.deadline(timeout_s))
+        return reply.stream.settings.dedupe_window_ms / 1000
+
+    return plan
+
+
 def check_readable(stream: str, timeout_s: float | None) -> Plan[None]:
     """Raise `PermissionDenied` without the right to read the stream, and `NotFound` without it."""
     arguments.check_stream(stream)

@@ -38,7 +38,7 @@ from tenure_proto.v1.settings_pb2 import Start
 T = TypeVar("T")
 GroupPageRequest = DeadLettersRequest | SearchDeadLettersRequest | PeekRequest
 
-_PAGE_BYTES = MIB
+MAX_FETCH_BYTES = MIB
 _LONG_POLL_MS = 30_000
 
 
@@ -134,6 +134,7 @@ class LogReader(_Reader[Record]):
         self.endless = self._creates = endless
         self._stream = stream
         self._start = start
+        self._fetch_bytes = MAX_FETCH_BYTES
         self._progress: dict[int, _Progress] = {}
 
     async def open(self) -> None:
@@ -166,7 +167,7 @@ class LogReader(_Reader[Record]):
     async def _page(self, shard: int) -> None:
         progress = self._progress[shard]
         deadline = math.inf if self.endless else self._core.deadline(self._timeout_s)
-        request = FetchRequest(start=progress.start, max_bytes=_PAGE_BYTES)
+        request = FetchRequest(start=progress.start, max_bytes=self._fetch_bytes)
         sockets: list[int] = []
 
         def is_interrupted() -> bool:

@@ -67,12 +67,13 @@ class Origin(Generic[Settled]):
 
     __slots__ = (
         *("stream", "shard", "first_offset", "published_at_ms", "keys", "ids", "headers"),
-        *("priorities", "attempts", "age_ms", "lease", "settle"),
+        *("priorities", "attempts", "age_ms", "lease", "lease_ms", "settle"),
     )
-    # These four are set for messages alone.
+    # These five are set for messages alone.
     attempts: int
     age_ms: int | None
     lease: LeaseKey
+    lease_ms: int
     settle: Settle[Settled]
 
     def __init__(self, stream: str, shard: int, first_offset: int, published_at_ms: int) -> None:
@@ -219,6 +220,7 @@ class Message(Record, Generic[Settled]):
             run = cls._unpack(lease.stream, lease.shard, leased.chunk)
             origin = run[0]._origin
             origin.attempts, origin.lease, origin.settle = leased.attempts, lease, settle
+            origin.lease_ms = delivery.lease_ms
             origin.age_ms = leased.age_ms if leased.HasField("age_ms") else None
             messages += run
         if delivery.order:

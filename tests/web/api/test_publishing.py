@@ -56,6 +56,50 @@ def test_a_repeated_id_is_stored_once(http, stream):
     assert second == first | {"duplicate": True}
 
 
+def repeat(http, stream, *records, first_sent=1):
+    body = {"records": records, "first_sent": first_sent}
+    return http.post(f"/v1/streams/{stream}/records?timeout=10", json=body)
+
+
+def test_a_repeat_publishes_only_the_records_with_ids(http, client, stream):
+    records = [{"text": "a", "id": "a"}, {"text": "b"}, {"text": "c", "id": "c"}]
+    first, _ = publish(http, stream, *records[:2])
+
+    again, unknown, new = problem(repeat(http, stream, *records), 504, "OUTCOME_UNKNOWN")["results"]
+
+    assert (again, new["duplicate"]) == (first | {"duplicate": True}, False)
+    assert unknown["problem"]["reason"] == "OUTCOME_UNKNOWN"
+    assert [record.text for record in client.replay(stream)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("window", "first_sent"), [(0, 0), (10, 0), (60, 45), (60, 1e300)])
+def test_a_repeat_that_could_outlast_the_window_stores_nothing(
+    http, client, stream, window, first_sent
+):
+    client.declare_stream(stream, dedupe_window=window)
+
+    reply = repeat(http, stream, {"text": "", "id": "a"}, first_sent=first_sent)
+
+    [result] = problem(reply, 504, "OUTCOME_UNKNOWN")["results"]
+    assert "dedupe window" in result["problem"]["detail"]
+    assert list(client.replay(stream)) == []
+
+
+def test_a_repeat_that_overtakes_its_first_try_creates_the_stream(http, stream):
+    [receipt] = ok(repeat(http, stream, {"text": "", "id": "a"}))["receipts"]
+
+    assert publish(http, stream, {"text": "", "id": "a"}) == [receipt | {"duplicate": True}]
+
+
+def test_a_refused_repeat_says_that_the_first_try_may_have_been_stored(http, client, stream):
+    client.declare_stream(stream)
+    client.delete_stream(stream)
+
+    reply = repeat(http, stream, {"text": "", "id": "a"}, {"text": "", "id": "b"})
+
+    assert problem(reply, 404, "NOT_FOUND")["detail"].count("first try may have stored") == 1
+
+
 def test_delays_and_expiries_take_seconds_or_times(http, client, stream):
     client.declare_group(stream, "workers")
     now = datetime.now(UTC)

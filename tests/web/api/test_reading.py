@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from tenure import Record
 from tenure._web.api import reading
 from tests.waiting import PATIENCE, eventually
 from tests.web.api.calls import all_pages, events, ok, problem, publish
@@ -53,6 +54,107 @@ def test_a_page_is_bounded_in_bytes_with_the_headers_counted(http, client, strea
     pages = all_pages(http, f"/v1/streams/{stream}/{listing}", listing.split("/")[-1], limit=1000)
 
     assert list(map(len, pages)) == [105, 45]
+
+
+def page_of(http, stream, **query):
+    page = ok(http.get(f"/v1/streams/{stream}/records", params=query))
+    return [each["text"] for each in page["records"]], page["position"]
+
+
+async def waiting_page(inside, stream, query):
+    """Ask for a page, and return once the request waits."""
+    exchange = inside.request("GET", f"/v1/streams/{stream}/records?wait=300&{query}")
+    await eventually(
+        lambda: any("interrupt_after" in repr(task.get_coro()) for task in asyncio.all_tasks())
+    )
+    return exchange
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_page_with_a_wait_comes_with_the_first_record(inside, client, stream, exists):
+    if exists:
+        client.declare_stream(stream, shards=3)
+        client.publish(stream, "old")
+    exchange = await waiting_page(inside, stream, "start=new")
+
+    client.publish(stream, "new")
+
+    status, page = await exchange.reply()
+    assert (status, [each["text"] for each in page["records"]]) == (200, ["new"])
+    assert page["next"] is None
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_waiting_page_ends_when_its_caller_hangs_up(inside, client, stream, exists):
+    if exists:
+        client.declare_stream(stream)
+    exchange = await waiting_page(inside, stream, "start=new")
+
+    exchange.hung_up.set()
+
+    await asyncio.wait_for(exchange.task, PATIENCE)
+
+
+async def test_a_deleted_stream_ends_a_waiting_page_and_its_cursor(inside, http, client, stream):
+    client.declare_stream(stream)
+    _, cursor = page_of(http, stream)
+    exchange = await waiting_page(inside, stream, f"cursor={cursor}")
+
+    client.delete_stream(stream)
+
+    assert (await exchange.reply())[0] == 404
+    reply = http.get(f"/v1/streams/{stream}/records", params={"cursor": cursor, "wait": 0})
+    problem(reply, 404, "NOT_FOUND")
+
+
+def test_a_wait_that_runs_out_gives_an_empty_page_at_the_same_position(http, client, stream):
+    client.declare_stream(stream, shards=3)
+    _, cursor = page_of(http, stream)
+
+    assert page_of(http, stream, cursor=cursor, wait=0.05) == ([], cursor)
+
+
+@pytest.mark.parametrize("wait", [0, 0.05])
+def test_with_a_wait_a_missing_stream_is_followed_from_its_beginning(http, client, stream, wait):
+    problem(http.get(f"/v1/streams/{stream}/records"), 404, "NOT_FOUND")
+    nothing, cursor = page_of(http, stream, start="new", wait=wait)
+    assert (nothing, stream in [each.name for each in client.streams()]) == ([], False)
+
+    client.publish_many(stream, ["a", "b"])
+
+    assert page_of(http, stream, cursor=cursor, wait=wait)[0] == ["a", "b"]
+
+
+def test_with_a_wait_each_page_starts_with_another_shard(http, client, stream):
+    shards = client.declare_stream(stream, shards=3).shard_ids
+    receipts = client.publish_many(stream, map(str, range(30)))
+    seen, cursor = [], ""
+
+    for _ in range(15):
+        page, cursor = page_of(http, stream, cursor=cursor, wait=0, limit=2)
+        seen += map(int, page)
+
+    assert {receipts[number].shard for number in seen[:6]} == set(shards)
+    assert sorted(seen) == list(range(30))
+
+
+async def test_a_page_of_a_backlog_fetches_little_more_than_it_gives(
+    inside, client, stream, monkeypatch
+):
+    for _ in range(100):
+        client.publish_many(stream, [b"x" * 100] * 100)
+    fetched, unpack = [], Record._unpack
+
+    def counting_unpack(*arguments):
+        fetched.extend(records := unpack(*arguments))
+        return records
+
+    monkeypatch.setattr(Record, "_unpack", counting_unpack)
+
+    _, page = await inside.request("GET", f"/v1/streams/{stream}/records?limit=500").reply()
+
+    assert (len(page["records"]), page["next"]) == (500, page["position"])
+    assert 500 <= len(fetched) <= 1500
 
 
 def test_events_start_where_they_are_told_to(http, client, stream):

@@ -35,13 +35,19 @@ def test_waiting_requests_end_early_and_cleanly_when_the_gateway_stops(node, cli
         enter, group = requests.enter_context, group_of(stream)
         result = enter(unread_request(gateway, "GET", f"{group}/jobs/{shard}/0/result?wait=300"))
         polled = enter(unread_request(gateway, "POST", f"{group}/poll", '{"wait": 300}'))
-        followed = [enter(events(gateway.http, name)) for name in (stream, f"{stream}.unmade")]
+        names = (stream, f"{stream}.unmade")
+        pages = [
+            enter(unread_request(gateway, "GET", f"/v1/streams/{name}/records?start=new&wait=300"))
+            for name in names
+        ]
+        followed = [enter(events(gateway.http, name)) for name in names]
         until(lambda: client.consumers(stream, "workers"))
 
         gateway.process.terminate()
 
         assert reply_on(polled) == (200, {"messages": []})
         assert reply_on(result) == (200, {"state": "unfinished"})
+        assert [reply_on(each)[1]["records"] for each in pages] == [[], []]
         assert [[event["event"] for event in each] for each in followed] == [["position"]] * 2
         gateway.process.wait(PATIENCE)
 

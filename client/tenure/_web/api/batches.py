@@ -9,6 +9,7 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 T = TypeVar("T")
 Checked = TypeVar("Checked")
+Result = TypeVar("Result", bound=Mapping[str, object])
 
 
 def check_each(field: str, items: Iterable[T], check: Callable[[T], Checked]) -> list[Checked]:
@@ -21,6 +22,14 @@ def check_each(field: str, items: Iterable[T], check: Callable[[T], Checked]) ->
         error.args = (f"{field}[{len(checked)}]: {error}",)
         raise
     return checked
+
+
+def results(noun: str, outcomes: Sequence[Result | TenureError]) -> list[Result]:
+    """Raise the request's `failure`, unless every item has a result."""
+    found = [each for each in outcomes if not isinstance(each, TenureError)]
+    if len(found) < len(outcomes):
+        raise failure(noun, outcomes)
+    return found
 
 
 def failure(noun: str, outcomes: Sequence[Mapping[str, object] | TenureError]) -> Exception:

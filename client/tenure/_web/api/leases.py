@@ -53,6 +53,7 @@ class Message(Record):
     token: Annotated[str, doc("Settles the message, at any gateway.")]
     attempts: Annotated[int, doc("1 on first delivery, and one more after each retry or expiry.")]
     age: Annotated[float, doc("How many seconds it had been published when it was leased.")]
+    lease: Annotated[float, doc("For how many seconds it was leased.")]
 
 
 class Messages(TypedDict):
@@ -179,10 +180,7 @@ async def settle(call: Call, body: Settle) -> SettleResults:
         lambda each: (lease_tokens.parse(each["token"]), _action(each)),
     )
     outcomes = list(map(_outcome, await call.run(lease_tokens.settle(checked, call.timeout))))
-    results = [each for each in outcomes if not isinstance(each, TenureError)]
-    if len(results) < len(outcomes):
-        raise batches.failure("settlements", outcomes)
-    return {"results": results}
+    return {"results": batches.results("settlements", outcomes)}
 
 
 def _show(message: AsyncMessage) -> Message:
@@ -190,6 +188,7 @@ def _show(message: AsyncMessage) -> Message:
         "token": lease_tokens.token_of(message),
         "attempts": message.attempts,
         "age": message.age.total_seconds(),
+        "lease": message._origin.lease_ms / 1000,
         **show_record(message),
     }
 

@@ -1,12 +1,13 @@
 """Publishing records."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict
 
-from tenure._types import results
+from tenure._api import calls, repeats
+from tenure._types import arguments, results
 from tenure._types.errors import TenureError
-from tenure._types.outgoing import Outgoing, prepare_one
+from tenure._types.outgoing import Outgoing, Prepared, prepare, prepare_one
 from tenure._web.api import batches
 from tenure._web.api.fields import MAX_ITEMS, STREAM, Body, Offset, Shard, StreamName, doc
 from tenure._web.api.operations import Call, Routes
@@ -21,6 +22,12 @@ class Publish(Body):
     records: Annotated[
         list[NewRecord],
         doc("Those for one shard are stored in this order.", min_length=1, max_length=MAX_ITEMS),
+    ]
+    first_sent: NotRequired[
+        Annotated[
+            float | None,
+            doc("Marks a repeat: how many seconds ago the try with no answer was sent.", ge=0),
+        ]
     ]
 
 
@@ -44,22 +51,31 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
 
     The stream is created if need be. Every record is checked before any is sent. If only some are
     then stored, the problem is OUTCOME_UNKNOWN, and its `results` says what became of each.
+
+    With `first_sent`, only records whose ids the dedupe window still holds are published. Every
+    other has the problem OUTCOME_UNKNOWN.
     """
-    records = body["records"]
-    if len(records) == 1:  # The commonest request, which this spares a batch's bookkeeping.
+    records, first_sent_s = body["records"], body.get("first_sent")
+    if len(records) == 1 and first_sent_s is None:
+        # The commonest request, which this spares a batch's bookkeeping.
         receipt = await call.client.publish(stream, **keywords(records[0]), timeout=call.timeout)
         return {"receipts": [_show(receipt)]}
-    checked = batches.check_each("records", records, outgoing)
-    try:
-        receipts = await call.client.publish_many(stream, checked, timeout=call.timeout)
-    except TenureError as error:
-        if not error.results:
-            raise
-        outcomes = [
-            each if isinstance(each, TenureError) else _show(each) for each in error.results
-        ]
-        raise batches.failure("records", outcomes) from None
-    return {"receipts": list(map(_show, receipts))}
+    prepared = _prepare(records)
+    arguments.check_stream(stream)
+    if first_sent_s is None:
+        plan = calls.publish_prepared(stream, prepared, call.timeout)
+    else:
+        timeout_s = call.timeout or call.gateway.options.timeout_s
+        plan = repeats.publish(stream, prepared, first_sent_s, timeout_s)
+    outcomes = [
+        each if isinstance(each, TenureError) else _show(each) for each in await call.run(plan)
+    ]
+    return {"receipts": batches.results("records", outcomes)}
+
+
+def _prepare(records: list[NewRecord]) -> Prepared:
+    checked = batches.check_each("records", records, lambda record: prepare(**keywords(record)))
+    return Prepared([item for item, _ in checked], [size for _, size in checked], {})
 
 
 def outgoing(record: NewRecord) -> Outgoing:

@@ -1,7 +1,7 @@
 """Reading a stream's log: one record, a page, or without end as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from tenure._api.async_client import AsyncIteration
 from tenure._api.bookmarks import Bookmark, BookmarkedReader
 from tenure._types import records, results
 from tenure._types.errors import NotFound, Unavailable
-from tenure._web.api.fields import STREAM, Offset, Shard, StartInQuery, StreamName, doc
+from tenure._web.api.fields import MAX_WAIT_S, STREAM, Offset, Shard, StartInQuery, StreamName, doc
 from tenure._web.api.operations import Call, Routes, header
 from tenure._web.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from tenure._web.api.records import Record, show_record
@@ -25,13 +25,17 @@ _LOOK_FOR_STREAM_S = 0.5
 _WRITE_BYTES = 64 * KIB
 _KEEP_ALIVE = b": keep-alive\n\n"
 _BEGINNING = "beginning"
-"""The id of the first event while the stream does not exist."""
+"""The position in a stream that does not exist yet."""
+
+_Wait = Annotated[
+    float | None, doc("For how many seconds to wait for a record.", ge=0, le=MAX_WAIT_S)
+]
 
 
 class Records(Page):
     """A page of a stream's log."""
 
-    records: Annotated[list[Record], doc("One shard after another, and on each by offset.")]
+    records: Annotated[list[Record], doc("Those of one shard are in the order of their offsets.")]
     position: Annotated[
         str, doc("Where the page ends, even the last. It serves as a `cursor` or `Last-Event-ID`.")
     ]
@@ -50,23 +54,34 @@ async def replay(
     start: StartInQuery = "beginning",
     cursor: Cursor = "",
     limit: Limit = DEFAULT_LIMIT,
+    wait: _Wait = None,
 ) -> Records:
     """Read a stream's records, a page at a time
 
-    A `cursor` takes the place of `start`.
+    A `cursor` takes the place of `start`. The pages go through one shard after another.
+
+    With a `wait`, even 0, they follow the stream: each page starts with another shard, and a stream
+    that does not exist gives an empty page, whose position leads to the stream's beginning.
     """
-    place = Bookmark.parse("cursor", cursor) if cursor else start
-    page: list[Record] = []
-    size, has_more = 0, False
+    place = _parse_position("cursor", cursor) if cursor else start
+    wait_ends = asyncio.get_running_loop().time() + (wait or 0)
+    if wait:
+        call.will_wait()
+    if wait is not None and await _is_yet_to_come(call, stream, place):
+        place = "beginning"
+        if not (wait and await _ends_by(wait_ends, call, _creation(call, stream))):
+            return {"records": [], "position": _BEGINNING, "next": None}
     async with _opened(call, stream, place, endless=False) as (reader, log):
-        async for record in log:
-            if has_more := len(page) == limit or size >= pages.PAGE_BYTES:
-                break
-            page.append(show_record(record))
-            size += pages.size_bytes(record)
-            reader.bookmark.move_past(record)
+        has_more = reader.has_more()
+        if wait and not has_more:
+            arrival = call.run(lambda core: reader.wait_for_more())
+            has_more = await _ends_by(wait_ends, call, arrival)
+        page = await _next_page(reader, log, limit) if has_more else []
+    if wait is not None and page:
+        reader.bookmark.rotate()
     position = str(reader.bookmark)
-    return {"records": page, "position": position, "next": position if has_more else None}
+    is_last = not (page and reader.has_more())
+    return {"records": page, "position": position, "next": None if is_last else position}
 
 
 @routes("GET", STREAM + "/events")
@@ -81,10 +96,9 @@ async def subscribe(
     for, and sent from its beginning.
     """
     call.will_wait()
-    place: results.Start | Bookmark = start
-    if last_id := header(call.scope, b"last-event-id"):
-        place = "beginning" if last_id == _BEGINNING else Bookmark.parse("Last-Event-ID", last_id)
-    if not isinstance(place, Bookmark) and not await _exists(call, stream):
+    last_id = header(call.scope, b"last-event-id")
+    place = _parse_position("Last-Event-ID", last_id) if last_id else start
+    if await _is_yet_to_come(call, stream, place):
         place = "beginning"
         yield _position(_BEGINNING)
         while not await _appears(call, stream):
@@ -106,6 +120,23 @@ async def _opened(
         yield reader, log
 
 
+def _parse_position(what: str, text: str) -> results.Start | Bookmark:
+    return "beginning" if text == _BEGINNING else Bookmark.parse(what, text)
+
+
+async def _ends_by(deadline: float, call: Call, waiting: Awaitable[None]) -> bool:
+    """False if the deadline comes first, or the caller hangs up, or the gateway stops."""
+    async with call.interruptible(), asyncio.timeout_at(deadline):
+        await waiting
+        return True
+    return False
+
+
+async def _is_yet_to_come(call: Call, stream: str, place: results.Start | Bookmark) -> bool:
+    """A bookmark's stream has existed. If that is missing, it was deleted."""
+    return not isinstance(place, Bookmark) and not await _exists(call, stream)
+
+
 async def _exists(call: Call, stream: str) -> bool:
     with suppress(NotFound):
         await call.run(descriptions.check_readable(stream, call.timeout))
@@ -121,6 +152,25 @@ async def _appears(call: Call, stream: str) -> bool:
             if await _exists(call, stream):
                 return True
     return False
+
+
+async def _creation(call: Call, stream: str) -> None:
+    while not await _appears(call, stream):
+        pass
+
+
+async def _next_page(
+    reader: BookmarkedReader, log: AsyncIteration[records.Record], limit: int
+) -> list[Record]:
+    page: list[Record] = []
+    size = 0
+    async for record in log:
+        page.append(show_record(record))
+        size += pages.size_bytes(record)
+        reader.bookmark.move_past(record)
+        if len(page) == limit or size >= pages.PAGE_BYTES:
+            break
+    return page
 
 
 async def _next_events(reader: BookmarkedReader, log: AsyncIteration[records.Record]) -> bytes:
