@@ -10,8 +10,8 @@ from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
 from tests.secured import secured_cluster
 
-# These need Playwright, so they run only when named, as by `task test:browser`.
-collect_ignore = ["web/browser"]
+# These need Playwright or other toolchains, so they run only when named, as by their tasks.
+collect_ignore = ["conformance", "web/browser"]
 
 
 @pytest.fixture

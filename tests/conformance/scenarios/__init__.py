@@ -1,0 +1,1 @@
+"""The scenarios, by subject. Each takes a `Stage`."""

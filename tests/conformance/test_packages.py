@@ -1,0 +1,57 @@
+"""Each client as its users get it: packaged, and used by a fresh project outside the checkout."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.conformance import languages
+from tests.conformance.driver import client_environment
+from tests.waiting import PATIENCE, until
+
+PACKAGED = [name for name in languages.NAMES if name != "python"]
+STREAM, GROUP = "emails", "senders"
+_FENCES = {"typescript": "ts|typescript", "csharp": "cs|csharp"}
+
+
+@pytest.fixture
+def environment(new_stage, name):
+    with new_stage(name) as stage:
+        stage.admin.declare_group(STREAM, GROUP)
+        yield client_environment(stage.environment())
+        stage.admin.delete_stream(STREAM)
+
+
+@pytest.mark.parametrize("name", PACKAGED)
+def test_the_program_in_its_readme_works(name, environment, plain, tmp_path):
+    language = languages.load(name)
+    block = rf"^```(?:{_FENCES.get(name, name)})\b[^\n]*\n(.*?)^```"
+    text = re.search(block, (language.source / "README.md").read_text(), re.M | re.S)[1]
+    command = language.build_program(text, tmp_path)
+
+    printed = subprocess.check_output(command, env=environment, text=True, timeout=PATIENCE)
+
+    assert "ada@example.org" in printed
+    assert plain.admin.ledger(STREAM, GROUP).completed == 1
+
+
+@pytest.mark.parametrize("name", PACKAGED)
+def test_its_worker_example_settles_in_each_way(name, environment, plain, tmp_path):
+    language, admin = languages.load(name), plain.admin
+    command = language.build_program((language.source / language.example).read_text(), tmp_path)
+    addresses = ["ada@example.org", "ada@busy.example", "ada@flaky.example"]
+    admin.publish_many(STREAM, [*addresses, "nobody"])
+
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as worker:
+        try:
+            until(lambda: admin.ledger(STREAM, GROUP).completed == len(addresses))
+            worker.terminate()
+            printed, _ = worker.communicate(timeout=PATIENCE)
+        finally:
+            worker.kill()
+
+    assert worker.returncode == 0
+    # The busy one comes last, after its delay.
+    assert re.findall("sent to (.+)", printed)[-1] == "ada@busy.example"
+    assert sorted(re.findall("sent to (.+)", printed)) == sorted(addresses)
+    assert [letter.reason for letter in admin.dead_letters(STREAM, GROUP)] == ["not an address"]
