@@ -9,6 +9,7 @@ import string
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -22,6 +23,9 @@ _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 15.0
 _PORTS = range(20_000, 31_000)
 """Below the ephemeral range, so that no outgoing connection takes a stopped node's port."""
+_MAX_CLAIMS = 32
+_claims: deque[int] = deque()
+"""The sockets that claim the ports picked last, oldest first."""
 
 
 class LocalCluster:
@@ -158,14 +162,30 @@ def is_free(port: int) -> bool:
 
 
 def free_ports(count: int) -> list[int]:
-    """Pick unused loopback ports at random."""
+    """Pick unused loopback ports at random, which no other caller has picked lately."""
+    # With TLS a node takes a second port, for its peers. Every other block is left for those.
+    offset = Settings.peer_port_offset
+    candidates = [port for port in _PORTS if port // offset % 2 == 0]
     ports: list[int] = []
-    for port in random.SystemRandom().sample(_PORTS, 1000):
-        # With TLS a node takes a second port, for its peers.
-        offset = Settings.peer_port_offset
-        clashes = port - offset in ports or port + offset in ports
-        if not clashes and is_free(port) and is_free(port + offset):
+    for port in random.SystemRandom().sample(candidates, 1000):
+        if is_free(port) and is_free(port + offset) and _claim(port):
             ports.append(port)
         if len(ports) == count:
             return ports
     raise StartError(f"found no {count} free ports from {_PORTS.start} to {_PORTS.stop}")
+
+
+def _claim(port: int) -> bool:
+    """Hold the UDP port of this number as a lock between processes.
+
+    The TCP port looks free until its node has started, and again whenever that is stopped.
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+        try:
+            claim.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+        _claims.append(claim.detach())
+    if len(_claims) > _MAX_CLAIMS:
+        socket.close(_claims.popleft())
+    return True
