@@ -60,6 +60,10 @@ tasks:
     desc: Test on the newest Python, with Django 6; it needs micromamba and PostgreSQL
     cmd: .ci/newest-python {{.CLI_ARGS}}
 
+  conformance:
+    desc: Hold the clients of all five languages to one catalogue; it needs their toolchains
+    cmd: ./run pytest tests/conformance {{.CLI_ARGS}}
+
   sim:
     desc: Simulate faults from 300 seeds; `-- --seeds 20000` for more, `-- --replay SEED` for one
     cmd: ./run python -m tests.sim {{.CLI_ARGS}}

@@ -167,11 +167,19 @@ THROUGH_THE_GATEWAY = (
     *_polls("spread-polls", "2,000 polls of 2,000 groups"),
 )
 
+IN_OTHER_LANGUAGES = (
+    _keeps("rust", "Rust, a call for each", 1),
+    _keeps("go", "Go, a call for each", 1),
+    _keeps("typescript", "TypeScript, in batches through a gateway", 0.5),
+    _keeps("csharp", "C#, in batches through a gateway", 0.5),
+)
+
 SECTIONS = {
     "Against the peers": AGAINST_PEERS,
     "Against Tenure's own figures": AGAINST_ITSELF,
     "At scale": AT_SCALE,
     "Through the gateway": THROUGH_THE_GATEWAY,
+    "In other languages": IN_OTHER_LANGUAGES,
 }
 
 

@@ -41,7 +41,7 @@ def publishes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     with _serving("bare", "tests.bench.bare_route") as bare:
         yield _flood("http-bare", bare, stream, cluster, sizes)[0]
         yield _flood("http-unread", bare, "unread", cluster, sizes)[0]
-    with _gateway(cluster) as gateway:
+    with running_gateway(cluster) as gateway:
         sample, confirmed = _flood("http", gateway, stream, cluster, sizes)
     expect(cluster, stream, ready=confirmed)
     yield sample
@@ -52,7 +52,7 @@ def waiting_polls(row: str, groups: int, cluster: TenureCluster, sizes: Sizes) -
     streams = cluster.new_queue(Load(streams=sizes.shrunk(groups))).streams
     polled = streams * (sizes.shrunk(_POLLS) // len(streams))
     for _ in range(sizes.rounds):
-        with _gateway(cluster) as gateway:
+        with running_gateway(cluster) as gateway:
             figures = list(_hold_polls(gateway, polled, cluster, sizes))
         for name, (value, conditions) in zip(POLL_FIGURES, figures, strict=True):
             yield Sample(f"{row}-{name}", value, conditions, sizes.shrink_note)
@@ -113,7 +113,7 @@ async def _publish_one_each(client: tenure.AsyncClient, polled: list[str]) -> No
     await asyncio.gather(*map(client.publish, polled, map(str, range(len(polled)))))
 
 
-def _gateway(cluster: TenureCluster) -> contextlib.AbstractContextManager[_Server]:
+def running_gateway(cluster: TenureCluster) -> contextlib.AbstractContextManager[_Server]:
     options = f"--address={cluster.nodes.address}", "--listen=127.0.0.1:0", "--stop-with-parent"
     return _serving("gateway", "tenure._cli", "web", *options)
 

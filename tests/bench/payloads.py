@@ -27,15 +27,15 @@ def number_of(payload: bytes) -> int:
 
 def numbered(size: int, progress: Progress) -> Iterator[bytes]:
     """Yield payloads from number `progress.sent` on, until `progress.stop`."""
-    pack, filler = _NUMBER.pack, _filler(size)
+    pack, rest = _NUMBER.pack, filler(size)
     for number in itertools.count(progress.sent):
         if progress.stop:
             return
         progress.sent = number + 1
-        yield pack(number) + filler
+        yield pack(number) + rest
 
 
-def _filler(size: int) -> bytes:
+def filler(size: int) -> bytes:
     return random.Random(size).randbytes(size - _NUMBER.size)
 
 
@@ -59,7 +59,7 @@ class Received:
 class Arrivals:
     def __init__(self, size: int, progress: Progress, *, timed: bool) -> None:
         self._size = size
-        self._filler = _filler(size)
+        self._filler = filler(size)
         self._progress = progress
         self._timed = timed
         self._seen = mmap.mmap(-1, _MOST_MESSAGES)  # Only the pages touched take memory.

@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tests.bench import celery_rate, gateway, job_scale, measures, one_slot, scale, slow_flush
+from tests.bench import (
+    celery_rate,
+    gateway,
+    job_scale,
+    languages,
+    measures,
+    one_slot,
+    scale,
+    slow_flush,
+)
 from tests.bench.backlog import backlog
 from tests.bench.load import Load, Sizes
 from tests.bench.results import Sample
@@ -55,6 +64,10 @@ def _polls(row: str, groups: int) -> Row:
     return Row(partial(gateway.waiting_polls, row, groups), figures, once=True)
 
 
+def _language(name: str) -> Row:
+    return Row(partial(languages.rate, name), (name,), missing=partial(languages.missing, name))
+
+
 def _on_cloud_disk(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
     yield from measures.rate("cloud-disk", Load(), cluster, sizes)
     yield from measures.latency(cluster, sizes, "cloud-disk")
@@ -78,6 +91,7 @@ SPEED = {
     "ids": _rate("ids", Load(ids=True)),
     "celery": Row(celery_rate.measure, ("celery",), (TENURE, "rabbitmq")),
     "http": Row(gateway.publishes, gateway.RATE_FIGURES),
+    **{name: _language(name) for name in languages.TOOLCHAINS},
     "streams": _rate("streams", Load(streams=1000), systems=_WITHOUT_FLUSHING_NATS, spoils=True),
     "kill": _gap("kill", signal.SIGKILL),
     "stop": _gap("stop", signal.SIGSTOP),

@@ -14,7 +14,7 @@ from tests.bench.systems.contract import Handler
 from tests.bench.systems.streams import ON_THE_CLOCK, for_each
 
 GROUP = "workers"
-_BATCHES_PER_WINDOW = 8
+BATCHES_PER_WINDOW = 8
 
 
 async def count_unfinished(client: tenure.AsyncClient, streams: Sequence[str]) -> int:
@@ -44,7 +44,7 @@ class TenureDriver:
 
     async def flood(self, payloads: Iterator[bytes]) -> None:
         if self.load.publish_many:
-            senders = [self._send_batches(payloads) for _ in range(_BATCHES_PER_WINDOW)]
+            senders = [self._send_batches(payloads) for _ in range(BATCHES_PER_WINDOW)]
         else:
             streams = itertools.islice(itertools.cycle(self.streams), self.load.window)
             senders = [self._send_singly(stream, payloads) for stream in streams]
@@ -91,7 +91,7 @@ class TenureDriver:
                 await publish(stream, payload)
 
     async def _send_batches(self, payloads: Iterator[bytes]) -> None:
-        while batch := list(itertools.islice(payloads, self.load.window // _BATCHES_PER_WINDOW)):
+        while batch := list(itertools.islice(payloads, self.load.window // BATCHES_PER_WINDOW)):
             await self._client.publish_many(self.streams[0], batch)
 
     async def _settle(self, messages: AsyncIterator[tenure.Message], handle: Handler) -> None:
