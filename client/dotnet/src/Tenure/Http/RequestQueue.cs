@@ -1,0 +1,299 @@
+using System.Text.Json;
+
+namespace Tenure.Http;
+
+/// <summary>Lets concurrent calls share requests, and tries them until their deadlines.</summary>
+/// <remarks>
+/// Each path has a queue of calls and one request under way. A request is made of the unfinished items at the head
+/// of the queue, and an item stays there until it has a final outcome. So a retry is just the next request, and order
+/// is kept. Items are encoded only then: a waiting call holds nothing but its caller's own objects, and leaves the
+/// queue when it is cancelled or times out.
+/// </remarks>
+internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, string listName)
+{
+    private const int MaxRequestItems = 4096;
+
+    /// <summary>Before encoding. A larger item has a request to itself.</summary>
+    private const int MaxRequestBytes = 1 << 20;
+
+    private readonly Lock _lock = new();
+    private readonly Dictionary<string, PathQueue> _queues = [];
+
+    protected abstract long SizeOf(T value);
+
+    protected abstract void WriteFields(Utf8JsonWriter json, T value);
+
+    /// <summary>Adds what marks a request as a repeat of one that may have taken effect.</summary>
+    protected virtual void WriteRepeat(Utf8JsonWriter json, double secondsAgo)
+    {
+    }
+
+    /// <summary>Whether to send an item again, after a try with an unknown outcome.</summary>
+    /// <param name="item">The item, as it was before that try.</param>
+    /// <param name="answeredEarly">Whether the gateway itself said so, long before it ran out of time.</param>
+    protected abstract bool ShouldRepeat(Item item, bool answeredEarly);
+
+    /// <summary>Queues the values before it first yields, and returns when each has a reply or an error.</summary>
+    protected async Task<Item[]> SubmitAsync(
+        string path, T[] values, Deadline deadline, CancellationToken cancellationToken)
+    {
+        cancellationToken.ThrowIfCancellationRequested();
+        if (values.Length == 0)
+        {
+            return [];
+        }
+        using var activity = lifetime.Begin();
+        var call = new Call(values, deadline);
+        var queue = Enqueue(path, call);
+        var finished = call.Finished.Task;
+        while (!finished.IsCompleted && deadline.SecondsLeft > 0 && !cancellationToken.IsCancellationRequested)
+        {
+            await finished.WaitAsync(deadline.Timer, cancellationToken)
+                .ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        }
+        if (!finished.IsCompleted)
+        {
+            GiveUp(call, queue.LastFailure);
+            cancellationToken.ThrowIfCancellationRequested();
+        }
+        return call.Items;
+    }
+
+    private PathQueue Enqueue(string path, Call call)
+    {
+        lock (_lock)
+        {
+            if (!_queues.TryGetValue(path, out var queue))
+            {
+                _queues[path] = queue = new(path);
+                _ = Task.Run(() => SendAllAsync(queue));
+            }
+            call.Node = queue.Calls.AddLast(call);
+            return queue;
+        }
+    }
+
+    private void GiveUp(Call call, TenureException? lastFailure)
+    {
+        var (unsent, unknown) = (gateways.GaveUp(false, lastFailure), gateways.GaveUp(true, lastFailure));
+        lock (_lock)
+        {
+            foreach (var item in call.Unfinished)
+            {
+                item.Finish(item.FirstSent is not null || item.Body?.TryWithdraw() == false ? unknown : unsent);
+            }
+        }
+    }
+
+    private async Task SendAllAsync(PathQueue queue)
+    {
+        var failures = 0;
+        while (NextBatch(queue) is { } batch)
+        {
+            var request = new Request(queue.Path, Body: batch.Body);
+            var answer = await gateways
+                .TryAsync(request, ReplyJson.Default.BatchReply, batch.TrySeconds, Deadline.Never, lifetime.Closed)
+                .ConfigureAwait(false);
+            queue.LastFailure = answer.Failure;
+            failures = Apply(batch, answer) ? failures + 1 : 0;
+            if (failures > 0)
+            {
+                await Task.Delay(Gateways.Backoff(failures - 1), lifetime.Closed)
+                    .ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            }
+        }
+    }
+
+    /// <returns>The next request, or null once the queue is empty and has been removed.</returns>
+    private Batch? NextBatch(PathQueue queue)
+    {
+        lock (_lock)
+        {
+            while (queue.Calls.First?.Value is { } first)
+            {
+                if (lifetime.Closed.IsCancellationRequested)
+                {
+                    GiveUp(first, queue.LastFailure);
+                }
+                else if (first.Deadline.TrySeconds is > 0 and var trySeconds)
+                {
+                    if (Encode([.. Select(queue, trySeconds)]) is { } batch)
+                    {
+                        return batch;
+                    }
+                }
+                else
+                {
+                    // It is too late for a try. The call fails at its deadline.
+                    queue.Calls.RemoveFirst();
+                }
+            }
+            _queues.Remove(queue.Path);
+            return null;
+        }
+    }
+
+    private IEnumerable<Item> Select(PathQueue queue, double trySeconds)
+    {
+        var first = queue.Calls.First!.Value.Unfinished.First();
+        var (count, bytes) = (0, 0L);
+        // A request has the shortest timeout of its calls, so one in a hurry must not share with a patient one.
+        var calls = queue.Calls.TakeWhile(call => call == first.Call
+            || (!first.Call.GoesAlone && call.Deadline.TrySeconds / trySeconds is > 0.5 and < 2));
+        foreach (var item in calls.SelectMany(call => call.Unfinished))
+        {
+            (count, bytes) = (count + 1, bytes + SizeOf(item.Value));
+            var fits = count <= MaxRequestItems && bytes <= MaxRequestBytes && item.FirstSent == first.FirstSent;
+            if (!fits && item != first)
+            {
+                yield break;
+            }
+            yield return item;
+        }
+    }
+
+    private Batch? Encode(Item[] items)
+    {
+        var now = Deadline.Now;
+        var current = items[0];
+        try
+        {
+            var body = new RequestBody(json =>
+            {
+                if (current.FirstSent is { } firstSent)
+                {
+                    WriteRepeat(json, now - firstSent);
+                }
+                json.WriteStartArray(listName);
+                foreach (var item in items)
+                {
+                    current = item;
+                    json.WriteStartObject();
+                    WriteFields(json, item.Value);
+                    json.WriteEndObject();
+                }
+                json.WriteEndArray();
+            });
+            Array.ForEach(items, item => item.Body = body);
+            return new(items, body, now, items.Min(item => item.Call.Deadline.TrySeconds));
+        }
+        catch (Exception error)
+        {
+            current.Finish(new InvalidArgumentException($"it cannot be written as JSON: {error.Message}"));
+            return null;
+        }
+    }
+
+    /// <returns>Whether an item is to be tried again after a pause.</returns>
+    private bool Apply(Batch batch, Answer<BatchReply> answer)
+    {
+        var items = batch.Items;
+        var replies = answer.Results ?? answer.Reply?.Receipts ?? answer.Reply?.Results;
+        var sharedFailure = replies?.Length == items.Length
+            ? null
+            : answer.Failure ?? new OutcomeUnknownException("the reply does not have a result for each item");
+        // Nothing was stored, and the refusal may be due to one of the calls alone.
+        var split = sharedFailure is { IsTransient: false } && items[0].Call != items[^1].Call;
+        var answeredEarly = answer.Results is not null && Deadline.Now - batch.SentAt < batch.TrySeconds / 2;
+        var needsPause = false;
+        lock (_lock)
+        {
+            foreach (var (index, item) in items.Index())
+            {
+                item.Body = null;
+                item.Call.GoesAlone |= split;
+                if (item.IsFinished || split)
+                {
+                    continue;
+                }
+                switch (sharedFailure ?? replies![index].Problem?.ToException())
+                {
+                    case null:
+                        item.Finish(null, replies![index]);
+                        break;
+                    case UnavailableException:
+                        needsPause = true;
+                        break;
+                    case OutcomeUnknownException when ShouldRepeat(item, answeredEarly):
+                        item.FirstSent ??= batch.SentAt;
+                        needsPause = true;
+                        break;
+                    case var error:
+                        var mayHaveTakenEffect = item.FirstSent is not null || error is OutcomeUnknownException;
+                        item.Finish(mayHaveTakenEffect ? TenureException.GaveUp("no answer came", true, error) : error);
+                        break;
+                }
+            }
+        }
+        return needsPause;
+    }
+
+    /// <summary>One record or settlement of a call.</summary>
+    protected sealed class Item(Call call, T value)
+    {
+        public Call Call => call;
+
+        public T Value => value;
+
+        /// <summary>The body that carries it in the request under way.</summary>
+        public RequestBody? Body { get; set; }
+
+        /// <summary>When it was first sent with an unknown outcome. From then on, each try is a repeat.</summary>
+        public double? FirstSent { get; set; }
+
+        public ItemReply? Reply { get; private set; }
+
+        public TenureException? Error { get; private set; }
+
+        public bool IsFinished => Reply is not null || Error is not null;
+
+        public void Finish(TenureException? error, ItemReply? reply = null)
+        {
+            (Error, Reply) = (error, reply);
+            call.SkipFinished();
+        }
+    }
+
+    protected sealed class Call
+    {
+        private int _firstUnfinished;
+
+        public Call(T[] values, Deadline deadline) =>
+            (Items, Deadline) = (Array.ConvertAll(values, value => new Item(this, value)), deadline);
+
+        public Item[] Items { get; }
+
+        public Deadline Deadline { get; }
+
+        public TaskCompletionSource Finished { get; } = new(TaskCreationOptions.RunContinuationsAsynchronously);
+
+        public LinkedListNode<Call>? Node { get; set; }
+
+        /// <summary>Whether a request that it shared was refused.</summary>
+        public bool GoesAlone { get; set; }
+
+        public IEnumerable<Item> Unfinished => Items.Skip(_firstUnfinished).Where(item => !item.IsFinished);
+
+        public void SkipFinished()
+        {
+            while (_firstUnfinished < Items.Length && Items[_firstUnfinished].IsFinished)
+            {
+                _firstUnfinished++;
+            }
+            if (_firstUnfinished == Items.Length)
+            {
+                Node?.List?.Remove(Node);
+                Finished.SetResult();
+            }
+        }
+    }
+
+    private sealed record PathQueue(string Path)
+    {
+        public LinkedList<Call> Calls { get; } = [];
+
+        public TenureException? LastFailure { get; set; }
+    }
+
+    private sealed record Batch(Item[] Items, RequestBody Body, double SentAt, double TrySeconds);
+}
