@@ -1,0 +1,40 @@
+import { streamPath } from "./arguments.js";
+import { type Batcher, Item } from "./batcher.js";
+import type { Deadline } from "./deadline.js";
+import { OutcomeUnknown, TenureError, Unavailable } from "./errors.js";
+import { encodeRecord, type NewRecord, type Payload, type Receipt } from "./records.js";
+
+/** Returns each record's receipt or error. */
+export async function publish(
+  batcher: Batcher,
+  stream: string,
+  records: readonly (Payload | NewRecord)[],
+  deadline: Deadline,
+): Promise<(Receipt | TenureError)[]> {
+  const route = { path: `${streamPath(stream)}/records`, resultsField: "receipts", body };
+  if (records.length === 0) return [];
+  const items = await batcher.submit(route, () => records.map(itemOf), deadline);
+  return items.map((item) => item.outcome as Receipt | TenureError);
+}
+
+/** Only an id lets the cluster recognise a record that it has stored already. */
+function itemOf(record: Payload | NewRecord): Item {
+  return new Item(encodeRecord(record), Boolean((record as NewRecord).id));
+}
+
+function body(records: string, lostMsAgo: number | undefined): string {
+  const repeat = lostMsAgo === undefined ? "" : `,"first_sent":${lostMsAgo / 1000}`;
+  return `{"records":${records}${repeat}}`;
+}
+
+/** Throws unless every record was stored. The error is of the class that its caller must heed. */
+export function receiptsOf(results: (Receipt | TenureError)[]): Receipt[] {
+  const errors = results.filter((result) => result instanceof TenureError);
+  const cause = errors.find((error) => error instanceof OutcomeUnknown) ?? errors[0];
+  if (!cause) return results as Receipt[];
+  const isPartial = errors.length < results.length;
+  // A new error, since other calls may share the cause. Unavailable would say that none was stored.
+  const kind = isPartial && cause instanceof Unavailable ? OutcomeUnknown : cause.constructor;
+  const message = `${errors.length} of ${results.length} records failed: ${cause.message}`;
+  throw Object.assign(new (kind as typeof TenureError)(message, { cause }), { results });
+}
