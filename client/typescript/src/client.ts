@@ -2,7 +2,7 @@ import { count, duration, groupPath } from "./arguments.js";
 import { Batcher } from "./batcher.js";
 import { type ConsumeOptions, Consumer } from "./consumer.js";
 import { type CallOptions, CLOSE_TIMEOUT_MS, Deadline } from "./deadline.js";
-import { LeaseLost, OutcomeUnknown, TenureError, Unavailable } from "./errors.js";
+import { InvalidArgument, LeaseLost, OutcomeUnknown, TenureError, Unavailable } from "./errors.js";
 import { Gateways } from "./gateways.js";
 import { Message, type Settler } from "./message.js";
 import { variable } from "./platform.js";
@@ -107,9 +107,10 @@ export class Client implements AsyncDisposable {
    */
   async publishMany(
     stream: string,
-    records: Iterable<Payload | NewRecord>,
+    records: readonly (Payload | NewRecord)[],
     options?: CallOptions,
   ): Promise<Receipt[]> {
+    if (!Array.isArray(records)) throw new InvalidArgument("records must be an array");
     return receiptsOf(await publish(this.#batcher, stream, [...records], this.#deadline(options)));
   }
 
@@ -133,7 +134,7 @@ export class Client implements AsyncDisposable {
   }
 
   /** Completes them all, and gives those whose lease was lost. */
-  async completeMany(messages: Iterable<Message>, options?: CallOptions): Promise<Message[]> {
+  async completeMany(messages: readonly Message[], options?: CallOptions): Promise<Message[]> {
     const all = [...messages];
     const action = { verb: "complete" } as const;
     const settlements = all.map((message) => ({ lease: Message.leaseOf(message), action }));

@@ -17,6 +17,7 @@ import { after } from "./waiting.js";
 
 /** Leases that are due within this share of their length are renewed early, in one request. */
 const EARLY_SHARE = 1 / 12;
+const MIN_RENEWAL_TIMEOUT_MS = 2000;
 
 export interface HolderEvents {
   left(): void;
@@ -144,7 +145,9 @@ export class HeldLeases {
       lease,
       action: { verb: "extend", duration: lease.lengthMs / 1000 } as const,
     }));
-    const deadline = new Deadline(Infinity, this.#stop.signal);
+    // Not for ever: a shard that is down must not keep the other shards' leases from their next turn.
+    const timeoutMs = Math.max((due[0]?.lengthMs ?? 0) / 2, MIN_RENEWAL_TIMEOUT_MS);
+    const deadline = new Deadline(timeoutMs, this.#stop.signal);
     const errors = await settle(this.#batcher, renewals, deadline).catch(() => []);
     const refusal = errors.find((error) => error instanceof PermissionDenied);
     if (refusal) this.#events.refused(refusal);
