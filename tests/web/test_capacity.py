@@ -102,6 +102,8 @@ def test_results_that_wait_count_too_and_requests_without_a_wait_do_not(call, cl
     waiting = [call(wire.get(f"{result}?wait=60")) for _ in range(WAITS)]
 
     assert call(wire.get(f"{result}?wait=60")).problem() == BUSY
+    assert call(wire.get(f"/v1/streams/{stream}/records?wait=60")).problem() == BUSY
+    assert call(wire.get(f"/v1/streams/{stream}/records?wait=0")).reply()[0] == 200
     assert call(wire.get(result)).reply() == (200, {"state": "unfinished"})
     assert call(wire.post(f"{group}/poll", {})).reply() == (200, {"messages": []})
     client.cancel(stream, "g", job)

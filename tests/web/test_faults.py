@@ -11,6 +11,7 @@ import pytest
 import tenure
 from tenure_cluster.local import LocalCluster
 from tests.waiting import PATIENCE, until
+from tests.web.api.calls import ok, problem, settlement
 from tests.web.gateways import gateway_to
 
 GROUP = "workers"
@@ -201,6 +202,34 @@ def test_without_a_majority_it_tells_the_unsent_from_the_unknown(nodes, client, 
         restart(nodes, *lost)
         until(lambda: publish("after")[0] == 200)
     assert "never sent" not in stored_in(client, stream)
+
+
+def test_a_timeout_says_of_each_item_whether_it_was_sent(nodes, client, stream):
+    def post(path, timeout=PATIENCE, **body):
+        return gateway.http.post(path, json=body, params={"timeout": timeout})
+
+    def reasons(reply):
+        results = problem(reply, 504, "OUTCOME_UNKNOWN")["results"]
+        return [each["problem"]["reason"] for each in results]
+
+    with gateway_to(nodes.address) as gateway:
+        records = f"/v1/streams/{stream}/records"
+        ok(post(records, records=[{"text": ""}]))
+        [message] = ok(post(f"/v1/streams/{stream}/groups/{GROUP}/poll"))["messages"]
+        # The second of one token's settlements is sent only after the first is answered.
+        settlements = [settlement(message, "extend", duration=600), settlement(message)]
+        for name in nodes.names:
+            nodes.pause(name)
+        try:
+            published = post(records, 0.1, records=[{"text": ""}] * 2)
+            settled = post("/v1/settlements", 0.1, settlements=settlements)
+        finally:
+            for name in nodes.names:
+                nodes.resume(name)
+
+    assert reasons(published) == ["OUTCOME_UNKNOWN"] * 2
+    assert reasons(settled) == ["OUTCOME_UNKNOWN", "NO_LEADER"]
+    assert client.ledger(stream, GROUP).completed == 0
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,13 @@ def test_a_job_is_published_polled_and_completed(http, stream):
     assert (group["name"], group["lease"], group["ledger"]["completed"]) == ("workers", 30, 1)
 
 
+def test_a_message_has_the_length_of_its_lease(http, client, stream):
+    client.declare_group(stream, "workers", lease=90)
+    publish(http, stream, {"text": ""}, {"text": ""})
+
+    assert [poll(http, stream, lease=lease)[0]["lease"] for lease in (None, 12.5)] == [90, 12.5]
+
+
 @pytest.fixture
 def message(http, stream):
     publish(http, stream, {"text": "job"})

@@ -104,6 +104,16 @@ def test_a_narrow_token_can_use_just_the_routes_of_its_right(secured, send, righ
     assert {statuses[name] for name in statuses.keys() - allowed} == {403}
 
 
+@pytest.mark.parametrize(("right", "status"), [("publish", 200), ("consume", 403)])
+def test_a_repeated_publish_needs_just_the_right_to_publish(http, secured, right, status):
+    token = secured.grant(f"repeat-{right}", **{right: ["repeated"]})
+    body = {"records": [{"text": "", "id": "a"}], "first_sent": 1}
+
+    reply = http.post("/v1/streams/repeated/records", json=body, headers=bearer(token))
+
+    assert reply.status_code == status
+
+
 def test_a_token_for_another_stream_learns_nothing_that_the_admin_has_just_seen(secured, send):
     token = secured.grant("elsewhere", admin=["other"])
     for route in GUARDED:
