@@ -20,7 +20,7 @@ from tenure._web.connections import Connection
 from tenure._web.gateway import Gateway
 from tenure._web.options import Options
 from tenure_proto._addresses import Address, split_address
-from tenure_proto._serving import on_parent_exit, server_context
+from tenure_proto._serving import keep_freed_memory, on_parent_exit, server_context
 
 _BACKLOG = 4096
 
@@ -56,6 +56,7 @@ class Server(uvicorn.Server):
             scheme = "https" if self._options.tls_cert else "http"
             self._url = f"{scheme}://{Address(host, listener.getsockname()[1])}"
             logs.configure()
+            keep_freed_memory()
             self.run([listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
