@@ -4,11 +4,12 @@ A token names one record of a lease, as LEASE.OFFSET. It is unrelated to a beare
 """
 
 import re
+from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple
 
 from tenure_proto.limits import MAX_OFFSET
-from tenure_proto.refusals import invalid, quoted
+from tenure_proto.refusals import RefusedError, invalid, quoted
 
 _LEASE = re.compile(r"([0-9a-f]{1,7})-([0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,16})")
 _OFFSET = re.compile(r"[0-9]{1,19}")
@@ -26,6 +27,7 @@ class LeaseId(NamedTuple):
         return f"{self.shard:x}-{self.group_id:x}-{self.serial:x}-{self.salt:x}"
 
 
+@lru_cache(maxsize=256)  # The tokens of a batch share a few leases.
 def parse_lease(lease: str) -> LeaseId:
     match = _LEASE.fullmatch(lease)
     if match is None:
@@ -39,7 +41,10 @@ def format_token(lease: str, offset: int) -> str:
 
 def parse_token(token: str) -> tuple[LeaseId, int]:
     """Return the lease and the offset."""
-    lease, _, offset = token.partition(".")
-    if not (_LEASE.fullmatch(lease) and _OFFSET.fullmatch(offset) and int(offset) <= MAX_OFFSET):
-        raise invalid(f"{quoted(token)} is not a token that Tenure gave out")
-    return parse_lease(lease), int(offset)
+    lease, _, digits = token.partition(".")
+    if _OFFSET.fullmatch(digits) and (offset := int(digits)) <= MAX_OFFSET:
+        try:
+            return parse_lease(lease), offset
+        except RefusedError:
+            pass
+    raise invalid(f"{quoted(token)} is not a token that Tenure gave out")

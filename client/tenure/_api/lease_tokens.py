@@ -1,56 +1,62 @@
-"""Settling messages by their lease tokens, for a process other than the one that polled them."""
+"""Settling messages by their lease tokens, for a process other than the one that polled them.
+
+The settlements of a call that have the same lease and action go in one command, and run little
+Python each. A completion with a result or a hand-on may be refused by itself, so it has a waiter of
+its own.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 from tenure._api import admin
 from tenure._core.core import Core, Plan
-from tenure._core.promises import Gather, GatherItem
+from tenure._core.promises import Promise
 from tenure._types import arguments
 from tenure._types.errors import InvalidArgument, TenureError, Unavailable
 from tenure._types.records import Action, LeaseKey, Message
 from tenure_proto import tokens
+from tenure_proto.tokens import LeaseId
+
+LeaseToken = tuple[LeaseId, int]
+"""A lease, and the offset of one of its records."""
+Settlement = tuple[LeaseToken, Action]
 
 
-class LeaseToken(NamedTuple):
-    lease: LeaseKey
-    offset: int
-
-
-def token_of(message: Message) -> str:
-    return tokens.format_token(message._origin.lease.id, message.offset)
+def tokens_of(messages: Iterable[Message]) -> list[str]:
+    return [tokens.format_token(each._origin.lease.id, each.offset) for each in messages]
 
 
 def parse(text: str) -> LeaseToken:
-    lease, offset = arguments.enforce(tokens.parse_token, text)
-    return LeaseToken(LeaseKey("", lease.shard, str(lease)), offset)
+    return arguments.enforce(tokens.parse_token, text)
 
 
 def settle(
-    settlements: Sequence[tuple[LeaseToken, Action]], timeout_s: float | None
-) -> Plan[list[TenureError | None]]:
-    """Return each settlement's error, or None. Those of one token are applied in order."""
+    settlements: Sequence[Settlement], timeout_s: float | None
+) -> Plan[dict[int, TenureError]]:
+    """Return the errors, by index. The settlements of one token are applied in order."""
+    given = [token for token, _ in settlements]
 
-    async def plan(core: Core) -> list[TenureError | None]:
+    async def plan(core: Core) -> dict[int, TenureError]:
         deadline = core.deadline(timeout_s)
         # A link is kept for good, so a forged token must not make one.
-        if unlinked := {token.lease.shard for token, _ in settlements} - core.links.keys():
+        if unlinked := {lease.shard for lease, _ in given} - core.links.keys():
             await _check_shards(core, unlinked, timeout_s)
-        errors: dict[int, TenureError | None] = {}
-        for indexes in _rounds(token for token, _ in settlements):
-            outcomes = await _send(core, [settlements[index] for index in indexes], deadline)
-            errors.update(zip(indexes, outcomes, strict=True))
-        return [errors[index] for index in range(len(settlements))]
+        errors: dict[int, TenureError] = {}
+        for indexes in _rounds(given):
+            errors |= await _send(core, settlements, indexes, deadline)
+        return errors
 
     return plan
 
 
-def _rounds(given: Iterable[LeaseToken]) -> Iterable[list[int]]:
+def _rounds(given: Sequence[LeaseToken]) -> Iterable[Sequence[int]]:
     """Index the first settlement of each token, then the second, and so on.
 
     Sent together, a later one could overtake a hand-on that waits for its stream to be created.
     """
+    if len(set(given)) == len(given):
+        return [range(len(given))]
     rounds: defaultdict[int, list[int]] = defaultdict(list)
     seen: Counter[LeaseToken] = Counter()
     for index, token in enumerate(given):
@@ -60,17 +66,40 @@ def _rounds(given: Iterable[LeaseToken]) -> Iterable[list[int]]:
 
 
 async def _send(
-    core: Core, settlements: Sequence[tuple[LeaseToken, Action]], deadline: float
-) -> Sequence[TenureError | None]:
+    core: Core, settlements: Sequence[Settlement], indexes: Sequence[int], deadline: float
+) -> dict[int, TenureError]:
+    """Send one round, and return its errors by index."""
     if core.scheduler.now() >= deadline:
-        return [Unavailable("the settlement timed out and was not sent")] * len(settlements)
+        return dict.fromkeys(indexes, Unavailable("the settlement timed out and was not sent"))
     # Another call may have queued the same token. In one command, both would succeed.
     core.settlements.stop_sharing()
-    gather: Gather[None] = Gather(len(settlements))
-    for index, (token, action) in enumerate(settlements):
-        message: Message = Message._of_lease(*token)
-        core.settlements.settle(message, action, GatherItem(gather, index), deadline)
-    return await gather
+    waiting: list[tuple[Promise[Any], dict[int, int]]] = []
+    """Each command's answer, and its settlements' indexes by offset."""
+    bulks: defaultdict[tuple[LeaseId, Action], dict[int, int]] = defaultdict(dict)
+    for index in indexes:
+        (lease, offset), action = settlements[index]
+        if action.completion is None:
+            bulks[lease, action][offset] = index
+        else:
+            waiting.append((answer := Promise(), {offset: index}))
+            core.settlements.settle(
+                Message._of_lease(_key(lease), offset), action, answer, deadline
+            )
+    for (lease, action), by_offset in bulks.items():
+        waiting.append((answer := Promise(), by_offset))
+        core.settlements.settle_bulk(_key(lease), action, list(by_offset), answer, deadline)
+    errors: dict[int, TenureError] = {}
+    for answer, by_offset in waiting:
+        try:
+            lost = await answer or {}
+            errors |= {by_offset[offset]: error for offset, error in lost.items()}
+        except TenureError as error:
+            errors |= dict.fromkeys(by_offset.values(), error)
+    return errors
+
+
+def _key(lease: LeaseId) -> LeaseKey:
+    return LeaseKey("", lease.shard, str(lease))
 
 
 async def _check_shards(core: Core, shards: set[int], timeout_s: float | None) -> None:

@@ -32,6 +32,8 @@ def size_bytes(item: Record | DeadLetter) -> int:
     """Roughly: a character of text counts as a byte."""
     if isinstance(item, DeadLetter):
         return len(item.reason) + len(item.traceback or "")
+    if item._origin.is_plain():
+        return len(item.payload)
     texts = (item.key or "", item.id or "", *item.headers, *item.headers.values())
     return len(item.payload) + sum(map(len, texts))
 

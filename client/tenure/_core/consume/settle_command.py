@@ -1,7 +1,8 @@
 """One Settle command: an action on some offsets of one lease, and the callers who wait for it."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenure._core.net.session import PendingCommand, Session
 from tenure._core.promises import Waiter
@@ -16,7 +17,7 @@ _RANGE_BYTES = 12
 
 
 class Caller(NamedTuple):
-    waiter: Waiter[None]
+    waiter: Waiter[Any]
     deadline: float
     offset: int
 
@@ -42,7 +43,7 @@ class SettleCommand(PendingCommand[Caller]):
         return f"the {self._verb()} on {self.lease.place()}"
 
     def weight(self) -> tuple[int, int]:
-        items = len(self.unawaited) + len(self.callers)
+        items = self._count()
         text_bytes = len((self.action.reason + self.action.traceback).encode())
         return items, _COMMAND_BYTES + text_bytes + _RANGE_BYTES * items
 
@@ -51,16 +52,11 @@ class SettleCommand(PendingCommand[Caller]):
         settle.lease, settle.verb = self.lease.id, action.verb
         settle.duration_ms, settle.reason = action.duration_ms, action.reason
         settle.traceback = action.traceback
-        # Cancelled callers count too, or their records would stay leased until they expire.
-        settle.ranges.extend(_ranges({*self.unawaited, *[each.offset for each in self.callers]}))
+        settle.ranges.extend(_ranges(self._offsets()))
         return True
 
     def answered(self, outcome: Outcome) -> None:
-        self.applied = True
-        lost = self.lost
-        for run in outcome.settled.lost:
-            offsets = range(run.first_offset, run.first_offset + run.count)
-            lost.update(dict.fromkeys(offsets, results.state(run.state)))
+        lost = self._note_lost(outcome)
         for caller in self.take():
             if caller.waiter.done():
                 continue
@@ -80,6 +76,20 @@ class SettleCommand(PendingCommand[Caller]):
         if not self.unawaited:
             super().abandoned()
 
+    def _count(self) -> int:
+        return len(self.unawaited) + len(self.callers)
+
+    def _offsets(self) -> set[int]:
+        # Cancelled callers count too, or their records would stay leased until they expire.
+        return {*self.unawaited, *[each.offset for each in self.callers]}
+
+    def _note_lost(self, outcome: Outcome) -> dict[int, results.State | None]:
+        self.applied = True
+        for run in outcome.settled.lost:
+            offsets = range(run.first_offset, run.first_offset + run.count)
+            self.lost.update(dict.fromkeys(offsets, results.state(run.state)))
+        return self.lost
+
     def _lease_lost(self, offset: int) -> LeaseLost:
         state, lease = self.lost[offset], self.lease
         now = f"the record is {state.title()}" if state else "its group is gone"
@@ -92,6 +102,29 @@ class SettleCommand(PendingCommand[Caller]):
 
     def _log(self, messages: int, error: TenureError) -> None:
         log.warning("could not %s %d message(s): %s", self._verb(), messages, error)
+
+
+class BulkSettleCommand(SettleCommand):
+    """Distinct offsets that share one caller, who is told which of them the lease had lost."""
+
+    def load(
+        self, waiter: Waiter[dict[int, LeaseLost]], deadline: float, offsets: Sequence[int]
+    ) -> None:
+        self._loaded = offsets
+        # The first offset's caller stands for them all.
+        self.add(new_caller((waiter, deadline, offsets[0])))
+
+    def answered(self, outcome: Outcome) -> None:
+        lost = {offset: self._lease_lost(offset) for offset in self._note_lost(outcome)}
+        for caller in self.take():
+            if not caller.waiter.done():
+                caller.waiter.set_result(lost)
+
+    def _count(self) -> int:
+        return len(self._loaded)
+
+    def _offsets(self) -> set[int]:
+        return set(self._loaded)
 
 
 def _ranges(distinct: set[int]) -> list[int]:

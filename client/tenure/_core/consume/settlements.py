@@ -4,21 +4,23 @@ Every settlement of a message goes through `Settlements.settle`, whichever clien
 asked for it. First settlements with the same lease and action share one command. Anything else,
 such as a second settlement of a message or an extension, gets a command of its own and closes the
 shared ones, so the shard sees each message's settlements in the order they were made. A completion
-with a result or a hand-on is passed to `completions`.
+with a result or a hand-on is passed to `completions`. A caller who has only the tokens of many
+records, and no messages, uses `settle_bulk`.
 
 This module knows nothing of a lease's state. The window that holds a lease registers to be told
 when one of its messages is settled.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tenure._core.consume.completions import Completions, LeaseListener
-from tenure._core.consume.settle_command import SettleCommand, new_caller
+from tenure._core.consume.settle_command import BulkSettleCommand, SettleCommand, new_caller
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
 from tenure._core.promises import Waiter
 from tenure._core.scheduler import log
+from tenure._types.errors import LeaseLost
 from tenure._types.failures import CLOSED
 from tenure._types.records import Action, LeaseKey, Message
 from tenure_proto.v1.commands_pb2 import EXTEND
@@ -88,6 +90,23 @@ class Settlements:
         command = self._submit(lease, action)
         command.unawaited.extend(offsets)
         return command
+
+    def settle_bulk(
+        self,
+        lease: LeaseKey,
+        action: Action,
+        offsets: Sequence[int],
+        waiter: Waiter[dict[int, LeaseLost]],
+        deadline: float,
+    ) -> None:
+        """As `settle_offsets`, for a waiter that gets the error of each offset that was lost."""
+        if self._scheduler.closed:
+            waiter.set_exception(CLOSED.error())
+            return
+        self.stop_sharing()
+        command = BulkSettleCommand(self._links[lease.shard].session, lease, action)
+        command.load(waiter, deadline, offsets)
+        command.session.submit(command)
 
     def stop_sharing(self) -> None:
         """Let no later settlement join a command that is queued already."""

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from tenure._api import lease_tokens, pages
 from tenure._types import arguments, records
 from tenure._types.errors import LeaseLost, TenureError
-from tenure._types.outgoing import Completion, prepare, prepare_completion
+from tenure._types.outgoing import Completion, prepare_completion
 from tenure._types.records import Action, AsyncMessage
 from tenure._types.results import State
 from tenure._web.api import batches
@@ -29,7 +29,7 @@ from tenure._web.api.fields import (
 )
 from tenure._web.api.operations import Call, Routes
 from tenure._web.api.publishing import outgoing
-from tenure._web.api.records import NewPayload, NewRecord, Record, keywords, show_record
+from tenure._web.api.records import NewPayload, NewRecord, Record, payload_of, runs, show_run
 from tenure_proto import limits
 from tenure_proto.v1 import commands_pb2 as pb
 
@@ -164,7 +164,7 @@ async def poll(call: Call, stream: StreamName, group: GroupName, body: Poll) -> 
     count = 0 if leased and call.has_hung_up() else bisect_left(sizes, pages.PAGE_BYTES) + 1
     for message in leased[count:]:
         await message.release(confirm=False)
-    return {"messages": list(map(_show, leased[:count]))}
+    return {"messages": [each for run in runs(leased[:count]) for each in _show(run)]}
 
 
 @routes("POST", "/v1/settlements")
@@ -179,25 +179,27 @@ async def settle(call: Call, body: Settle) -> SettleResults:
         body["settlements"],
         lambda each: (lease_tokens.parse(each["token"]), _action(each)),
     )
-    outcomes = list(map(_outcome, await call.run(lease_tokens.settle(checked, call.timeout))))
+    outcomes: list[Settled | TenureError] = [{"status": "settled"}] * len(checked)
+    for index, error in (await call.run(lease_tokens.settle(checked, call.timeout))).items():
+        outcomes[index] = _outcome(error)
     return {"results": batches.results("settlements", outcomes)}
 
 
-def _show(message: AsyncMessage) -> Message:
-    return {
-        "token": lease_tokens.token_of(message),
-        "attempts": message.attempts,
-        "age": message.age.total_seconds(),
-        "lease": message._origin.lease_ms / 1000,
-        **show_record(message),
-    }
+def _show(run: list[AsyncMessage]) -> list[Message]:
+    first = run[0]
+    age_s, lease_s = first.age.total_seconds(), first._origin.lease_ms / 1000
+    shown = show_run(run, token="", attempts=first.attempts, age=age_s, lease=lease_s)
+    for fields, token in zip(shown, lease_tokens.tokens_of(run), strict=True):
+        fields["token"] = token
+    return shown
 
 
 def _action(settlement: Settlement) -> Action:
     match settlement["verb"]:
+        case "complete" if "result" in settlement or "publish" in settlement:
+            return Action(pb.COMPLETE, completion=_completion(settlement))
         case "complete":
-            completion = _completion(settlement)
-            return Action(pb.COMPLETE, completion=completion) if completion else records.COMPLETION
+            return records.COMPLETION
         case "retry":
             return _failure(pb.RETRY, settlement)
         case "retry_after":
@@ -219,7 +221,7 @@ def _failure(verb: pb.Verb, settlement: _Failure, delay_s: float = 0) -> Action:
 def _completion(settlement: Complete) -> Completion | None:
     result = None
     if (given := settlement.get("result")) is not None:
-        result = prepare(**keywords(given))[0].payload
+        result = payload_of(given)
     hand_ons = {
         stream: batches.check_each("publish", records, outgoing)
         for stream, records in (settlement.get("publish") or {}).items()
@@ -227,7 +229,7 @@ def _completion(settlement: Complete) -> Completion | None:
     return prepare_completion(result, hand_ons)
 
 
-def _outcome(error: TenureError | None) -> Settled | TenureError:
+def _outcome(error: TenureError) -> Settled | TenureError:
     if isinstance(error, LeaseLost):
         return {"status": "lease_lost", "state": error.state}
-    return error or {"status": "settled"}
+    return error

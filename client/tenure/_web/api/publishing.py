@@ -7,11 +7,11 @@ from typing_extensions import TypedDict
 from tenure._api import calls, repeats
 from tenure._types import arguments, results
 from tenure._types.errors import TenureError
-from tenure._types.outgoing import Outgoing, Prepared, prepare, prepare_one
+from tenure._types.outgoing import Outgoing, Prepared, prepare, prepare_many, prepare_one
 from tenure._web.api import batches
 from tenure._web.api.fields import MAX_ITEMS, STREAM, Body, Offset, Shard, StreamName, doc
 from tenure._web.api.operations import Call, Routes
-from tenure._web.api.records import NewRecord, keywords
+from tenure._web.api.records import NewRecord, keywords, payload_of
 
 routes = Routes("Records")
 
@@ -59,7 +59,7 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     if len(records) == 1 and first_sent_s is None:
         # The commonest request, which this spares a batch's bookkeeping.
         receipt = await call.client.publish(stream, **keywords(records[0]), timeout=call.timeout)
-        return {"receipts": [_show(receipt)]}
+        return {"receipts": batches.results("records", _show([receipt]))}
     prepared = _prepare(records)
     arguments.check_stream(stream)
     if first_sent_s is None:
@@ -67,13 +67,12 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     else:
         timeout_s = call.timeout or call.gateway.options.timeout_s
         plan = repeats.publish(stream, prepared, first_sent_s, timeout_s)
-    outcomes = [
-        each if isinstance(each, TenureError) else _show(each) for each in await call.run(plan)
-    ]
-    return {"receipts": batches.results("records", outcomes)}
+    return {"receipts": batches.results("records", _show(await call.run(plan)))}
 
 
 def _prepare(records: list[NewRecord]) -> Prepared:
+    if set(map(len, records)) == {1}:  # Each is a payload alone, or else lacks one.
+        return prepare_many(batches.check_each("records", records, payload_of))
     checked = batches.check_each("records", records, lambda record: prepare(**keywords(record)))
     return Prepared([item for item, _ in checked], [size for _, size in checked], {})
 
@@ -84,5 +83,10 @@ def outgoing(record: NewRecord) -> Outgoing:
     return checked
 
 
-def _show(receipt: results.Receipt) -> Receipt:
-    return {"shard": receipt.shard, "offset": receipt.offset, "duplicate": receipt.duplicate}
+def _show(outcomes: list[results.Receipt | TenureError]) -> list[Receipt | TenureError]:
+    return [
+        each
+        if isinstance(each, TenureError)
+        else {"shard": each.shard, "offset": each.offset, "duplicate": each.duplicate}
+        for each in outcomes
+    ]

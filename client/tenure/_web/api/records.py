@@ -1,17 +1,22 @@
 """Records as JSON, in both directions."""
 
 import binascii
-from base64 import b64decode, b64encode
-from datetime import datetime
-from typing import Annotated, Any, NotRequired
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Annotated, Any, NotRequired, TypeVar
 
 from pydantic import ConfigDict, with_config
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from tenure._types import records
 from tenure._types.errors import InvalidArgument
+from tenure._types.outgoing import prepare
 from tenure._web.api.fields import REPLY, STRICT, Offset, SecondsOrTime, Shard, doc
 from tenure_proto import limits
+
+Stored = TypeVar("Stored", bound=records.Record)
 
 FORMS = ("json", "text", "base64")
 
@@ -71,21 +76,29 @@ class Record(Payload):
     id: Annotated[str | None, doc("The id that it was published with.")]
     headers: Annotated[dict[str, str], doc("The headers that it was published with.")]
     priority: Annotated[int, doc("A higher one is leased first.")]
-    published_at: Annotated[datetime, doc("When the shard's leader stored it.")]
+    published_at: Annotated[
+        str, doc("When the shard's leader stored it.", json_schema_extra={"format": "date-time"})
+    ]
+
+
+def payload_of(record: PayloadFields) -> bytes:
+    if ("json" in record) + ("text" in record) + ("base64" in record) != 1:
+        raise InvalidArgument("give exactly one of json, text and base64")
+    if "text" in record:
+        return record["text"].encode()
+    if "json" in record:
+        return prepare(None, record["json"])[0].payload
+    try:
+        return binascii.a2b_base64(record["base64"].encode(), strict_mode=True)
+    except binascii.Error as error:
+        raise InvalidArgument(f"base64 cannot be decoded: {error}") from None
 
 
 def keywords(record: PayloadFields) -> dict[str, Any]:
     """The record as the keywords of `publish`."""
-    given: dict[str, Any] = {"payload": None, **record}
-    if ("json" in given) + ("text" in given) + ("base64" in given) != 1:
-        raise InvalidArgument("give exactly one of json, text and base64")
-    if "text" in given:
-        given["payload"] = given.pop("text")
-    elif "base64" in given:
-        try:
-            given["payload"] = b64decode(given.pop("base64").encode(), validate=True)
-        except binascii.Error as error:
-            raise InvalidArgument(f"base64 cannot be decoded: {error}") from None
+    given: dict[str, Any] = {"payload": payload_of(record), **record}
+    for form in FORMS:
+        given.pop(form, None)
     return given
 
 
@@ -93,17 +106,41 @@ def show_payload(payload: bytes) -> Payload:
     try:
         return {"text": payload.decode()}
     except UnicodeDecodeError:
-        return {"base64": b64encode(payload).decode()}
+        return {"base64": binascii.b2a_base64(payload, newline=False).decode()}
 
 
 def show_record(record: records.Record) -> Record:
+    return {**_show_all_but_payload(record), **show_payload(record.payload)}
+
+
+def runs(stored: Iterable[Stored]) -> Iterator[list[Stored]]:
+    """Cut records into runs from one chunk, which share their shard, time and lease."""
+    return (list(run) for _, run in groupby(stored, attrgetter("_origin")))
+
+
+def show_run(run: Sequence[records.Record], **shared: object) -> list[Any]:
+    """Each record after the `shared` fields. What the run has in common is worked out once."""
+    common = shared | _show_all_but_payload(run[0])
+    shown = [{**common, "offset": each.offset, **show_payload(each.payload)} for each in run]
+    if not run[0]._origin.is_plain():
+        for fields, record in zip(shown, run, strict=True):
+            fields |= _show_columns(record)
+    return shown
+
+
+def _show_all_but_payload(record: records.Record) -> dict[str, Any]:
     return {
         "shard": record.shard,
         "offset": record.offset,
+        **_show_columns(record),
+        "published_at": to_jsonable_python(record.published_at),
+    }
+
+
+def _show_columns(record: records.Record) -> dict[str, object]:
+    return {
         "key": record.key,
         "id": record.id,
         "headers": record.headers,
         "priority": record.priority,
-        "published_at": record.published_at,
-        **show_payload(record.payload),
     }
