@@ -104,6 +104,9 @@ export function encodeRecord(record: Payload | NewRecord): string {
     throw new InvalidArgument("a record needs either json, or a string or Uint8Array as payload");
   }
   const { key, id, headers, priority, unique } = record;
+  // JSON would turn a Map or a Headers into an empty object.
+  if (Symbol.iterator in Object(headers))
+    throw new InvalidArgument("headers must be a plain object");
   const delay = secondsOrTime("delay", record.delay);
   const expires = secondsOrTime("expires", record.expires);
   const payload = payloadField(record.payload ?? stringify(record.json));
