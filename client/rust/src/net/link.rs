@@ -1,0 +1,258 @@
+//! The link to one shard's leader: a gRPC stream that carries the session and every consumer.
+//!
+//! One task owns the link and takes requests from a channel. It connects when there is work, and
+//! reconnects, to whichever node leads by then, for as long as there is. Each turn it takes in what
+//! has arrived and sends at most one frame. It never waits for a send or for a consumer, so it is
+//! always ready to read.
+//!
+//! The channels have no bounds of their own. Appends are bounded by the client's queue, settlements
+//! by the messages that are held, and frames by having one write in flight.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep_until, timeout};
+use tonic::Streaming;
+
+use super::failure::Failure;
+use super::leader::{Leader, stall_timeout};
+use super::nodes::{Connection, Nodes};
+use super::request::{Attachment, Request};
+use super::session::Session;
+use crate::Result;
+use crate::proto::{ClientFrame, Open, ServerFrame};
+
+const PING_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Link {
+    pub shard: u32,
+    pub leader: Arc<Leader>,
+    requests: UnboundedSender<Request>,
+}
+
+impl Link {
+    /// Starts the link's task. Whatever it has left to do is dropped once `cutoff` is ready.
+    pub fn spawn(
+        shard: u32,
+        nodes: Arc<Nodes>,
+        cutoff: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let leader = Arc::new(Leader::new(format!("shard {shard}"), nodes));
+        let (sender, requests) = unbounded_channel();
+        let task = Task {
+            shard,
+            leader: leader.clone(),
+            requests,
+            session: Session::default(),
+            consumers: HashMap::new(),
+            stalls: 0,
+            finishing: false,
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = task.run() => {}
+                () = cutoff => {}
+            }
+        });
+        Self { shard, leader, requests: sender }
+    }
+
+    /// If the task has ended, the request is dropped, which tells its caller so.
+    pub fn send(&self, request: Request) {
+        _ = self.requests.send(request);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.requests.is_closed()
+    }
+
+    pub async fn ended(&self) {
+        self.requests.closed().await;
+    }
+}
+
+struct Task {
+    shard: u32,
+    leader: Arc<Leader>,
+    requests: UnboundedReceiver<Request>,
+    session: Session,
+    /// By consumer id.
+    consumers: HashMap<String, Attachment>,
+    /// How many links in a row fell silent.
+    stalls: u32,
+    finishing: bool,
+}
+
+impl Task {
+    async fn run(mut self) {
+        loop {
+            self.take_requests();
+            self.session.queue.drop_abandoned();
+            if self.has_work() {
+                if let Err(error) = self.connect_and_serve().await {
+                    self.session.abort(&error);
+                    for (_, Attachment { window, .. }) in self.consumers.drain() {
+                        window.close(Some(error.clone()));
+                    }
+                }
+            } else if self.finishing {
+                return;
+            } else {
+                let request = self.requests.recv().await;
+                self.take(request.unwrap_or(Request::Finish));
+            }
+        }
+    }
+
+    fn has_work(&self) -> bool {
+        self.session.is_writing() || !self.session.queue.is_empty() || !self.consumers.is_empty()
+    }
+
+    fn take_requests(&mut self) {
+        // In this order, so that the last settlements of a consumer that has left are seen.
+        self.consumers.retain(|_, attachment| !attachment.window.has_left(self.shard));
+        while let Ok(request) = self.requests.try_recv() {
+            self.take(request);
+        }
+    }
+
+    fn take(&mut self, request: Request) {
+        match request {
+            Request::Append(append) => self.session.queue.appends.push_back(append),
+            Request::Settle(settlement) => self.session.queue.settlements.push_back(settlement),
+            Request::Attach(new) => _ = self.consumers.insert(new.window.id.clone(), new),
+            Request::Wake => {}
+            Request::Finish => self.finishing = true,
+        }
+    }
+
+    /// One try at a link. It fails only if another would be of no use.
+    async fn connect_and_serve(&mut self) -> Result<()> {
+        let Some(connection) = self.leader.connect().await? else { return Ok(()) };
+        let Err(failure) = self.serve(&connection).await else { return Ok(()) };
+        for attachment in self.consumers.values() {
+            attachment.window.disconnected(self.shard);
+        }
+        self.leader.failed(&connection, failure)
+    }
+
+    async fn serve(&mut self, connection: &Connection) -> Result<(), Failure> {
+        let opening = timeout(stall_timeout(0), self.open(connection));
+        let (outbound, inbound) = opening.await.map_err(|_| Failure::silence())??;
+        self.leader.served();
+        let ended = self.exchange(outbound, inbound).await;
+        if let Err(Failure::NotLeader { .. }) = ended {
+            self.session.take_back_write();
+        }
+        ended
+    }
+
+    async fn open(
+        &mut self,
+        connection: &Connection,
+    ) -> Result<(UnboundedSender<ClientFrame>, Streaming<ServerFrame>), Failure> {
+        let (outbound, mut frames) = unbounded_channel();
+        let open = Some(Open { shard: self.shard, session: self.session.id });
+        _ = outbound.send(ClientFrame { open, ..ClientFrame::default() });
+        let frames = stream::poll_fn(move |context| frames.poll_recv(context));
+        let mut inbound = connection.broker().link(frames).await?.into_inner();
+        let opened = inbound.message().await?.and_then(|frame| frame.opened).ok_or_else(hung_up)?;
+        if let Some(write) = self.session.opened(opened.session) {
+            _ = outbound.send(ClientFrame { writes: vec![write], ..ClientFrame::default() });
+        }
+        Ok((outbound, inbound))
+    }
+
+    async fn exchange(
+        &mut self,
+        outbound: UnboundedSender<ClientFrame>,
+        mut inbound: Streaming<ServerFrame>,
+    ) -> Result<(), Failure> {
+        // Since when a frame has been awaited, and whether a ping has asked for one.
+        let (mut silent_since, mut pinged) = (None, false);
+        loop {
+            // Callers that have just been answered get to queue their next requests.
+            tokio::task::yield_now().await;
+            self.take_requests();
+            let (now, mut frame) = (Instant::now(), self.next_frame());
+            let mut wake_at = None;
+            if self.has_work() {
+                let since = *silent_since.get_or_insert(now);
+                frame.ping = !pinged && now >= since + PING_AFTER;
+                pinged |= frame.ping;
+                let silence = if pinged { stall_timeout(self.stalls) } else { PING_AFTER };
+                wake_at = self.renewal_times().chain([since + silence]).min();
+            } else if self.finishing {
+                return Ok(());
+            } else {
+                (silent_since, pinged) = (None, false);
+            }
+            if frame != ClientFrame::default() {
+                _ = outbound.send(frame);
+            }
+            tokio::select! {
+                biased;
+                frame = inbound.message() => {
+                    (silent_since, pinged, self.stalls) = (None, false, 0);
+                    self.receive(frame?.ok_or_else(hung_up)?)?;
+                }
+                () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {
+                    let limit = stall_timeout(self.stalls);
+                    if pinged && silent_since.is_some_and(|since| since.elapsed() >= limit) {
+                        self.stalls += 1;
+                        return Err(Failure::silence());
+                    }
+                }
+                Some(request) = self.requests.recv() => self.take(request),
+            }
+        }
+    }
+
+    /// When each consumer next renews. While a write is in flight, renewals wait for its answer.
+    fn renewal_times(&self) -> impl Iterator<Item = Instant> {
+        let consumers = self.consumers.values().filter(|_| !self.session.is_writing());
+        consumers.filter_map(|attachment| attachment.window.renew_at(self.shard))
+    }
+
+    fn next_frame(&mut self) -> ClientFrame {
+        let mut frame = ClientFrame::default();
+        let windows = self.consumers.values().map(|attachment| &attachment.window);
+        if !self.session.is_writing() {
+            // Ahead of the queue, so that a renewal cannot undo an `extend` that waits there.
+            for renewal in windows.clone().flat_map(|window| window.renewals(self.shard)) {
+                self.session.queue.settlements.push_front(renewal);
+            }
+            frame.writes.extend(self.session.next_write());
+        }
+        // Credit must not overtake the settlements that freed it.
+        if !frame.writes.is_empty() || self.session.queue.settlements.is_empty() {
+            frame.demands.extend(windows.filter_map(|window| window.demand(self.shard)));
+        }
+        frame
+    }
+
+    fn receive(&mut self, frame: ServerFrame) -> Result<(), Failure> {
+        for answer in frame.answers {
+            self.session.answer(self.shard, answer)?;
+        }
+        for delivery in frame.deliveries {
+            if let Some(attachment) = self.consumers.get(&delivery.consumer) {
+                attachment.window.deliver(self.shard, delivery);
+            }
+        }
+        for notice in frame.notices {
+            if let Some(attachment) = self.consumers.get(&notice.consumer) {
+                attachment.window.notice(self.shard, notice);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn hung_up() -> Failure {
+    Failure::Interrupted("the node ended the link".into())
+}

@@ -1,0 +1,10 @@
+//! Reaching the cluster: its nodes, its leaders, and the link to each shard.
+
+pub mod catalog;
+pub mod failure;
+pub mod leader;
+pub mod link;
+pub mod nodes;
+pub mod request;
+mod session;
+mod write;
