@@ -1,0 +1,276 @@
+package tenure
+
+// Finding leaders. The catalog and each shard have a leader, and a connection of their own to the
+// node that is taken for it. When that node refuses or fails, the next try goes to the address in
+// its redirect, or else to the next known address. Each try makes a new connection, so a TCP
+// balancer leads to every node in time. Each begins with Admin.Status, which shows that the node is
+// alive and gives the addresses of the others.
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"tenure/internal/pb"
+)
+
+const (
+	catalogID      = -1
+	connectTimeout = 2 * time.Second
+	minBackoff     = 25 * time.Millisecond
+	maxBackoff     = 400 * time.Millisecond
+	maxBusyRetries = 4 // After so many in a row, another node is tried.
+	suspectAfter   = 500 * time.Millisecond
+	warnAfter      = 3 * time.Second // An election takes less.
+	warnEvery      = 30 * time.Second
+)
+
+// patience is how long a node may stay silent. It doubles with each stall in a row, so that a large
+// message gets through a slow network.
+func patience(stalls int) time.Duration { return 3 * time.Second << min(stalls, 4) }
+
+// A cluster holds what the searches for leaders share.
+type cluster struct {
+	lifetime    context.Context
+	seeds       []string
+	dialOptions []grpc.DialOption
+	logger      *slog.Logger
+
+	mu        sync.Mutex // Also guards the leaders. It may be taken while Client.mu is held.
+	addresses []string   // The seeds, then those of the latest status.
+	leaders   map[int]*leader
+	warnedAt  time.Time
+}
+
+func newCluster(lifetime context.Context, seeds []string, dialOptions []grpc.DialOption, logger *slog.Logger) *cluster {
+	return &cluster{
+		lifetime:    lifetime,
+		seeds:       seeds,
+		dialOptions: dialOptions,
+		logger:      logger,
+		addresses:   seeds,
+		leaders:     map[int]*leader{},
+	}
+}
+
+func (c *cluster) leader(shard int) *leader {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.leaders[shard] == nil {
+		name := fmt.Sprintf("shard %d", shard)
+		if shard == catalogID {
+			name = "the catalog"
+		}
+		c.leaders[shard] = &leader{cluster: c, name: name, turn: make(chan struct{}, 1), next: c.seeds[0]}
+	}
+	return c.leaders[shard]
+}
+
+func (c *cluster) learnAddresses(status *pb.StatusResponse) {
+	c.addresses = slices.Clone(c.seeds)
+	for _, node := range status.Nodes {
+		for _, address := range node.Addresses {
+			if !slices.Contains(c.addresses, address) {
+				c.addresses = append(c.addresses, address)
+			}
+		}
+	}
+}
+
+// disconnect is called once nothing uses the cluster any more.
+func (c *cluster) disconnect() {
+	for _, leader := range c.leaders {
+		if leader.current != nil {
+			leader.current.Close()
+		}
+	}
+}
+
+type connection struct {
+	*grpc.ClientConn
+	clusterID string
+}
+
+// A leader is the search for the node that leads one shard, or the catalog.
+type leader struct {
+	cluster *cluster
+	name    string
+	turn    chan struct{} // Held by whoever connects; the others then share that connection.
+
+	current      *connection
+	next         string // The address of the current connection, or of the next if there is none.
+	redirected   bool   // That address came from a redirect.
+	cursor       int
+	backoffs     int
+	retryAt      time.Time
+	failingSince time.Time
+	lastFailure  string
+}
+
+// connect returns the current connection, or makes one try at a new one.
+func (l *leader) connect(ctx context.Context) (*connection, *refusal) {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return nil, refusalFromStatus(ctx.Err())
+	}
+	l.cluster.mu.Lock()
+	current, address, pause := l.current, l.next, time.Until(l.retryAt)
+	l.cluster.mu.Unlock()
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, refusalFromStatus(ctx.Err())
+		}
+	}
+	if current != nil {
+		return current, nil
+	}
+	started := time.Now()
+	conn, err := l.dial(ctx, address)
+	if err == nil {
+		return conn, nil
+	}
+	refused := refusalFromStatus(err)
+	if isNodeAtFault(ctx, started) {
+		l.failed(nil, refused)
+	}
+	return nil, refused
+}
+
+func (l *leader) dial(ctx context.Context, address string) (*connection, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, l.cluster.dialOptions...)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	status, err := pb.NewAdminClient(conn).Status(ctx, &pb.StatusRequest{})
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	l.cluster.learnAddresses(status)
+	l.current = &connection{conn, status.ClusterId}
+	return l.current, nil
+}
+
+// isNodeAtFault reports whether a failed try counts against the node, whose answer was due from the
+// given time on. One that the caller gave up does so only if it had lasted a while. Otherwise,
+// callers with short deadlines would either never leave a frozen node, or keep leaving sound ones.
+func isNodeAtFault(ctx context.Context, due time.Time) bool {
+	deadline, hasDeadline := ctx.Deadline()
+	gaveUp := ctx.Err() != nil || hasDeadline && time.Until(deadline) <= 0
+	return !gaveUp || time.Since(due) > suspectAfter
+}
+
+// failed chooses where and when to try next. The connection is nil if none could be made.
+func (l *leader) failed(conn *connection, refused *refusal) {
+	c := l.cluster
+	c.mu.Lock()
+	if conn != l.current {
+		c.mu.Unlock()
+		return // Another call on that connection has failed first.
+	}
+	l.lastFailure = fmt.Sprintf("%s at %s: %s", l.name, l.next, refused.message)
+	if l.failingSince.IsZero() {
+		l.failingSince = time.Now()
+	}
+	mustWarn := time.Since(l.failingSince) > warnAfter && time.Since(c.warnedAt) > warnEvery
+	if mustWarn {
+		c.warnedAt = time.Now()
+	}
+	stays := conn != nil && refused.reason == pb.Refusal_BUSY && l.backoffs < maxBusyRetries
+	if stays || l.moveOn(refused.leader) {
+		backoff := min(minBackoff<<min(l.backoffs, 10), maxBackoff)
+		l.retryAt = time.Now().Add(backoff/2 + rand.N(backoff/2))
+		l.backoffs++
+	}
+	c.mu.Unlock()
+	if conn != nil && !stays {
+		conn.Close()
+	}
+	if mustWarn {
+		c.logger.Warn("tenure: no leader can be reached", "cause", l.diagnosis())
+	}
+}
+
+// moveOn picks the next address, and reports whether to back off first. A first redirect is
+// followed at once, and addresses that are out of reach cost only one pause for each round.
+func (l *leader) moveOn(redirect string) (backOff bool) {
+	wasConnected, wasRedirected := l.current != nil, l.redirected
+	l.current, l.redirected = nil, redirect != ""
+	if l.redirected {
+		l.next = redirect
+		return wasRedirected
+	}
+	addresses, previous := l.cluster.addresses, l.next
+	backOff = wasConnected
+	for range addresses {
+		l.cursor = (l.cursor + 1) % len(addresses)
+		backOff = backOff || l.cursor == 0
+		if l.next = addresses[l.cursor]; l.next != previous {
+			break
+		}
+	}
+	return backOff
+}
+
+func (l *leader) succeeded() {
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	l.backoffs, l.redirected, l.failingSince, l.lastFailure = 0, false, time.Time{}, ""
+}
+
+// diagnosis describes the last failure, or is empty if there has been a success since.
+func (l *leader) diagnosis() string {
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	return l.lastFailure
+}
+
+// ask repeats a unary call, which must be safe to repeat, until the leader answers it or refuses it
+// for good. The request lets the node take as long as wait.
+func ask[Reply any](ctx context.Context, l *leader, wait time.Duration, rpc func(context.Context, *connection) (*Reply, error)) (*Reply, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.cluster.lifetime, cancel)()
+	for stalls := 0; ctx.Err() == nil; {
+		conn, refused := l.connect(ctx)
+		if refused == nil {
+			due := time.Now().Add(wait)
+			try, endTry := context.WithDeadline(ctx, due.Add(patience(stalls)))
+			reply, err := rpc(try, conn)
+			endTry()
+			if err == nil {
+				l.succeeded()
+				return reply, nil
+			}
+			if time.Since(due) >= patience(stalls) {
+				stalls++
+			}
+			if refused = refusalFromStatus(err); !refused.isTemporary() {
+				l.succeeded()
+			} else if isNodeAtFault(ctx, due) {
+				l.failed(conn, refused)
+			}
+		}
+		if !refused.isTemporary() {
+			return nil, refused
+		}
+	}
+	if l.cluster.lifetime.Err() != nil {
+		return nil, ErrClosed
+	}
+	return nil, cutShort(ctx, ErrUnavailable, l.diagnosis())
+}

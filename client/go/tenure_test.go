@@ -1,0 +1,114 @@
+package tenure
+
+// These cover what the conformance suite cannot see from outside.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"tenure/internal/pb"
+)
+
+func TestAddressesAreCheckedAndGetTheDefaultPort(t *testing.T) {
+	seeds, err := (&config{address: " a, b:1,[::1],"}).seeds()
+	if want := []string{"a:7400", "b:1", "[::1]:7400"}; err != nil || !slices.Equal(seeds, want) {
+		t.Errorf("got %v and %v, want %v", seeds, err, want)
+	}
+	for _, address := range []string{"", ",", "http://a:1", "a:0", "a:65536", "::1"} {
+		if _, err := New(WithAddress(address)); !errors.Is(err, ErrInvalidArgument) {
+			t.Errorf("%q: got %v", address, err)
+		}
+	}
+}
+
+func TestTheTokenIsNeverPrinted(t *testing.T) {
+	client, err := New(WithToken("secret"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	_, err = New(WithToken("secret\x00"))
+	if text := fmt.Sprintf("%+v %#v %v", client, client, err); err == nil || strings.Contains(text, "secret") {
+		t.Error(text)
+	}
+}
+
+func TestTextThatIsNotUTF8IsRefusedOrMended(t *testing.T) {
+	for _, record := range []Outgoing{{Key: "\xff"}, {ID: "\xff"}, {Headers: map[string]string{"a": "\xff"}}} {
+		if err := record.check(); !errors.Is(err, ErrInvalidArgument) {
+			t.Errorf("%+v: got %v", record, err)
+		}
+	}
+	if reason := formatReason([]any{errors.New("a\xff")}); reason != "a?" {
+		t.Errorf("got the reason %q", reason)
+	}
+}
+
+func TestSettlementsShareRangesAndOneMessageKeepsItsOrder(t *testing.T) {
+	var s session
+	shared := &lease{consumer: &Consumer{}}
+	twice := &Message{lease: shared, offset: 9}
+	for _, offset := range []uint64{5, 3, 4, 7} {
+		s.enqueue((&Message{lease: shared, offset: offset}).request(settlement{verb: pb.Verb_COMPLETE}))
+	}
+	s.enqueue(twice.request(settlement{verb: pb.Verb_RETRY}))
+	s.enqueue(twice.request(settlement{verb: pb.Verb_COMPLETE}))
+
+	for _, want := range []string{"COMPLETE[3 3 7 1]RETRY[9 1]", "COMPLETE[9 1]"} {
+		got := ""
+		for _, command := range s.pack().encoded.Commands {
+			got += fmt.Sprintf("%v%v", command.GetSettle().Verb, command.GetSettle().Ranges)
+		}
+		if got != want {
+			t.Errorf("got the write %s, want %s", got, want)
+		}
+	}
+}
+
+func TestALargeRecordGoesAloneAndIsNotStarvedBySettlements(t *testing.T) {
+	var s session
+	large := &publication{records: []Outgoing{{Payload: make([]byte, 2*maxBatchBytes)}}}
+	s.enqueue(&request{part: large.firstPart(&route{}, []int{0})})
+	for _, wantAppend := range []bool{false, true, false} {
+		s.enqueue((&Message{lease: &lease{consumer: &Consumer{}}}).request(settlement{verb: pb.Verb_COMPLETE}))
+		commands := s.pack().encoded.Commands
+		hasAppend := slices.ContainsFunc(commands, func(c *pb.Command) bool { return c.GetAppend() != nil })
+		if hasAppend != wantAppend || hasAppend && len(commands) > 1 {
+			t.Fatalf("got %d commands; an append among them: %v", len(commands), hasAppend)
+		}
+	}
+}
+
+func TestACallToASilentNodeEndsWithItsContextAndLeavesNoGoroutine(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer silent.Close()
+	before := runtime.NumGoroutine()
+	client, err := New(WithAddress(silent.Addr().String()), WithTimeout(20*time.Millisecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	_, err = client.Publish(context.Background(), "emails", Text("hello"))
+	if !errors.Is(err, ErrUnavailable) || !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+	client.Close()
+	if _, err := client.Publish(context.Background(), "emails", Text("hello")); err != ErrClosed {
+		t.Errorf("after Close, got %v", err)
+	}
+	for deadline := time.Now().Add(5 * time.Second); runtime.NumGoroutine() > before; runtime.Gosched() {
+		if time.Now().After(deadline) {
+			t.Fatal("a goroutine has outlived Close")
+		}
+	}
+}
