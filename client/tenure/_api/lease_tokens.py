@@ -21,6 +21,8 @@ from tenure_proto.tokens import LeaseId
 LeaseToken = tuple[LeaseId, int]
 """A lease, and the offset of one of its records."""
 Settlement = tuple[LeaseToken, Action]
+_Indexes = dict[int, int]
+"""By offset: where each settlement of one lease stands in the call."""
 
 
 def tokens_of(messages: Iterable[Message]) -> list[str]:
@@ -73,26 +75,25 @@ async def _send(
         return dict.fromkeys(indexes, Unavailable("the settlement timed out and was not sent"))
     # Another call may have queued the same token. In one command, both would succeed.
     core.settlements.stop_sharing()
-    waiting: list[tuple[Promise[Any], dict[int, int]]] = []
-    """Each command's answer, and its settlements' indexes by offset."""
-    bulks: defaultdict[tuple[LeaseId, Action], dict[int, int]] = defaultdict(dict)
+    answer: Promise[Any]
+    asked: list[tuple[Promise[Any], _Indexes]] = []
+    bulks: defaultdict[tuple[LeaseId, Action], _Indexes] = defaultdict(dict)
     for index in indexes:
         (lease, offset), action = settlements[index]
         if action.completion is None:
             bulks[lease, action][offset] = index
         else:
-            waiting.append((answer := Promise(), {offset: index}))
-            core.settlements.settle(
-                Message._of_lease(_key(lease), offset), action, answer, deadline
-            )
+            message: Message = Message._of_lease(_key(lease), offset)
+            asked.append((answer := Promise(), {offset: index}))
+            core.settlements.settle(message, action, answer, deadline)
     for (lease, action), by_offset in bulks.items():
-        waiting.append((answer := Promise(), by_offset))
+        asked.append((answer := Promise(), by_offset))
         core.settlements.settle_bulk(_key(lease), action, list(by_offset), answer, deadline)
     errors: dict[int, TenureError] = {}
-    for answer, by_offset in waiting:
+    for answer, by_offset in asked:
         try:
-            lost = await answer or {}
-            errors |= {by_offset[offset]: error for offset, error in lost.items()}
+            if lost := await answer:
+                errors |= {index: lost[at] for at, index in by_offset.items() if at in lost}
         except TenureError as error:
             errors |= dict.fromkeys(by_offset.values(), error)
     return errors

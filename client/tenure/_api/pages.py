@@ -32,10 +32,14 @@ def size_bytes(item: Record | DeadLetter) -> int:
     """Roughly: a character of text counts as a byte."""
     if isinstance(item, DeadLetter):
         return len(item.reason) + len(item.traceback or "")
-    if item._origin.is_plain():
-        return len(item.payload)
-    texts = (item.key or "", item.id or "", *item.headers, *item.headers.values())
-    return len(item.payload) + sum(map(len, texts))
+    origin, size = item._origin, len(item.payload)
+    if origin.keys:
+        size += len(item._cell(origin.keys))
+    if origin.ids:
+        size += len(item._cell(origin.ids))
+    if origin.headers:
+        size += sum(map(len, item._cell(origin.headers)))
+    return size
 
 
 def read(

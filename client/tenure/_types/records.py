@@ -86,10 +86,6 @@ class Origin(Generic[Settled]):
         self.headers: Sequence[Sequence[str]] = ()
         self.priorities: Sequence[int] = ()
 
-    def is_plain(self) -> bool:
-        """Whether it has no column, so that its records differ only in offset and payload."""
-        return not (self.keys or self.ids or self.headers or self.priorities)
-
 
 class Record:
     """A payload with its key, id and headers, at an offset of a stream's log on one shard."""

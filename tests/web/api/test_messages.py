@@ -97,6 +97,36 @@ def test_tokens_of_several_shards_settle_together_at_another_gateway(http, node,
     assert client.ledger(stream, "workers").completed == 6
 
 
+def test_each_message_of_a_batch_has_its_own_fields(http, stream):
+    blank = {"key": None, "id": None, "headers": {}, "priority": 0}
+    records = [
+        {"text": "a", "key": "k", "priority": 1},
+        {"base64": "/w==", "id": "i"},
+        {"text": "c", "headers": {"h": "v"}},
+    ]
+    publish(http, stream, *records)
+    page = ok(http.get(f"/v1/streams/{stream}/records"))["records"]
+
+    for shown in (page, poll(http, stream, limit=3)):
+        names = {*blank, "text", "base64"}
+        given = [{name: each[name] for name in names & each.keys()} for each in shown]
+        assert given == [blank | record for record in records]
+
+
+def test_interleaved_leases_and_verbs_each_get_their_own_result(http, client, stream):
+    publish(http, stream, *[{"text": ""}] * 8)
+    leases = [poll(http, stream, limit=4) for _ in range(2)]
+    messages = [each for pair in zip(*leases, strict=True) for each in pair][::-1]
+    settle(http, settlement(messages[2], "fail"), settlement(messages[5]))
+
+    results = settle(http, *map(settlement, messages, ["complete"] * 6 + ["fail", "release"]))
+
+    lost = {index: each["state"] for index, each in enumerate(results) if each != SETTLED}
+    assert lost == {2: "dead", 5: "acked"}
+    ledger = client.ledger(stream, "workers")
+    assert (ledger.completed, ledger.dead, ledger.ready) == (5, 2, 1)
+
+
 def test_the_settlements_of_one_token_are_applied_in_order(http, client, stream):
     publish(http, stream, {"text": ""}, {"text": ""})
     first, second = poll(http, stream, limit=2)

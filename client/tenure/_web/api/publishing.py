@@ -59,7 +59,7 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     if len(records) == 1 and first_sent_s is None:
         # The commonest request, which this spares a batch's bookkeeping.
         receipt = await call.client.publish(stream, **keywords(records[0]), timeout=call.timeout)
-        return {"receipts": batches.results("records", _show([receipt]))}
+        return {"receipts": [_show(receipt)]}
     prepared = _prepare(records)
     arguments.check_stream(stream)
     if first_sent_s is None:
@@ -67,7 +67,10 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     else:
         timeout_s = call.timeout or call.gateway.options.timeout_s
         plan = repeats.publish(stream, prepared, first_sent_s, timeout_s)
-    return {"receipts": batches.results("records", _show(await call.run(plan)))}
+    outcomes = [
+        each if isinstance(each, TenureError) else _show(each) for each in await call.run(plan)
+    ]
+    return {"receipts": batches.results("records", outcomes)}
 
 
 def _prepare(records: list[NewRecord]) -> Prepared:
@@ -83,10 +86,5 @@ def outgoing(record: NewRecord) -> Outgoing:
     return checked
 
 
-def _show(outcomes: list[results.Receipt | TenureError]) -> list[Receipt | TenureError]:
-    return [
-        each
-        if isinstance(each, TenureError)
-        else {"shard": each.shard, "offset": each.offset, "duplicate": each.duplicate}
-        for each in outcomes
-    ]
+def _show(receipt: results.Receipt) -> Receipt:
+    return {"shard": receipt.shard, "offset": receipt.offset, "duplicate": receipt.duplicate}

@@ -15,7 +15,7 @@ from tenure._types.errors import NotFound, Unavailable
 from tenure._web.api.fields import MAX_WAIT_S, STREAM, Offset, Shard, StartInQuery, StreamName, doc
 from tenure._web.api.operations import Call, Routes, header
 from tenure._web.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
-from tenure._web.api.records import Record, show_record
+from tenure._web.api.records import Record, runs, show_record, show_run
 from tenure_proto.units import KIB
 
 routes = Routes("Records")
@@ -162,15 +162,15 @@ async def _creation(call: Call, stream: str) -> None:
 async def _next_page(
     reader: BookmarkedReader, log: AsyncIteration[records.Record], limit: int
 ) -> list[Record]:
-    page: list[Record] = []
+    page: list[records.Record] = []
     size = 0
     async for record in log:
-        page.append(show_record(record))
+        page.append(record)
         size += pages.size_bytes(record)
         reader.bookmark.move_past(record)
         if len(page) == limit or size >= pages.PAGE_BYTES:
             break
-    return page
+    return [each for run in runs(page) for each in show_run(run)]
 
 
 async def _next_events(reader: BookmarkedReader, log: AsyncIteration[records.Record]) -> bytes:

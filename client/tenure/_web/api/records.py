@@ -2,9 +2,10 @@
 
 import binascii
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import Annotated, Any, NotRequired, TypeVar, cast
 
 from pydantic import ConfigDict, with_config
 from pydantic_core import to_jsonable_python
@@ -13,6 +14,7 @@ from typing_extensions import TypedDict
 from tenure._types import records
 from tenure._types.errors import InvalidArgument
 from tenure._types.outgoing import prepare
+from tenure._types.results import moment
 from tenure._web.api.fields import REPLY, STRICT, Offset, SecondsOrTime, Shard, doc
 from tenure_proto import limits
 
@@ -110,7 +112,7 @@ def show_payload(payload: bytes) -> Payload:
 
 
 def show_record(record: records.Record) -> Record:
-    return {**_show_all_but_payload(record), **show_payload(record.payload)}
+    return cast(Record, {**_show_all_but_payload(record), **show_payload(record.payload)})
 
 
 def runs(stored: Iterable[Stored]) -> Iterator[list[Stored]]:
@@ -120,11 +122,17 @@ def runs(stored: Iterable[Stored]) -> Iterator[list[Stored]]:
 
 def show_run(run: Sequence[records.Record], **shared: object) -> list[Any]:
     """Each record after the `shared` fields. What the run has in common is worked out once."""
-    common = shared | _show_all_but_payload(run[0])
+    common, origin = shared | _show_all_but_payload(run[0]), run[0]._origin
     shown = [{**common, "offset": each.offset, **show_payload(each.payload)} for each in run]
-    if not run[0]._origin.is_plain():
+    columns = {
+        "key": origin.keys,
+        "id": origin.ids,
+        "headers": origin.headers,
+        "priority": origin.priorities,
+    }
+    for name in filter(columns.get, columns):
         for fields, record in zip(shown, run, strict=True):
-            fields |= _show_columns(record)
+            fields[name] = getattr(record, name)
     return shown
 
 
@@ -132,15 +140,15 @@ def _show_all_but_payload(record: records.Record) -> dict[str, Any]:
     return {
         "shard": record.shard,
         "offset": record.offset,
-        **_show_columns(record),
-        "published_at": to_jsonable_python(record.published_at),
-    }
-
-
-def _show_columns(record: records.Record) -> dict[str, object]:
-    return {
         "key": record.key,
         "id": record.id,
         "headers": record.headers,
         "priority": record.priority,
+        "published_at": _show_time(record._origin.published_at_ms),
     }
+
+
+@lru_cache(maxsize=1)
+def _show_time(wall_ms: int) -> Any:
+    """Records come in runs with one time, and text is quicker to send than a datetime."""
+    return to_jsonable_python(moment(wall_ms))
