@@ -48,6 +48,8 @@ def before_call(context, case, kwargs):
     replace(case.query, "timeout", within(5e-324, 300), 30)
     replace(case.query, "wait", within(0, 300), 0.01)
     replace(case.body, "wait", lambda value: type(value) is not str and within(0, 300)(value), 0.01)
+    # A repeat of a record with no id is a 504 by design, which would count as a fault.
+    replace(case.body, "first_sent", lambda value: type(value) in (int, float) and value >= 0, None)
     # The guard's check of this comes before any route's, even with a wrong method.
     if case.media_type is None:
         case.headers["Content-Type"] = "application/json"
