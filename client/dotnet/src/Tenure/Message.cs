@@ -79,23 +79,16 @@ public sealed class Message : StoredRecord
 
     private async Task SettleAsync(Settlement settlement, CancellationToken cancellationToken)
     {
-        // Unless its arguments were at fault, a settlement that failed leaves the lease to lapse.
-        var staysHeld = false;
         try
         {
             await _settlements.SettleAsync(settlement, cancellationToken).ConfigureAwait(false);
+            Holder?.Remove([this]);
         }
-        catch (InvalidArgumentException)
+        catch (TenureException error) when (error is not InvalidArgumentException)
         {
-            staysHeld = true;
+            // The lease is left to lapse. After a mistake or a cancellation it is kept, for another settlement.
+            Holder?.Remove([this]);
             throw;
-        }
-        finally
-        {
-            if (!staysHeld)
-            {
-                Holder?.Remove([this]);
-            }
         }
     }
 }

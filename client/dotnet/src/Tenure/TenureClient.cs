@@ -105,20 +105,14 @@ public sealed partial class TenureClient : IAsyncDisposable, IDisposable
     {
         Message[] given = [.. messages];
         var completions = Array.ConvertAll(given, message => new Settlement(message, Verb.Complete));
-        try
+        var errors = await _settlements.SettleManyAsync(completions, null, cancellationToken).ConfigureAwait(false);
+        foreach (var held in given.GroupBy(message => message.Holder))
         {
-            var errors = await _settlements.SettleManyAsync(completions, null, cancellationToken).ConfigureAwait(false);
-            return Gravest(errors.Where(each => each is not LeaseLostException)) is { } error
-                ? throw error.Copy()
-                : [.. given.Where((_, index) => errors[index] is not null)];
+            held.Key?.Remove(held);
         }
-        finally
-        {
-            foreach (var held in given.GroupBy(message => message.Holder))
-            {
-                held.Key?.Remove(held);
-            }
-        }
+        return Gravest(errors.Where(each => each is not LeaseLostException)) is { } error
+            ? throw error.Copy()
+            : [.. given.Where((_, index) => errors[index] is not null)];
     }
 
     /// <summary>
