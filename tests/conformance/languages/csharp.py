@@ -1,5 +1,11 @@
 """The C# client, built by the `dotnet` on the PATH."""
 
+import atexit
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
 from tests.conformance.language import ROOT, Knockout, Language, run_tool
 
 _SOURCE = ROOT / "client/dotnet"
@@ -35,14 +41,21 @@ def _build_driver(source, out, *, optimized):
     return ["dotnet", str(product / "Driver.dll")]
 
 
+@functools.cache
+def _feed():
+    """A folder with the package in it, packed once for all programs."""
+    out = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, out)
+    return _dotnet("pack", _SOURCE / "src/Tenure", out)
+
+
 def _build_program(text, out):
-    feed = _dotnet("pack", _SOURCE / "src/Tenure", out / "package")
     (project := out / "program").mkdir()
     (project / "Program.csproj").write_text(_PROJECT)
     (project / "Program.cs").write_text(text)
     # The shared packages folder could hold an older build of the same version.
     private_packages = f"--property:RestorePackagesPath={out / 'restored'}"
-    product = _dotnet("build", project, out, "--source", feed, private_packages)
+    product = _dotnet("build", project, out, "--source", _feed(), private_packages)
     return ["dotnet", str(product / "Program.dll")]
 
 

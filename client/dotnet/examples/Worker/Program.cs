@@ -15,7 +15,7 @@ try
     {
         try
         {
-            await SendAsync(message);
+            Send(message);
         }
         catch (TenureException error)
         {
@@ -35,24 +35,24 @@ void Stop(PosixSignalContext signal)
     stopping.Cancel();
 }
 
-static async Task SendAsync(Message message)
+static void Send(Message message)
 {
     var address = message.Text;
     if (!address.Contains('@'))
     {
-        await message.FailAsync("not an address");
+        message.Fail("not an address");
     }
     else if (message.Attempts == 1 && address.EndsWith("@busy.example", StringComparison.Ordinal))
     {
-        await message.RetryAfterAsync(TimeSpan.FromSeconds(1));
+        message.RetryAfter(TimeSpan.FromSeconds(1));
     }
     else if (message.Attempts == 1 && address.EndsWith("@flaky.example", StringComparison.Ordinal))
     {
-        await message.RetryAsync();
+        message.Retry();
     }
     else
     {
         Console.WriteLine($"sent to {address}");
-        await message.CompleteAsync();
+        message.Complete();
     }
 }
