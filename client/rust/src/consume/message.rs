@@ -98,9 +98,8 @@ impl Message {
 
     /// Queues the settlement at once, and returns the wait for its answer.
     fn submit(&self, action: Action, deadline: Instant) -> impl Future<Output = Result<()>> {
-        let ((reply, pending), lease) = (request::reply(), self.lease.clone());
-        let settlement =
-            Settlement { lease, offset: self.offset, action, origin: Origin::Caller(reply) };
+        let (reply, pending) = request::reply();
+        let settlement = Settlement::new(&self.lease, self.offset, action, Origin::Caller(reply));
         self.lease.link.send(Request::Settle(settlement));
         pending.wait(deadline, &self.lease.link.leader)
     }

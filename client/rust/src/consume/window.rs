@@ -289,7 +289,7 @@ impl Window {
 
     fn settlement(&self, lease: &Arc<Lease>, offset: u64, action: Action) -> Settlement {
         let origin = Origin::Consumer { _unfinished: self.unfinished.subscribe() };
-        Settlement { lease: lease.clone(), offset, action, origin }
+        Settlement::new(lease, offset, action, origin)
     }
 
     fn index(&self, shard: u32) -> usize {
@@ -438,6 +438,11 @@ impl Window {
         } else {
             held.leave(&mut state.used);
         }
+    }
+
+    /// An extension has failed, so the lease may end sooner than was thought.
+    pub fn renew_soon(&self, lease: &Arc<Lease>, offset: u64) {
+        self.sending(lease, offset, &Action { duration: lease.length / 2, ..Verb::Extend.into() });
     }
 
     /// The message has been settled, or its lease is lost.

@@ -143,7 +143,6 @@ impl Task {
     async fn serve(&mut self, connection: &Connection) -> Result<(), Failure> {
         let opening = timeout(stall_timeout(0), self.open(connection));
         let (outbound, inbound) = opening.await.map_err(|_| Failure::silence())??;
-        self.leader.served();
         let ended = self.exchange(outbound, inbound).await;
         if let Err(Failure::NotLeader { .. }) = ended {
             self.session.take_back_write();
@@ -172,37 +171,35 @@ impl Task {
         outbound: UnboundedSender<ClientFrame>,
         mut inbound: Streaming<ServerFrame>,
     ) -> Result<(), Failure> {
-        // Since when a frame has been awaited, and whether a ping has asked for one.
-        let (mut silent_since, mut pinged) = (None, false);
+        // When to ping or, once that is done, when to give up. `None` while nothing is awaited.
+        let (mut check_at, mut pinged) = (None, false);
         loop {
             // Callers that have just been answered get to queue their next requests.
             tokio::task::yield_now().await;
             self.take_requests();
             let (now, mut frame) = (Instant::now(), self.next_frame());
-            let mut wake_at = None;
-            if self.has_work() {
-                let since = *silent_since.get_or_insert(now);
-                frame.ping = !pinged && now >= since + PING_AFTER;
-                pinged |= frame.ping;
-                let silence = if pinged { stall_timeout(self.stalls) } else { PING_AFTER };
-                wake_at = self.renewal_times().chain([since + silence]).min();
-            } else if self.finishing {
-                return Ok(());
-            } else {
-                (silent_since, pinged) = (None, false);
+            if !self.has_work() {
+                if self.finishing {
+                    return Ok(());
+                }
+                (check_at, pinged) = (None, false);
+            } else if now >= *check_at.get_or_insert(now + PING_AFTER) && !pinged {
+                (frame.ping, pinged) = (true, true);
+                check_at = Some(now + stall_timeout(self.stalls) - PING_AFTER);
             }
             if frame != ClientFrame::default() {
                 _ = outbound.send(frame);
             }
+            let wake_at = self.renewal_times().chain(check_at).min();
             tokio::select! {
                 biased;
                 frame = inbound.message() => {
-                    (silent_since, pinged, self.stalls) = (None, false, 0);
                     self.receive(frame?.ok_or_else(hung_up)?)?;
+                    self.leader.served();
+                    (check_at, pinged, self.stalls) = (None, false, 0);
                 }
                 () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {
-                    let limit = stall_timeout(self.stalls);
-                    if pinged && silent_since.is_some_and(|since| since.elapsed() >= limit) {
+                    if pinged && check_at <= Some(Instant::now()) {
                         self.stalls += 1;
                         return Err(Failure::silence());
                     }

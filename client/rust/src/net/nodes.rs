@@ -18,7 +18,7 @@ const DEFAULT_PORT: u16 = 7400;
 const MAX_MESSAGE_BYTES: usize = 40 * MIB;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a discovered address is passed over after a connection to it has timed out.
-const AVOID_FOR: Duration = Duration::from_secs(10);
+const AVOID_FOR: Duration = Duration::from_secs(5);
 
 pub struct Nodes {
     seeds: Vec<String>,

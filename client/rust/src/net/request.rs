@@ -52,7 +52,9 @@ pub struct Settlement {
     pub lease: Arc<Lease>,
     pub offset: u64,
     pub action: Action,
-    pub origin: Origin,
+    origin: Origin,
+    /// The window has been told that it is on its way.
+    announced: bool,
 }
 
 pub enum Origin {
@@ -72,20 +74,59 @@ pub struct Attachment {
 pub type Unfinished = watch::Receiver<()>;
 
 impl Settlement {
-    pub fn reply(&self) -> Option<&Reply<()>> {
-        match &self.origin {
-            Origin::Caller(reply) => Some(reply),
-            Origin::Consumer { .. } => None,
+    pub fn new(lease: &Arc<Lease>, offset: u64, action: Action, origin: Origin) -> Self {
+        Self { lease: lease.clone(), offset, action, origin, announced: false }
+    }
+
+    /// Whether it may be sent. If so, it counts as sent, and if not, it is over.
+    pub fn claim(&mut self) -> bool {
+        let Origin::Caller(reply) = &self.origin else { return true };
+        if !reply.claim() {
+            self.withdraw();
+            return false;
+        }
+        self.announced = true;
+        self.lease.with_window(|window| window.sending(&self.lease, self.offset, &self.action));
+        true
+    }
+
+    pub fn unclaim(&self) {
+        if let Origin::Caller(reply) = &self.origin {
+            reply.unclaim();
         }
     }
 
+    /// Withdraws it if its caller has given up, and says whether it did.
+    pub fn withdraw_if_abandoned(&self) -> bool {
+        let abandoned = matches!(&self.origin, Origin::Caller(reply) if reply.is_abandoned());
+        if abandoned {
+            self.withdraw();
+        }
+        abandoned
+    }
+
     pub fn finish(self, result: Result<()>) {
-        if self.action.verb != Verb::Extend || matches!(result, Err(Error::LeaseLost { .. })) {
-            self.lease.with_window(|window| window.forget(&self.lease, self.offset));
+        match &result {
+            Ok(()) if self.action.verb == Verb::Extend => {}
+            Ok(()) | Err(Error::LeaseLost { .. }) => self.forget(),
+            Err(_) => self.withdraw(),
         }
         if let Origin::Caller(reply) = self.origin {
             reply.send(result);
         }
+    }
+
+    /// It will not be confirmed, so the window must not go on counting on it.
+    fn withdraw(&self) {
+        match (&self.origin, self.action.verb) {
+            (Origin::Caller(_), _) if !self.announced => {}
+            (_, Verb::Extend) => self.lease.with_window(|w| w.renew_soon(&self.lease, self.offset)),
+            _ => self.forget(),
+        }
+    }
+
+    fn forget(&self) {
+        self.lease.with_window(|window| window.forget(&self.lease, self.offset));
     }
 }
 

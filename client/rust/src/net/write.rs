@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::request::{Append, Reply, Settlement};
+use super::request::{Append, Settlement};
 use crate::proto::{self, command, outcome, refusal::Reason};
 use crate::{Error, MIB, Receipt, Result, batch, time};
 
@@ -29,7 +29,7 @@ impl Queue {
 
     pub fn drop_abandoned(&mut self) {
         self.appends.retain(|append| !append.reply.is_abandoned());
-        self.settlements.retain(|settlement| !settlement.reply().is_some_and(Reply::is_abandoned));
+        self.settlements.retain(|settlement| !settlement.withdraw_if_abandoned());
     }
 
     pub fn fail(&mut self, error: &Error) {
@@ -61,7 +61,7 @@ impl Queue {
                 }
                 Command::Settle(settlements) => {
                     for settlement in settlements.into_iter().rev() {
-                        settlement.reply().inspect(|reply| reply.unclaim());
+                        settlement.unclaim();
                         self.settlements.push_front(settlement);
                     }
                 }
@@ -216,12 +216,9 @@ impl Packing {
     fn take_settlements(&mut self, queue: &mut VecDeque<Settlement>) {
         let (mut open, mut messages) = (HashMap::new(), HashSet::new());
         while queue.front().is_some_and(|next| self.has_room(1, next.action.reason.len())) {
-            let claimed = queue.pop_front().filter(|next| next.reply().is_none_or(Reply::claim));
+            let claimed = queue.pop_front().and_then(|mut next| next.claim().then_some(next));
             let Some(settlement) = claimed else { continue };
             let Settlement { lease, offset, action, .. } = &settlement;
-            if settlement.reply().is_some() {
-                lease.with_window(|window| window.sending(lease, *offset, action));
-            }
             let lease = Arc::as_ptr(lease);
             // A message's second settlement must be in a later command than its first.
             if !messages.insert((lease, *offset)) {
