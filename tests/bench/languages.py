@@ -77,7 +77,9 @@ def _trial(
     while (completed := cluster.client.ledger(stream, GROUP).completed) < sent:
         if time.monotonic() > give_up_at:
             raise TrialError(f"only {completed:,} of {sent:,} messages were completed")
-        time.sleep(_GLANCE_S)
+        # Each look at the ledger costs the nodes CPU, so they are few until the end is near.
+        left_s = meter.elapsed_s() * (sent - completed) / sent
+        time.sleep(max(left_s / 4, _GLANCE_S))
     conditions = meter.read()
     messages.close()
     if (arrived := draining.wait()) != {"distinct": sent, "damaged": 0}:
