@@ -65,8 +65,10 @@ def before_call(context, case, kwargs):
     replace(case.query, "id", lambda value: isinstance(value, str) and value, "499")
     replace(case.query, "cursor", lambda value: isinstance(value, str), "")
     settlements = case.body.get("settlements") if isinstance(case.body, dict) else None
-    for each in settlements if isinstance(settlements, list) else ():
-        replace(each, "token", lambda value: isinstance(value, str), os.environ["EXISTING_TOKEN"])
+    # The settlements of one token take a commit each, and a case may have thousands.
+    lease, offset = os.environ["EXISTING_TOKEN"].split(".")
+    for at, each in enumerate(settlements if isinstance(settlements, list) else (), int(offset)):
+        replace(each, "token", lambda value: isinstance(value, str), f"{lease}.{at}")
 
 
 @schemathesis.hook
