@@ -26,6 +26,7 @@ use crate::Result;
 use crate::proto::{ClientFrame, Open, ServerFrame};
 
 const PING_AFTER: Duration = Duration::from_secs(1);
+const MAX_GATHERING_YIELDS: usize = 64;
 
 #[derive(Clone)]
 pub struct Link {
@@ -120,6 +121,19 @@ impl Task {
         }
     }
 
+    /// Lets other tasks run for as long as they keep adding requests. An answer or a delivery wakes
+    /// many callers at once, and a write that left with the first few would split them for good.
+    async fn gather_requests(&mut self) {
+        for _ in 0..MAX_GATHERING_YIELDS {
+            tokio::task::yield_now().await;
+            let is_quiet = self.requests.is_empty();
+            self.take_requests();
+            if is_quiet || self.session.is_writing() {
+                break;
+            }
+        }
+    }
+
     fn take(&mut self, request: Request) {
         match request {
             Request::Append(append) => self.session.queue.appends.push_back(append),
@@ -174,9 +188,7 @@ impl Task {
         // When to ping or, once that is done, when to give up. `None` while nothing is awaited.
         let (mut check_at, mut pinged) = (None, false);
         loop {
-            // Callers that have just been answered get to queue their next requests.
-            tokio::task::yield_now().await;
-            self.take_requests();
+            self.gather_requests().await;
             let (now, mut frame) = (Instant::now(), self.next_frame());
             if !self.has_work() {
                 if self.finishing {
