@@ -217,6 +217,8 @@ func (l *link) nextFrame() *pb.ClientFrame {
 	l.mustPing = false
 	if write := l.session.nextWrite(); write != nil {
 		frame.Writes = []*pb.Write{write}
+	} else if l.session.inFlight == nil && l.session.hasWork() {
+		time.AfterFunc(time.Until(l.session.pausedUntil), l.wake)
 	}
 	// After the write, so that the credit which its settlements free goes in the same frame.
 	for _, a := range l.attachments {

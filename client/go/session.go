@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"tenure/internal/pb"
 )
@@ -24,7 +25,8 @@ type session struct {
 	settlements list.List
 	parts       list.List
 	inFlight    *write
-	largeIsNext bool // A part that needs a write of its own has let settlements go first.
+	pausedUntil time.Time // After a command was refused as BUSY.
+	largeIsNext bool      // A part that needs a write of its own has let settlements go first.
 }
 
 func (s *session) hasWork() bool {
@@ -66,7 +68,7 @@ func first(queue *list.List) *request {
 
 // nextWrite returns the write to send now, if there is one.
 func (s *session) nextWrite() *pb.Write {
-	if s.inFlight == nil && s.hasWork() {
+	if s.inFlight == nil && s.hasWork() && !time.Now().Before(s.pausedUntil) {
 		s.inFlight = s.pack()
 	}
 	if s.inFlight == nil || s.inFlight.onLink {
@@ -104,7 +106,12 @@ func (s *session) answer(answer *pb.Answer) *refusal {
 	}
 	s.inFlight, s.answered = nil, answer.Sequence
 	for i, command := range w.commands {
-		s.requeue(command.conclude(answer.Outcomes[i], w.packedAt))
+		if outcome := answer.Outcomes[i]; outcome.GetRefused().GetReason() == pb.Refusal_BUSY {
+			s.requeue(command.requests)
+			s.pausedUntil = time.Now().Add(minBackoff)
+		} else {
+			s.requeue(command.conclude(outcome, w.packedAt))
+		}
 	}
 	return nil
 }
