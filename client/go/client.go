@@ -44,12 +44,13 @@ type Client struct {
 	closeOnce  sync.Once
 
 	// mu also guards the state of every link, consumer and message. It is never held during I/O.
-	mu        sync.Mutex
-	closing   bool
-	calls     int // How many are under way.
-	links     map[uint32]*link
-	consumers map[*Consumer]struct{}
-	progress  condition // A call has ended, or a link may have become idle.
+	mu            sync.Mutex
+	closing       bool
+	sharedTimeout sharedTimeout
+	calls         int // How many are under way.
+	links         map[uint32]*link
+	consumers     map[*Consumer]struct{}
+	progress      condition // A call has ended, or a link may have become idle.
 }
 
 // New makes a client, which connects on its first call. What no option sets is taken from the
@@ -123,6 +124,9 @@ func (c *Client) call(ctx context.Context, wait time.Duration, body func(context
 		return ErrClosed
 	}
 	c.calls++
+	if wait == 0 && ctx.Done() == nil {
+		ctx = c.sharedTimeout.get(c.timeout)
+	}
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()
@@ -136,6 +140,23 @@ func (c *Client) call(ctx context.Context, wait time.Duration, body func(context
 		defer cancel()
 	}
 	return body(ctx)
+}
+
+// A sharedTimeout gives one context to all the calls that begin at about the same time and cannot
+// be cancelled. A timer for each would be a large part of their cost.
+type sharedTimeout struct {
+	ctx        context.Context
+	release    context.CancelFunc // Never called: the context ends by its deadline.
+	validUntil time.Time
+}
+
+// get returns a context that ends after the timeout, or up to a thousandth of it later.
+func (s *sharedTimeout) get(timeout time.Duration) context.Context {
+	if now := time.Now(); !now.Before(s.validUntil) {
+		s.validUntil = now.Add(timeout / 1000)
+		s.ctx, s.release = context.WithDeadline(context.Background(), s.validUntil.Add(timeout))
+	}
+	return s.ctx
 }
 
 // link returns a shard's link, and starts it on first use. The caller holds mu.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -199,10 +200,26 @@ func (l *link) send(ctx context.Context, stream pb.Broker_LinkClient, frame *pb.
 	for frame == nil || stream.Send(frame) == nil {
 		select {
 		case <-l.wakeUp:
+			l.gather()
 			frame = l.nextFrame()
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// gather yields the processor for as long as that makes the next write grow. Callers that were
+// answered together come back one by one. Otherwise the first would have a commit to itself, and
+// the rest would wait for that and then for theirs.
+func (l *link) gather() {
+	for before := 0; ; runtime.Gosched() {
+		l.client.mu.Lock()
+		queued, canWrite := l.session.queued(), l.session.inFlight == nil
+		l.client.mu.Unlock()
+		if !canWrite || queued <= before || queued >= maxBatchRecords {
+			return
+		}
+		before = queued
 	}
 }
 

@@ -29,9 +29,9 @@ type session struct {
 	largeIsNext bool      // A part that needs a write of its own has let settlements go first.
 }
 
-func (s *session) hasWork() bool {
-	return s.inFlight != nil || s.settlements.Len() > 0 || s.parts.Len() > 0
-}
+func (s *session) queued() int { return s.settlements.Len() + s.parts.Len() }
+
+func (s *session) hasWork() bool { return s.inFlight != nil || s.queued() > 0 }
 
 func (s *session) queueOf(r *request) *list.List {
 	if r.part != nil {
