@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 
@@ -20,6 +19,9 @@ import (
 const (
 	watchEvery = 500 * time.Millisecond
 	pingAfter  = time.Second
+	minCrowd   = 32
+	maxGather  = 20 * time.Millisecond
+	gatherStep = time.Millisecond
 )
 
 type link struct {
@@ -208,15 +210,18 @@ func (l *link) send(ctx context.Context, stream pb.Broker_LinkClient, frame *pb.
 	}
 }
 
-// gather yields the processor for as long as that makes the next write grow. Callers that were
-// answered together come back one by one. Otherwise the first would have a commit to itself, and
-// the rest would wait for that and then for theirs.
+// gather holds the next write back while a crowd of callers is still coming. Those that were
+// answered together come back one by one. If the first had a commit to itself, the crowd would stay
+// split in two, at twice the cost. Nobody is held for longer than missing a write would take.
 func (l *link) gather() {
-	for before := 0; ; runtime.Gosched() {
+	s, started := &l.session, time.Now()
+	for before := 0; ; time.Sleep(gatherStep) {
 		l.client.mu.Lock()
-		queued, canWrite := l.session.queued(), l.session.inFlight == nil
+		queued := s.queued()
+		isComing := s.inFlight == nil && s.crowd >= minCrowd && before < queued && queued < s.crowd &&
+			time.Since(started) < s.roundTrip
 		l.client.mu.Unlock()
-		if !canWrite || queued <= before || queued >= maxBatchRecords {
+		if !isComing {
 			return
 		}
 		before = queued

@@ -1,9 +1,9 @@
 package tenure
 
 // A session makes a write safe to send again. It has one numbered write in flight, made of what was
-// queued while it waited for the last, so batches grow with the load and need no timer. If the link
-// breaks, the next link resumes the session and carries the same write. The shard applies each
-// number once, and answers a repeat as it did the first time.
+// queued while it waited for the last, so batches grow with the load. If the link breaks, the next
+// link resumes the session and carries the same write. The shard applies each number once, and
+// answers a repeat as it did the first time.
 //
 // A shard that has forgotten the session cannot recognise a repeat. So a write that may have been
 // applied is never sent in another session: it fails with ErrOutcomeUnknown. One that was certainly
@@ -25,8 +25,10 @@ type session struct {
 	settlements list.List
 	parts       list.List
 	inFlight    *write
-	pausedUntil time.Time // After a command was refused as BUSY.
-	largeIsNext bool      // A part that needs a write of its own has let settlements go first.
+	crowd       int           // How many requests were in the last write, or had queued behind it.
+	roundTrip   time.Duration // How long that took, up to maxGather.
+	pausedUntil time.Time     // After a command was refused as BUSY.
+	largeIsNext bool          // A part that needs a write of its own has let settlements go first.
 }
 
 func (s *session) queued() int { return s.settlements.Len() + s.parts.Len() }
@@ -105,7 +107,9 @@ func (s *session) answer(answer *pb.Answer) *refusal {
 		return errUnreadable
 	}
 	s.inFlight, s.answered = nil, answer.Sequence
+	s.crowd, s.roundTrip = s.queued(), min(time.Since(w.packedAt), maxGather)
 	for i, command := range w.commands {
+		s.crowd = min(s.crowd+len(command.requests), maxBatchRecords)
 		if outcome := answer.Outcomes[i]; outcome.GetRefused().GetReason() == pb.Refusal_BUSY {
 			s.requeue(command.requests)
 			s.pausedUntil = time.Now().Add(minBackoff)
