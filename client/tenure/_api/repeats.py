@@ -20,6 +20,10 @@ _MARGIN_S = 5.0
 """For the repeat's way here, and for the difference between two leaders' clocks."""
 
 
+class RepeatDeclined(OutcomeUnknown):
+    """The shard might not recognise the record, and will not for any later repeat either."""
+
+
 def publish(
     stream: str, records: Prepared, first_sent_s: float, timeout_s: float
 ) -> Plan[list[Receipt | TenureError]]:
@@ -27,7 +31,7 @@ def publish(
 
     async def plan(core: Core) -> list[Receipt | TenureError]:
         deadline = core.deadline(timeout_s)
-        no_id: TenureError = OutcomeUnknown("the record has no id, so it was not sent again")
+        no_id: TenureError = RepeatDeclined("the record has no id, so it was not sent again")
         errors = {index: no_id for index, item in enumerate(records.items) if not item.id}
         if len(errors) < len(records.items):
             try:
@@ -44,7 +48,7 @@ def publish(
 async def _check_window(core: Core, stream: str, first_sent_s: float, timeout_s: float) -> None:
     window_s = await descriptions.dedupe_window_s(stream, timeout_s)(core)
     if window_s <= first_sent_s + timeout_s + _MARGIN_S:
-        raise OutcomeUnknown(
+        raise RepeatDeclined(
             f"the dedupe window of {stream!r}, {window_s:g} s, is too short to recognise the "
             "record, so it was not sent again"
         )

@@ -6,6 +6,7 @@ from typing import Self
 
 from starlette.responses import JSONResponse
 
+from tenure._api.repeats import RepeatDeclined
 from tenure._types import errors
 from tenure_proto.v1.refusal_pb2 import Refusal
 
@@ -59,6 +60,7 @@ class Problem(Exception):
         self.status = HTTPStatus(status or STATUSES[reason])
         self.results: Sequence[Mapping[str, object]] = ()
         """For a request of several items: what became of each."""
+        self.declined = False
 
     @classmethod
     def of(cls, error: errors.TenureError | Self) -> Self:
@@ -66,7 +68,9 @@ class Problem(Exception):
             return error
         if error._refusal in STATUSES:
             return cls(error._refusal, str(error))
-        return cls(_REASONS.get(type(error), Refusal.OUTCOME_UNKNOWN), str(error))
+        problem = cls(_REASONS.get(type(error), Refusal.OUTCOME_UNKNOWN), str(error))
+        problem.declined = isinstance(error, RepeatDeclined)
+        return problem
 
     def body(self) -> dict[str, object]:
         return {
@@ -75,6 +79,7 @@ class Problem(Exception):
             "reason": Refusal.Reason.Name(self.reason),
             "detail": self.detail.encode(errors="backslashreplace").decode(),
             **({"results": self.results} if self.results else {}),
+            **({"declined": True} if self.declined else {}),
         }
 
     def response(self) -> JSONResponse:

@@ -68,7 +68,10 @@ def test_a_repeat_publishes_only_the_records_with_ids(http, client, stream):
     again, unknown, new = problem(repeat(http, stream, *records), 504, "OUTCOME_UNKNOWN")["results"]
 
     assert (again, new["duplicate"]) == (first | {"duplicate": True}, False)
-    assert unknown["problem"]["reason"] == "OUTCOME_UNKNOWN"
+    assert (unknown["problem"]["reason"], unknown["problem"]["declined"]) == (
+        "OUTCOME_UNKNOWN",
+        True,
+    )
     assert [record.text for record in client.replay(stream)] == ["a", "b", "c"]
 
 
@@ -82,6 +85,7 @@ def test_a_repeat_that_could_outlast_the_window_stores_nothing(
 
     [result] = problem(reply, 504, "OUTCOME_UNKNOWN")["results"]
     assert "dedupe window" in result["problem"]["detail"]
+    assert result["problem"]["declined"]
     assert list(client.replay(stream)) == []
 
 

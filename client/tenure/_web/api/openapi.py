@@ -89,6 +89,9 @@ class Problem(TypedDict):
             doc("If the records or settlements of a request fared differently: each, in order."),
         ]
     ]
+    declined: NotRequired[
+        Annotated[bool, doc("For a record of a repeat: it was not sent, and never will be.")]
+    ]
 
 
 class _Untitled(GenerateJsonSchema):
