@@ -15,7 +15,7 @@ from tenure_proto import limits
 MAX_WAIT_S = 300
 MAX_ITEMS = limits.MAX_BATCH_RECORDS
 """For each list in a request."""
-MAX_PAGE_ITEMS = 1000
+MAX_PAGE_ITEMS = limits.MAX_LEASE_RECORDS
 MAX_DELAY_S = limits.MAX_DELAY_MS // 1000
 STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 REPLY = ConfigDict(use_attribute_docstrings=True)
