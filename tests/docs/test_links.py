@@ -11,7 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 DOCS = sorted(ROOT.glob("docs/*/*.md"))
-PAGES = [ROOT / "README.md", *DOCS, *sorted(ROOT.glob("examples/*/*.md"))]
+READMES = sorted([*ROOT.glob("examples/*/*.md"), *ROOT.glob("client/*/README.md")])
+PAGES = [ROOT / "README.md", *DOCS, *READMES]
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 RELATIVE_LINK = re.compile(r"\]\((?![a-z]+:)([^)\s]+)\)")
 SOURCE_PATH = re.compile(r"`((?:broker|client|cluster|proto|tests)/[\w/.]*)`")

@@ -22,7 +22,7 @@ from tests import programs
 from tests.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs"
-HOW_TO = (DOCS / "how-to/use-another-language.md").read_text(encoding="utf-8")
+HOW_TO = (DOCS / "how-to/use-grpc.md").read_text(encoding="utf-8")
 REFERENCE = (DOCS / "reference/protocol.md").read_text(encoding="utf-8")
 EXCHANGE = re.compile(
     r"^```console\n\$ (?P<command>.*?tenure\.v1\.\S+)\n(?P<output>.*?)^```",
