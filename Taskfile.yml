@@ -87,9 +87,48 @@ tasks:
       - biome check --error-on-warnings {{.CLI_ARGS}}
       - tsc
 
+  lint:clients:
+    desc: Check the clients of the other languages, each with its usual tools and its unit tests
+    cmds:
+      - task: lint:rust
+      - task: lint:go
+      - task: lint:typescript
+      - task: lint:csharp
+
+  lint:rust:
+    dir: client/rust
+    cmds:
+      - cargo fmt --all --check
+      - cargo clippy --workspace --all-targets --locked -- -D warnings
+      - RUSTDOCFLAGS=-Dwarnings cargo doc --no-deps --locked --package tenure
+      - cargo test --locked --package tenure
+
+  lint:go:
+    dir: client/go
+    cmds:
+      - "! gofmt -l . | grep ."
+      - go vet -mod=mod ./...
+      - go test -mod=mod ./...
+
+  lint:typescript:
+    dir: client/typescript
+    cmds:
+      - biome check --error-on-warnings
+      - tsc
+
+  lint:csharp:
+    dir: client/dotnet
+    cmds:
+      - dotnet build
+      - dotnet format --verify-no-changes --no-restore
+
   proto:
     desc: Regenerate the code of the .proto files; `-- --check` only checks that it is fresh
     cmd: scripts/proto {{.CLI_ARGS}}
+
+  proto:go:
+    desc: The same for the Go client; it needs buf and Go's protobuf generators
+    cmd: scripts/proto-go {{.CLI_ARGS}}
 
   bench:
     desc: Compare with NATS and RabbitMQ, which scripts/bench-peers installs; see `-- --help`
