@@ -52,22 +52,17 @@ func (c *Client) await(ctx context.Context, requests []*request) {
 	c.mu.Lock()
 	for _, r := range requests {
 		r.waiter = w
-		if ctx.Err() != nil {
-			r.report(cutShort(ctx, ErrUnavailable, c.link(r.shard).leader.diagnosis()))
-		} else {
-			c.link(r.shard).submit(r)
+		c.link(r.shard).submit(r)
+	}
+	if ctx.Err() == nil { // Otherwise the lock is kept, so that nothing is sent.
+		c.mu.Unlock()
+		select {
+		case <-w.done:
+			return
+		case <-ctx.Done():
 		}
+		c.mu.Lock()
 	}
-	c.mu.Unlock()
-	select {
-	case <-w.done:
-	case <-ctx.Done():
-		c.abandon(ctx, requests)
-	}
-}
-
-func (c *Client) abandon(ctx context.Context, requests []*request) {
-	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range requests {
 		switch link := c.links[r.shard]; {

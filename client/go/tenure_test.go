@@ -87,13 +87,8 @@ func TestALargeRecordGoesAloneAndIsNotStarvedBySettlements(t *testing.T) {
 }
 
 func TestACallToASilentNodeEndsWithItsContextAndLeavesNoGoroutine(t *testing.T) {
-	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer silent.Close()
 	before := runtime.NumGoroutine()
-	client, err := New(WithAddress(silent.Addr().String()), WithTimeout(20*time.Millisecond))
+	client, err := New(WithAddress(silentNode(t)), WithTimeout(20*time.Millisecond))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,5 +105,55 @@ func TestACallToASilentNodeEndsWithItsContextAndLeavesNoGoroutine(t *testing.T) 
 		if time.Now().After(deadline) {
 			t.Fatal("a goroutine has outlived Close")
 		}
+	}
+}
+
+// consumerOfSilentNode returns a consumer of one shard, whose node accepts connections and no more.
+func consumerOfSilentNode(t *testing.T) *Consumer {
+	client, err := New(WithAddress(silentNode(t)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		client.terminate(ErrClosed) // Close alone would wait for the node.
+		client.Close()
+	})
+	consumer := &Consumer{client: client, prefetch: 1, maxHold: time.Hour}
+	client.mu.Lock()
+	defer client.mu.Unlock()
+	if err := consumer.attach(&route{shards: []uint32{0}}); err != nil {
+		t.Fatal(err)
+	}
+	return consumer
+}
+
+func silentNode(t *testing.T) (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	return listener.Addr().String()
+}
+
+func TestASettlementWhoseContextHadEndedStopsRenewalAndFreesItsSlot(t *testing.T) {
+	consumer := consumerOfSilentNode(t)
+	client, m := consumer.client, &Message{lease: &lease{length: time.Minute}}
+	client.mu.Lock()
+	consumer.hold([]*Message{m}, false)
+	consumer.handOut()
+	client.mu.Unlock()
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+
+	if err := m.RetryContext(ended); !errors.Is(err, ErrUnavailable) {
+		t.Errorf("got %v", err)
+	}
+
+	client.mu.Lock()
+	defer client.mu.Unlock()
+	consumer.renewDue(time.Now().Add(2 * time.Minute))
+	if queued := client.links[0].session.queued(); queued > 0 || consumer.slots > 0 {
+		t.Errorf("%d settlements are queued, and %d slots taken", queued, consumer.slots)
 	}
 }
