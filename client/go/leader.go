@@ -92,18 +92,13 @@ func (c *cluster) disconnect() {
 	}
 }
 
-type connection struct {
-	*grpc.ClientConn
-	clusterID string
-}
-
 // A leader is the search for the node that leads one shard, or the catalog.
 type leader struct {
 	cluster *cluster
 	name    string
 	turn    chan struct{} // Held by whoever connects; the others then share that connection.
 
-	current      *connection
+	current      *grpc.ClientConn
 	next         string // The address of the current connection, or of the next if there is none.
 	redirected   bool   // That address came from a redirect.
 	cursor       int
@@ -114,7 +109,7 @@ type leader struct {
 }
 
 // connect returns the current connection, or makes one try at a new one.
-func (l *leader) connect(ctx context.Context) (*connection, *refusal) {
+func (l *leader) connect(ctx context.Context) (*grpc.ClientConn, *refusal) {
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
@@ -146,7 +141,7 @@ func (l *leader) connect(ctx context.Context) (*connection, *refusal) {
 	return nil, refused
 }
 
-func (l *leader) dial(ctx context.Context, address string) (*connection, error) {
+func (l *leader) dial(ctx context.Context, address string) (*grpc.ClientConn, error) {
 	conn, err := grpc.NewClient("passthrough:///"+address, l.cluster.dialOptions...)
 	if err != nil {
 		return nil, err
@@ -161,8 +156,8 @@ func (l *leader) dial(ctx context.Context, address string) (*connection, error) 
 	l.cluster.mu.Lock()
 	defer l.cluster.mu.Unlock()
 	l.cluster.learnAddresses(status)
-	l.current = &connection{conn, status.ClusterId}
-	return l.current, nil
+	l.current = conn
+	return conn, nil
 }
 
 // isNodeAtFault reports whether a failed try counts against the node, whose answer was due from the
@@ -175,7 +170,7 @@ func isNodeAtFault(ctx context.Context, due time.Time) bool {
 }
 
 // failed chooses where and when to try next. The connection is nil if none could be made.
-func (l *leader) failed(conn *connection, refused *refusal) {
+func (l *leader) failed(conn *grpc.ClientConn, refused *refusal) {
 	c := l.cluster
 	c.mu.Lock()
 	if conn != l.current {
@@ -241,7 +236,7 @@ func (l *leader) diagnosis() string {
 
 // ask repeats a unary call, which must be safe to repeat, until the leader answers it or refuses it
 // for good. The request lets the node take as long as wait.
-func ask[Reply any](ctx context.Context, l *leader, wait time.Duration, rpc func(context.Context, *connection) (*Reply, error)) (*Reply, error) {
+func ask[Reply any](ctx context.Context, l *leader, wait time.Duration, rpc func(context.Context, *grpc.ClientConn) (*Reply, error)) (*Reply, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(l.cluster.lifetime, cancel)()

@@ -3,6 +3,8 @@ package tenure
 import (
 	"context"
 
+	"google.golang.org/grpc"
+
 	"tenure/internal/pb"
 )
 
@@ -23,7 +25,7 @@ func (c *Client) Ledger(ctx context.Context, stream, group string) (Ledger, erro
 			return err
 		}
 		for _, shard := range route.shards {
-			ledger, err := ask(ctx, c.cluster.leader(int(shard)), 0, func(ctx context.Context, conn *connection) (*pb.Ledger, error) {
+			ledger, err := ask(ctx, c.cluster.leader(int(shard)), 0, func(ctx context.Context, conn *grpc.ClientConn) (*pb.Ledger, error) {
 				return pb.NewAdminClient(conn).GetLedger(ctx, &pb.LedgerRequest{Stream: stream, Group: group, Shard: &shard})
 			})
 			if err != nil {

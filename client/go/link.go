@@ -3,6 +3,9 @@ package tenure
 // A link is the Broker.Link stream to one shard's leader. It carries the client's session and its
 // consumers' attachments, and is made again whenever it breaks, for as long as either has work.
 //
+// A stream that has been idle for a minute is ended. Otherwise its node could vanish unnoticed, and
+// the shard forget the session. The next write would then be sent, and its outcome never be known.
+//
 // Three goroutines serve a stream, so that none waits for another's I/O. One receives, one sends,
 // and one watches for silence: it has a quiet node pinged, and leaves one that does not answer.
 
@@ -13,12 +16,15 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"tenure/internal/pb"
 )
 
 const (
 	watchEvery = 500 * time.Millisecond
 	pingAfter  = time.Second
+	maxIdle    = time.Minute
 	minCrowd   = 32
 	maxGather  = 20 * time.Millisecond
 	gatherStep = time.Millisecond
@@ -32,10 +38,10 @@ type link struct {
 
 	session     session
 	attachments map[string]*attachment // By consumer id.
-	clusterID   string                 // Of the cluster that knows the session.
 	isOpen      bool
 	mustPing    bool
 	silence     time.Duration // Counted in ticks, so a pause of this process is not the node's.
+	idle        time.Duration
 	stalls      int
 }
 
@@ -50,6 +56,8 @@ func newLink(client *Client, shard uint32) *link {
 }
 
 func (l *link) hasWork() bool { return l.session.hasWork() || len(l.attachments) > 0 }
+
+func (l *link) isIdle() bool { return l.isOpen && !l.hasWork() }
 
 // wake says that there may be something to send.
 func (l *link) wake() {
@@ -79,13 +87,14 @@ func (l *link) run() {
 		conn, refused := l.leader.connect(ctx)
 		if refused == nil {
 			refused = l.serve(ctx, conn)
-			if refused.isTemporary() && ctx.Err() == nil {
-				l.leader.failed(conn, refused)
-			}
 		}
 		l.client.mu.Lock()
+		wasIdle := l.isIdle()
 		l.ended(refused)
 		l.client.mu.Unlock()
+		if conn != nil && refused.isTemporary() && !wasIdle && ctx.Err() == nil {
+			l.leader.failed(conn, refused)
+		}
 	}
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
@@ -111,7 +120,7 @@ func (l *link) awaitWork(ctx context.Context) bool {
 
 // ended is called after each stream, and after each try at connecting that fails.
 func (l *link) ended(refused *refusal) {
-	l.isOpen, l.mustPing, l.silence = false, false, 0
+	l.isOpen, l.mustPing, l.silence, l.idle = false, false, 0, 0
 	l.session.linkEnded(refused)
 	for _, a := range l.attachments {
 		a.linkEnded()
@@ -130,12 +139,8 @@ func (l *link) fail(err error) {
 }
 
 // serve runs one stream, and returns why it ended.
-func (l *link) serve(ctx context.Context, conn *connection) *refusal {
+func (l *link) serve(ctx context.Context, conn *grpc.ClientConn) *refusal {
 	l.client.mu.Lock()
-	if l.clusterID != conn.clusterID {
-		l.clusterID = conn.clusterID
-		l.session.end(errors.New("another cluster has taken this one's place"))
-	}
 	open := &pb.ClientFrame{Open: &pb.Open{Shard: l.shard, Session: l.session.id}}
 	l.client.mu.Unlock()
 
@@ -162,7 +167,7 @@ func (l *link) serve(ctx context.Context, conn *connection) *refusal {
 	return refusalFromStatus(err)
 }
 
-// watch returns when the node has been silent for too long, or the stream has ended.
+// watch returns when the stream has ended, or has been silent or idle for too long.
 func (l *link) watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
@@ -181,8 +186,11 @@ func (l *link) watch(ctx context.Context) error {
 func (l *link) tick() error {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	if l.isOpen && !l.hasWork() {
+	if l.isIdle() {
 		l.silence = 0
+		if l.idle += watchEvery; l.idle > maxIdle {
+			return errors.New("the link was idle")
+		}
 		return nil
 	}
 	l.silence += watchEvery
@@ -265,7 +273,7 @@ func (l *link) receive(frame *pb.ServerFrame) (refused *refusal) {
 	}
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	l.silence = 0
+	l.silence, l.idle = 0, 0
 	if frame.Opened != nil {
 		l.isOpen = true
 		l.session.opened(frame.Opened.Session)

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/grpc"
+
 	"tenure/internal/pb"
 )
 
@@ -109,7 +111,7 @@ func (r *routes) resolve(ctx context.Context, request *pb.ResolveRequest) (*rout
 	if err := checkName("stream", request.Stream); err != nil {
 		return nil, err
 	}
-	reply, err := ask(ctx, r.catalog, 0, func(ctx context.Context, conn *connection) (*pb.ResolveResponse, error) {
+	reply, err := ask(ctx, r.catalog, 0, func(ctx context.Context, conn *grpc.ClientConn) (*pb.ResolveResponse, error) {
 		return pb.NewAdminClient(conn).Resolve(ctx, request)
 	})
 	if err != nil {

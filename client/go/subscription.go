@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"tenure/internal/pb"
 )
 
@@ -105,7 +107,7 @@ func (s *Subscription) fetch(ctx context.Context, shard uint32, start *pb.Positi
 		MaxBytes: maxBytes,
 		WaitMs:   milliseconds(wait),
 	}
-	return ask(ctx, s.client.cluster.leader(int(shard)), wait, func(ctx context.Context, conn *connection) (*pb.FetchResponse, error) {
+	return ask(ctx, s.client.cluster.leader(int(shard)), wait, func(ctx context.Context, conn *grpc.ClientConn) (*pb.FetchResponse, error) {
 		return pb.NewBrokerClient(conn).Fetch(ctx, request)
 	})
 }

@@ -157,3 +157,15 @@ func TestASettlementWhoseContextHadEndedStopsRenewalAndFreesItsSlot(t *testing.T
 		t.Errorf("%d settlements are queued, and %d slots taken", queued, consumer.slots)
 	}
 }
+
+func TestAnIdleLinkEndsBeforeItsSessionCan(t *testing.T) {
+	l := &link{client: &Client{}, isOpen: true}
+	for idle := watchEvery; l.tick() == nil; idle += watchEvery {
+		if idle > 5*time.Minute {
+			t.Fatal("the link is still open")
+		}
+	}
+	if l.mustPing || l.stalls > 0 {
+		t.Error("an idle link was taken for a silent one")
+	}
+}
