@@ -104,6 +104,7 @@ type leader struct {
 	cursor       int
 	backoffs     int
 	retryAt      time.Time
+	overdueSince time.Time // When the first answer was due that a caller gave up on.
 	failingSince time.Time
 	lastFailure  string
 }
@@ -135,7 +136,7 @@ func (l *leader) connect(ctx context.Context) (*grpc.ClientConn, *refusal) {
 		return conn, nil
 	}
 	refused := refusalFromStatus(err)
-	if isNodeAtFault(ctx, started) {
+	if l.isAtFault(ctx, started) {
 		l.failed(nil, refused)
 	}
 	return nil, refused
@@ -160,13 +161,19 @@ func (l *leader) dial(ctx context.Context, address string) (*grpc.ClientConn, er
 	return conn, nil
 }
 
-// isNodeAtFault reports whether a failed try counts against the node, whose answer was due from the
-// given time on. One that the caller gave up does so only if it had lasted a while. Otherwise,
-// callers with short deadlines would either never leave a frozen node, or keep leaving sound ones.
-func isNodeAtFault(ctx context.Context, due time.Time) bool {
-	deadline, hasDeadline := ctx.Deadline()
-	gaveUp := ctx.Err() != nil || hasDeadline && time.Until(deadline) <= 0
-	return !gaveUp || time.Since(due) > suspectAfter
+// isAtFault reports whether a failed try counts against the node, whose answer was due from the
+// given time on. Tries that their callers gave up do so once they have gone unanswered for a while.
+// Otherwise, callers with short deadlines would never leave a frozen node, or keep leaving sound ones.
+func (l *leader) isAtFault(ctx context.Context, due time.Time) bool {
+	if deadline, ok := ctx.Deadline(); ctx.Err() == nil && (!ok || time.Until(deadline) > 0) {
+		return true
+	}
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	if l.overdueSince.IsZero() {
+		l.overdueSince = due
+	}
+	return time.Since(l.overdueSince) > suspectAfter
 }
 
 // failed chooses where and when to try next. The connection is nil if none could be made.
@@ -204,7 +211,7 @@ func (l *leader) failed(conn *grpc.ClientConn, refused *refusal) {
 // followed at once, and addresses that are out of reach cost only one pause for each round.
 func (l *leader) moveOn(redirect string) (backOff bool) {
 	wasConnected, wasRedirected := l.current != nil, l.redirected
-	l.current, l.redirected = nil, redirect != ""
+	l.current, l.redirected, l.overdueSince = nil, redirect != "", time.Time{}
 	if l.redirected {
 		l.next = redirect
 		return wasRedirected
@@ -224,7 +231,8 @@ func (l *leader) moveOn(redirect string) (backOff bool) {
 func (l *leader) succeeded() {
 	l.cluster.mu.Lock()
 	defer l.cluster.mu.Unlock()
-	l.backoffs, l.redirected, l.failingSince, l.lastFailure = 0, false, time.Time{}, ""
+	l.backoffs, l.redirected, l.lastFailure = 0, false, ""
+	l.overdueSince, l.failingSince = time.Time{}, time.Time{}
 }
 
 // diagnosis describes the last failure, or is empty if there has been a success since.
@@ -256,7 +264,7 @@ func ask[Reply any](ctx context.Context, l *leader, wait time.Duration, rpc func
 			}
 			if refused = refusalFromStatus(err); !refused.isTemporary() {
 				l.succeeded()
-			} else if isNodeAtFault(ctx, due) {
+			} else if l.isAtFault(ctx, due) {
 				l.failed(conn, refused)
 			}
 		}

@@ -169,3 +169,19 @@ func TestAnIdleLinkEndsBeforeItsSessionCan(t *testing.T) {
 		t.Error("an idle link was taken for a silent one")
 	}
 }
+
+func TestCallsWithShortDeadlinesLeaveASilentNode(t *testing.T) {
+	first := silentNode(t)
+	client, err := New(WithAddress(first+","+silentNode(t)), WithTimeout(suspectAfter/10))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	for range 100 {
+		client.Publish(context.Background(), "emails", Text("hello"))
+		if client.routes.catalog.next != first {
+			return
+		}
+	}
+	t.Error("every call went to the first node")
+}
