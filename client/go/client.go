@@ -83,7 +83,7 @@ func New(options ...Option) (*Client, error) {
 }
 
 // Close closes the client's consumers and subscriptions, and gives the calls under way up to five
-// seconds to finish. It returns [ErrUnavailable] if that was not enough. Either way, the client's
+// seconds to finish. It returns [ErrOutcomeUnknown] if that was not enough. Either way, the client's
 // goroutines have ended and its connections are closed.
 func (c *Client) Close() (err error) {
 	c.closeOnce.Do(func() {
@@ -95,7 +95,7 @@ func (c *Client) Close() (err error) {
 			consumer.beginClose()
 		}
 		if !c.progress.wait(ctx, &c.mu, c.isIdle) {
-			err = cutShort(ctx, ErrUnavailable, "closed with requests unanswered")
+			err = cutShort(ctx, ErrOutcomeUnknown, "closed with requests unanswered")
 		}
 		c.terminate(ErrClosed)
 		c.progress.wait(context.Background(), &c.mu, func() bool { return c.calls == 0 })

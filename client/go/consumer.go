@@ -137,8 +137,8 @@ func untilClosed[T any](ctx context.Context, next func(context.Context) (T, erro
 }
 
 // Close releases the messages that were never handed out, which costs them no attempt, and retries
-// those that were and are unsettled. It returns [ErrUnavailable] if the cluster has not confirmed
-// that within five seconds; their leases then expire at worst.
+// those that were and are unsettled. It returns [ErrOutcomeUnknown] if the cluster has not
+// confirmed that within five seconds; their leases then expire at worst.
 func (c *Consumer) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
@@ -149,7 +149,7 @@ func (c *Consumer) Close() error {
 		return !slices.ContainsFunc(c.attachments, func(a *attachment) bool { return !a.hasEnded() }) && !c.isSettling()
 	}
 	if !c.changed.wait(ctx, &c.client.mu, hasLeft) {
-		return cutShort(ctx, ErrUnavailable, c.diagnosis())
+		return cutShort(ctx, ErrOutcomeUnknown, c.diagnosis())
 	}
 	return nil
 }

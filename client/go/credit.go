@@ -162,6 +162,8 @@ func (a *attachment) notice(notice *pb.Notice) *refusal {
 			return unanswered(refused.message) // It says nothing of the write in flight.
 		}
 		a.end(refused)
+	case notice.Detached && !a.detaching:
+		return unanswered("a late demand on an earlier link displaced the consumer")
 	case notice.Detached:
 		a.end(ErrClosed)
 	default:

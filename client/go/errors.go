@@ -15,7 +15,8 @@ import (
 // The kinds of failure, for [errors.Is]. A call that is cut short by its context matches
 // ErrUnavailable or ErrOutcomeUnknown, and also the context's error.
 var (
-	// ErrUnavailable means that no leader took the call in time. Nothing was changed.
+	// ErrUnavailable means that no leader took the call in time. Nothing was changed, but for
+	// the other records of a [PublishError] or the other messages of [Client.CompleteMany].
 	ErrUnavailable = errors.New("tenure: unavailable")
 	// ErrOutcomeUnknown means that a write was sent and never answered. It may take effect.
 	ErrOutcomeUnknown = errors.New("tenure: outcome unknown")

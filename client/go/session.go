@@ -110,12 +110,10 @@ func (s *session) answer(answer *pb.Answer) *refusal {
 	s.crowd, s.roundTrip = s.queued(), min(time.Since(w.packedAt), maxGather)
 	for i, command := range w.commands {
 		s.crowd = min(s.crowd+len(command.requests), maxBatchRecords)
-		if outcome := answer.Outcomes[i]; outcome.GetRefused().GetReason() == pb.Refusal_BUSY {
-			s.requeue(command.requests)
+		if answer.Outcomes[i].GetRefused().GetReason() == pb.Refusal_BUSY {
 			s.pausedUntil = time.Now().Add(minBackoff)
-		} else {
-			s.requeue(command.conclude(outcome, w.packedAt))
 		}
+		s.requeue(command.conclude(answer.Outcomes[i], w.packedAt))
 	}
 	return nil
 }

@@ -185,3 +185,30 @@ func TestCallsWithShortDeadlinesLeaveASilentNode(t *testing.T) {
 	}
 	t.Error("every call went to the first node")
 }
+
+func TestAConsumerThatIsDetachedUnaskedAttachesAgain(t *testing.T) {
+	consumer := consumerOfSilentNode(t)
+	consumer.client.mu.Lock()
+	defer consumer.client.mu.Unlock()
+
+	refused := consumer.attachments[0].notice(&pb.Notice{Detached: true})
+
+	if refused == nil || !refused.isTemporary() || consumer.err != nil {
+		t.Errorf("got %v, and the consumer's error is %v", refused, consumer.err)
+	}
+}
+
+func TestABusyCommandHoldsUpOnlyItsOwnCaller(t *testing.T) {
+	var s session
+	shared := &route{batchBytes: maxBatchBytes}
+	for _, record := range []Outgoing{{ID: "a", Unique: true}, {}} {
+		s.enqueue(&request{part: (&publication{records: []Outgoing{record}}).firstPart(shared, []int{0})})
+	}
+	busy := &pb.Outcome{Kind: &pb.Outcome_Refused{Refused: &pb.Refusal{Reason: pb.Refusal_BUSY}}}
+
+	s.answer(&pb.Answer{Sequence: s.nextWrite().Sequence, Outcomes: []*pb.Outcome{busy}})
+
+	if commands := s.pack().commands; len(commands) != 2 {
+		t.Errorf("the two records were sent again in %d commands", len(commands))
+	}
+}

@@ -161,6 +161,8 @@ func (c *command) conclude(outcome *pb.Outcome, sentAt time.Time) (again []*requ
 			r.part.alone = true
 		}
 		return c.requests
+	case outcome.GetRefused().GetReason() == pb.Refusal_BUSY:
+		return c.requests
 	case outcome.GetRefused() != nil:
 		c.finish(refusalFromProto(outcome.GetRefused()))
 	case isAppend:
