@@ -4,6 +4,7 @@ package tenure
 // that no record uses is empty.
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -80,6 +81,31 @@ func encodeDueAt(record *Outgoing) uint64 {
 		return 0 // No delay says the same, and needs no batch of version 2.
 	}
 	return uint64(record.Delay.atMS)
+}
+
+// decodeDelivery returns the messages in the order in which to run them.
+func decodeDelivery(shard uint32, delivery *pb.Delivery) ([]*Message, *refusal) {
+	lease := &lease{id: delivery.Lease, shard: shard, length: time.Duration(delivery.LeaseMs) * time.Millisecond}
+	messages := make([]*Message, 0, min(delivery.Count, maxBatchRecords))
+	size := int(delivery.Size / uint64(max(delivery.Count, 1)))
+	for _, leased := range delivery.Leased {
+		refused := decodeChunk(shard, leased.Chunk, func(record Record) {
+			messages = append(messages, &Message{
+				Record: record, Attempts: int(leased.Attempts), lease: lease, offset: record.Offset, size: size,
+			})
+		})
+		if refused != nil {
+			return nil, refused
+		}
+	}
+	if len(delivery.Order) > 0 {
+		rank := make(map[uint64]int, len(delivery.Order))
+		for i, offset := range delivery.Order {
+			rank[offset] = i
+		}
+		slices.SortFunc(messages, func(a, b *Message) int { return rank[a.offset] - rank[b.offset] })
+	}
+	return messages, nil
 }
 
 // decodeChunk passes each record of a chunk to yield.

@@ -26,9 +26,6 @@ import (
 	"time"
 )
 
-// Version is the version of this package.
-const Version = "0.2.0"
-
 // closeTimeout is how long a client or a consumer that closes waits for the cluster.
 const closeTimeout = 5 * time.Second
 

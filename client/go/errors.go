@@ -1,6 +1,7 @@
 package tenure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,39 @@ var (
 	// ErrClosed means that the client, consumer or subscription has been closed.
 	ErrClosed = errors.New("tenure: closed")
 )
+
+// A State is where a record stands in a group.
+type State string
+
+// The states of a record.
+const (
+	StateReady    State = "ready"
+	StateDelayed  State = "delayed"
+	StateInflight State = "inflight" // Leased again, to this consumer or another.
+	StateDead     State = "dead"
+	StateAcked    State = "acked" // Completed or discarded.
+)
+
+var states = map[pb.State]State{
+	pb.State_READY:    StateReady,
+	pb.State_DELAYED:  StateDelayed,
+	pb.State_INFLIGHT: StateInflight,
+	pb.State_DEAD:     StateDead,
+	pb.State_ACKED:    StateAcked,
+}
+
+// A LeaseLostError reports that a message had been settled already, or that its lease had expired.
+// Nothing was changed.
+type LeaseLostError struct {
+	State State // Where the record is now. Empty if its group is gone.
+}
+
+func (e *LeaseLostError) Error() string {
+	return fmt.Sprintf("%v: the record is %s", ErrLeaseLost, cmp.Or(e.State, "in no group"))
+}
+
+// Unwrap returns [ErrLeaseLost].
+func (e *LeaseLostError) Unwrap() error { return ErrLeaseLost }
 
 // A refusal is a node's reason for not carrying out a request.
 type refusal struct {

@@ -1,12 +1,10 @@
 package tenure
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,39 +12,6 @@ import (
 )
 
 const maxReasonBytes = 4 << 10
-
-// A State is where a record stands in a group.
-type State string
-
-// The states of a record.
-const (
-	StateReady    State = "ready"
-	StateDelayed  State = "delayed"
-	StateInflight State = "inflight" // Leased again, to this consumer or another.
-	StateDead     State = "dead"
-	StateAcked    State = "acked" // Completed or discarded.
-)
-
-var states = map[pb.State]State{
-	pb.State_READY:    StateReady,
-	pb.State_DELAYED:  StateDelayed,
-	pb.State_INFLIGHT: StateInflight,
-	pb.State_DEAD:     StateDead,
-	pb.State_ACKED:    StateAcked,
-}
-
-// A LeaseLostError reports that a message had been settled already, or that its lease had expired.
-// Nothing was changed.
-type LeaseLostError struct {
-	State State // Where the record is now. Empty if its group is gone.
-}
-
-func (e *LeaseLostError) Error() string {
-	return fmt.Sprintf("%v: the record is %s", ErrLeaseLost, cmp.Or(e.State, "in no group"))
-}
-
-// Unwrap returns [ErrLeaseLost].
-func (e *LeaseLostError) Unwrap() error { return ErrLeaseLost }
 
 // A Message is a leased record. Settle it once: complete, retry, fail or release it. Each of those
 // returns when the shard has committed it, or with a [*LeaseLostError].
@@ -193,29 +158,4 @@ func (c *Client) CompleteMany(ctx context.Context, messages []*Message) (lost []
 		return failure
 	})
 	return lost, err
-}
-
-// decodeDelivery returns the messages in the order in which to run them.
-func decodeDelivery(shard uint32, delivery *pb.Delivery) ([]*Message, *refusal) {
-	lease := &lease{id: delivery.Lease, shard: shard, length: time.Duration(delivery.LeaseMs) * time.Millisecond}
-	messages := make([]*Message, 0, min(delivery.Count, maxBatchRecords))
-	size := int(delivery.Size / uint64(max(delivery.Count, 1)))
-	for _, leased := range delivery.Leased {
-		refused := decodeChunk(shard, leased.Chunk, func(record Record) {
-			messages = append(messages, &Message{
-				Record: record, Attempts: int(leased.Attempts), lease: lease, offset: record.Offset, size: size,
-			})
-		})
-		if refused != nil {
-			return nil, refused
-		}
-	}
-	if len(delivery.Order) > 0 {
-		rank := make(map[uint64]int, len(delivery.Order))
-		for i, offset := range delivery.Order {
-			rank[offset] = i
-		}
-		slices.SortFunc(messages, func(a, b *Message) int { return rank[a.offset] - rank[b.offset] })
-	}
-	return messages, nil
 }
