@@ -25,9 +25,6 @@ const (
 	watchEvery = 500 * time.Millisecond
 	pingAfter  = time.Second
 	maxIdle    = time.Minute
-	minCrowd   = 32
-	maxGather  = 20 * time.Millisecond
-	gatherStep = time.Millisecond
 )
 
 type link struct {
@@ -215,24 +212,6 @@ func (l *link) send(ctx context.Context, stream pb.Broker_LinkClient, frame *pb.
 		case <-ctx.Done():
 			return
 		}
-	}
-}
-
-// gather holds the next write back while a crowd of callers is still coming. Those that were
-// answered together come back one by one. If the first had a commit to itself, the crowd would stay
-// split in two, at twice the cost. Nobody is held for longer than missing a write would take.
-func (l *link) gather() {
-	s, started := &l.session, time.Now()
-	for before := 0; ; time.Sleep(gatherStep) {
-		l.client.mu.Lock()
-		queued := s.queued()
-		isComing := s.inFlight == nil && s.crowd >= minCrowd && before < queued && queued < s.crowd &&
-			time.Since(started) < s.roundTrip
-		l.client.mu.Unlock()
-		if !isComing {
-			return
-		}
-		before = queued
 	}
 }
 

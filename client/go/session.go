@@ -25,10 +25,9 @@ type session struct {
 	settlements list.List
 	parts       list.List
 	inFlight    *write
-	crowd       int           // How many requests were in the last write, or had queued behind it.
-	roundTrip   time.Duration // How long that took, up to maxGather.
-	pausedUntil time.Time     // After a command was refused as BUSY.
-	largeIsNext bool          // A part that needs a write of its own has let settlements go first.
+	crowd       crowd
+	pausedUntil time.Time // After a command was refused as BUSY.
+	largeIsNext bool      // A part that needs a write of its own has let settlements go first.
 }
 
 func (s *session) queued() int { return s.settlements.Len() + s.parts.Len() }
@@ -107,9 +106,9 @@ func (s *session) answer(answer *pb.Answer) *refusal {
 		return errUnreadable
 	}
 	s.inFlight, s.answered = nil, answer.Sequence
-	s.crowd, s.roundTrip = s.queued(), min(time.Since(w.packedAt), maxGather)
+	s.crowd = crowd{size: s.queued(), roundTrip: time.Since(w.packedAt)}
 	for i, command := range w.commands {
-		s.crowd = min(s.crowd+len(command.requests), maxBatchRecords)
+		s.crowd.size += len(command.requests)
 		if answer.Outcomes[i].GetRefused().GetReason() == pb.Refusal_BUSY {
 			s.pausedUntil = time.Now().Add(minBackoff)
 		}
