@@ -106,7 +106,7 @@ tasks:
   lint:go:
     dir: client/go
     cmds:
-      - "! gofmt -l . | grep ."
+      - test -z "$(gofmt -l .)"
       - go vet -mod=mod ./...
       - go test -mod=mod ./...
 
