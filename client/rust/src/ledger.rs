@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::net::catalog::Route;
 use crate::proto::{self, LedgerRequest};
@@ -61,6 +61,6 @@ impl Client {
             let mut admin = connection.admin();
             async move { admin.get_ledger(request).await }
         });
-        timeout_at(deadline, ledger).await.map_err(|_| leader.unavailable())?
+        leader.until(deadline, ledger).await
     }
 }

@@ -10,7 +10,7 @@ use std::{fmt, vec};
 
 use futures_util::{Stream, future::try_join_all, stream};
 use tokio::sync::{Mutex, mpsc, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::net::{catalog::Route, leader::Leader};
 use crate::proto::{FetchRequest, FetchResponse, Position, position::At};
@@ -138,8 +138,7 @@ struct Reader {
 impl Reader {
     /// Turns a start such as "new" into an offset.
     async fn fix_start(self, start: At, deadline: Instant) -> Result<(Self, FetchResponse)> {
-        let fixed = timeout_at(deadline, self.fetch(start, 0, Duration::ZERO)).await;
-        let fixed = fixed.map_err(|_| self.leader.unavailable())??;
+        let fixed = self.leader.until(deadline, self.fetch(start, 0, Duration::ZERO)).await?;
         Ok((self, fixed))
     }
 

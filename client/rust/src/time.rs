@@ -13,9 +13,9 @@ pub fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.try_into().unwrap_or(0))
 }
 
-/// A time before 1970 gives 0.
+/// Rounds down, as the nodes do. A time before 1970 gives 0.
 pub fn unix_millis(time: SystemTime) -> i64 {
-    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 /// The instant that lies this far ahead. `Duration::MAX` is as good as never.

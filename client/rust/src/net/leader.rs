@@ -3,11 +3,14 @@
 //! A connection is used until a call on it fails. The next goes to the leader that the refusal
 //! named, or else to the next known address. It is always a new connection, so that a TCP load
 //! balancer can choose another node.
+//!
+//! A call can be cancelled at any point, by a timeout that is shorter than any here. So the search
+//! keeps its progress outside the calls, and a series of such calls still gets to the leader.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tonic::{Response, Status};
 
 use super::failure::Failure;
@@ -23,9 +26,10 @@ pub fn stall_timeout(stalls: u32) -> Duration {
     Duration::from_secs(3 << stalls.min(5))
 }
 
-/// The pause after this many failures in a row: exponential, capped and jittered.
+/// The pause after this many failures in a row: exponential, capped and jittered. The cap is low
+/// for long enough to see out an election, and then rises to spare the nodes that are left.
 pub fn backoff(failures: u32) -> Duration {
-    let most_ms = 1 << failures.min(8);
+    let most_ms = if failures < 64 { 1 << failures.min(8) } else { 1024 };
     Duration::from_millis(fastrand::u64(most_ms / 2..most_ms))
 }
 
@@ -49,7 +53,17 @@ struct Search {
 struct Outage {
     failures: u32,
     last_cause: String,
+    retry_at: Instant,
     warn_at: Instant,
+}
+
+/// Gives up a connection if a call on it is cancelled, since its node may be frozen.
+struct Unanswered<'c>(&'c Leader, &'c Arc<Connection>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.search).connection.take_if(|current| Arc::ptr_eq(current, self.1));
+    }
 }
 
 impl Leader {
@@ -65,7 +79,10 @@ impl Leader {
         let mut stalls = 0;
         loop {
             let Some(connection) = self.connect().await? else { continue };
-            let failure = match timeout(wait + stall_timeout(stalls), call(&connection)).await {
+            let unanswered = wait.is_zero().then(|| Unanswered(self, &connection));
+            let answer = timeout(wait + stall_timeout(stalls), call(&connection)).await;
+            std::mem::forget(unanswered);
+            let failure = match answer {
                 Ok(Ok(response)) => {
                     self.served();
                     return Ok(response.into_inner());
@@ -80,15 +97,24 @@ impl Leader {
         }
     }
 
+    /// Sets a deadline for a call that is safe to repeat.
+    pub async fn until<T>(
+        &self,
+        deadline: Instant,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout_at(deadline, call).await.map_err(|_| self.unavailable())?
+    }
+
     /// The present connection, or else one try at a new one.
     pub async fn connect(&self) -> Result<Option<Arc<Connection>>> {
         let _connecting = self.connecting.lock().await;
-        let failures = match &*lock(&self.search) {
+        let retry_at = match &*lock(&self.search) {
             Search { connection: Some(connection), .. } => return Ok(Some(connection.clone())),
-            search => search.outage.as_ref().map(|outage| outage.failures),
+            search => search.outage.as_ref().map(|outage| outage.retry_at),
         };
-        if let Some(failures) = failures {
-            sleep(backoff(failures)).await;
+        if let Some(retry_at) = retry_at {
+            sleep_until(retry_at).await;
         }
         let address = self.next_address();
         match self.nodes.connect(&address).await {
@@ -149,9 +175,11 @@ impl Leader {
         let outage = search.outage.get_or_insert(Outage {
             failures: 0,
             last_cause: String::new(),
+            retry_at: now,
             warn_at: now + FIRST_WARNING_AFTER,
         });
         outage.failures = outage.failures.saturating_add(1);
+        outage.retry_at = now + backoff(outage.failures);
         outage.last_cause = format!("{address}: {cause}");
         if now >= outage.warn_at {
             outage.warn_at = now + WARNING_INTERVAL;

@@ -17,6 +17,10 @@ use crate::{Error, MIB, Result, lock};
 const DEFAULT_PORT: u16 = 7400;
 const MAX_MESSAGE_BYTES: usize = 40 * MIB;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// An idle connection that has died is dropped after these, well before its session can end. A
+/// write that went into it later than that would have an unknown outcome.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a discovered address is passed over after a connection to it has timed out.
 const AVOID_FOR: Duration = Duration::from_secs(5);
 
@@ -76,7 +80,11 @@ impl Nodes {
     }
 
     async fn connect_and_discover(&self, address: &str) -> Result<Connection, Failure> {
-        let channel = self.endpoint(address)?.connect().await?;
+        let endpoint = self
+            .endpoint(address)?
+            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
+        let channel = endpoint.connect().await?;
         let service = InterceptedService::new(channel, self.token.clone());
         let connection = Connection { address: address.into(), service };
         let status =
