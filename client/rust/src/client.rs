@@ -60,7 +60,7 @@ impl Client {
         let (shared, deadline) = (&self.shared, time::after(CLOSE_TIMEOUT));
         shared.closed.send_replace(true);
         let windows = std::mem::take(&mut *lock(&shared.windows));
-        windows.iter().filter_map(Weak::upgrade).for_each(|window| window.close(None));
+        windows.iter().filter_map(Weak::upgrade).for_each(|window| window.close());
         _ = timeout_at(deadline, shared.room.acquire_many(MAX_QUEUED_BYTES as u32)).await;
         shared.room.close();
         for link in shared.finish_links() {
@@ -102,7 +102,12 @@ impl Client {
 
     pub(crate) fn link(&self, shard: u32) -> Result<Link> {
         let mut links = lock(&self.shared.links);
-        let link = links.as_mut().ok_or_else(Error::closed)?.entry(shard).or_insert_with(|| {
+        let links = links.as_mut().ok_or_else(Error::closed)?;
+        // A link ends with the runtime that it was started on, which the client may outlive.
+        if links.get(&shard).is_some_and(Link::has_ended) && !self.is_closed() {
+            links.remove(&shard);
+        }
+        let link = links.entry(shard).or_insert_with(|| {
             let closed = self.closed();
             Link::spawn(shard, self.shared.nodes.clone(), async {
                 closed.await;

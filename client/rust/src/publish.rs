@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
 use crate::net::catalog::Route;
 use crate::net::leader::backoff;
-use crate::net::request::{self, Append, Request};
+use crate::net::reply;
+use crate::net::request::{Append, Request, Reserved};
 use crate::{Client, Error, MIB, Outgoing, PublishManyError, Result, batch};
 
 /// No cluster accepts more, and a far larger request would break the link for every caller.
@@ -67,116 +67,94 @@ impl Client {
             let why = format!("a record has {largest} bytes, and no payload may pass 32 MiB");
             return Err(Error::TooLarge(why));
         }
-        let room = Arc::new(self.reserve(&records, deadline).await?);
-        let route = self.catalog().route(stream, None, deadline).await?;
-        let mut call = Call { client: self, route, room, deadline };
-        let mut sent = call.send(records.into_iter().enumerate()).await;
+        let (_room, count) = (self.reserve(&records, deadline).await?, records.len());
+        let route = self.catalog().route(stream, None, None, deadline).await?;
+        let reserved = Arc::new(Reserved { records, _room });
+        let call = Call { client: self, route, reserved, deadline };
+        let mut results = call.send(0..count).await;
 
         // The stream may have been deleted and made anew, perhaps on other shards.
-        let is_stale = |(_, result): &mut Sent| matches!(result, Err(Error::NotFound(_)));
-        let mut stale: Vec<_> = sent.extract_if(.., is_stale).collect();
+        let is_stale = |&position: &usize| matches!(results[position], Err(Error::NotFound(_)));
+        let stale: Vec<_> = (0..count).filter(is_stale).collect();
         if !stale.is_empty() {
-            self.catalog().forget(&call.route);
-            match self.catalog().route(stream, None, deadline).await {
-                Ok(route) => {
-                    call.route = route;
-                    let records = stale.iter().flat_map(|(part, _)| part.numbered());
-                    let mut records: Vec<_> = records.collect();
-                    records.sort_by_key(|(position, _)| *position);
-                    stale = call.send(records).await;
-                }
-                Err(error) => stale.iter_mut().for_each(|(_, result)| *result = Err(error.clone())),
+            let again = match self.catalog().route(stream, None, Some(&call.route), deadline).await
+            {
+                Ok(route) => Call { route, ..call }.send(stale.iter().copied()).await,
+                Err(error) => vec![Err(error); stale.len()],
+            };
+            for (position, result) in stale.into_iter().zip(again) {
+                results[position] = result;
             }
         }
-
-        let mut results = Vec::new();
-        for (part, result) in sent.into_iter().chain(stale) {
-            let positions = part.positions.into_iter();
-            match result {
-                Ok(receipts) => results.extend(positions.zip(receipts.into_iter().map(Ok))),
-                Err(error) => results.extend(positions.map(|at| (at, Err(error.clone())))),
-            }
-        }
-        results.sort_by_key(|(position, _)| *position);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
-    }
-}
-
-/// A record with its position in the call.
-type Numbered = (usize, Outgoing);
-type Sent = (Part, Result<Vec<Receipt>>);
-
-/// As many of a call's records for one shard as fit in a batch.
-struct Part {
-    positions: Vec<usize>,
-    records: Arc<[Outgoing]>,
-    size: usize,
-}
-
-impl Part {
-    fn numbered(&self) -> impl Iterator<Item = Numbered> {
-        self.positions.iter().copied().zip(self.records.iter().cloned())
+        Ok(results)
     }
 }
 
 struct Call<'c> {
     client: &'c Client,
     route: Arc<Route>,
-    room: Arc<OwnedSemaphorePermit>,
+    reserved: Arc<Reserved>,
     deadline: Instant,
 }
 
 impl Call<'_> {
-    async fn send(&self, records: impl IntoIterator<Item = Numbered>) -> Vec<Sent> {
+    /// Sends the records at these positions. The results are in ascending order of position.
+    async fn send(&self, positions: impl Iterator<Item = usize>) -> Vec<Result<Receipt>> {
         let shards = &self.route.shards;
         let (mut by_shard, turn) = (vec![Vec::new(); shards.len()], self.route.next_turn());
-        for (position, record) in records {
-            let text = [&record.key, &record.id].into_iter().find(|text| !text.is_empty());
+        for position in positions {
+            let Outgoing { key, id, .. } = &self.reserved.records[position];
+            let text = [key, id].into_iter().find(|text| !text.is_empty());
             let hash = text.map(|text| crc32fast::hash(text.as_bytes()) as usize);
-            by_shard[hash.unwrap_or(turn) % shards.len()].push((position, record));
+            by_shard[hash.unwrap_or(turn) % shards.len()].push(position);
         }
         let mut sends = Vec::new();
-        for (&shard, records) in shards.iter().zip(by_shard) {
-            if !records.is_empty() {
-                sends.push(self.send_to(shard, records));
+        for (&shard, positions) in shards.iter().zip(&by_shard) {
+            if !positions.is_empty() {
+                sends.push(self.send_to(shard, positions));
             }
         }
-        join_all(sends).await.into_iter().flatten().collect()
+        let results = join_all(sends).await.into_iter().flatten();
+        let mut results: Vec<_> = by_shard.iter().flatten().zip(results).collect();
+        results.sort_by_key(|(position, _)| *position);
+        results.into_iter().map(|(_, result)| result).collect()
     }
 
-    async fn send_to(&self, shard: u32, records: Vec<Numbered>) -> Vec<Sent> {
-        let (mut records, mut sent) = (records.into_iter(), Vec::new());
-        while !records.as_slice().is_empty() {
-            let (mut count, mut size) = (0, 0);
-            for (_, record) in records.as_slice().iter().take(batch::MAX_RECORDS) {
-                if count > 0 && size + record.size() > self.route.batch_bytes {
+    async fn send_to(&self, shard: u32, positions: &[usize]) -> Vec<Result<Receipt>> {
+        let mut results = Vec::new();
+        while results.len() < positions.len() {
+            let (unsent, mut count, mut size) = (&positions[results.len()..], 0, 0);
+            for &position in unsent.iter().take(batch::MAX_RECORDS) {
+                let grown = size + self.reserved.records[position].size();
+                if count > 0 && grown > self.route.batch_bytes {
                     break;
                 }
-                (count, size) = (count + 1, size + record.size());
+                (count, size) = (count + 1, grown);
             }
-            let (positions, taken): (_, Vec<_>) = records.by_ref().take(count).unzip();
-            let part = Part { positions, records: taken.into(), size };
-            let result = self.append(shard, &part).await;
-            sent.push((part, result));
+            match self.append(shard, &unsent[..count], size).await {
+                Ok(receipts) => results.extend(receipts.into_iter().map(Ok)),
+                Err(error) => results.extend(vec![Err(error); count]),
+            }
         }
-        sent
+        results
     }
 
-    async fn append(&self, shard: u32, part: &Part) -> Result<Vec<Receipt>> {
+    /// Sends one batch, and again for as long as the shard refuses it as busy.
+    async fn append(&self, shard: u32, positions: &[usize], size: usize) -> Result<Vec<Receipt>> {
         let link = self.client.link(shard)?;
         let mut refusals = 0;
         loop {
             if Instant::now() >= self.deadline {
                 return Err(link.leader.unavailable());
             }
-            let (reply, pending) = request::reply();
+            let (reply, pending) = reply::channel();
             link.send(Request::Append(Append {
                 route: self.route.clone(),
-                records: part.records.clone(),
-                size: part.size,
+                call: self.reserved.clone(),
+                positions: positions.to_vec(),
+                size,
                 may_share: true,
                 reply,
-                _room: self.room.clone(),
             }));
             refusals += 1;
             let result = pending.wait(self.deadline, &link.leader).await;

@@ -21,9 +21,9 @@ tokio = {{ version = "1", features = ["full"] }}
 """
 
 
-def _cargo(project, *arguments):
+def cargo(project, *arguments, **environment):
     settings = {"CARGO_TARGET_DIR": str(_TARGET), "CARGO_PROFILE_DEV_DEBUG": "false"}
-    run_tool("cargo", *arguments, cwd=project, environment=settings)
+    return run_tool("cargo", *arguments, cwd=project, environment=settings | environment)
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def build_driver(source, out, *, optimized):
             ignore=shutil.ignore_patterns("target"),
             copy_function=shutil.copy,
         )
-        _cargo(copy, "build", "--locked", "--package=tenure-conformance", f"--profile={profile}")
+        cargo(copy, "build", "--locked", "--package=tenure-conformance", f"--profile={profile}")
         return [str(shutil.copy(target / folder / "tenure-conformance", out))]
 
 
@@ -54,17 +54,17 @@ def build_program(text, out):
     version = tomllib.loads((_SOURCE / "Cargo.toml").read_text())["package"]["version"]
     package, project = f"tenure-{version}", out / "project"
     with _target_folder() as target:
-        _cargo(_SOURCE, "package", "--locked", "--no-verify", "--allow-dirty")
+        cargo(_SOURCE, "package", "--locked", "--no-verify", "--allow-dirty")
         with tarfile.open(target / "package" / f"{package}.crate") as crate:
             crate.extractall(out, filter="data")
         (project / "src").mkdir(parents=True)
         (project / "src/main.rs").write_text(text)
         (project / "Cargo.toml").write_text(_MANIFEST.format(package=package))
         shutil.copy(_SOURCE / "Cargo.lock", project)  # For the versions that are compiled already.
-        _cargo(project, "build")
+        cargo(project, "build")
         program = shutil.copy(target / "debug/program", out)
         # The package has another path each time, so its builds would pile up.
-        _cargo(project, "clean", "--package=tenure", "--package=program")
+        cargo(project, "clean", "--package=tenure", "--package=program")
         return [str(program)]
 
 
@@ -80,8 +80,8 @@ LANGUAGE = Language(
             "Reason::NotLeader => Self::Final(Error::Unavailable(cause)),",
         ),
         "renewal": Knockout(
-            "src/consume/window.rs",
-            "renewals.push(self.settlement(&held.lease, offset, action));",
+            "src/consume/holdings.rs",
+            "renewals.push(Settlement::new(&held.lease, offset, action, None));",
             "",
         ),
     },

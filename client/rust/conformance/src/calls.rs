@@ -59,7 +59,7 @@ impl Driver {
                     wait: duration(&call["wait_ms"]).unwrap_or_default(),
                     lease: duration(&call["lease_ms"]),
                 };
-                let messages = client.poll_with(stream, group, options).await?;
+                let messages = client.poll(stream, group, options).await?;
                 messages.into_iter().map(|message| self.hand_out(message)).collect()
             }
             "settle" => settle(&self.messages.get(&call["message"]), call).await?.into(),

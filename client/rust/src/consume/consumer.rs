@@ -70,7 +70,7 @@ impl Consumer {
     /// Releases the messages that were never handed out, and retries those that were and are still
     /// unsettled. It waits up to 5 seconds for the cluster to confirm that.
     pub async fn close(&self) {
-        self.window.close(None);
+        self.window.close();
         _ = timeout(CLOSE_TIMEOUT, self.window.finished()).await;
     }
 
@@ -82,7 +82,7 @@ impl Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.window.close(None);
+        self.window.close();
     }
 }
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::window::{Lease, Leased};
-use crate::net::request::{self, Action, Origin, Request, Settlement};
+use super::lease::{Lease, Leased};
+use crate::net::reply;
+use crate::net::request::{Action, Request, Settlement};
 use crate::proto::Verb;
 use crate::{Client, Error, Record, Result};
 
@@ -98,8 +99,8 @@ impl Message {
 
     /// Queues the settlement at once, and returns the wait for its answer.
     fn submit(&self, action: Action, deadline: Instant) -> impl Future<Output = Result<()>> {
-        let (reply, pending) = request::reply();
-        let settlement = Settlement::new(&self.lease, self.offset, action, Origin::Caller(reply));
+        let (reply, pending) = reply::channel();
+        let settlement = Settlement::new(&self.lease, self.offset, action, Some(reply));
         self.lease.link.send(Request::Settle(settlement));
         pending.wait(deadline, &self.lease.link.leader)
     }
@@ -147,7 +148,7 @@ impl Deref for Message {
 
 impl Drop for Message {
     fn drop(&mut self) {
-        self.lease.with_window(|window| window.abandon(&self.lease, self.offset));
+        self.lease.with_holdings(|holdings| holdings.give_back(&self.lease, self.offset));
     }
 }
 

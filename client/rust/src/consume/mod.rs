@@ -2,11 +2,15 @@
 
 mod consumer;
 mod credit;
+mod holdings;
+mod lease;
 mod message;
 mod poll;
 mod window;
 
 pub use consumer::{ConsumeOptions, Consumer};
+pub use holdings::Holdings;
+pub use lease::Lease;
 pub use message::Message;
 pub use poll::PollOptions;
-pub use window::{Lease, Terms, Window};
+pub use window::{Terms, Window};

@@ -13,7 +13,7 @@ use crate::{Client, Consumer, Error, Message, Result, time};
 /// How long a poll that has some messages waits for shards that may have more.
 const GATHER_FOR: Duration = Duration::from_millis(50);
 
-/// The options of [`Client::poll_with`].
+/// The options of [`Client::poll`].
 #[derive(Clone, Copy, Debug)]
 pub struct PollOptions {
     /// The most messages to return. By default 1.
@@ -31,14 +31,21 @@ impl Default for PollOptions {
 }
 
 impl Client {
-    /// Leases one message if any is Ready, creating the stream and the group if need be.
-    pub async fn poll(&self, stream: &str, group: &str) -> Result<Option<Message>> {
-        Ok(self.poll_with(stream, group, PollOptions::default()).await?.pop())
-    }
-
-    /// Leases messages as soon as any shard has some. Nothing renews their leases, so
-    /// [`extend`](Message::extend) them during long work. A cancelled poll leaves nothing leased.
-    pub async fn poll_with(
+    /// Leases messages as soon as any shard has some, creating the stream and the group if need be.
+    /// With fewer than the limit, it gives shards that have yet to answer up to 50 ms more.
+    ///
+    /// Nothing renews the leases, so [`extend`](Message::extend) them during long work. A cancelled
+    /// poll leaves nothing leased.
+    ///
+    /// ```no_run
+    /// # async fn run(client: tenure::Client) -> tenure::Result<()> {
+    /// let options = tenure::PollOptions { limit: 10, ..Default::default() };
+    /// for message in client.poll("emails", "senders", options).await? {
+    ///     message.complete().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn poll(
         &self,
         stream: &str,
         group: &str,
@@ -48,15 +55,14 @@ impl Client {
         options.lease.map(|lease| check_duration("the lease", lease, LEASES)).transpose()?;
         let wait_until = time::after(options.wait);
         let deadline = self.deadline()? + (wait_until - Instant::now());
-        let mut is_fresh = false;
+        let terms = Terms { capacity, lease: options.lease, max_hold: Duration::MAX };
+        let mut stale = None;
         loop {
-            let route = self.catalog().route(stream, Some(group), deadline).await?;
-            let terms = Terms { capacity, lease: options.lease, max_hold: Duration::MAX };
+            let route = self.catalog().route(stream, Some(group), stale.as_ref(), deadline).await?;
             match self.poll_route(route.clone(), terms, wait_until, deadline).await {
-                Err(Error::NotFound(_)) if !is_fresh => self.catalog().forget(&route),
+                Err(Error::NotFound(_)) if stale.is_none() => stale = Some(route),
                 result => return result,
             }
-            is_fresh = true;
         }
     }
 

@@ -1,7 +1,8 @@
 //! Which shards hold a stream: the catalog's answers, and a cache of them.
 //!
-//! Entries do not expire. Requests carry the stream's or the group's id, so a shard refuses one
-//! that was routed on a stale entry, and the caller then has that entry forgotten.
+//! Entries do not expire, and any node may answer from its own copy of the catalog. Requests carry
+//! the stream's or the group's id, so a shard refuses one that was routed on a stale entry. That
+//! entry is then replaced by the answer of the catalog's leader.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::{leader::Leader, nodes::Nodes};
 use crate::proto::{ResolveRequest, ResolveResponse};
@@ -58,13 +59,23 @@ impl Route {
     }
 }
 
-/// Concurrent lookups of one name wait for the same cell.
-type Entry = Arc<OnceCell<Arc<Route>>>;
+struct Entry {
+    /// Only the catalog's leader may fill it.
+    fresh: bool,
+    /// Concurrent lookups of one name wait for the same cell.
+    route: OnceCell<Arc<Route>>,
+}
+
+impl Entry {
+    fn may_replace(&self, stale: &Arc<Route>) -> bool {
+        self.fresh && !self.route.get().is_some_and(|route| Arc::ptr_eq(route, stale))
+    }
+}
 
 pub struct Catalog {
     leader: Leader,
     /// By stream and group.
-    cache: Mutex<HashMap<(String, String), Entry>>,
+    cache: Mutex<HashMap<(String, String), Arc<Entry>>>,
 }
 
 impl Catalog {
@@ -80,37 +91,39 @@ impl Catalog {
         create: bool,
         deadline: Instant,
     ) -> Result<Arc<Route>> {
-        self.until(deadline, self.ask(request(stream, group, create)?)).await
+        let request = ResolveRequest { create, fresh: true, ..request(stream, group)? };
+        self.leader.until(deadline, self.ask(request)).await
     }
 
-    /// Looks in the cache first, and creates what is missing.
+    /// Looks in the cache first, and creates what is missing. `stale` is a route that was refused.
     pub async fn route(
         &self,
         stream: &str,
         group: Option<&str>,
+        stale: Option<&Arc<Route>>,
         deadline: Instant,
     ) -> Result<Arc<Route>> {
-        let request = request(stream, group, true)?;
+        let request = request(stream, group)?;
         let entry = {
             let mut cache = lock(&self.cache);
             if cache.len() > MAX_CACHED_ROUTES {
                 cache.clear();
             }
-            cache.entry((request.stream.clone(), request.group.clone())).or_default().clone()
+            let empty = || Arc::new(Entry { fresh: stale.is_some(), route: OnceCell::new() });
+            let key = (request.stream.clone(), request.group.clone());
+            let entry = cache.entry(key).or_insert_with(empty);
+            if stale.is_some_and(|stale| !entry.may_replace(stale)) {
+                *entry = empty();
+            }
+            entry.clone()
         };
-        if let Some(route) = entry.get() {
+        if let Some(route) = entry.route.get() {
             return Ok(route.clone());
         }
+        let request = ResolveRequest { create: true, fresh: entry.fresh, ..request };
         // Boxed, or every publish's future would have the size of a whole gRPC call.
-        let lookup = entry.get_or_try_init(|| Box::pin(self.ask(request)));
-        self.until(deadline, lookup).await.cloned()
-    }
-
-    pub fn forget(&self, stale: &Arc<Route>) {
-        let (mut cache, key) = (lock(&self.cache), (stale.stream.clone(), stale.group.clone()));
-        if cache.get(&key).and_then(|entry| entry.get()).is_some_and(|r| Arc::ptr_eq(r, stale)) {
-            cache.remove(&key);
-        }
+        let lookup = entry.route.get_or_try_init(|| Box::pin(self.ask(request)));
+        self.leader.until(deadline, lookup).await.cloned()
     }
 
     async fn ask(&self, request: ResolveRequest) -> Result<Arc<Route>> {
@@ -120,13 +133,9 @@ impl Catalog {
         });
         Route::new(response.await?).map(Arc::new)
     }
-
-    async fn until<T>(&self, deadline: Instant, ask: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout_at(deadline, ask).await.map_err(|_| self.leader.unavailable())?
-    }
 }
 
-fn request(stream: &str, group: Option<&str>, create: bool) -> Result<ResolveRequest> {
+fn request(stream: &str, group: Option<&str>) -> Result<ResolveRequest> {
     for (what, name) in [("stream", Some(stream)), ("group", group)] {
         if name.is_some_and(|name| name.is_empty() || name.len() > MAX_NAME_BYTES) {
             let why = format!("a {what}'s name must have 1 to {MAX_NAME_BYTES} characters");
@@ -134,5 +143,5 @@ fn request(stream: &str, group: Option<&str>, create: bool) -> Result<ResolveReq
         }
     }
     let (stream, group) = (stream.into(), group.unwrap_or_default().into());
-    Ok(ResolveRequest { stream, group, create, fresh: true })
+    Ok(ResolveRequest { stream, group, ..ResolveRequest::default() })
 }

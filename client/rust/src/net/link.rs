@@ -20,9 +20,10 @@ use tonic::Streaming;
 use super::failure::Failure;
 use super::leader::{Leader, stall_timeout};
 use super::nodes::{Connection, Nodes};
-use super::request::{Attachment, Request};
+use super::request::Request;
 use super::session::Session;
 use crate::Result;
+use crate::consume::{Holdings, Window};
 use crate::proto::{ClientFrame, Open, ServerFrame};
 
 const PING_AFTER: Duration = Duration::from_secs(1);
@@ -82,7 +83,7 @@ struct Task {
     requests: UnboundedReceiver<Request>,
     session: Session,
     /// By consumer id.
-    consumers: HashMap<String, Attachment>,
+    consumers: HashMap<String, Arc<Window>>,
     /// How many links in a row fell silent.
     stalls: u32,
     finishing: bool,
@@ -96,8 +97,8 @@ impl Task {
             if self.has_work() {
                 if let Err(error) = self.connect_and_serve().await {
                     self.session.abort(&error);
-                    for (_, Attachment { window, .. }) in self.consumers.drain() {
-                        window.close(Some(error.clone()));
+                    for (_, window) in self.consumers.drain() {
+                        window.refused(self.shard, error.clone());
                     }
                 }
             } else if self.finishing {
@@ -115,7 +116,7 @@ impl Task {
 
     fn take_requests(&mut self) {
         // In this order, so that the last settlements of a consumer that has left are seen.
-        self.consumers.retain(|_, attachment| !attachment.window.has_left(self.shard));
+        self.consumers.retain(|_, window| !window.has_left(self.shard));
         while let Ok(request) = self.requests.try_recv() {
             self.take(request);
         }
@@ -138,7 +139,7 @@ impl Task {
         match request {
             Request::Append(append) => self.session.queue.appends.push_back(append),
             Request::Settle(settlement) => self.session.queue.settlements.push_back(settlement),
-            Request::Attach(new) => _ = self.consumers.insert(new.window.id.clone(), new),
+            Request::Attach(window) => _ = self.consumers.insert(window.id.clone(), window),
             Request::Wake => {}
             Request::Finish => self.finishing = true,
         }
@@ -148,9 +149,7 @@ impl Task {
     async fn connect_and_serve(&mut self) -> Result<()> {
         let Some(connection) = self.leader.connect().await? else { return Ok(()) };
         let Err(failure) = self.serve(&connection).await else { return Ok(()) };
-        for attachment in self.consumers.values() {
-            attachment.window.disconnected(self.shard);
-        }
+        self.consumers.values().for_each(|window| window.disconnected(self.shard));
         self.leader.failed(&connection, failure)
     }
 
@@ -224,15 +223,16 @@ impl Task {
     /// When each consumer next renews. While a write is in flight, renewals wait for its answer.
     fn renewal_times(&self) -> impl Iterator<Item = Instant> {
         let consumers = self.consumers.values().filter(|_| !self.session.is_writing());
-        consumers.filter_map(|attachment| attachment.window.renew_at(self.shard))
+        consumers.filter_map(|window| window.with_holdings(self.shard, |held| held.renew_at()))
     }
 
     fn next_frame(&mut self) -> ClientFrame {
         let mut frame = ClientFrame::default();
-        let windows = self.consumers.values().map(|attachment| &attachment.window);
+        let windows = self.consumers.values();
         if !self.session.is_writing() {
             // Ahead of the queue, so that a renewal cannot undo an `extend` that waits there.
-            for renewal in windows.clone().flat_map(|window| window.renewals(self.shard)) {
+            let due = |window: &Arc<Window>| window.with_holdings(self.shard, Holdings::renewals);
+            for renewal in windows.clone().flat_map(due) {
                 self.session.queue.settlements.push_front(renewal);
             }
             frame.writes.extend(self.session.next_write());
@@ -249,13 +249,13 @@ impl Task {
             self.session.answer(self.shard, answer)?;
         }
         for delivery in frame.deliveries {
-            if let Some(attachment) = self.consumers.get(&delivery.consumer) {
-                attachment.window.deliver(self.shard, delivery);
+            if let Some(window) = self.consumers.get(&delivery.consumer) {
+                window.deliver(self.shard, delivery);
             }
         }
         for notice in frame.notices {
-            if let Some(attachment) = self.consumers.get(&notice.consumer) {
-                attachment.window.notice(self.shard, notice);
+            if let Some(window) = self.consumers.get(&notice.consumer) {
+                window.notice(self.shard, notice);
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ pub mod failure;
 pub mod leader;
 pub mod link;
 pub mod nodes;
+pub mod reply;
 pub mod request;
 mod session;
 mod write;

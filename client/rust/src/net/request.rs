@@ -1,13 +1,11 @@
-//! What callers ask of a link, and how they get their answers.
+//! What callers and consumers ask of a link.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::{catalog::Route, leader::Leader};
+use super::{catalog::Route, reply::Reply};
 use crate::consume::{Lease, Window};
 use crate::proto::Verb;
 use crate::{Error, Outgoing, Receipt, Result};
@@ -15,23 +13,35 @@ use crate::{Error, Outgoing, Receipt, Result};
 pub enum Request {
     Append(Append),
     Settle(Settlement),
-    Attach(Attachment),
+    Attach(Arc<Window>),
     /// A consumer's demand has changed.
     Wake,
     /// End once there is nothing left to do.
     Finish,
 }
 
-/// One caller's records for one shard. They fit in one batch.
+/// The records of one call. They count against the client's queue until no link has any of them.
+pub struct Reserved {
+    pub records: Vec<Outgoing>,
+    pub _room: OwnedSemaphorePermit,
+}
+
+/// Some of a call's records, for one shard. They fit in one batch.
 pub struct Append {
     pub route: Arc<Route>,
-    pub records: Arc<[Outgoing]>,
+    pub call: Arc<Reserved>,
+    /// Which of the call's records these are.
+    pub positions: Vec<usize>,
     pub size: usize,
     /// Cleared once a shared batch has been refused, so that only the guilty caller fails.
     pub may_share: bool,
     pub reply: Reply<Vec<Receipt>>,
-    /// The records count against the client's queue until they leave it, even if cancelled.
-    pub _room: Arc<OwnedSemaphorePermit>,
+}
+
+impl Append {
+    pub fn records(&self) -> impl Iterator<Item = &Outgoing> {
+        self.positions.iter().map(|&position| &self.call.records[position])
+    }
 }
 
 /// A verb with its arguments.
@@ -52,53 +62,44 @@ pub struct Settlement {
     pub lease: Arc<Lease>,
     pub offset: u64,
     pub action: Action,
-    origin: Origin,
-    /// The window has been told that it is on its way.
+    /// `None` if a consumer renews, releases or retries by itself.
+    reply: Option<Reply<()>>,
+    /// The consumer's holdings count on it.
     announced: bool,
 }
 
-pub enum Origin {
-    Caller(Reply<()>),
-    /// The consumer renews, releases or retries by itself.
-    Consumer {
-        _unfinished: Unfinished,
-    },
-}
-
-pub struct Attachment {
-    pub window: Arc<Window>,
-    pub _unfinished: Unfinished,
-}
-
-/// A consumer's `close` waits until all of these have been dropped.
-pub type Unfinished = watch::Receiver<()>;
-
 impl Settlement {
-    pub fn new(lease: &Arc<Lease>, offset: u64, action: Action, origin: Origin) -> Self {
-        Self { lease: lease.clone(), offset, action, origin, announced: false }
+    pub fn new(lease: &Arc<Lease>, offset: u64, action: Action, reply: Option<Reply<()>>) -> Self {
+        Self { lease: lease.clone(), offset, action, announced: reply.is_none(), reply }
     }
 
     /// Whether it may be sent. If so, it counts as sent, and if not, it is over.
     pub fn claim(&mut self) -> bool {
-        let Origin::Caller(reply) = &self.origin else { return true };
+        let Some(reply) = &self.reply else { return true };
         if !reply.claim() {
             self.withdraw();
             return false;
         }
         self.announced = true;
-        self.lease.with_window(|window| window.sending(&self.lease, self.offset, &self.action));
+        let Self { lease, offset, action: Action { verb, duration, .. }, .. } = &*self;
+        lease.with_holdings(|holdings| match verb {
+            Verb::Extend => {
+                // Not so soon that a renewal would shorten it, nor so late that it has ended.
+                let delay = duration.saturating_sub(lease.length * 2 / 3).max(*duration / 3);
+                holdings.renew_after(lease, *offset, delay);
+            }
+            _ => holdings.leave(lease, *offset),
+        });
         true
     }
 
     pub fn unclaim(&self) {
-        if let Origin::Caller(reply) = &self.origin {
-            reply.unclaim();
-        }
+        self.reply.iter().for_each(Reply::unclaim);
     }
 
     /// Withdraws it if its caller has given up, and says whether it did.
     pub fn withdraw_if_abandoned(&self) -> bool {
-        let abandoned = matches!(&self.origin, Origin::Caller(reply) if reply.is_abandoned());
+        let abandoned = self.reply.as_ref().is_some_and(Reply::is_abandoned);
         if abandoned {
             self.withdraw();
         }
@@ -108,75 +109,24 @@ impl Settlement {
     pub fn finish(self, result: Result<()>) {
         match &result {
             Ok(()) if self.action.verb == Verb::Extend => {}
-            Ok(()) | Err(Error::LeaseLost { .. }) => self.forget(),
+            Ok(()) | Err(Error::LeaseLost { .. }) => {
+                self.lease.with_holdings(|holdings| holdings.forget(&self.lease, self.offset));
+            }
             Err(_) => self.withdraw(),
         }
-        if let Origin::Caller(reply) = self.origin {
+        if let Some(reply) = self.reply {
             reply.send(result);
         }
     }
 
-    /// It will not be confirmed, so the window must not go on counting on it.
+    /// It will not be confirmed, so the holdings must not go on counting on it.
     fn withdraw(&self) {
-        match (&self.origin, self.action.verb) {
-            (Origin::Caller(_), _) if !self.announced => {}
-            (_, Verb::Extend) => self.lease.with_window(|w| w.renew_soon(&self.lease, self.offset)),
-            _ => self.forget(),
+        let Self { lease, offset, action, .. } = self;
+        if self.announced {
+            lease.with_holdings(|holdings| match action.verb {
+                Verb::Extend => holdings.renew_after(lease, *offset, lease.length / 6),
+                _ => holdings.forget(lease, *offset),
+            });
         }
-    }
-
-    fn forget(&self) {
-        self.lease.with_window(|window| window.forget(&self.lease, self.offset));
-    }
-}
-
-/// The two ends of one request's answer.
-///
-/// They share a flag, which the link sets to send the request and the caller sets to give it up.
-/// Whoever is first wins, so a caller that times out knows whether anything may have changed.
-pub fn reply<T>() -> (Reply<T>, Pending<T>) {
-    let ((sender, receiver), claimed) = (oneshot::channel(), Arc::<AtomicBool>::default());
-    (Reply { sender, claimed: claimed.clone() }, Pending { receiver, claimed })
-}
-
-pub struct Reply<T> {
-    sender: oneshot::Sender<Result<T>>,
-    claimed: Arc<AtomicBool>,
-}
-
-impl<T> Reply<T> {
-    pub fn is_abandoned(&self) -> bool {
-        self.sender.is_closed()
-    }
-
-    /// Whether the request may be sent. From here on it counts as sent.
-    pub fn claim(&self) -> bool {
-        !self.is_abandoned() && !self.claimed.swap(true, Ordering::AcqRel)
-    }
-
-    /// The request was sent, but certainly not applied.
-    pub fn unclaim(&self) {
-        self.claimed.store(false, Ordering::Release);
-    }
-
-    pub fn send(self, result: Result<T>) {
-        _ = self.sender.send(result);
-    }
-}
-
-pub struct Pending<T> {
-    receiver: oneshot::Receiver<Result<T>>,
-    claimed: Arc<AtomicBool>,
-}
-
-impl<T> Pending<T> {
-    pub async fn wait(self, deadline: Instant, leader: &Leader) -> Result<T> {
-        let cause = match timeout_at(deadline, self.receiver).await {
-            Ok(Ok(result)) => return result,
-            Ok(Err(_)) => "the client is closed".into(),
-            Err(_) => leader.timed_out(),
-        };
-        let was_sent = self.claimed.swap(true, Ordering::AcqRel);
-        Err(if was_sent { Error::OutcomeUnknown(cause) } else { Error::Unavailable(cause) })
     }
 }

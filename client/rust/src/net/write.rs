@@ -111,7 +111,7 @@ fn send_receipts(shard: u32, appends: Vec<Append>, appended: proto::Appended) {
         }
     });
     for append in appends {
-        append.reply.send(Ok(receipts.by_ref().take(append.records.len()).collect()));
+        append.reply.send(Ok(receipts.by_ref().take(append.positions.len()).collect()));
     }
 }
 
@@ -132,7 +132,7 @@ impl Command {
     pub fn encode(&self) -> proto::Command {
         let kind = match self {
             Self::Append(appends) => {
-                let records: Vec<_> = appends.iter().flat_map(|append| &*append.records).collect();
+                let records: Vec<_> = appends.iter().flat_map(Append::records).collect();
                 command::Kind::Append(proto::Append {
                     stream: appends[0].route.stream.clone(),
                     stream_id: appends[0].route.stream_id,
@@ -189,10 +189,10 @@ impl Packing {
 
     fn take_appends(&mut self, queue: &mut VecDeque<Append>) {
         let mut open = HashMap::<u64, OpenBatch>::new();
-        while queue.front().is_some_and(|next| self.has_room(next.records.len(), next.size)) {
+        while queue.front().is_some_and(|next| self.has_room(next.positions.len(), next.size)) {
             let Some(append) = queue.pop_front().filter(|a| a.reply.claim()) else { continue };
             let (stream_id, records, bytes) =
-                (append.route.stream_id, append.records.len(), append.size);
+                (append.route.stream_id, append.positions.len(), append.size);
             self.items += records;
             self.bytes += bytes;
             if let Some(batch) = open.get_mut(&stream_id)
