@@ -1,13 +1,13 @@
 """Settling messages by their lease tokens, for a process other than the one that polled them.
 
-The settlements of a call that have the same lease and action go in one command, and run little
-Python each. A completion with a result or a hand-on may be refused by itself, so it has a waiter of
-its own.
+The settlements of a call that have the same lease and action go in one command with one waiter,
+which keeps the cost of each low. A completion with a result or a hand-on may be refused by itself,
+so it has a waiter of its own.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenure._api import admin
 from tenure._core.core import Core, Plan
@@ -21,8 +21,15 @@ from tenure_proto.tokens import LeaseId
 LeaseToken = tuple[LeaseId, int]
 """A lease, and the offset of one of its records."""
 Settlement = tuple[LeaseToken, Action]
-_Indexes = dict[int, int]
-"""By offset: where each settlement of one lease stands in the call."""
+
+
+class _Queued(NamedTuple):
+    """Settlements of one lease that are answered together."""
+
+    answer: Promise[Any]
+    """The errors of the offsets that the lease had lost, if any. It raises what failed them all."""
+    indexes: dict[int, int]
+    """By offset: where each settlement stands in the call."""
 
 
 def tokens_of(messages: Iterable[Message]) -> list[str]:
@@ -73,30 +80,36 @@ async def _send(
     """Send one round, and return its errors by index."""
     if core.scheduler.now() >= deadline:
         return dict.fromkeys(indexes, Unavailable("the settlement timed out and was not sent"))
-    # Another call may have queued the same token. In one command, both would succeed.
-    core.settlements.stop_sharing()
-    answer: Promise[Any]
-    asked: list[tuple[Promise[Any], _Indexes]] = []
-    bulks: defaultdict[tuple[LeaseId, Action], _Indexes] = defaultdict(dict)
-    for index in indexes:
-        (lease, offset), action = settlements[index]
-        if action.completion is None:
-            bulks[lease, action][offset] = index
-        else:
-            message: Message = Message._of_lease(_key(lease), offset)
-            asked.append((answer := Promise(), {offset: index}))
-            core.settlements.settle(message, action, answer, deadline)
-    for (lease, action), by_offset in bulks.items():
-        asked.append((answer := Promise(), by_offset))
-        core.settlements.settle_bulk(_key(lease), action, list(by_offset), answer, deadline)
     errors: dict[int, TenureError] = {}
-    for answer, by_offset in asked:
+    for answer, by_offset in _queue(core, settlements, indexes, deadline):
         try:
             if lost := await answer:
                 errors |= {index: lost[at] for at, index in by_offset.items() if at in lost}
         except TenureError as error:
             errors |= dict.fromkeys(by_offset.values(), error)
     return errors
+
+
+def _queue(
+    core: Core, settlements: Sequence[Settlement], indexes: Sequence[int], deadline: float
+) -> list[_Queued]:
+    # Another call may have queued the same token. In one command, both would succeed.
+    core.settlements.stop_sharing()
+    queued: list[_Queued] = []
+    bulks: defaultdict[tuple[LeaseId, Action], dict[int, int]] = defaultdict(dict)
+    for index in indexes:
+        (lease, offset), action = settlements[index]
+        if action.completion is None:
+            bulks[lease, action][offset] = index
+        else:
+            message: Message = Message._of_lease(_key(lease), offset)
+            queued.append(_Queued(Promise(), {offset: index}))
+            core.settlements.settle(message, action, queued[-1].answer, deadline)
+    for (lease, action), by_offset in bulks.items():
+        queued.append(_Queued(Promise(), by_offset))
+        offsets = set(by_offset)
+        core.settlements.settle_bulk(_key(lease), action, offsets, queued[-1].answer, deadline)
+    return queued
 
 
 def _key(lease: LeaseId) -> LeaseKey:

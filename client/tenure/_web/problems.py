@@ -61,6 +61,7 @@ class Problem(Exception):
         self.results: Sequence[Mapping[str, object]] = ()
         """For a request of several items: what became of each."""
         self.declined = False
+        """For a record of a repeat: it was not sent, and no later repeat would be."""
 
     @classmethod
     def of(cls, error: errors.TenureError | Self) -> Self:

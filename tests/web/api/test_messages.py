@@ -8,6 +8,7 @@ import pytest
 
 import tenure
 from tenure._core.consume.lease_window import LeaseWindow
+from tenure_proto.limits import MAX_OFFSET
 from tests.waiting import eventually, until
 from tests.web.api.calls import (
     group_of,
@@ -125,6 +126,24 @@ def test_interleaved_leases_and_verbs_each_get_their_own_result(http, client, st
     assert lost == {2: "dead", 5: "acked"}
     ledger = client.ledger(stream, "workers")
     assert (ledger.completed, ledger.dead, ledger.ready) == (5, 2, 1)
+
+
+def test_the_most_that_a_request_holds_is_paged_polled_and_settled(http, stream):
+    publish(http, stream, *[{"text": ""}] * 4096)
+
+    page = ok(http.get(f"/v1/streams/{stream}/records?limit=4096"))
+    messages = poll(http, stream, limit=4096)
+
+    assert (len(page["records"]), page["next"]) == (4096, None)
+    assert settle(http, *map(settlement, messages)) == [SETTLED] * 4096
+
+
+def test_an_offset_outside_its_lease_fails_no_settlement_beside_it(http, message):
+    forged = {"token": f"{message['token'].partition('.')[0]}.{MAX_OFFSET}"}
+
+    lost, settled = settle(http, settlement(forged), settlement(message))
+
+    assert (lost["status"], settled) == ("lease_lost", SETTLED)
 
 
 def test_the_settlements_of_one_token_are_applied_in_order(http, client, stream):

@@ -1,6 +1,5 @@
 """One Settle command: an action on some offsets of one lease, and the callers who wait for it."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -107,12 +106,14 @@ class SettleCommand(PendingCommand[Caller]):
 class BulkSettleCommand(SettleCommand):
     """Distinct offsets that share one caller, who is told which of them the lease had lost."""
 
-    def load(
-        self, waiter: Waiter[dict[int, LeaseLost]], deadline: float, offsets: Sequence[int]
+    def __init__(
+        self, session: Session, lease: LeaseKey, action: Action, offsets: set[int]
     ) -> None:
-        self._loaded = offsets
-        # The first offset's caller stands for them all.
-        self.add(new_caller((waiter, deadline, offsets[0])))
+        super().__init__(session, lease, action)
+        self._bulk = offsets
+
+    def answer_to(self, waiter: Waiter[dict[int, LeaseLost]], deadline: float) -> None:
+        self.add(Caller(waiter, deadline, offset=min(self._bulk)))
 
     def answered(self, outcome: Outcome) -> None:
         lost = {offset: self._lease_lost(offset) for offset in self._note_lost(outcome)}
@@ -121,10 +122,10 @@ class BulkSettleCommand(SettleCommand):
                 caller.waiter.set_result(lost)
 
     def _count(self) -> int:
-        return len(self._loaded)
+        return len(self._bulk)
 
     def _offsets(self) -> set[int]:
-        return set(self._loaded)
+        return self._bulk
 
 
 def _ranges(distinct: set[int]) -> list[int]:

@@ -12,7 +12,7 @@ when one of its messages is settled.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from tenure._core.consume.completions import Completions, LeaseListener
 from tenure._core.consume.settle_command import BulkSettleCommand, SettleCommand, new_caller
@@ -95,7 +95,7 @@ class Settlements:
         self,
         lease: LeaseKey,
         action: Action,
-        offsets: Sequence[int],
+        offsets: set[int],
         waiter: Waiter[dict[int, LeaseLost]],
         deadline: float,
     ) -> None:
@@ -104,8 +104,8 @@ class Settlements:
             waiter.set_exception(CLOSED.error())
             return
         self.stop_sharing()
-        command = BulkSettleCommand(self._links[lease.shard].session, lease, action)
-        command.load(waiter, deadline, offsets)
+        command = BulkSettleCommand(self._links[lease.shard].session, lease, action, offsets)
+        command.answer_to(waiter, deadline)
         command.session.submit(command)
 
     def stop_sharing(self) -> None:

@@ -188,6 +188,7 @@ async def settle(call: Call, body: Settle) -> SettleResults:
 def _show(run: list[AsyncMessage]) -> list[Message]:
     first = run[0]
     age_s, lease_s = first.age.total_seconds(), first._origin.lease_ms / 1000
+    # The empty token keeps its place at the head of each message.
     shown = show_run(run, token="", attempts=first.attempts, age=age_s, lease=lease_s)
     for fields, token in zip(shown, lease_tokens.tokens_of(run), strict=True):
         fields["token"] = token

@@ -130,9 +130,10 @@ def show_run(run: Sequence[records.Record], **shared: object) -> list[Any]:
         "headers": origin.headers,
         "priority": origin.priorities,
     }
-    for name in filter(columns.get, columns):
-        for fields, record in zip(shown, run, strict=True):
-            fields[name] = getattr(record, name)
+    for name, column in columns.items():
+        if column:  # An empty column means that all have the default, as the first has.
+            for fields, record in zip(shown, run, strict=True):
+                fields[name] = getattr(record, name)
     return shown
 
 
