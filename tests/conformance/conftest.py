@@ -22,8 +22,16 @@ def pytest_itemcollected(item):
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    report = yield
+    return _without_skip((yield))
+
+
+def _without_skip(report):
     if report.skipped:
         report.outcome, report.longrepr = "failed", f"nothing may be skipped: {report.longrepr}"
         vars(report).pop("wasxfail", None)
