@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -39,19 +40,22 @@ def test_the_program_in_its_readme_works(name, environment, plain, tmp_path):
 def test_its_worker_example_settles_in_each_way(name, environment, plain, tmp_path):
     language, admin = languages.load(name), plain.admin
     command = language.build_program((language.source / language.example).read_text(), tmp_path)
-    addresses = ["ada@example.org", "ada@busy.example", "ada@flaky.example"]
-    admin.publish_many(STREAM, [*addresses, "nobody"])
+    addresses = ["ada@example.org", "ada@flaky.example", "ada@busy.example"]
+    admin.publish_many(STREAM, ["nobody", *addresses[:2]])
 
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as worker:
         try:
-            until(lambda: admin.ledger(STREAM, GROUP).completed == len(addresses))
+            until(lambda: admin.ledger(STREAM, GROUP).completed == 2)
+            started = time.monotonic()
+            admin.publish(STREAM, addresses[2])
+            until(lambda: admin.ledger(STREAM, GROUP).completed == 3)
+            busy_s = time.monotonic() - started
             worker.terminate()
             printed, _ = worker.communicate(timeout=PATIENCE)
         finally:
             worker.kill()
 
     assert worker.returncode == 0
-    # The busy one comes last, after its delay.
-    assert re.findall("sent to (.+)", printed)[-1] == "ada@busy.example"
+    assert busy_s > 0.9, "the busy address was not retried after a second"
     assert sorted(re.findall("sent to (.+)", printed)) == sorted(addresses)
     assert [letter.reason for letter in admin.dead_letters(STREAM, GROUP)] == ["not an address"]

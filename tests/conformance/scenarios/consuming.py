@@ -8,7 +8,8 @@ from tests.conformance.driver import refused
 from tests.conformance.stage import GROUP, LONG_MS
 from tests.waiting import until
 
-LEASE = timedelta(seconds=1.5)
+LEASE = timedelta(seconds=3)
+"""Long enough that a busy machine does not make a renewal late."""
 
 
 def _wait_until_renewed(stage, records, span):
@@ -77,17 +78,17 @@ def a_renewal_does_not_shorten_an_extended_lease(stage):
     extended, renewed = stage.client.consume(stage.stream, GROUP).take(2)
 
     stage.client.settle(extended, "extend", duration_ms=LONG_MS)
-    _wait_until_renewed(stage, [renewed], LEASE / 2)
+    _wait_until_renewed(stage, [renewed], LEASE / 4)
 
     assert stage.locate(extended).deadline > datetime.now(UTC) + 10 * LEASE
 
 
 @scenario("consume.max-hold")
 def renewal_ends_after_max_hold(stage):
-    stage.declare("stuck", lease=0.5)
+    stage.declare("stuck", lease=1)
     stuck = stage.client.consume(stage.stream, GROUP, prefetch=1, max_hold_ms=500).next()
 
-    until(lambda: (place := stage.locate(stuck)).state == "ready" or place.attempts > 1)
+    until(lambda: (now := stage.locate(stuck)).state == "ready" or now.attempts > stuck.attempts)
 
     with refused("LeaseLost"):
         stage.client.settle(stuck, "fail")

@@ -56,10 +56,10 @@ def with_nothing_to_reach_a_call_ends_at_its_deadline_or_when_cancelled(stage):
     endpoint = stage.dead_endpoint()
     client = stage.connect([endpoint], timeout_s=600)
 
+    with refused("Unavailable"):  # A read goes first, while a runtime may still be warming up.
+        client.ledger(stage.stream, GROUP, timeout_ms=200)
     with refused("Unavailable") as error:
         client.publish(stage.stream, "job", timeout_ms=1000)
-    with refused("Unavailable"):
-        client.ledger(stage.stream, GROUP, timeout_ms=200)
     with refused("Unavailable"):
         client.poll(stage.stream, GROUP, timeout_ms=200)
     client.cancel(endless := client.start_publish(stage.stream, "job"))

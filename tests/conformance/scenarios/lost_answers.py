@@ -5,7 +5,6 @@ never say that nothing was changed.
 """
 
 from tests.conformance.catalogue import scenario
-from tests.conformance.driver import refused
 from tests.conformance.stage import GROUP, LONG_MS
 from tests.waiting import until
 
@@ -81,7 +80,7 @@ def a_retry_that_took_effect_is_not_called_lost(stage):
 @scenario("lost.delivery")
 def a_message_that_was_lost_on_its_way_comes_again(stage):
     """With a session it comes under the same lease. Without, that lease has to lapse."""
-    stage.declare(lease=1.5 if stage.language.over_http else LONG_MS / 1000)
+    stage.declare(lease=3 if stage.language.over_http else LONG_MS / 1000)
     relay, client = _behind_relay(stage)
     messages = client.consume(stage.stream, GROUP)
     client.settle(messages.next(), "complete")
@@ -102,9 +101,11 @@ def a_publish_that_is_unanswered_at_its_deadline_has_an_unknown_outcome(stage):
     relay, client = _behind_relay(stage)
     relay.lose_replies()
 
-    with refused("OutcomeUnknown"):
-        client.publish(stage.stream, "lost", timeout_ms=500)
+    # It ends before any client would give the silent connection up.
+    call = client.start_publish(stage.stream, "lost", timeout_ms=1500)
 
+    assert call.kind() == "OutcomeUnknown"
+    until(lambda: b"lost" in stage.stored())
     relay.cut()
     client.publish(stage.stream, "last")
-    assert stage.stored().count(b"lost") == 1
+    assert stage.stored() == [b"first", b"lost", b"last"]

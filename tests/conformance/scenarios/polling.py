@@ -27,8 +27,9 @@ def a_poll_leases_no_more_than_its_limit_over_all_shards(stage):
 
     assert 1 <= len(messages) <= 4
     until(lambda: stage.ledger().inflight == len(messages))
-    while batch := stage.client.poll(stage.stream, GROUP, limit=7):
-        assert len(batch) <= 7
+    while len(messages) < 30:  # It waits, since an earlier poll may still be releasing a surplus.
+        batch = stage.client.poll(stage.stream, GROUP, limit=7, wait_ms=20_000)
+        assert 1 <= len(batch) <= 7
         messages += batch
     assert {each.attempts for each in messages} == {1}
     assert len({(each.shard, each.offset) for each in messages}) == len(messages) == 30

@@ -41,6 +41,12 @@ def nothing_is_sent_to_a_server_that_another_authority_signed(stage):
     token = stage.deployment.secured.admin_token
     client = stage.connect(token=token, ca=stranger / "common/ca.pem")
 
+    def why_unavailable():
+        with refused("Unavailable") as error:
+            client.ledger(stage.stream, GROUP, timeout_ms=300)
+        return error.value.message.lower()
+
+    until(lambda: "certificate" in why_unavailable())  # A runtime's first handshake can be slow.
     with refused("Unavailable") as error:
         client.publish(stage.stream, "job", timeout_ms=1500)
 

@@ -154,7 +154,9 @@ def complete_many_returns_those_that_were_lost(stage):
     stage.declare(*["job"] * count, shards=3)
     messages = []
     while len(messages) < count:
-        messages += stage.client.poll(stage.stream, GROUP, limit=1000, lease_ms=LONG_MS)
+        batch = stage.client.poll(stage.stream, GROUP, limit=1000, lease_ms=LONG_MS, wait_ms=20_000)
+        assert batch
+        messages += batch
     failed = [messages[7], messages[-1]]
     for message in failed:
         stage.client.settle(message, "fail")
@@ -176,3 +178,4 @@ def a_bad_settlement_fails_no_other_and_leaves_its_message_in_hand(stage):
     assert too_long.kind() == "InvalidArgument"
     assert {call.kind() for call in calls} == {"ok"}
     stage.client.settle(bad, "complete")
+    assert stage.ledger().completed == 10
