@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use futures_util::stream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Streaming;
 
+use super::crowd::{self, Crowd};
 use super::failure::Failure;
 use super::leader::{Leader, stall_timeout};
 use super::nodes::{Connection, Nodes};
@@ -27,7 +28,6 @@ use crate::consume::{Holdings, Window};
 use crate::proto::{ClientFrame, Open, ServerFrame};
 
 const PING_AFTER: Duration = Duration::from_secs(1);
-const MAX_GATHERING_YIELDS: usize = 64;
 
 #[derive(Clone)]
 pub struct Link {
@@ -51,6 +51,7 @@ impl Link {
             requests,
             session: Session::default(),
             consumers: HashMap::new(),
+            crowd: Crowd::default(),
             stalls: 0,
             finishing: false,
         };
@@ -84,6 +85,7 @@ struct Task {
     session: Session,
     /// By consumer id.
     consumers: HashMap<String, Arc<Window>>,
+    crowd: Crowd,
     /// How many links in a row fell silent.
     stalls: u32,
     finishing: bool,
@@ -122,20 +124,25 @@ impl Task {
         }
     }
 
-    /// Lets other tasks run for as long as they keep adding requests. An answer or a delivery wakes
-    /// many callers at once, and a write that left with the first few would split them for good.
+    /// Takes requests until their [`Crowd`] is complete, or a step has brought none.
     async fn gather_requests(&mut self) {
-        for _ in 0..MAX_GATHERING_YIELDS {
-            tokio::task::yield_now().await;
-            let is_quiet = self.requests.is_empty();
-            self.take_requests();
-            if is_quiet || self.session.is_writing() {
+        tokio::task::yield_now().await;
+        self.take_requests();
+        let mut before = 0;
+        for _ in 0..crowd::MAX_STEPS {
+            let is_growing = self.crowd.arrived > before;
+            if self.session.is_writing() || !(is_growing && self.crowd.is_incomplete()) {
                 break;
             }
+            before = self.crowd.arrived;
+            sleep(crowd::STEP).await;
+            self.take_requests();
         }
     }
 
     fn take(&mut self, request: Request) {
+        self.crowd.arrived +=
+            usize::from(matches!(request, Request::Append(_) | Request::Settle(_)));
         match request {
             Request::Append(append) => self.session.queue.appends.push_back(append),
             Request::Settle(settlement) => self.session.queue.settlements.push_back(settlement),
@@ -235,7 +242,10 @@ impl Task {
             for renewal in windows.clone().flat_map(due) {
                 self.session.queue.settlements.push_front(renewal);
             }
-            frame.writes.extend(self.session.next_write());
+            if let Some(write) = self.session.next_write() {
+                frame.writes.push(write);
+                self.crowd.written();
+            }
         }
         // Credit must not overtake the settlements that freed it.
         if !frame.writes.is_empty() || self.session.queue.settlements.is_empty() {

@@ -1,6 +1,7 @@
 //! Reaching the cluster: its nodes, its leaders, and the link to each shard.
 
 pub mod catalog;
+mod crowd;
 pub mod failure;
 pub mod leader;
 pub mod link;

@@ -91,7 +91,7 @@ impl Nodes {
             connection.admin().status(StatusRequest {}).await.map_err(|status| {
                 match (status.details().is_empty() && self.tls.is_none(), status.into()) {
                     (true, Failure::Interrupted(cause)) => Failure::Interrupted(format!(
-                        "{cause} (if the node uses TLS, give a CA file)"
+                        "{cause} (is this a gateway, or a node that uses TLS?)"
                     )),
                     (_, failure) => failure,
                 }
