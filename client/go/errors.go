@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -16,8 +17,7 @@ import (
 // The kinds of failure, for [errors.Is]. A call that is cut short by its context matches
 // ErrUnavailable or ErrOutcomeUnknown, and also the context's error.
 var (
-	// ErrUnavailable means that no leader took the call in time. Nothing was changed, but for
-	// the other records of a [PublishError] or the other messages of [Client.CompleteMany].
+	// ErrUnavailable means that no leader took the call in time. Nothing was changed.
 	ErrUnavailable = errors.New("tenure: unavailable")
 	// ErrOutcomeUnknown means that a write was sent and never answered. It may take effect.
 	ErrOutcomeUnknown = errors.New("tenure: outcome unknown")
@@ -148,6 +148,30 @@ func cutShort(ctx context.Context, kind error, diagnosis string) error {
 		return fmt.Errorf("%w: %w", kind, ctx.Err())
 	}
 	return fmt.Errorf("%w: %w (%s)", kind, ctx.Err(), diagnosis)
+}
+
+// failureOfAll is the error of a call whose items ended so. Those that succeeded are nil.
+func failureOfAll(errs []error) error {
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, ErrOutcomeUnknown) }); i >= 0 {
+		return errs[i]
+	}
+	first := cmp.Or(errs...)
+	if errors.Is(first, ErrUnavailable) && slices.Contains(errs, nil) {
+		return partlyDone{first}
+	}
+	return first
+}
+
+// partlyDone stands in for an ErrUnavailable, which would promise that nothing was changed.
+type partlyDone struct{ cause error }
+
+func (e partlyDone) Error() string {
+	return fmt.Sprintf("%v: only some succeeded (%v)", ErrOutcomeUnknown, e.cause)
+}
+
+// Is still matches the context's error.
+func (e partlyDone) Is(target error) bool {
+	return target == ErrOutcomeUnknown || target != ErrUnavailable && errors.Is(e.cause, target)
 }
 
 func invalid(format string, args ...any) error {

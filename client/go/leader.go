@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -75,6 +76,9 @@ func (l *leader) connect(ctx context.Context) (*grpc.ClientConn, *refusal) {
 		return conn, nil
 	}
 	refused := refusalFromStatus(err)
+	if strings.Contains(refused.message, "server preface") { // What answered does not speak HTTP/2.
+		refused.message += " (is this a gateway, or a node that uses TLS?)"
+	}
 	if l.isAtFault(ctx, started) {
 		l.failed(nil, refused)
 	}

@@ -146,16 +146,17 @@ func (c *Client) CompleteMany(ctx context.Context, messages []*Message) (lost []
 		}
 		requests[i] = m.request(settlement{verb: pb.Verb_COMPLETE})
 	}
-	err = c.call(ctx, 0, func(ctx context.Context) (failure error) {
+	err = c.call(ctx, 0, func(ctx context.Context) error {
 		c.await(ctx, requests)
+		var errs []error
 		for _, r := range requests {
 			if errors.Is(r.err, ErrLeaseLost) {
 				lost = append(lost, r.message)
-			} else if failure == nil || errors.Is(r.err, ErrOutcomeUnknown) {
-				failure = r.err
+			} else {
+				errs = append(errs, r.err)
 			}
 		}
-		return failure
+		return failureOfAll(errs)
 	})
 	return lost, err
 }

@@ -2,7 +2,6 @@ package tenure
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -36,17 +35,14 @@ func (e *PublishError) Error() string {
 	return fmt.Sprintf("%v (%d of %d records failed)", e.Unwrap(), failed, len(e.Results))
 }
 
-// Unwrap returns the first unknown outcome if there is one, and otherwise the first failure.
-func (e *PublishError) Unwrap() (first error) {
-	for _, result := range e.Results {
-		if errors.Is(result.Err, ErrOutcomeUnknown) {
-			return result.Err
-		}
-		if first == nil {
-			first = result.Err
-		}
+// Unwrap returns the failure that stands for the whole call: an unknown outcome if any record has
+// one or only some were stored in time, and otherwise the first.
+func (e *PublishError) Unwrap() error {
+	errs := make([]error, len(e.Results))
+	for i, result := range e.Results {
+		errs[i] = result.Err
 	}
-	return first
+	return failureOfAll(errs)
 }
 
 // Publish stores a record, creating the stream if need be. It returns once a majority of the
