@@ -22,17 +22,11 @@ const MAX_REQUEST_LENGTH = 3 * 2 ** 20;
 /** Past this, a call waits without being encoded until its turn comes. */
 const MAX_QUEUED_BYTES = 64 * 2 ** 20;
 const ITEM_OVERHEAD_BYTES = 128;
-/**
- * A gateway retries by itself until its timeout. If it answers a repeat this soon and leaves an item
- * unknown, it has declined it, as when the dedupe window is too short. Trying on would only hold up
- * the queue.
- */
-const DECLINED_WITHIN_MS = 1000;
 
 /** A record or a settlement. */
 export class Item {
   readonly json: string;
-  repeatable: boolean;
+  readonly repeatable: boolean;
   /** When the first try whose answer was lost began. */
   lostAt: number | undefined;
   isUnderWay = false;
@@ -189,13 +183,10 @@ export class Batcher {
       for (const call of calls) call.maxSharing = Math.ceil(calls.length / 2);
       return undefined;
     }
-    const isDeclined =
-      results && lostAt !== undefined && performance.now() - sentAt < DECLINED_WITHIN_MS;
     let transient: TenureError | undefined;
     for (const [index, item] of items.entries()) {
       const result = results?.[index] ?? error;
       if (isTransient(result)) transient ??= result;
-      if (isDeclined && result instanceof OutcomeUnknown) item.repeatable = false;
       item.outcome ??= outcomeOf(item, result, sentAt);
     }
     return transient;

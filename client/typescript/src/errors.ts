@@ -76,6 +76,8 @@ export class Unsupported extends TenureError {
 export interface Problem {
   reason: string;
   detail: string;
+  /** The gateway did not send this repeat of a record, and will send no later one. */
+  declined?: boolean;
   results?: (object | { problem: Problem })[];
 }
 
@@ -99,7 +101,8 @@ const BY_REASON: Record<string, typeof TenureError> = {
 
 /** @internal */
 export function errorOf(problem: Problem): TenureError {
-  return new (BY_REASON[problem.reason] ?? TenureError)(problem.detail);
+  const kind = problem.declined ? Conflict : BY_REASON[problem.reason];
+  return new (kind ?? TenureError)(problem.detail);
 }
 
 /** @internal Whether another try may end differently. */

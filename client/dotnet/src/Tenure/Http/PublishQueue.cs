@@ -20,9 +20,7 @@ internal sealed class PublishQueue(Gateways gateways, Lifetime lifetime)
         (long)record.Payload.Length + (record.Key?.Length ?? 0) + (record.Id?.Length ?? 0)
         + (record.Headers?.Sum(header => (long)header.Key.Length + (header.Value?.Length ?? 0)) ?? 0);
 
-    /// <summary>A gateway turns a repeat down at once if the dedupe window is too short. That is final.</summary>
-    protected override bool ShouldRepeat(Item item, bool answeredEarly) =>
-        !string.IsNullOrEmpty(item.Value.Id) && !(item.FirstSent is not null && answeredEarly);
+    protected override bool CanRepeat(OutgoingRecord record) => !string.IsNullOrEmpty(record.Id);
 
     protected override void WriteRepeat(Utf8JsonWriter json, double secondsAgo) =>
         json.WriteNumber("first_sent", secondsAgo);

@@ -40,10 +40,13 @@ internal sealed class ItemReply
 }
 
 /// <summary>Why a request failed. Without a reason, the answer came from something other than a gateway.</summary>
-internal sealed record Problem(int Status, string? Reason, string Detail, ItemReply[]? Results = null)
+internal sealed record Problem(
+    int Status, string? Reason, string Detail, ItemReply[]? Results = null, bool Declined = false)
 {
     public TenureException ToException() => (Status, Reason) switch
     {
+        // The gateway did not send this repeat of a record, and will send no later one.
+        _ when Declined => new ConflictException(Detail),
         (401 or 403, _) => new PermissionDeniedException(Detail),
         (404 or 410, _) => new NotFoundException(Detail),
         (408 or 429, _) or (503, not null) => new UnavailableException(Detail),

@@ -28,10 +28,8 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
     {
     }
 
-    /// <summary>Whether to send an item again, after a try with an unknown outcome.</summary>
-    /// <param name="item">The item, as it was before that try.</param>
-    /// <param name="answeredEarly">Whether the gateway itself said so, long before it ran out of time.</param>
-    protected abstract bool ShouldRepeat(Item item, bool answeredEarly);
+    /// <summary>Whether it may be sent again after a try with an unknown outcome.</summary>
+    protected abstract bool CanRepeat(T value);
 
     /// <summary>Queues the values before it first yields, and returns when each has a reply or an error.</summary>
     protected async Task<Item[]> SubmitAsync(
@@ -194,7 +192,6 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
             : answer.Failure ?? new OutcomeUnknownException("the reply does not have a result for each item");
         // Nothing was stored, and the refusal may be due to one of the calls alone.
         var split = sharedFailure is { IsTransient: false } && items[0].Call != items[^1].Call;
-        var answeredEarly = answer.Results is not null && Deadline.Now - batch.SentAt < batch.TrySeconds / 2;
         var needsPause = false;
         lock (_lock)
         {
@@ -214,7 +211,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
                     case UnavailableException:
                         needsPause = true;
                         break;
-                    case OutcomeUnknownException when ShouldRepeat(item, answeredEarly):
+                    case OutcomeUnknownException when CanRepeat(item.Value):
                         item.FirstSent ??= batch.SentAt;
                         needsPause = true;
                         break;

@@ -43,7 +43,7 @@ internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, Time
 
     protected override long SizeOf(Settlement settlement) => settlement.Reason?.Length ?? 0;
 
-    protected override bool ShouldRepeat(Item item, bool answeredEarly) => true;
+    protected override bool CanRepeat(Settlement settlement) => true;
 
     protected override void WriteFields(Utf8JsonWriter json, Settlement settlement)
     {
