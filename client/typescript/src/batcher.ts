@@ -1,5 +1,5 @@
 /**
- * Lets concurrent writes share requests. Each route has one request under way at a time, and what
+ * Lets concurrent writes share requests. Each queue has one request under way at a time, and what
  * is queued meanwhile goes in the next. That keeps the order of the items, and needs no timer.
  *
  * An item stays in its place in the queue until it has an outcome:
@@ -39,6 +39,8 @@ export class Item {
 }
 
 export interface Route {
+  /** Calls share a queue if their routes have the same key. */
+  key: string | number;
   path: string;
   /** The field of the answer that has a result for each item. */
   resultsField: string;
@@ -65,7 +67,7 @@ interface Queue {
 
 export class Batcher {
   readonly #gateways: Gateways;
-  readonly #queues = new Map<string, Queue>();
+  readonly #queues = new Map<Route["key"], Queue>();
   readonly #closed = new AbortController();
   readonly #queueEnded = new Condition();
   #queuedBytes = 0;
@@ -136,10 +138,10 @@ export class Batcher {
   }
 
   #queueOf(route: Route): Queue {
-    const found = this.#queues.get(route.path);
+    const found = this.#queues.get(route.key);
     if (found) return found;
     const queue = { calls: new Set<Call>() };
-    this.#queues.set(route.path, queue);
+    this.#queues.set(route.key, queue);
     // Not at once, so that the calls of one loop share the first request too.
     queueMicrotask(() => this.#drain(route, queue));
     return queue;
@@ -155,7 +157,7 @@ export class Batcher {
       if (mustPause) await sleep(backoffMs(failures++), this.#closed.signal);
       else failures = 0;
     }
-    this.#queues.delete(route.path);
+    this.#queues.delete(route.key);
     this.#queueEnded.notifyAll();
   }
 

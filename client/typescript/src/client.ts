@@ -9,7 +9,7 @@ import { variable } from "./platform.js";
 import { Poller, type PollOptions } from "./polling.js";
 import { publish, receiptsOf } from "./publishing.js";
 import type { NewRecord, Payload, Receipt } from "./records.js";
-import { settle } from "./settlements.js";
+import { type Settlement, settle } from "./settlements.js";
 import { type SubscribeOptions, Subscription } from "./subscription.js";
 import { after, onAbort } from "./waiting.js";
 
@@ -137,9 +137,10 @@ export class Client implements AsyncDisposable {
   async completeMany(messages: readonly Message[], options?: CallOptions): Promise<Message[]> {
     const all = [...messages];
     const action = { verb: "complete" } as const;
-    const settlements = all.map((message) => ({ lease: Message.leaseOf(message), action }));
+    const settlements = all.map((each): Settlement => ({ lease: Message.leaseOf(each), action }));
     const deadline = new Deadline(options?.timeout ?? this.#timeout, options?.signal);
-    const errors = await settle(this.#batcher, settlements, deadline);
+    await settle(this.#batcher, settlements, deadline);
+    const errors = settlements.map(({ error }) => error);
     const cause = errors.find((error) => error && !(error instanceof LeaseLost));
     if (!cause) return all.filter((_, index) => errors[index]);
     if (!errors.some((error) => !error || error instanceof OutcomeUnknown)) throw cause;

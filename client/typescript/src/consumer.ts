@@ -70,6 +70,7 @@ export class Consumer extends Feed<Message> {
   /** @internal */
   protected finish(): Promise<void> {
     const buffered = new Set(this.#buffer.splice(0).map(Message.leaseOf));
+    // A settlement that is under way is ahead in its queue, so these cannot undo it.
     const settlements = this.#held.close().map(
       (lease): Settlement => ({
         lease,
@@ -83,5 +84,5 @@ export class Consumer extends Feed<Message> {
 }
 
 function isHeld(message: Message): boolean {
-  return Message.leaseOf(message).observer !== undefined;
+  return Message.leaseOf(message).holder !== undefined;
 }

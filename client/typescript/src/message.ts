@@ -3,7 +3,7 @@ import type { Batcher } from "./batcher.js";
 import { type CallOptions, Deadline } from "./deadline.js";
 import { InvalidArgument } from "./errors.js";
 import { StoredRecord, type WireRecord } from "./records.js";
-import { type Action, type Lease, settle } from "./settlements.js";
+import { type Action, type Lease, type Settlement, settle } from "./settlements.js";
 
 const MIN_LEASE_S = 0.1;
 const MAX_REASON_LENGTH = 4096;
@@ -40,7 +40,8 @@ export class Message extends StoredRecord {
   constructor(wire: WireMessage, settler: Settler) {
     super(wire);
     this.attempts = wire.attempts;
-    this.#lease = { token: wire.token, lengthMs: wire.lease * 1000, observer: undefined };
+    const { token, shard } = wire;
+    this.#lease = { token, shard, lengthMs: wire.lease * 1000, holder: undefined };
     this.#settler = settler;
   }
 
@@ -85,8 +86,9 @@ export class Message extends StoredRecord {
   async #settle(action: Action, options?: CallOptions): Promise<void> {
     const { batcher, timeout } = this.#settler;
     const deadline = new Deadline(options?.timeout ?? timeout, options?.signal);
-    const [error] = await settle(batcher, [{ lease: this.#lease, action }], deadline);
-    if (error) throw error;
+    const settlement: Settlement = { lease: this.#lease, action };
+    await settle(batcher, [settlement], deadline);
+    if (settlement.error) throw settlement.error;
   }
 }
 

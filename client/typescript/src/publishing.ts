@@ -11,7 +11,8 @@ export async function publish(
   records: readonly (Payload | NewRecord)[],
   deadline: Deadline,
 ): Promise<(Receipt | TenureError)[]> {
-  const route = { path: `${streamPath(stream)}/records`, resultsField: "receipts", body };
+  const path = `${streamPath(stream)}/records`;
+  const route = { key: stream, path, resultsField: "receipts", body };
   if (records.length === 0) return [];
   const items = await batcher.submit(route, () => records.map(itemOf), deadline);
   return items.map((item) => item.outcome as Receipt | TenureError);

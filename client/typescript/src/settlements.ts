@@ -1,9 +1,11 @@
 /**
- * Settling leases. A settlement is safe to repeat, but if the first try took effect then the repeat
- * finds the lease lost. The record's state then tells whether the verb's aim has been reached.
+ * Settling leases. Each shard has a queue of its own, so one without a leader holds up no other.
+ *
+ * A settlement is safe to repeat, but if the first try took effect then the repeat finds the lease
+ * lost. The record's state then tells whether the verb's aim has been reached.
  */
 
-import { type Batcher, Item, type Route } from "./batcher.js";
+import { type Batcher, Item } from "./batcher.js";
 import { CLOSE_TIMEOUT_MS, Deadline } from "./deadline.js";
 import { LeaseLost, OutcomeUnknown, type State, TenureError } from "./errors.js";
 
@@ -17,53 +19,69 @@ export type Action =
 
 export interface Lease {
   readonly token: string;
+  readonly shard: number;
   readonly lengthMs: number;
-  /** A consumer's record of the lease, which must hear of its settlements. */
-  observer?: LeaseObserver | undefined;
+  /** Set while a consumer holds the lease. */
+  holder: LeaseHolder | undefined;
 }
 
-export interface LeaseObserver {
-  began(action: Action): void;
-  /** `error` is undefined if the action was committed. */
-  ended(action: Action, error: unknown): void;
+export interface LeaseHolder {
+  began(settlement: Settlement): void;
+  /** `error` is undefined if the settlement was committed. */
+  ended(settlement: Settlement, error: unknown): void;
 }
 
 export interface Settlement {
   readonly lease: Lease;
   readonly action: Action;
+  /** Why it was not committed, once `settle` has returned. */
+  error?: TenureError | undefined;
 }
 
-const ROUTE: Route = {
-  path: "/v1/settlements",
-  resultsField: "results",
-  body: (settlements) => `{"settlements":${settlements}}`,
-};
 const FINAL_STATES: Partial<Record<Action["verb"], State>> = { complete: "acked", fail: "dead" };
 
-/** Returns each settlement's error, or undefined where it was committed. */
+/** Gives each settlement that is not committed its `error`. It rejects only if it is cancelled. */
 export async function settle(
   batcher: Batcher,
   settlements: readonly Settlement[],
   deadline: Deadline,
-): Promise<(TenureError | undefined)[]> {
-  if (settlements.length === 0) return [];
-  for (const { lease, action } of settlements) lease.observer?.began(action);
-  try {
-    const items = await batcher.submit(ROUTE, () => settlements.map(itemOf), deadline);
-    return settlements.map(({ lease, action }, index) => {
-      const error = errorOfItem(items[index] as Item, action);
-      lease.observer?.ended(action, error);
-      return error;
-    });
-  } catch (error) {
-    for (const { lease, action } of settlements) lease.observer?.ended(action, error);
-    throw error;
+): Promise<void> {
+  const byShard = new Map<number, Settlement[]>();
+  for (const settlement of settlements) {
+    const { shard } = settlement.lease;
+    const onShard = byShard.get(shard) ?? [];
+    if (onShard.push(settlement) === 1) byShard.set(shard, onShard);
   }
+  await Promise.all([...byShard].map((part) => settleOnShard(batcher, ...part, deadline)));
 }
 
 /** Settles what nobody will work on. It never rejects: a lease that it cannot end will lapse. */
 export async function giveBack(batcher: Batcher, settlements: Settlement[]): Promise<void> {
   await settle(batcher, settlements, new Deadline(CLOSE_TIMEOUT_MS)).catch(() => {});
+}
+
+async function settleOnShard(
+  batcher: Batcher,
+  shard: number,
+  settlements: readonly Settlement[],
+  deadline: Deadline,
+): Promise<void> {
+  const route = { key: shard, path: "/v1/settlements", resultsField: "results", body };
+  for (const each of settlements) each.lease.holder?.began(each);
+  try {
+    const items = await batcher.submit(route, () => settlements.map(itemOf), deadline);
+    for (const [index, each] of settlements.entries()) {
+      each.error = errorOfItem(items[index] as Item, each.action);
+      each.lease.holder?.ended(each, each.error);
+    }
+  } catch (error) {
+    for (const each of settlements) each.lease.holder?.ended(each, error);
+    throw error;
+  }
+}
+
+function body(settlements: string): string {
+  return `{"settlements":${settlements}}`;
 }
 
 function itemOf({ lease, action }: Settlement): Item {

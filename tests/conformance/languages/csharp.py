@@ -66,9 +66,7 @@ LANGUAGE = Language(
     build_driver=_build_driver,
     knockouts={
         "redirects": Knockout("src/Tenure/Http/Gateways.cs", "(current + 1) %", "current %"),
-        "renewal": Knockout(
-            "src/Tenure/HeldMessages.cs", "renewals = TakeDueRenewals();", "renewals = [];"
-        ),
+        "renewal": Knockout("src/Tenure/HeldMessages.cs", "_ => RenewDue()", "_ => { }"),
     },
     build_program=_build_program,
     example="examples/Worker/Program.cs",

@@ -11,7 +11,6 @@ namespace Tenure;
 public sealed class Consumer : IAsyncEnumerable<Message>, IAsyncDisposable
 {
     private readonly HeldMessages _held;
-    private readonly CancellationTokenSource _stopping = new();
     private readonly Task _running;
 
     internal Consumer(Poller poller, HeldMessages held, Lifetime lifetime)
@@ -46,43 +45,30 @@ public sealed class Consumer : IAsyncEnumerable<Message>, IAsyncDisposable
     public async ValueTask DisposeAsync()
     {
         _held.End();
-        await _stopping.CancelAsync().ConfigureAwait(false);
         await _running.ConfigureAwait(false);
     }
 
     private async Task RunAsync(Poller poller, Lifetime.Activity activity, CancellationToken clientClosing)
     {
         using (activity)
-        using (clientClosing.Register(_stopping.Cancel))
+        using (clientClosing.Register(() => _held.End()))
         {
-            await Task.WhenAll(RepeatAsync(stopping => FillAsync(poller, stopping)), RepeatAsync(_held.RenewAsync))
-                .ConfigureAwait(false);
-            // Only now that the last poll is over, or it would lease what is handed back.
-            await _held.HandBackAsync().ConfigureAwait(false);
-        }
-    }
-
-    private async Task RepeatAsync(Func<CancellationToken, Task> step)
-    {
-        try
-        {
-            while (!_stopping.IsCancellationRequested)
+            try
             {
-                await step(_stopping.Token).ConfigureAwait(false);
+                while (true)
+                {
+                    var room = await _held.WaitForRoomAsync().ConfigureAwait(false);
+                    var options = new PollOptions { Limit = room, Wait = Timeout.InfiniteTimeSpan };
+                    _held.Add(await poller.PollAsync(options, Deadline.Never, _held.Ended).ConfigureAwait(false));
+                }
             }
-            _held.End();
+            catch (Exception error)
+            {
+                // A poll may see the client close before this consumer does.
+                _held.End(error is OperationCanceledException or ObjectDisposedException ? null : error);
+            }
+            // Only now that the last poll is over, or it would lease what is handed back.
+            await _held.DisposeAsync().ConfigureAwait(false);
         }
-        catch (Exception error)
-        {
-            // A poll may see the client close before this consumer does.
-            _held.End(error is OperationCanceledException or ObjectDisposedException ? null : error);
-        }
-    }
-
-    private async Task FillAsync(Poller poller, CancellationToken stopping)
-    {
-        var room = await _held.WaitForRoomAsync(stopping).ConfigureAwait(false);
-        var options = new PollOptions { Limit = room, Wait = Timeout.InfiniteTimeSpan };
-        _held.Add(await poller.PollAsync(options, Deadline.Never, stopping).ConfigureAwait(false));
     }
 }

@@ -5,13 +5,16 @@ namespace Tenure;
 /// <summary>The unsettled messages of one consumer, and the renewal of their leases.</summary>
 /// <remarks>
 /// A message is held from its poll until it is settled or its lease is lost, first in the buffer and then in the
-/// user's hands. Its lease is renewed whenever only two thirds of its length are left, so a longer extension by the
-/// user just puts the next renewal off. Renewals and extensions are both queued under the lock, and thus reach the
-/// cluster in the order in which they changed <see cref="Hold.LeaseEnd"/>.
+/// user's hands. One timer looks at all leases, ten times in a lease's length, and renews each that has only two
+/// thirds of its length left. So a longer extension by the user just puts the next renewal off. Renewals and
+/// extensions are both queued under the lock, and thus reach the cluster in the order in which they changed
+/// <see cref="Hold.LeaseEnd"/>.
 /// </remarks>
-internal sealed class HeldMessages
+internal sealed class HeldMessages : IAsyncDisposable
 {
     private const long MaxBytes = 64 << 20;
+    private const double MaxTickSeconds = 1;
+    private const string ReasonAtClose = "the consumer closed before the message was settled";
 
     private readonly SettlementQueue _settlements;
     private readonly int _prefetch;
@@ -19,12 +22,12 @@ internal sealed class HeldMessages
     private readonly Lock _lock = new();
     private readonly Dictionary<Message, Hold> _holds = [];
     private readonly LinkedList<Message> _buffer = [];
+    private readonly CancellationTokenSource _ended = new();
+    private readonly Timer _timer;
+    private TimeSpan _tick = TimeSpan.MaxValue;
     private long _bytes;
-    private double _shortestLeaseSeconds = double.PositiveInfinity;
-    private bool _hasEnded;
     private Exception? _failure;
     private TaskCompletionSource? _changed;
-    private TaskCompletionSource _leaseShortened = new(TaskCreationOptions.RunContinuationsAsynchronously);
 
     public HeldMessages(SettlementQueue settlements, ConsumeOptions options)
     {
@@ -33,7 +36,11 @@ internal sealed class HeldMessages
         _prefetch = options.Prefetch > 0
             ? options.Prefetch
             : throw new InvalidArgumentException($"Prefetch is {options.Prefetch}, but must be at least 1");
+        _timer = new(_ => RenewDue());
     }
+
+    /// <summary>Is cancelled once no more messages are handed out or renewed.</summary>
+    public CancellationToken Ended => _ended.Token;
 
     public void Add(Message[] messages)
     {
@@ -48,10 +55,10 @@ internal sealed class HeldMessages
                     LeaseEnd = now + message.LeaseSeconds,
                 };
                 _bytes += message.Payload.Length;
-                if (message.LeaseSeconds < _shortestLeaseSeconds)
+                var tick = TimeSpan.FromSeconds(Math.Min(message.LeaseSeconds / 10, MaxTickSeconds));
+                if (tick < _tick)
                 {
-                    _shortestLeaseSeconds = message.LeaseSeconds;
-                    _leaseShortened.TrySetResult();
+                    _timer.Change(_tick = tick, tick);
                 }
             }
             Notify();
@@ -74,12 +81,13 @@ internal sealed class HeldMessages
         }
     }
 
-    /// <summary>Stops handing messages out. The first reason to end is the one that counts.</summary>
+    /// <summary>The first reason to end is the one that counts.</summary>
     public void End(Exception? failure = null)
     {
         lock (_lock)
         {
-            (_hasEnded, _failure) = (true, _hasEnded ? _failure : failure);
+            _failure = _ended.IsCancellationRequested ? _failure : failure;
+            _ = _ended.CancelAsync();
             Notify();
         }
     }
@@ -88,7 +96,7 @@ internal sealed class HeldMessages
     {
         lock (_lock)
         {
-            if (_hasEnded || _buffer.First is not { } first)
+            if (_ended.IsCancellationRequested || _buffer.First is not { } first)
             {
                 return null;
             }
@@ -105,7 +113,7 @@ internal sealed class HeldMessages
             Task changed;
             lock (_lock)
             {
-                if (_hasEnded || _buffer.Count > 0)
+                if (_ended.IsCancellationRequested || _buffer.Count > 0)
                 {
                     return _failure is null ? TryTake() : throw (_failure as TenureException)?.Copy() ?? _failure;
                 }
@@ -116,7 +124,7 @@ internal sealed class HeldMessages
     }
 
     /// <returns>How many more messages may be held.</returns>
-    public async Task<int> WaitForRoomAsync(CancellationToken cancellationToken)
+    public async Task<int> WaitForRoomAsync()
     {
         while (true)
         {
@@ -129,7 +137,7 @@ internal sealed class HeldMessages
                 }
                 changed = WhenChanged();
             }
-            await changed.WaitAsync(cancellationToken).ConfigureAwait(false);
+            await changed.WaitAsync(Ended).ConfigureAwait(false);
         }
     }
 
@@ -165,70 +173,50 @@ internal sealed class HeldMessages
         }
     }
 
-    /// <summary>Waits for a tenth of a lease, and then renews the leases that are due.</summary>
-    public async Task RenewAsync(CancellationToken cancellationToken)
+    /// <summary>Releases what was never handed out, and retries the rest.</summary>
+    /// <remarks>A settlement that is under way is ahead in its queue, so these cannot undo it.</remarks>
+    public ValueTask DisposeAsync()
     {
-        await PauseAsync(cancellationToken).ConfigureAwait(false);
-        Settlement[] renewals;
-        Task<TenureException?[]> renewing;
         lock (_lock)
         {
-            renewals = TakeDueRenewals();
-            renewing = _settlements.SettleManyAsync(renewals, Deadline.Never, cancellationToken);
+            _timer.Dispose();
+            var settlements = _holds.Values.Select(hold => hold.IsBuffered
+                ? new Settlement(hold.Message, Verb.Release)
+                : new Settlement(hold.Message, Verb.Retry, Reason: ReasonAtClose)).ToArray();
+            Remove([.. _holds.Keys]);
+            return new(_settlements.HandBackAsync(settlements));
         }
-        var errors = await renewing.ConfigureAwait(false);
-        Remove(renewals.Where((_, index) => errors[index] is not null).Select(renewal => renewal.Message));
+    }
+
+    private void RenewDue()
+    {
+        lock (_lock)
+        {
+            var now = Deadline.Now;
+            Remove([.. _holds.Values.Where(hold => hold.HasLapsed(now)).Select(hold => hold.Message)]);
+            foreach (var onShard in _holds.Values.Where(hold => hold.IsDue(now)).GroupBy(hold => hold.Message.Shard))
+            {
+                _ = RenewAsync([.. onShard], now);
+            }
+        }
+    }
+
+    /// <summary>It waits through any outage, and is cancelled when the consumer ends.</summary>
+    private async Task RenewAsync(Hold[] holds, double now)
+    {
+        Array.ForEach(holds, hold => (hold.IsRenewing, hold.LeaseEnd) = (true, now + hold.Message.LeaseSeconds));
+        var renewals = Array.ConvertAll(
+            holds, hold => new Settlement(hold.Message, Verb.Extend, hold.Message.LeaseSeconds));
+        var errors = await _settlements.SettleManyAsync(renewals, Deadline.Never, Ended).ConfigureAwait(false);
+        lock (_lock)
+        {
+            Array.ForEach(holds, hold => hold.IsRenewing = false);
+            Remove(holds.Where((_, index) => errors[index] is not null).Select(hold => hold.Message));
+        }
         if (errors.OfType<PermissionDeniedException>().FirstOrDefault() is { } denial)
         {
             End(denial);
         }
-    }
-
-    /// <summary>Releases what was never handed out, and retries the rest.</summary>
-    public Task HandBackAsync()
-    {
-        lock (_lock)
-        {
-            Settlement[] settlements =
-                [.. _holds.Select(held => new Settlement(held.Key, held.Value.IsBuffered ? Verb.Release : Verb.Retry))];
-            Remove([.. _holds.Keys]);
-            return _settlements.HandBackAsync(settlements);
-        }
-    }
-
-    private async Task PauseAsync(CancellationToken cancellationToken)
-    {
-        TimeSpan pause;
-        Task shortened;
-        lock (_lock)
-        {
-            pause = TimeSpan.FromSeconds(Math.Clamp(_shortestLeaseSeconds / 10, 0.01, 1));
-            _leaseShortened = new(TaskCreationOptions.RunContinuationsAsynchronously);
-            shortened = _leaseShortened.Task;
-        }
-        await shortened.WaitAsync(pause, cancellationToken).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
-        cancellationToken.ThrowIfCancellationRequested();
-    }
-
-    private Settlement[] TakeDueRenewals()
-    {
-        var now = Deadline.Now;
-        List<Settlement> renewals = [];
-        List<Message> lapsed = [];
-        foreach (var (message, hold) in _holds)
-        {
-            if (now < hold.RenewUntil && hold.LeaseEnd - now <= message.LeaseSeconds * 2 / 3)
-            {
-                hold.LeaseEnd = now + message.LeaseSeconds;
-                renewals.Add(new(message, Verb.Extend, message.LeaseSeconds));
-            }
-            else if (now >= hold.LeaseEnd)
-            {
-                lapsed.Add(message);
-            }
-        }
-        Remove(lapsed);
-        return [.. renewals];
     }
 
     private Task WhenChanged() => (_changed ??= new(TaskCreationOptions.RunContinuationsAsynchronously)).Task;
@@ -243,6 +231,15 @@ internal sealed class HeldMessages
     {
         public double LeaseEnd { get; set; }
 
+        public bool IsRenewing { get; set; }
+
+        public Message Message => Node.Value;
+
         public bool IsBuffered => Node.List is not null;
+
+        public bool IsDue(double now) =>
+            !IsRenewing && now < RenewUntil && LeaseEnd - now <= Message.LeaseSeconds * 2 / 3;
+
+        public bool HasLapsed(double now) => now >= RenewUntil && now >= LeaseEnd;
     }
 }

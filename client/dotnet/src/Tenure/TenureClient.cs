@@ -105,7 +105,8 @@ public sealed partial class TenureClient : IAsyncDisposable, IDisposable
     {
         Message[] given = [.. messages];
         var completions = Array.ConvertAll(given, message => new Settlement(message, Verb.Complete));
-        var errors = await _settlements.SettleManyAsync(completions, null, cancellationToken).ConfigureAwait(false);
+        var errors = await _settlements.SettleManyAsync(completions, Deadline.After(_timeout), cancellationToken)
+            .ConfigureAwait(false);
         foreach (var held in given.GroupBy(message => message.Holder))
         {
             held.Key?.Remove(held);

@@ -10,7 +10,7 @@ internal sealed class PublishQueue(Gateways gateways, Lifetime lifetime)
         string streamPath, OutgoingRecord[] records, Deadline deadline, CancellationToken cancellationToken)
     {
         records = Array.ConvertAll(records, Check);
-        var items = await SubmitAsync($"{streamPath}/records", records, deadline, cancellationToken)
+        var items = await SubmitAsync(new($"{streamPath}/records"), records, deadline, cancellationToken)
             .ConfigureAwait(false);
         return Array.ConvertAll(items, item => new PublishResult(
             item.Reply is { } reply ? new(reply.Shard, reply.Offset, reply.Duplicate) : null, item.Error));

@@ -2,12 +2,15 @@ using System.Text.Json;
 
 namespace Tenure.Http;
 
+/// <summary>Calls share a queue if they have the same path and, where it is known, the same shard.</summary>
+internal readonly record struct Lane(string Path, int? Shard = null);
+
 /// <summary>Lets concurrent calls share requests, and tries them until their deadlines.</summary>
 /// <remarks>
-/// Each path has a queue of calls and one request under way. A request is made of the unfinished items at the head
+/// Each lane has a queue of calls and one request under way. A request is made of the unfinished items at the head
 /// of the queue, and an item stays there until it has a final outcome. So a retry is just the next request, and order
 /// is kept. Items are encoded only then: a waiting call holds nothing but its caller's own objects, and leaves the
-/// queue when it is cancelled or times out.
+/// queue when it is cancelled or times out. So the queue is bounded by the calls that its callers await.
 /// </remarks>
 internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, string listName)
 {
@@ -17,7 +20,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
     private const int MaxRequestBytes = 1 << 20;
 
     private readonly Lock _lock = new();
-    private readonly Dictionary<string, PathQueue> _queues = [];
+    private readonly Dictionary<Lane, LaneQueue> _queues = [];
 
     protected abstract long SizeOf(T value);
 
@@ -33,7 +36,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
 
     /// <summary>Queues the values before it first yields, and returns when each has a reply or an error.</summary>
     protected async Task<Item[]> SubmitAsync(
-        string path, T[] values, Deadline deadline, CancellationToken cancellationToken)
+        Lane lane, T[] values, Deadline deadline, CancellationToken cancellationToken)
     {
         cancellationToken.ThrowIfCancellationRequested();
         if (values.Length == 0)
@@ -42,7 +45,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
         using var activity = lifetime.Begin();
         var call = new Call(values, deadline);
-        var queue = Enqueue(path, call);
+        var queue = Enqueue(lane, call);
         var finished = call.Finished.Task;
         while (!finished.IsCompleted && deadline.SecondsLeft > 0 && !cancellationToken.IsCancellationRequested)
         {
@@ -57,13 +60,13 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         return call.Items;
     }
 
-    private PathQueue Enqueue(string path, Call call)
+    private LaneQueue Enqueue(Lane lane, Call call)
     {
         lock (_lock)
         {
-            if (!_queues.TryGetValue(path, out var queue))
+            if (!_queues.TryGetValue(lane, out var queue))
             {
-                _queues[path] = queue = new(path);
+                _queues[lane] = queue = new(lane);
                 _ = Task.Run(() => SendAllAsync(queue));
             }
             call.Node = queue.Calls.AddLast(call);
@@ -83,12 +86,12 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
     }
 
-    private async Task SendAllAsync(PathQueue queue)
+    private async Task SendAllAsync(LaneQueue queue)
     {
         var failures = 0;
         while (NextBatch(queue) is { } batch)
         {
-            var request = new Request(queue.Path, Body: batch.Body);
+            var request = new Request(queue.Lane.Path, Body: batch.Body);
             var answer = await gateways
                 .TryAsync(request, ReplyJson.Default.BatchReply, batch.TrySeconds, Deadline.Never, lifetime.Closed)
                 .ConfigureAwait(false);
@@ -103,7 +106,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
     }
 
     /// <returns>The next request, or null once the queue is empty and has been removed.</returns>
-    private Batch? NextBatch(PathQueue queue)
+    private Batch? NextBatch(LaneQueue queue)
     {
         lock (_lock)
         {
@@ -113,9 +116,9 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
                 {
                     GiveUp(first, queue.LastFailure);
                 }
-                else if (first.Deadline.TrySeconds is > 0 and var trySeconds)
+                else if (first.HasTime)
                 {
-                    if (Encode([.. Select(queue, trySeconds)]) is { } batch)
+                    if (Encode([.. Select(queue)]) is { } batch)
                     {
                         return batch;
                     }
@@ -126,18 +129,16 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
                     queue.Calls.RemoveFirst();
                 }
             }
-            _queues.Remove(queue.Path);
+            _queues.Remove(queue.Lane);
             return null;
         }
     }
 
-    private IEnumerable<Item> Select(PathQueue queue, double trySeconds)
+    private IEnumerable<Item> Select(LaneQueue queue)
     {
         var first = queue.Calls.First!.Value.Unfinished.First();
         var (count, bytes) = (0, 0L);
-        // A request has the shortest timeout of its calls, so one in a hurry must not share with a patient one.
-        var calls = queue.Calls.TakeWhile(call => call == first.Call
-            || (!first.Call.GoesAlone && call.Deadline.TrySeconds / trySeconds is > 0.5 and < 2));
+        var calls = queue.Calls.TakeWhile(call => call == first.Call || (!first.Call.GoesAlone && call.HasTime));
         foreach (var item in calls.SelectMany(call => call.Unfinished))
         {
             (count, bytes) = (count + 1, bytes + SizeOf(item.Value));
@@ -173,7 +174,8 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
                 json.WriteEndArray();
             });
             Array.ForEach(items, item => item.Body = body);
-            return new(items, body, now, items.Min(item => item.Call.Deadline.TrySeconds));
+            // The latest deadline, so that one caller's haste does not cut short another's try.
+            return new(items, body, now, items.MaxBy(item => item.Call.Deadline.End)!.Call.Deadline.TrySeconds);
         }
         catch (Exception error)
         {
@@ -262,6 +264,8 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
 
         public Deadline Deadline { get; }
 
+        public bool HasTime => Deadline.TrySeconds > 0;
+
         public TaskCompletionSource Finished { get; } = new(TaskCreationOptions.RunContinuationsAsynchronously);
 
         public LinkedListNode<Call>? Node { get; set; }
@@ -285,7 +289,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
     }
 
-    private sealed record PathQueue(string Path)
+    private sealed record LaneQueue(Lane Lane)
     {
         public LinkedList<Call> Calls { get; } = [];
 

@@ -6,7 +6,8 @@ internal enum Verb { Complete, Retry, RetryAfter, Fail, Release, Extend }
 
 internal readonly record struct Settlement(Message Message, Verb Verb, double Seconds = 0, string? Reason = null);
 
-/// <summary>Settles the messages of all groups, in the order of the calls.</summary>
+/// <summary>Settles the messages of all groups, on each shard in the order of the calls.</summary>
+/// <remarks>Each shard has a lane of its own, so one without a leader holds up no other.</remarks>
 internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, TimeSpan timeout)
     : RequestQueue<Settlement>(gateways, lifetime, "settlements")
 {
@@ -18,7 +19,8 @@ internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, Time
 
     public async Task SettleAsync(Settlement settlement, CancellationToken cancellationToken)
     {
-        if (await SettleManyAsync([settlement], null, cancellationToken).ConfigureAwait(false) is [{ } error])
+        if (await SettleOnShardAsync([settlement], Deadline.After(timeout), cancellationToken).ConfigureAwait(false)
+            is [{ } error])
         {
             throw error.Copy();
         }
@@ -26,12 +28,20 @@ internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, Time
 
     /// <returns>Each settlement's error, or null.</returns>
     public async Task<TenureException?[]> SettleManyAsync(
-        Settlement[] settlements, Deadline? deadline, CancellationToken cancellationToken)
+        Settlement[] settlements, Deadline deadline, CancellationToken cancellationToken)
     {
-        deadline ??= Deadline.After(timeout);
-        var items = await SubmitAsync("v1/settlements", settlements, deadline.Value, cancellationToken)
-            .ConfigureAwait(false);
-        return Array.ConvertAll(items, ErrorOf);
+        var errors = new TenureException?[settlements.Length];
+        var byShard = Enumerable.Range(0, settlements.Length).GroupBy(index => settlements[index].Message.Shard);
+        await Task.WhenAll(byShard.Select(async indexes =>
+        {
+            Settlement[] part = [.. indexes.Select(index => settlements[index])];
+            var partErrors = await SettleOnShardAsync(part, deadline, cancellationToken).ConfigureAwait(false);
+            foreach (var (index, error) in indexes.Zip(partErrors))
+            {
+                errors[index] = error;
+            }
+        })).ConfigureAwait(false);
+        return errors;
     }
 
     /// <summary>Settles on a best-effort basis. Where it fails, the lease lapses.</summary>
@@ -61,6 +71,14 @@ internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, Time
         {
             json.WriteString("reason"u8, reason.AsSpan(0, Math.Min(reason.Length, MaxReasonLength)));
         }
+    }
+
+    private async Task<TenureException?[]> SettleOnShardAsync(
+        Settlement[] settlements, Deadline deadline, CancellationToken cancellationToken)
+    {
+        var lane = new Lane("v1/settlements", settlements[0].Message.Shard);
+        var items = await SubmitAsync(lane, settlements, deadline, cancellationToken).ConfigureAwait(false);
+        return Array.ConvertAll(items, ErrorOf);
     }
 
     private static TenureException? ErrorOf(Item item)
