@@ -2,12 +2,12 @@ import { count, duration, groupPath } from "./arguments.js";
 import { Batcher } from "./batcher.js";
 import { type ConsumeOptions, Consumer } from "./consumer.js";
 import { type CallOptions, CLOSE_TIMEOUT_MS, Deadline } from "./deadline.js";
-import { InvalidArgument, LeaseLost, OutcomeUnknown, TenureError, Unavailable } from "./errors.js";
+import { errorOfMany, InvalidArgument, LeaseLost, TenureError, Unavailable } from "./errors.js";
 import { Gateways } from "./gateways.js";
 import { Message, type Settler } from "./message.js";
 import { variable } from "./platform.js";
 import { Poller, type PollOptions } from "./polling.js";
-import { publish, receiptsOf } from "./publishing.js";
+import { publish } from "./publishing.js";
 import type { NewRecord, Payload, Receipt } from "./records.js";
 import { type Settlement, settle } from "./settlements.js";
 import { type SubscribeOptions, Subscription } from "./subscription.js";
@@ -111,7 +111,10 @@ export class Client implements AsyncDisposable {
     options?: CallOptions,
   ): Promise<Receipt[]> {
     if (!Array.isArray(records)) throw new InvalidArgument("records must be an array");
-    return receiptsOf(await publish(this.#batcher, stream, [...records], this.#deadline(options)));
+    const results = await publish(this.#batcher, stream, [...records], this.#deadline(options));
+    const error = errorOfMany("records", results);
+    if (error) throw Object.assign(error, { results });
+    return results as Receipt[];
   }
 
   /**
@@ -141,10 +144,10 @@ export class Client implements AsyncDisposable {
     const deadline = new Deadline(options?.timeout ?? this.#timeout, options?.signal);
     await settle(this.#batcher, settlements, deadline);
     const errors = settlements.map(({ error }) => error);
-    const cause = errors.find((error) => error && !(error instanceof LeaseLost));
-    if (!cause) return all.filter((_, index) => errors[index]);
-    if (!errors.some((error) => !error || error instanceof OutcomeUnknown)) throw cause;
-    throw new OutcomeUnknown(`some may have been completed: ${cause.message}`, { cause });
+    const notLost = errors.filter((each) => !(each instanceof LeaseLost));
+    const error = errorOfMany("completions", notLost);
+    if (error) throw error;
+    return all.filter((_, index) => errors[index]);
   }
 
   /**

@@ -105,6 +105,21 @@ export function errorOf(problem: Problem): TenureError {
   return new (kind ?? TenureError)(problem.detail);
 }
 
+/**
+ * @internal The error of a call of several items, if any failed. An unknown outcome comes first,
+ * and Unavailable would deny that the others took effect. The error is new, since other calls may
+ * share its cause.
+ */
+export function errorOfMany(noun: string, outcomes: readonly unknown[]): TenureError | undefined {
+  const errors = outcomes.filter((outcome) => outcome instanceof TenureError);
+  const cause = errors.find((error) => error instanceof OutcomeUnknown) ?? errors[0];
+  if (!cause) return undefined;
+  const isPartial = errors.length < outcomes.length;
+  const kind = isPartial && cause instanceof Unavailable ? OutcomeUnknown : cause.constructor;
+  const message = `${errors.length} of ${outcomes.length} ${noun} failed: ${cause.message}`;
+  return new (kind as typeof TenureError)(message, { cause });
+}
+
 /** @internal Whether another try may end differently. */
 export function isTransient(outcome: unknown): outcome is Unavailable | OutcomeUnknown {
   return outcome instanceof Unavailable || outcome instanceof OutcomeUnknown;

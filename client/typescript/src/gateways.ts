@@ -7,7 +7,7 @@
  */
 
 import type { Deadline } from "./deadline.js";
-import { InvalidArgument, isTransient, type TenureError, Unavailable } from "./errors.js";
+import { InvalidArgument, isTransient, OutcomeUnknown, type TenureError, Unavailable } from "./errors.js";
 import { type Failure, failureOfFetch, failureOfResponse } from "./failures.js";
 import { sleep } from "./waiting.js";
 import { Watchdog } from "./watchdog.js";
@@ -67,19 +67,22 @@ export class Gateways {
   async retry<Wire, T>(request: () => Request<Wire, T>, deadline: Deadline): Promise<T> {
     const { signal } = deadline;
     let cause: TenureError | undefined;
+    let mayHaveTakenEffect = false;
     for (let failures = 0; deadline.allowsTry; failures++) {
       signal?.throwIfAborted();
-      const reply = await this.tryOnce(request(), deadline.leftMs, signal);
+      const sent = request();
+      const reply = await this.tryOnce(sent, deadline.leftMs, signal);
       if ("value" in reply) return reply.value;
       signal?.throwIfAborted();
       cause = reply.error;
       if (!isTransient(reply.error)) throw cause;
+      if (sent.body && cause instanceof OutcomeUnknown) mayHaveTakenEffect = true;
       if (deadline.leftMs === Infinity) this.#reportOutage(cause);
       await sleep(Math.min(backoffMs(failures), deadline.leftMs), signal);
     }
     await sleep(deadline.leftMs, signal);
     signal?.throwIfAborted();
-    throw new Unavailable(timedOut(cause), { cause });
+    throw new (mayHaveTakenEffect ? OutcomeUnknown : Unavailable)(timedOut(cause), { cause });
   }
 
   /** Sends a request once, to the current gateway. It never rejects. */

@@ -1,7 +1,7 @@
 import { streamPath } from "./arguments.js";
 import { type Batcher, Item } from "./batcher.js";
 import type { Deadline } from "./deadline.js";
-import { OutcomeUnknown, TenureError, Unavailable } from "./errors.js";
+import type { TenureError } from "./errors.js";
 import { encodeRecord, type NewRecord, type Payload, type Receipt } from "./records.js";
 
 /** Returns each record's receipt or error. */
@@ -26,16 +26,4 @@ function itemOf(record: Payload | NewRecord): Item {
 function body(records: string, lostMsAgo: number | undefined): string {
   const repeat = lostMsAgo === undefined ? "" : `,"first_sent":${lostMsAgo / 1000}`;
   return `{"records":${records}${repeat}}`;
-}
-
-/** Throws unless every record was stored. The error is of the class that its caller must heed. */
-export function receiptsOf(results: (Receipt | TenureError)[]): Receipt[] {
-  const errors = results.filter((result) => result instanceof TenureError);
-  const cause = errors.find((error) => error instanceof OutcomeUnknown) ?? errors[0];
-  if (!cause) return results as Receipt[];
-  const isPartial = errors.length < results.length;
-  // A new error, since other calls may share the cause. Unavailable would say that none was stored.
-  const kind = isPartial && cause instanceof Unavailable ? OutcomeUnknown : cause.constructor;
-  const message = `${errors.length} of ${results.length} records failed: ${cause.message}`;
-  throw Object.assign(new (kind as typeof TenureError)(message, { cause }), { results });
 }

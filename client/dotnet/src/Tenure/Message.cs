@@ -10,6 +10,8 @@ namespace Tenure;
 /// </remarks>
 public sealed class Message : StoredRecord
 {
+    private const double MinLeaseSeconds = 0.1;
+
     private readonly SettlementQueue _settlements;
 
     internal Message(RecordReply reply, SettlementQueue settlements) : base(reply)
@@ -53,7 +55,7 @@ public sealed class Message : StoredRecord
     /// <summary>Makes the lease end that long from now. The message stays unsettled.</summary>
     public Task ExtendAsync(TimeSpan duration, CancellationToken cancellationToken = default)
     {
-        var extension = new Settlement(this, Verb.Extend, duration.TotalSeconds);
+        var extension = new Settlement(this, Verb.Extend, Math.Max(duration.TotalSeconds, MinLeaseSeconds));
         return Holder?.ExtendAsync(extension, cancellationToken)
             ?? _settlements.SettleAsync(extension, cancellationToken);
     }

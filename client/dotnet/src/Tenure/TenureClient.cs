@@ -157,9 +157,14 @@ public sealed partial class TenureClient : IAsyncDisposable, IDisposable
     private Poller PollerOf(string stream, string group) =>
         new(_gateways, _settlements, _lifetime, PathOf(stream, group));
 
-    /// <summary>An unknown outcome comes first, since every other error says that nothing was changed.</summary>
+    /// <summary>An unknown outcome comes first, and "unavailable" would deny that the other items succeeded.</summary>
     private static TenureException? Gravest(IEnumerable<TenureException?> errors) =>
-        errors.OfType<TenureException>().MaxBy(error => error is OutcomeUnknownException);
+        errors.OfType<TenureException>().MaxBy(error => error is OutcomeUnknownException) switch
+        {
+            UnavailableException rest when errors.Contains(null) =>
+                new OutcomeUnknownException($"a part of the call took effect. As for the rest, {rest.Message}", rest),
+            var gravest => gravest,
+        };
 
     private static string PathOf(string stream) => $"v1/streams/{Segment(stream, "stream")}";
 

@@ -48,11 +48,12 @@ internal sealed record Problem(
         // The gateway did not send this repeat of a record, and will send no later one.
         _ when Declined => new ConflictException(Detail),
         (401 or 403, _) => new PermissionDeniedException(Detail),
+        (413 or 431, _) => new TooLargeException(Detail),
+        // A balancer's 404, say, does not mean that a group was deleted.
+        ( < 500, null) or (408, _) or (503, not null) => new UnavailableException(Detail),
         (404 or 410, _) => new NotFoundException(Detail),
-        (408 or 429, _) or (503, not null) => new UnavailableException(Detail),
         (409, "NO_DURABLE_STORAGE") => new NoDurableStorageException(Detail),
         (409, _) => new ConflictException(Detail),
-        (413 or 431, _) => new TooLargeException(Detail),
         (501, not null) => new UnsupportedException(Detail),
         (507, not null) => new StreamFullException(Detail),
         ( < 500, _) => new InvalidArgumentException(Detail),
