@@ -32,8 +32,8 @@ export interface ClientOptions {
   /** Takes the place of the global `fetch`. It must never repeat a request by itself. */
   fetch?: ((url: string, init: RequestInit) => Promise<Response>) | undefined;
   /**
-   * Hears why consumers and subscriptions are waiting, at most once in 10 s. The default is a line
-   * on `console.warn`.
+   * Hears why requests are failing, at most once in 10 s. Consumers and subscriptions wait through
+   * an outage, so nothing else reports it. The default is a line on `console.warn`.
    */
   onOutage?: ((error: TenureError) => void) | undefined;
 }
@@ -77,7 +77,7 @@ export class Client implements AsyncDisposable {
       urls: typeof url === "string" ? url.split(",").filter((each) => each.trim()) : url,
       token: (options.token ?? variable("TENURE_TOKEN") ?? "").trim(),
       fetch: options.fetch ?? ((url, init) => fetch(url, init)),
-      onOutage: options.onOutage ?? ((error) => console.warn(`tenure: waiting (${error.message})`)),
+      onOutage: options.onOutage ?? ((error) => console.warn(`tenure: ${error.message}`)),
     });
     this.#batcher = new Batcher(this.#gateways);
     this.#timeout = duration("timeout", options.timeout ?? DEFAULT_TIMEOUT_MS);

@@ -7,7 +7,13 @@
  */
 
 import type { Deadline } from "./deadline.js";
-import { InvalidArgument, isTransient, OutcomeUnknown, type TenureError, Unavailable } from "./errors.js";
+import {
+  InvalidArgument,
+  isTransient,
+  OutcomeUnknown,
+  type TenureError,
+  Unavailable,
+} from "./errors.js";
 import { type Failure, failureOfFetch, failureOfResponse } from "./failures.js";
 import { sleep } from "./waiting.js";
 import { Watchdog } from "./watchdog.js";
@@ -77,7 +83,6 @@ export class Gateways {
       cause = reply.error;
       if (!isTransient(reply.error)) throw cause;
       if (sent.body && cause instanceof OutcomeUnknown) mayHaveTakenEffect = true;
-      if (deadline.leftMs === Infinity) this.#reportOutage(cause);
       await sleep(Math.min(backoffMs(failures), deadline.leftMs), signal);
     }
     await sleep(deadline.leftMs, signal);
@@ -93,9 +98,11 @@ export class Gateways {
   ): Promise<{ value: T } | Failure> {
     const index = this.#current;
     const reply = await this.#exchange(this.#urls[index] as string, request, leftMs, signal);
-    const failed = "error" in reply && (reply.results ?? [reply.error]).some(isTransient);
-    if (failed && !signal?.aborted && index === this.#current) {
-      this.#current = (index + 1) % this.#urls.length;
+    const failure = "error" in reply && (reply.results ?? [reply.error]).find(isTransient);
+    if (failure && !signal?.aborted) {
+      // Of the tries that fail at one gateway together, only the first moves on.
+      if (index === this.#current) this.#current = (index + 1) % this.#urls.length;
+      this.#reportOutage(failure);
     }
     return reply;
   }
@@ -137,7 +144,8 @@ export class Gateways {
   #reportOutage(error: TenureError): void {
     if (performance.now() - this.#reportedAt < OUTAGE_REPORT_INTERVAL_MS) return;
     this.#reportedAt = performance.now();
-    this.#options.onOutage(error);
+    // Apart from the try, so that a callback that throws cannot stop the retries.
+    queueMicrotask(() => this.#options.onOutage(error));
   }
 }
 

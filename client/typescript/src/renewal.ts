@@ -106,7 +106,9 @@ export class HeldLeases implements LeaseHolder {
         renewals.push({ lease, action: { verb: "extend", duration: lease.lengthMs / 1000 } });
       } else if (now >= hold.endsAt) this.#remove(lease, hold);
     }
-    await settle(this.#batcher, renewals, new Deadline(Infinity, this.#stop.signal)).catch(() => {});
+    await settle(this.#batcher, renewals, new Deadline(Infinity, this.#stop.signal)).catch(
+      () => {},
+    );
     const refusal = renewals.find(({ error }) => error instanceof PermissionDenied)?.error;
     if (refusal) this.#events.refused(refusal);
   }

@@ -40,7 +40,7 @@ export interface Settlement {
 
 const FINAL_STATES: Partial<Record<Action["verb"], State>> = { complete: "acked", fail: "dead" };
 
-/** Gives each settlement that is not committed its `error`. It rejects only if it is cancelled. */
+/** Sets the `error` of each that is not committed. It rejects only if cancelled or closed. */
 export async function settle(
   batcher: Batcher,
   settlements: readonly Settlement[],

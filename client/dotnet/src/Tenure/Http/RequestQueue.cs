@@ -35,7 +35,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
     protected abstract bool CanRepeat(T value);
 
     /// <summary>Queues the values before it first yields, and returns when each has a reply or an error.</summary>
-    protected async Task<Item[]> SubmitAsync(
+    protected async Task<Item<T>[]> SubmitAsync(
         Lane lane, T[] values, Deadline deadline, CancellationToken cancellationToken)
     {
         cancellationToken.ThrowIfCancellationRequested();
@@ -44,7 +44,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
             return [];
         }
         using var activity = lifetime.Begin();
-        var call = new Call(values, deadline);
+        var call = new Call<T>(values, deadline);
         var queue = Enqueue(lane, call);
         var finished = call.Finished.Task;
         while (!finished.IsCompleted && deadline.SecondsLeft > 0 && !cancellationToken.IsCancellationRequested)
@@ -60,7 +60,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         return call.Items;
     }
 
-    private LaneQueue Enqueue(Lane lane, Call call)
+    private LaneQueue Enqueue(Lane lane, Call<T> call)
     {
         lock (_lock)
         {
@@ -74,7 +74,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
     }
 
-    private void GiveUp(Call call, TenureException? lastFailure)
+    private void GiveUp(Call<T> call, TenureException? lastFailure)
     {
         var (unsent, unknown) = (gateways.GaveUp(false, lastFailure), gateways.GaveUp(true, lastFailure));
         lock (_lock)
@@ -134,11 +134,11 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
     }
 
-    private IEnumerable<Item> Select(LaneQueue queue)
+    private IEnumerable<Item<T>> Select(LaneQueue queue)
     {
         var first = queue.Calls.First!.Value.Unfinished.First();
         var (count, bytes) = (0, 0L);
-        var calls = queue.Calls.TakeWhile(call => call == first.Call || (!first.Call.GoesAlone && call.HasTime));
+        var calls = queue.Calls.TakeWhile(call => call == first.Call || call.HasTime).Take(first.Call.MaxSharing);
         foreach (var item in calls.SelectMany(call => call.Unfinished))
         {
             (count, bytes) = (count + 1, bytes + SizeOf(item.Value));
@@ -151,7 +151,7 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         }
     }
 
-    private Batch? Encode(Item[] items)
+    private Batch? Encode(Item<T>[] items)
     {
         var now = Deadline.Now;
         var current = items[0];
@@ -192,16 +192,19 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         var sharedFailure = replies?.Length == items.Length
             ? null
             : answer.Failure ?? new OutcomeUnknownException("the reply does not have a result for each item");
-        // Nothing was stored, and the refusal may be due to one of the calls alone.
-        var split = sharedFailure is { IsTransient: false } && items[0].Call != items[^1].Call;
+        if (sharedFailure is { IsTransient: false } && items.DistinctBy(item => item.Call).Count() is > 1 and var calls)
+        {
+            // Nothing was stored, and the refusal may be due to one call. Halving them finds it.
+            Array.ForEach(items, item => (item.Body, item.Call.MaxSharing) = (null, (calls + 1) / 2));
+            return false;
+        }
         var needsPause = false;
         lock (_lock)
         {
             foreach (var (index, item) in items.Index())
             {
                 item.Body = null;
-                item.Call.GoesAlone |= split;
-                if (item.IsFinished || split)
+                if (item.IsFinished)
                 {
                     continue;
                 }
@@ -227,74 +230,12 @@ internal abstract class RequestQueue<T>(Gateways gateways, Lifetime lifetime, st
         return needsPause;
     }
 
-    /// <summary>One record or settlement of a call.</summary>
-    protected sealed class Item(Call call, T value)
-    {
-        public Call Call => call;
-
-        public T Value => value;
-
-        /// <summary>The body that carries it in the request under way.</summary>
-        public RequestBody? Body { get; set; }
-
-        /// <summary>When it was first sent with an unknown outcome. From then on, each try is a repeat.</summary>
-        public double? FirstSent { get; set; }
-
-        public ItemReply? Reply { get; private set; }
-
-        public TenureException? Error { get; private set; }
-
-        public bool IsFinished => Reply is not null || Error is not null;
-
-        public void Finish(TenureException? error, ItemReply? reply = null)
-        {
-            (Error, Reply) = (error, reply);
-            call.SkipFinished();
-        }
-    }
-
-    protected sealed class Call
-    {
-        private int _firstUnfinished;
-
-        public Call(T[] values, Deadline deadline) =>
-            (Items, Deadline) = (Array.ConvertAll(values, value => new Item(this, value)), deadline);
-
-        public Item[] Items { get; }
-
-        public Deadline Deadline { get; }
-
-        public bool HasTime => Deadline.TrySeconds > 0;
-
-        public TaskCompletionSource Finished { get; } = new(TaskCreationOptions.RunContinuationsAsynchronously);
-
-        public LinkedListNode<Call>? Node { get; set; }
-
-        /// <summary>Whether a request that it shared was refused.</summary>
-        public bool GoesAlone { get; set; }
-
-        public IEnumerable<Item> Unfinished => Items.Skip(_firstUnfinished).Where(item => !item.IsFinished);
-
-        public void SkipFinished()
-        {
-            while (_firstUnfinished < Items.Length && Items[_firstUnfinished].IsFinished)
-            {
-                _firstUnfinished++;
-            }
-            if (_firstUnfinished == Items.Length)
-            {
-                Node?.List?.Remove(Node);
-                Finished.SetResult();
-            }
-        }
-    }
-
     private sealed record LaneQueue(Lane Lane)
     {
-        public LinkedList<Call> Calls { get; } = [];
+        public LinkedList<Call<T>> Calls { get; } = [];
 
         public TenureException? LastFailure { get; set; }
     }
 
-    private sealed record Batch(Item[] Items, RequestBody Body, double SentAt, double TrySeconds);
+    private sealed record Batch(Item<T>[] Items, RequestBody Body, double SentAt, double TrySeconds);
 }

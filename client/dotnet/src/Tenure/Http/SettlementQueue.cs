@@ -81,7 +81,7 @@ internal sealed class SettlementQueue(Gateways gateways, Lifetime lifetime, Time
         return Array.ConvertAll(items, ErrorOf);
     }
 
-    private static TenureException? ErrorOf(Item item)
+    private static TenureException? ErrorOf(Item<Settlement> item)
     {
         if (item.Reply is not { Status: "lease_lost", State: var name })
         {
