@@ -41,10 +41,10 @@ export async function failureOfResponse(url: string, response: Response): Promis
   return { error: new kind(`${url}: HTTP ${status}, which did not come from a gateway`) };
 }
 
-export function failureOfFetch(url: string, thrown: unknown): Failure {
+export function failureOfFetch(url: string, thrown: unknown, hint: string): Failure {
   const cause = rootCause(thrown);
   const kind = wasNeverSent(cause) ? Unavailable : OutcomeUnknown;
-  return { error: new kind(`${url}: ${cause.message}`.trim(), { cause }) };
+  return { error: new kind(`${url}: ${cause.message.trim()}${hint}`, { cause }) };
 }
 
 type NetworkError = Error & { code?: string; syscall?: string };

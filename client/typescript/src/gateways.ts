@@ -31,6 +31,7 @@ const DOWNLOAD_TIMEOUT_MS = 30_000;
 const FIRST_BACKOFF_MS = 20;
 const MAX_BACKOFF_MS = 500;
 const OUTAGE_REPORT_INTERVAL_MS = 10_000;
+const WRONG_URL_HINT = " (is it the URL that `tenure web` serves, and not a node's address?)";
 
 export interface Request<Wire, T> {
   path: string;
@@ -57,6 +58,7 @@ export class Gateways {
   readonly #urls: readonly string[];
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
   #current = 0;
+  #wasAnswered = false;
   #reportedAt = -Infinity;
 
   constructor(options: GatewayOptions) {
@@ -131,11 +133,12 @@ export class Gateways {
         redirect: "manual",
         signal: watchdog.signal,
       });
+      this.#wasAnswered = true;
       watchdog.allow(DOWNLOAD_TIMEOUT_MS);
       if (response.ok) return { value: read(await response.json()) };
       return await failureOfResponse(url, response);
     } catch (thrown) {
-      return failureOfFetch(url, thrown);
+      return failureOfFetch(url, thrown, this.#wasAnswered ? "" : WRONG_URL_HINT);
     } finally {
       watchdog.stop();
     }

@@ -15,6 +15,7 @@ internal sealed class Gateways(TenureClientOptions options, CancellationToken cl
     private const double SlowestBytesPerSecond = 256 << 10;
     private const double OutageReportSeconds = 10;
     private const int LargeBodyBytes = 2 << 20;
+    private const string WrongUrlHint = " (is it the URL that `tenure web` serves, and not a node's address?)";
     private static readonly TimeSpan TimeToReadReply = TimeSpan.FromSeconds(30);
 
     private readonly Uri[] _urls = ConnectionSettings.Urls(options);
@@ -23,6 +24,7 @@ internal sealed class Gateways(TenureClientOptions options, CancellationToken cl
     private readonly HttpMessageInvoker _http = new(
         options.HttpHandler ?? ConnectionSettings.CreateHandler(options), disposeHandler: options.HttpHandler is null);
     private int _current;
+    private bool _wasAnswered;
     private double _nextOutageReport;
 
     /// <summary>The pause after so many failed tries in a row: exponential backoff with jitter.</summary>
@@ -79,6 +81,7 @@ internal sealed class Gateways(TenureClientOptions options, CancellationToken cl
         {
             using var message = Compose(url, request, trySeconds);
             using var response = await _http.SendAsync(message, giveUp.Token).ConfigureAwait(false);
+            _wasAnswered = true;
             giveUp.CancelAfter(TimeToReadReply < deadline.Timer ? TimeToReadReply : deadline.Timer);
             answer = await ReadAsync(url, response, replyType, giveUp.Token).ConfigureAwait(false);
         }
@@ -89,6 +92,7 @@ internal sealed class Gateways(TenureClientOptions options, CancellationToken cl
         catch (Exception error)
         {
             var cause = error is OperationCanceledException ? "no answer in time" : error.GetBaseException().Message;
+            cause += _wasAnswered ? "" : WrongUrlHint;
             answer = new(default, request.Body?.TryWithdraw() == false
                 ? new OutcomeUnknownException($"{url}: {cause}", error)
                 : new UnavailableException($"{url}: {cause}", error));
