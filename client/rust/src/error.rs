@@ -75,9 +75,16 @@ impl Error {
         Self::refused(refusal.reason(), refusal.message)
     }
 
-    /// The error that stands for several: the first unknown outcome, or else the first.
-    pub(crate) fn gravest<'e>(errors: impl IntoIterator<Item = &'e Self>) -> Option<Self> {
-        errors.into_iter().min_by_key(|error| !matches!(error, Self::OutcomeUnknown(_))).cloned()
+    /// The error of a call whose items ended so: the first unknown outcome, or else the first.
+    pub(crate) fn of_all<T>(results: &[Result<T>]) -> Option<Self> {
+        let errors = results.iter().filter_map(|result| result.as_ref().err());
+        match errors.min_by_key(|error| !matches!(error, Self::OutcomeUnknown(_)))? {
+            // `Unavailable` would promise that nothing was changed.
+            Self::Unavailable(cause) if results.iter().any(Result::is_ok) => {
+                Some(Self::OutcomeUnknown(format!("only some succeeded: {cause}")))
+            }
+            error => Some(error.clone()),
+        }
     }
 
     pub(crate) fn lease_lost(state: proto::State) -> Self {
@@ -114,7 +121,8 @@ pub enum State {
 #[error("not all of {} records were published: {error}", results.len())]
 #[non_exhaustive]
 pub struct PublishManyError {
-    /// The first unknown outcome, or else the first failure.
+    /// The first unknown outcome, or else the first failure. It is `Unavailable` only if no record
+    /// was stored.
     pub error: Error,
     /// What became of each record, in the order given.
     pub results: Vec<Result<Receipt>>,

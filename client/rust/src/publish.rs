@@ -49,7 +49,7 @@ impl Client {
         let count = records.len();
         let results = self.publish_all(stream, records).await;
         let results = results.unwrap_or_else(|error| vec![Err(error); count]);
-        match Error::gravest(results.iter().filter_map(|result| result.as_ref().err())) {
+        match Error::of_all(&results) {
             Some(error) => Err(PublishManyError { error, results }),
             None => Ok(results.into_iter().flatten().collect()),
         }

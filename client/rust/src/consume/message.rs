@@ -119,22 +119,14 @@ impl Client {
         for message in messages {
             completions.push((message, message.submit(Verb::Complete.into(), deadline)));
         }
-        let (count, mut lost, mut errors) = (completions.len(), Vec::new(), Vec::new());
+        let (mut lost, mut results) = (Vec::new(), Vec::new());
         for (message, completion) in completions {
             match completion.await {
-                Ok(()) => {}
                 Err(Error::LeaseLost { .. }) => lost.push(message),
-                Err(error) => errors.push(error),
+                result => results.push(result),
             }
         }
-        match Error::gravest(&errors) {
-            None => Ok(lost),
-            // `Unavailable` would promise that nothing was changed.
-            Some(Error::Unavailable(cause)) if lost.len() + errors.len() < count => {
-                Err(Error::OutcomeUnknown(format!("only some were completed: {cause}")))
-            }
-            Some(error) => Err(error),
-        }
+        Error::of_all(&results).map_or(Ok(lost), Err)
     }
 }
 
