@@ -40,6 +40,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PARAMETERS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _OTHER_PATHS = ("/v1", "/openapi.json", "/healthz", "/readyz")
+_TURNS_TO_SEE_HANG_UP = 6
+"""The event loop reads a connection's end a turn after its data, and reports it in later ones."""
 _JSON = (b"content-type", b"application/json")
 # The second keeps nginx from holding events back.
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
@@ -81,6 +83,13 @@ class Call:
         finally:
             for watcher in watchers:
                 watcher.cancel()
+
+    async def require_caller(self) -> None:
+        """Raise if the caller had hung up by the time that its request was read."""
+        for _ in range(_TURNS_TO_SEE_HANG_UP):
+            await asyncio.sleep(0)
+        if self.has_hung_up():
+            raise Problem(Refusal.BUSY, "the caller hung up before its request was read")
 
     def has_hung_up(self) -> bool:
         """Look without waiting, so that the answer still holds when the reply is written."""

@@ -56,6 +56,10 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     other has the problem OUTCOME_UNKNOWN.
     """
     records, first_sent_s = body["records"], body.get("first_sent")
+    if any("id" in record for record in records):
+        # A gateway that was frozen may read a request long after its caller repeated it elsewhere,
+        # when the dedupe window no longer has the id.
+        await call.require_caller()
     if len(records) == 1 and first_sent_s is None:
         # The commonest request, which this spares a batch's bookkeeping.
         receipt = await call.client.publish(stream, **keywords(records[0]), timeout=call.timeout)
