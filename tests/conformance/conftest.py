@@ -65,6 +65,13 @@ def misadvertised(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def unreplicated(tmp_path_factory):
+    """Each shard is on one node, so that one can be lost while the others serve."""
+    with _deployed(tmp_path_factory.mktemp("unreplicated"), "--replicas=1") as deployment:
+        yield deployment
+
+
+@pytest.fixture(scope="session")
 def with_tls(tmp_path_factory):
     with (
         secured_cluster(tmp_path_factory.mktemp("secured")) as secured,

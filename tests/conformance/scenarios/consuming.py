@@ -12,7 +12,7 @@ LEASE = timedelta(seconds=3)
 """Long enough that a busy machine does not make a renewal late."""
 
 
-def _wait_until_renewed(stage, records, span):
+def wait_until_renewed(stage, records, span):
     """Wait until the records' leases end `span` later than they did, without having lapsed."""
 
     def deadline():
@@ -66,7 +66,7 @@ def leases_are_renewed_in_hand_and_in_the_buffer(stage):
     messages = stage.client.consume(stage.stream, GROUP)
     in_hand = messages.next()
 
-    _wait_until_renewed(stage, receipts, LEASE)
+    wait_until_renewed(stage, receipts, LEASE)
 
     stage.client.settle(in_hand, "fail")  # Unlike `complete`, it needs a live lease.
     assert messages.next().attempts == 1
@@ -78,7 +78,7 @@ def a_renewal_does_not_shorten_an_extended_lease(stage):
     extended, renewed = stage.client.consume(stage.stream, GROUP).take(2)
 
     stage.client.settle(extended, "extend", duration_ms=LONG_MS)
-    _wait_until_renewed(stage, [renewed], LEASE / 4)
+    wait_until_renewed(stage, [renewed], LEASE / 4)
 
     assert stage.locate(extended).deadline > datetime.now(UTC) + 10 * LEASE
 
