@@ -19,7 +19,7 @@ import { sleep } from "./waiting.js";
 import { Watchdog } from "./watchdog.js";
 
 /** The most that a poll or a page can give. */
-export const MAX_PAGE_ITEMS = 1000;
+export const MAX_PAGE_ITEMS = 4096;
 /** Longer waits are made of several requests, so that a frozen gateway is noticed. */
 export const LONG_POLL_MS = 10_000;
 

@@ -14,7 +14,7 @@ const LINGER_MS = 250;
 
 /** What `poll` takes. Its `timeout` is on top of its `wait`. */
 export interface PollOptions extends CallOptions {
-  /** The most messages to lease, 1 by default. One poll gives at most 1,000, or about 4 MiB. */
+  /** The most messages to lease, 1 by default. One poll gives at most 4,096, or about 4 MiB. */
   limit?: number | undefined;
   /** For how many milliseconds to wait if none is Ready, 0 by default. It may be `Infinity`. */
   wait?: number | undefined;

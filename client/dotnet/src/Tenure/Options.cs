@@ -37,7 +37,7 @@ public sealed class TenureClientOptions
 /// <summary>What <see cref="TenureClient.PollAsync"/> leases.</summary>
 public sealed record PollOptions
 {
-    /// <summary>The most messages to lease. The default is 1, and one poll never gives more than 1,000.</summary>
+    /// <summary>The most messages to lease. The default is 1, and one poll never gives more than 4,096.</summary>
     public int Limit { get; init; } = 1;
 
     /// <summary>For how long to wait if nothing is Ready. The default is not at all.</summary>

@@ -12,7 +12,7 @@ namespace Tenure.Http;
 internal sealed record Request(string Path, string Query = "", RequestBody? Body = null, double WaitSeconds = 0)
 {
     /// <summary>The most records that a poll or a page gives.</summary>
-    public const int MaxLimit = 1000;
+    public const int MaxLimit = 4096;
 
     /// <summary>A longer wait takes several requests, so that a frozen gateway is noticed.</summary>
     public const double MaxWaitSeconds = 10;
