@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Generic
 
+from tenure._api.prepared import publish_prepared
 from tenure._core.consume.consumer import Consumer
 from tenure._core.consume.lease_window import MAX_SLOTS, WindowOptions
 from tenure._core.consume.poll import poll
@@ -22,7 +23,7 @@ from tenure._types import arguments
 from tenure._types.arguments import Duration, wrong_type
 from tenure._types.errors import LeaseLost, OutcomeUnknown, TenureError, Unavailable
 from tenure._types.failures import CLOSED
-from tenure._types.outgoing import Outgoing, Payload, Prepared, prepare_many
+from tenure._types.outgoing import Outgoing, Payload, prepare_many
 from tenure._types.records import COMPLETION, Message, Record, Settled
 from tenure._types.results import Receipt, Start
 from tenure_proto.v1.broker_pb2 import ReadRequest
@@ -44,23 +45,6 @@ def publish_many(
 
     async def plan(core: Core) -> list[Receipt]:
         return _receipts(await publish(core))
-
-    return plan
-
-
-def publish_prepared(
-    stream: str, records: Prepared, timeout_s: float | None
-) -> Plan[list[Receipt | TenureError]]:
-    """Return each record's receipt or error. Those that have an error already are not sent."""
-
-    async def plan(core: Core) -> list[Receipt | TenureError]:
-        gather: Gather[Receipt] = Gather(len(records.items))
-        core.publisher.publish_many(stream, records, gather, core.deadline(timeout_s))
-        try:
-            return await gather
-        finally:
-            # If the caller has left, this keeps what is still unsent from being sent.
-            gather.set_result([])
 
     return plan
 

@@ -10,7 +10,8 @@ on its way. It is created as that try would create it, and then its window decid
 
 from copy import copy
 
-from tenure._api import calls, descriptions
+from tenure._api import descriptions
+from tenure._api.prepared import publish_prepared
 from tenure._core.core import Core, Plan
 from tenure._types.errors import OutcomeUnknown, TenureError
 from tenure._types.outgoing import Prepared
@@ -39,7 +40,7 @@ def publish(
             except TenureError as error:
                 errors = dict.fromkeys(range(len(records.items)), error) | errors
         left_s = deadline - core.scheduler.now()
-        repeat = calls.publish_prepared(stream, records._replace(errors=errors), left_s)
+        repeat = publish_prepared(stream, records._replace(errors=errors), left_s)
         return list(map(_with_first_try, await repeat(core)))
 
     return plan

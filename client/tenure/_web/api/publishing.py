@@ -4,7 +4,8 @@ from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict
 
-from tenure._api import calls, repeats
+from tenure._api import repeats
+from tenure._api.prepared import publish_prepared
 from tenure._types import arguments, results
 from tenure._types.errors import TenureError
 from tenure._types.outgoing import Outgoing, Prepared, prepare, prepare_many, prepare_one
@@ -67,7 +68,7 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
     prepared = _prepare(records)
     arguments.check_stream(stream)
     if first_sent_s is None:
-        plan = calls.publish_prepared(stream, prepared, call.timeout)
+        plan = publish_prepared(stream, prepared, call.timeout)
     else:
         timeout_s = call.timeout or call.gateway.options.timeout_s
         plan = repeats.publish(stream, prepared, first_sent_s, timeout_s)
