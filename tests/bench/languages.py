@@ -1,5 +1,6 @@
 """The clients of other languages, through the drivers of the conformance suite."""
 
+import atexit
 import contextlib
 import functools
 import shutil
@@ -25,8 +26,6 @@ TOOLCHAINS = {"rust": "cargo", "go": "go", "typescript": "tsc", "csharp": "dotne
 _WARM_UP_S = 1.0
 """For the sake of compilers that work at run time."""
 _GLANCE_S = 0.002
-
-_builds = tempfile.TemporaryDirectory()
 
 
 class _Process(NamedTuple):
@@ -90,5 +89,6 @@ def _trial(
 @functools.cache
 def _build(name: str) -> list[str]:
     language = languages.load(name)
-    (out := Path(_builds.name) / name).mkdir()
+    out = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, out)
     return language.build_driver(language.source, out, optimized=True)
