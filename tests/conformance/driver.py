@@ -7,7 +7,6 @@ raise an error as `Refused`.
 import contextlib
 import itertools
 import json
-import os
 import subprocess
 import threading
 from base64 import b64decode, b64encode
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.environment import inherited_environment
 from tests.waiting import PATIENCE
 
 
@@ -214,5 +214,4 @@ class Source:
 
 def client_environment(settings):
     """This process's environment, with `settings` in place of any that a client would read."""
-    inherited = {name: value for name, value in os.environ.items() if "TENURE_" not in name}
-    return inherited | {name: str(value) for name, value in settings.items() if value}
+    return inherited_environment() | {name: str(value) for name, value in settings.items() if value}

@@ -10,7 +10,6 @@ A comment on the line before a block changes how it is run:
 """
 
 import ast
-import os
 import re
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.environment import inherited_environment
 from tests.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -66,7 +66,7 @@ def test_the_samples_run(page, server, tmp_path):
     command = ["-c", SCRIPT, module.name]
     if re.search(r"^(async )?def test_", source, re.MULTILINE):
         command = ["-m", "pytest", "--asyncio-mode=auto", "--basetemp=temporary", module.name]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
+    environment = inherited_environment()
 
     def endless_block_has_printed():
         return output.read_text().partition(f"{LAST_BLOCK}\n")[2].endswith("\n")

@@ -1,7 +1,6 @@
 """Running the commands, programs and nodes of either version: the release or the working tree."""
 
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +13,7 @@ from unittest.mock import patch
 from tenure import Client
 from tenure_broker.storage.migrations import stored_version
 from tenure_cluster.local import LocalCluster
+from tests.environment import inherited_environment
 from tests.waiting import until
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -36,7 +36,7 @@ class Version:
 
 
 def _run(command):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
+    environment = inherited_environment()
     return subprocess.run(
         command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )

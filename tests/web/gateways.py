@@ -1,7 +1,6 @@
 """Running `tenure web` in a process of its own."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.environment import inherited_environment
 from tests.waiting import PATIENCE
 
 _WITH_BOUNDS = """
@@ -43,14 +43,13 @@ def gateway_to(address, *options, listen="127.0.0.1:0", environment=None, bounds
     program = ["-c", _WITH_BOUNDS.format(bounds)] if bounds else ["-m", "tenure._cli"]
     command = [sys.executable, *program, "web", "--address", address]
     command += ["--listen", listen, *map(str, options)]
-    inherited = {name: value for name, value in os.environ.items() if "TENURE_" not in name}
     with tempfile.NamedTemporaryFile("w+") as log:
         process = subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            env=inherited | (environment or {}),
+            env=inherited_environment() | (environment or {}),
         )
         try:
             announced = process.stdout.readline()

@@ -1,5 +1,4 @@
 import contextlib
-import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tenure
+from tests.environment import inherited_environment
 from tests.waiting import PATIENCE, until
 
 COMMAND = Path(sys.executable).with_name("tenure")
@@ -54,10 +54,9 @@ class Project:
         return self._spawn([sys.executable, "jobs.py"], TENURE_ADDRESS=address)
 
     def _spawn(self, command, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
         with (self.directory / "log").open("a") as log:
             worker = subprocess.Popen(
-                command, cwd=self.directory, stderr=log, env=inherited | variables
+                command, cwd=self.directory, stderr=log, env=inherited_environment() | variables
             )
         self._stack.callback(worker.wait, PATIENCE)
         self._stack.callback(worker.kill)

@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from tenure.contrib.sqlalchemy import Outbox
+from tests.environment import inherited_environment
 from tests.waiting import PATIENCE
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -73,12 +74,11 @@ class Database:
         path = (
             self._directory / f"{self.url.database.rpartition('/')[2]}-{len(self._processes)}.log"
         )
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
         with path.open("w") as log:
             process = subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
                 cwd=self._directory,
-                env={**inherited, **self.environment, **variables},
+                env={**inherited_environment(), **self.environment, **variables},
                 stdout=log,
                 stderr=log,
             )
