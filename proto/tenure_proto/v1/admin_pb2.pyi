@@ -2,34 +2,66 @@ from tenure_proto.v1 import commands_pb2 as _commands_pb2
 from tenure_proto.v1 import records_pb2 as _records_pb2
 from tenure_proto.v1 import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class NodeState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NODE_STATE_ACTIVE: _ClassVar[NodeState]
+    NODE_STATE_RETIRING: _ClassVar[NodeState]
+    NODE_STATE_LOST: _ClassVar[NodeState]
+NODE_STATE_ACTIVE: NodeState
+NODE_STATE_RETIRING: NodeState
+NODE_STATE_LOST: NodeState
+
 class StatusRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("node", "cluster_id", "nodes", "shards", "catalog", "rules")
+    __slots__ = ("node", "cluster_id", "nodes", "shards", "catalog", "rules", "replicas", "moves", "placement_version")
     NODE_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     CATALOG_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     node: str
     cluster_id: str
     nodes: _containers.RepeatedCompositeFieldContainer[NodeStatus]
     shards: _containers.RepeatedCompositeFieldContainer[ShardStatus]
     catalog: ShardStatus
     rules: int
-    def __init__(self, node: _Optional[str] = ..., cluster_id: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[NodeStatus, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., catalog: _Optional[_Union[ShardStatus, _Mapping]] = ..., rules: _Optional[int] = ...) -> None: ...
+    replicas: int
+    moves: _containers.RepeatedCompositeFieldContainer[Move]
+    placement_version: int
+    def __init__(self, node: _Optional[str] = ..., cluster_id: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[NodeStatus, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., catalog: _Optional[_Union[ShardStatus, _Mapping]] = ..., rules: _Optional[int] = ..., replicas: _Optional[int] = ..., moves: _Optional[_Iterable[_Union[Move, _Mapping]]] = ..., placement_version: _Optional[int] = ...) -> None: ...
+
+class Move(_message.Message):
+    __slots__ = ("shard", "arriving", "leaving", "started", "copied_bytes", "waiting_for")
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    ARRIVING_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    COPIED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    arriving: _containers.RepeatedScalarFieldContainer[str]
+    leaving: _containers.RepeatedScalarFieldContainer[str]
+    started: bool
+    copied_bytes: int
+    waiting_for: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, shard: _Optional[int] = ..., arriving: _Optional[_Iterable[str]] = ..., leaving: _Optional[_Iterable[str]] = ..., started: bool = ..., copied_bytes: _Optional[int] = ..., waiting_for: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class NodeStatus(_message.Message):
-    __slots__ = ("name", "addresses", "up", "version", "max_rules", "holds_rules", "disk", "disk_nearly_full", "leaving")
+    __slots__ = ("name", "addresses", "up", "version", "max_rules", "holds_rules", "disk", "disk_nearly_full", "leaving", "zone", "state")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     UP_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +71,8 @@ class NodeStatus(_message.Message):
     DISK_FIELD_NUMBER: _ClassVar[int]
     DISK_NEARLY_FULL_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
+    ZONE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     name: str
     addresses: _containers.RepeatedScalarFieldContainer[str]
     up: bool
@@ -48,7 +82,9 @@ class NodeStatus(_message.Message):
     disk: Disk
     disk_nearly_full: bool
     leaving: bool
-    def __init__(self, name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., up: bool = ..., version: _Optional[str] = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., disk: _Optional[_Union[Disk, _Mapping]] = ..., disk_nearly_full: bool = ..., leaving: bool = ...) -> None: ...
+    zone: str
+    state: NodeState
+    def __init__(self, name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., up: bool = ..., version: _Optional[str] = ..., max_rules: _Optional[int] = ..., holds_rules: bool = ..., disk: _Optional[_Union[Disk, _Mapping]] = ..., disk_nearly_full: bool = ..., leaving: bool = ..., zone: _Optional[str] = ..., state: _Optional[_Union[NodeState, str]] = ...) -> None: ...
 
 class Disk(_message.Message):
     __slots__ = ("size_bytes", "free_bytes")
@@ -59,18 +95,22 @@ class Disk(_message.Message):
     def __init__(self, size_bytes: _Optional[int] = ..., free_bytes: _Optional[int] = ...) -> None: ...
 
 class ShardStatus(_message.Message):
-    __slots__ = ("id", "leader", "term", "replicas", "outbox")
+    __slots__ = ("id", "leader", "term", "replicas", "outbox", "learners", "preferred_leader")
     ID_FIELD_NUMBER: _ClassVar[int]
     LEADER_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     OUTBOX_FIELD_NUMBER: _ClassVar[int]
+    LEARNERS_FIELD_NUMBER: _ClassVar[int]
+    PREFERRED_LEADER_FIELD_NUMBER: _ClassVar[int]
     id: int
     leader: str
     term: int
     replicas: _containers.RepeatedCompositeFieldContainer[ReplicaStatus]
     outbox: int
-    def __init__(self, id: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., replicas: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ..., outbox: _Optional[int] = ...) -> None: ...
+    learners: _containers.RepeatedCompositeFieldContainer[ReplicaStatus]
+    preferred_leader: str
+    def __init__(self, id: _Optional[int] = ..., leader: _Optional[str] = ..., term: _Optional[int] = ..., replicas: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ..., outbox: _Optional[int] = ..., learners: _Optional[_Iterable[_Union[ReplicaStatus, _Mapping]]] = ..., preferred_leader: _Optional[str] = ...) -> None: ...
 
 class ReplicaStatus(_message.Message):
     __slots__ = ("node", "applied", "installing")

@@ -15,10 +15,11 @@ _sym_db = _symbol_database.Default()
 from tenure_proto.v1 import admin_pb2 as tenure__proto_dot_v1_dot_admin__pb2
 from tenure_proto.v1 import jobs_pb2 as tenure__proto_dot_v1_dot_jobs__pb2
 from tenure_proto.v1 import log_pb2 as tenure__proto_dot_v1_dot_log__pb2
+from tenure_proto.v1 import placement_pb2 as tenure__proto_dot_v1_dot_placement__pb2
 from tenure_proto.v1 import settings_pb2 as tenure__proto_dot_v1_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtenure_proto/v1/catalog.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x1atenure_proto/v1/jobs.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1etenure_proto/v1/settings.proto\"\x9d\x04\n\x0c\x43\x61talogEntry\x12\r\n\x05rules\x18\x01 \x01(\r\x12\x0f\n\x07wall_ms\x18\x02 \x01(\x03\x12!\n\x05\x66ound\x18\x03 \x01(\x0b\x32\x10.tenure.v1.FoundH\x00\x12%\n\x07\x64\x65\x63lare\x18\x04 \x01(\x0b\x32\x12.tenure.v1.DeclareH\x00\x12\x31\n\rupdate_stream\x18\x05 \x01(\x0b\x32\x18.tenure.v1.StreamRequestH\x00\x12/\n\x0cupdate_group\x18\x06 \x01(\x0b\x32\x17.tenure.v1.GroupRequestH\x00\x12\x37\n\rdelete_stream\x18\x07 \x01(\x0b\x32\x1e.tenure.v1.DeleteStreamRequestH\x00\x12\x35\n\x0c\x64\x65lete_group\x18\x08 \x01(\x0b\x32\x1d.tenure.v1.DeleteGroupRequestH\x00\x12)\n\tdelivered\x18\t \x01(\x0b\x32\x14.tenure.v1.DeliveredH\x00\x12\'\n\x08\x61\x63tivate\x18\n \x01(\x0b\x32\x13.tenure.v1.ActivateH\x00\x12\x36\n\x10\x64\x65\x63lare_schedule\x18\x0b \x01(\x0b\x32\x1a.tenure.v1.DeclareScheduleH\x00\x12;\n\x0f\x64\x65lete_schedule\x18\x0c \x01(\x0b\x32 .tenure.v1.DeleteScheduleRequestH\x00\x42\x06\n\x04kind\"+\n\x05\x46ound\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0e\n\x06shards\x18\x02 \x01(\r\"\x99\x02\n\x07\x44\x65\x63lare\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x32\n\x0fstream_settings\x18\x03 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\x12\x30\n\x0egroup_settings\x18\x04 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\x12\x32\n\x0fstream_defaults\x18\x05 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\x12\x30\n\x0egroup_defaults\x18\x06 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\x12\x10\n\x08implicit\x18\x07 \x01(\x08\x12\x11\n\tshard_ids\x18\x08 \x03(\r\"p\n\x0f\x44\x65\x63lareSchedule\x12)\n\x08schedule\x18\x01 \x01(\x0b\x32\x17.tenure.v1.ScheduleInfo\x12\x32\n\x0fstream_defaults\x18\x02 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\"+\n\tDelivered\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\x04\"\xa0\x01\n\x0c\x43\x61talogState\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0f\n\x07streams\x18\x03 \x01(\x04\x12\x0e\n\x06groups\x18\x04 \x01(\x04\x12\x11\n\tdeletions\x18\x05 \x01(\x04\x12$\n\x06shards\x18\x06 \x03(\x0b\x32\x14.tenure.v1.ShardLoad\x12\x11\n\tschedules\x18\x07 \x01(\x04\"f\n\tShardLoad\x12\x0f\n\x07streams\x18\x01 \x01(\x04\x12\x0e\n\x06posted\x18\x02 \x01(\x04\x12\x11\n\tdelivered\x18\x03 \x01(\x04\x12\x13\n\x0bundelivered\x18\x04 \x01(\x04\x12\x10\n\x08restored\x18\x05 \x01(\x08\"/\n\x08\x44\x65letion\x12\x0f\n\x07wall_ms\x18\x01 \x01(\x03\x12\x12\n\nrequest_id\x18\x02 \x01(\tB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtenure_proto/v1/catalog.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x1atenure_proto/v1/jobs.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1ftenure_proto/v1/placement.proto\x1a\x1etenure_proto/v1/settings.proto\"\xc8\x04\n\x0c\x43\x61talogEntry\x12\r\n\x05rules\x18\x01 \x01(\r\x12\x0f\n\x07wall_ms\x18\x02 \x01(\x03\x12!\n\x05\x66ound\x18\x03 \x01(\x0b\x32\x10.tenure.v1.FoundH\x00\x12%\n\x07\x64\x65\x63lare\x18\x04 \x01(\x0b\x32\x12.tenure.v1.DeclareH\x00\x12\x31\n\rupdate_stream\x18\x05 \x01(\x0b\x32\x18.tenure.v1.StreamRequestH\x00\x12/\n\x0cupdate_group\x18\x06 \x01(\x0b\x32\x17.tenure.v1.GroupRequestH\x00\x12\x37\n\rdelete_stream\x18\x07 \x01(\x0b\x32\x1e.tenure.v1.DeleteStreamRequestH\x00\x12\x35\n\x0c\x64\x65lete_group\x18\x08 \x01(\x0b\x32\x1d.tenure.v1.DeleteGroupRequestH\x00\x12)\n\tdelivered\x18\t \x01(\x0b\x32\x14.tenure.v1.DeliveredH\x00\x12\'\n\x08\x61\x63tivate\x18\n \x01(\x0b\x32\x13.tenure.v1.ActivateH\x00\x12\x36\n\x10\x64\x65\x63lare_schedule\x18\x0b \x01(\x0b\x32\x1a.tenure.v1.DeclareScheduleH\x00\x12;\n\x0f\x64\x65lete_schedule\x18\x0c \x01(\x0b\x32 .tenure.v1.DeleteScheduleRequestH\x00\x12)\n\tplacement\x18\r \x01(\x0b\x32\x14.tenure.v1.PlacementH\x00\x42\x06\n\x04kind\"+\n\x05\x46ound\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0e\n\x06shards\x18\x02 \x01(\r\"\x99\x02\n\x07\x44\x65\x63lare\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x32\n\x0fstream_settings\x18\x03 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\x12\x30\n\x0egroup_settings\x18\x04 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\x12\x32\n\x0fstream_defaults\x18\x05 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\x12\x30\n\x0egroup_defaults\x18\x06 \x01(\x0b\x32\x18.tenure.v1.GroupSettings\x12\x10\n\x08implicit\x18\x07 \x01(\x08\x12\x11\n\tshard_ids\x18\x08 \x03(\r\"p\n\x0f\x44\x65\x63lareSchedule\x12)\n\x08schedule\x18\x01 \x01(\x0b\x32\x17.tenure.v1.ScheduleInfo\x12\x32\n\x0fstream_defaults\x18\x02 \x01(\x0b\x32\x19.tenure.v1.StreamSettings\"+\n\tDelivered\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\x04\"\xc9\x01\n\x0c\x43\x61talogState\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0f\n\x07streams\x18\x03 \x01(\x04\x12\x0e\n\x06groups\x18\x04 \x01(\x04\x12\x11\n\tdeletions\x18\x05 \x01(\x04\x12$\n\x06shards\x18\x06 \x03(\x0b\x32\x14.tenure.v1.ShardLoad\x12\x11\n\tschedules\x18\x07 \x01(\x04\x12\'\n\tplacement\x18\x08 \x01(\x0b\x32\x14.tenure.v1.Placement\"f\n\tShardLoad\x12\x0f\n\x07streams\x18\x01 \x01(\x04\x12\x0e\n\x06posted\x18\x02 \x01(\x04\x12\x11\n\tdelivered\x18\x03 \x01(\x04\x12\x13\n\x0bundelivered\x18\x04 \x01(\x04\x12\x10\n\x08restored\x18\x05 \x01(\x08\"/\n\x08\x44\x65letion\x12\x0f\n\x07wall_ms\x18\x01 \x01(\x03\x12\x12\n\nrequest_id\x18\x02 \x01(\tB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,20 +27,20 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.catalog_pb2
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
-  _globals['_CATALOGENTRY']._serialized_start=161
-  _globals['_CATALOGENTRY']._serialized_end=702
-  _globals['_FOUND']._serialized_start=704
-  _globals['_FOUND']._serialized_end=747
-  _globals['_DECLARE']._serialized_start=750
-  _globals['_DECLARE']._serialized_end=1031
-  _globals['_DECLARESCHEDULE']._serialized_start=1033
-  _globals['_DECLARESCHEDULE']._serialized_end=1145
-  _globals['_DELIVERED']._serialized_start=1147
-  _globals['_DELIVERED']._serialized_end=1190
-  _globals['_CATALOGSTATE']._serialized_start=1193
-  _globals['_CATALOGSTATE']._serialized_end=1353
-  _globals['_SHARDLOAD']._serialized_start=1355
-  _globals['_SHARDLOAD']._serialized_end=1457
-  _globals['_DELETION']._serialized_start=1459
-  _globals['_DELETION']._serialized_end=1506
+  _globals['_CATALOGENTRY']._serialized_start=194
+  _globals['_CATALOGENTRY']._serialized_end=778
+  _globals['_FOUND']._serialized_start=780
+  _globals['_FOUND']._serialized_end=823
+  _globals['_DECLARE']._serialized_start=826
+  _globals['_DECLARE']._serialized_end=1107
+  _globals['_DECLARESCHEDULE']._serialized_start=1109
+  _globals['_DECLARESCHEDULE']._serialized_end=1221
+  _globals['_DELIVERED']._serialized_start=1223
+  _globals['_DELIVERED']._serialized_end=1266
+  _globals['_CATALOGSTATE']._serialized_start=1269
+  _globals['_CATALOGSTATE']._serialized_end=1470
+  _globals['_SHARDLOAD']._serialized_start=1472
+  _globals['_SHARDLOAD']._serialized_end=1574
+  _globals['_DELETION']._serialized_start=1576
+  _globals['_DELETION']._serialized_end=1623
 # @@protoc_insertion_point(module_scope)

@@ -1,6 +1,7 @@
 from tenure_proto.v1 import admin_pb2 as _admin_pb2
 from tenure_proto.v1 import jobs_pb2 as _jobs_pb2
 from tenure_proto.v1 import log_pb2 as _log_pb2
+from tenure_proto.v1 import placement_pb2 as _placement_pb2
 from tenure_proto.v1 import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -10,7 +11,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CatalogEntry(_message.Message):
-    __slots__ = ("rules", "wall_ms", "found", "declare", "update_stream", "update_group", "delete_stream", "delete_group", "delivered", "activate", "declare_schedule", "delete_schedule")
+    __slots__ = ("rules", "wall_ms", "found", "declare", "update_stream", "update_group", "delete_stream", "delete_group", "delivered", "activate", "declare_schedule", "delete_schedule", "placement")
     RULES_FIELD_NUMBER: _ClassVar[int]
     WALL_MS_FIELD_NUMBER: _ClassVar[int]
     FOUND_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +24,7 @@ class CatalogEntry(_message.Message):
     ACTIVATE_FIELD_NUMBER: _ClassVar[int]
     DECLARE_SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     DELETE_SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     rules: int
     wall_ms: int
     found: Found
@@ -35,7 +37,8 @@ class CatalogEntry(_message.Message):
     activate: _log_pb2.Activate
     declare_schedule: DeclareSchedule
     delete_schedule: _jobs_pb2.DeleteScheduleRequest
-    def __init__(self, rules: _Optional[int] = ..., wall_ms: _Optional[int] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., declare: _Optional[_Union[Declare, _Mapping]] = ..., update_stream: _Optional[_Union[_admin_pb2.StreamRequest, _Mapping]] = ..., update_group: _Optional[_Union[_admin_pb2.GroupRequest, _Mapping]] = ..., delete_stream: _Optional[_Union[_admin_pb2.DeleteStreamRequest, _Mapping]] = ..., delete_group: _Optional[_Union[_admin_pb2.DeleteGroupRequest, _Mapping]] = ..., delivered: _Optional[_Union[Delivered, _Mapping]] = ..., activate: _Optional[_Union[_log_pb2.Activate, _Mapping]] = ..., declare_schedule: _Optional[_Union[DeclareSchedule, _Mapping]] = ..., delete_schedule: _Optional[_Union[_jobs_pb2.DeleteScheduleRequest, _Mapping]] = ...) -> None: ...
+    placement: _placement_pb2.Placement
+    def __init__(self, rules: _Optional[int] = ..., wall_ms: _Optional[int] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., declare: _Optional[_Union[Declare, _Mapping]] = ..., update_stream: _Optional[_Union[_admin_pb2.StreamRequest, _Mapping]] = ..., update_group: _Optional[_Union[_admin_pb2.GroupRequest, _Mapping]] = ..., delete_stream: _Optional[_Union[_admin_pb2.DeleteStreamRequest, _Mapping]] = ..., delete_group: _Optional[_Union[_admin_pb2.DeleteGroupRequest, _Mapping]] = ..., delivered: _Optional[_Union[Delivered, _Mapping]] = ..., activate: _Optional[_Union[_log_pb2.Activate, _Mapping]] = ..., declare_schedule: _Optional[_Union[DeclareSchedule, _Mapping]] = ..., delete_schedule: _Optional[_Union[_jobs_pb2.DeleteScheduleRequest, _Mapping]] = ..., placement: _Optional[_Union[_placement_pb2.Placement, _Mapping]] = ...) -> None: ...
 
 class Found(_message.Message):
     __slots__ = ("cluster_id", "shards")
@@ -82,7 +85,7 @@ class Delivered(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
 
 class CatalogState(_message.Message):
-    __slots__ = ("cluster_id", "version", "streams", "groups", "deletions", "shards", "schedules")
+    __slots__ = ("cluster_id", "version", "streams", "groups", "deletions", "shards", "schedules", "placement")
     CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +93,7 @@ class CatalogState(_message.Message):
     DELETIONS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SCHEDULES_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     cluster_id: str
     version: int
     streams: int
@@ -97,7 +101,8 @@ class CatalogState(_message.Message):
     deletions: int
     shards: _containers.RepeatedCompositeFieldContainer[ShardLoad]
     schedules: int
-    def __init__(self, cluster_id: _Optional[str] = ..., version: _Optional[int] = ..., streams: _Optional[int] = ..., groups: _Optional[int] = ..., deletions: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardLoad, _Mapping]]] = ..., schedules: _Optional[int] = ...) -> None: ...
+    placement: _placement_pb2.Placement
+    def __init__(self, cluster_id: _Optional[str] = ..., version: _Optional[int] = ..., streams: _Optional[int] = ..., groups: _Optional[int] = ..., deletions: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardLoad, _Mapping]]] = ..., schedules: _Optional[int] = ..., placement: _Optional[_Union[_placement_pb2.Placement, _Mapping]] = ...) -> None: ...
 
 class ShardLoad(_message.Message):
     __slots__ = ("streams", "posted", "delivered", "undelivered", "restored")

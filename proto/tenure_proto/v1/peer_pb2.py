@@ -14,10 +14,11 @@ _sym_db = _symbol_database.Default()
 
 from tenure_proto.v1 import admin_pb2 as tenure__proto_dot_v1_dot_admin__pb2
 from tenure_proto.v1 import log_pb2 as tenure__proto_dot_v1_dot_log__pb2
+from tenure_proto.v1 import placement_pb2 as tenure__proto_dot_v1_dot_placement__pb2
 from tenure_proto.v1 import raft_pb2 as tenure__proto_dot_v1_dot_raft__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/peer.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1atenure_proto/v1/raft.proto\"x\n\tPeerFrame\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Hello\x12&\n\tenvelopes\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Envelope\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Report\"\x91\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0e\n\x06shards\x18\x05 \x01(\r\x12\x10\n\x08replicas\x18\x06 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x12\n\nadvertised\x18\x08 \x01(\t\"B\n\x08\x45nvelope\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\'\n\x07message\x18\x02 \x01(\x0b\x32\x16.tenure.v1.RaftMessage\"\xd8\x01\n\x06Report\x12*\n\x08replicas\x18\x01 \x03(\x0b\x32\x18.tenure.v1.ReplicaReport\x12\x18\n\x10\x64isk_nearly_full\x18\x02 \x01(\x08\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x11\n\tmax_rules\x18\x04 \x01(\r\x12\x13\n\x0bholds_rules\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x10\n\x08\x66lush_us\x18\x07 \x03(\x04\x12\r\n\x05rules\x18\x08 \x01(\r\x12\x1d\n\x04\x64isk\x18\t \x01(\x0b\x32\x0f.tenure.v1.Disk\"\x94\x01\n\rReplicaReport\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x04 \x01(\x04\x12\x14\n\x07time_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\ninstalling\x18\x06 \x01(\x08\x12\x0e\n\x06outbox\x18\x07 \x01(\x04\x42\n\n\x08_time_ms\"\\\n\x10\x43onfigureRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12%\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x14.tenure.v1.Configure\"\x13\n\x11\x43onfigureResponse\"N\n\rLookupRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.tenure.v1.ResolveRequest\x12\x11\n\tshard_ids\x18\x02 \x03(\r\"G\n\x0cRelayRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12#\n\x07receive\x18\x02 \x01(\x0b\x32\x12.tenure.v1.Receive2\xfd\x01\n\x04Peer\x12\x36\n\x04Talk\x12\x14.tenure.v1.PeerFrame\x1a\x14.tenure.v1.PeerFrame(\x01\x30\x01\x12\x46\n\tConfigure\x12\x1b.tenure.v1.ConfigureRequest\x1a\x1c.tenure.v1.ConfigureResponse\x12>\n\x06Lookup\x12\x18.tenure.v1.LookupRequest\x1a\x1a.tenure.v1.ResolveResponse\x12\x35\n\x05Relay\x12\x17.tenure.v1.RelayRequest\x1a\x13.tenure.v1.ReceivedB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/peer.proto\x12\ttenure.v1\x1a\x1btenure_proto/v1/admin.proto\x1a\x19tenure_proto/v1/log.proto\x1a\x1ftenure_proto/v1/placement.proto\x1a\x1atenure_proto/v1/raft.proto\"\xa1\x01\n\tPeerFrame\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x10.tenure.v1.Hello\x12&\n\tenvelopes\x18\x02 \x03(\x0b\x32\x13.tenure.v1.Envelope\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.tenure.v1.Report\x12\'\n\tplacement\x18\x04 \x01(\x0b\x32\x14.tenure.v1.Placement\"\xa3\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0e\n\x06shards\x18\x05 \x01(\r\x12\x10\n\x08replicas\x18\x06 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x12\n\nadvertised\x18\x08 \x01(\t\x12\x10\n\x08\x61\x64\x64\x65\x64_in\x18\t \x01(\x04\"B\n\x08\x45nvelope\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\'\n\x07message\x18\x02 \x01(\x0b\x32\x16.tenure.v1.RaftMessage\"\xf3\x01\n\x06Report\x12*\n\x08replicas\x18\x01 \x03(\x0b\x32\x18.tenure.v1.ReplicaReport\x12\x18\n\x10\x64isk_nearly_full\x18\x02 \x01(\x08\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x11\n\tmax_rules\x18\x04 \x01(\r\x12\x13\n\x0bholds_rules\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x10\n\x08\x66lush_us\x18\x07 \x03(\x04\x12\r\n\x05rules\x18\x08 \x01(\r\x12\x1d\n\x04\x64isk\x18\t \x01(\x0b\x32\x0f.tenure.v1.Disk\x12\x19\n\x11placement_version\x18\n \x01(\x04\"\xdf\x01\n\rReplicaReport\x12\r\n\x05shard\x18\x01 \x01(\x11\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x04 \x01(\x04\x12\x14\n\x07time_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\ninstalling\x18\x06 \x01(\x08\x12\x0e\n\x06outbox\x18\x07 \x01(\x04\x12\x33\n\rconfiguration\x18\x08 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x12\x14\n\x0c\x63opied_bytes\x18\t \x01(\x04\x42\n\n\x08_time_ms\"\\\n\x10\x43onfigureRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12%\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x14.tenure.v1.Configure\"\x13\n\x11\x43onfigureResponse\"N\n\rLookupRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.tenure.v1.ResolveRequest\x12\x11\n\tshard_ids\x18\x02 \x03(\r\"\x1b\n\x0bJoinRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"G\n\x0cRelayRequest\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12#\n\x07receive\x18\x02 \x01(\x0b\x32\x12.tenure.v1.Receive2\xb3\x02\n\x04Peer\x12\x36\n\x04Talk\x12\x14.tenure.v1.PeerFrame\x1a\x14.tenure.v1.PeerFrame(\x01\x30\x01\x12\x46\n\tConfigure\x12\x1b.tenure.v1.ConfigureRequest\x1a\x1c.tenure.v1.ConfigureResponse\x12>\n\x06Lookup\x12\x18.tenure.v1.LookupRequest\x1a\x1a.tenure.v1.ResolveResponse\x12\x35\n\x05Relay\x12\x17.tenure.v1.RelayRequest\x1a\x13.tenure.v1.Received\x12\x34\n\x04Join\x12\x16.tenure.v1.JoinRequest\x1a\x14.tenure.v1.PeerFrameB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,24 +26,26 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tenure_proto.v1.peer_pb2', 
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ttenure.v1P\001Z\022tenure/v1;tenurev1\252\002\tTenure.V1'
-  _globals['_PEERFRAME']._serialized_start=125
-  _globals['_PEERFRAME']._serialized_end=245
-  _globals['_HELLO']._serialized_start=248
-  _globals['_HELLO']._serialized_end=393
-  _globals['_ENVELOPE']._serialized_start=395
-  _globals['_ENVELOPE']._serialized_end=461
-  _globals['_REPORT']._serialized_start=464
-  _globals['_REPORT']._serialized_end=680
-  _globals['_REPLICAREPORT']._serialized_start=683
-  _globals['_REPLICAREPORT']._serialized_end=831
-  _globals['_CONFIGUREREQUEST']._serialized_start=833
-  _globals['_CONFIGUREREQUEST']._serialized_end=925
-  _globals['_CONFIGURERESPONSE']._serialized_start=927
-  _globals['_CONFIGURERESPONSE']._serialized_end=946
-  _globals['_LOOKUPREQUEST']._serialized_start=948
-  _globals['_LOOKUPREQUEST']._serialized_end=1026
-  _globals['_RELAYREQUEST']._serialized_start=1028
-  _globals['_RELAYREQUEST']._serialized_end=1099
-  _globals['_PEER']._serialized_start=1102
-  _globals['_PEER']._serialized_end=1355
+  _globals['_PEERFRAME']._serialized_start=159
+  _globals['_PEERFRAME']._serialized_end=320
+  _globals['_HELLO']._serialized_start=323
+  _globals['_HELLO']._serialized_end=486
+  _globals['_ENVELOPE']._serialized_start=488
+  _globals['_ENVELOPE']._serialized_end=554
+  _globals['_REPORT']._serialized_start=557
+  _globals['_REPORT']._serialized_end=800
+  _globals['_REPLICAREPORT']._serialized_start=803
+  _globals['_REPLICAREPORT']._serialized_end=1026
+  _globals['_CONFIGUREREQUEST']._serialized_start=1028
+  _globals['_CONFIGUREREQUEST']._serialized_end=1120
+  _globals['_CONFIGURERESPONSE']._serialized_start=1122
+  _globals['_CONFIGURERESPONSE']._serialized_end=1141
+  _globals['_LOOKUPREQUEST']._serialized_start=1143
+  _globals['_LOOKUPREQUEST']._serialized_end=1221
+  _globals['_JOINREQUEST']._serialized_start=1223
+  _globals['_JOINREQUEST']._serialized_end=1250
+  _globals['_RELAYREQUEST']._serialized_start=1252
+  _globals['_RELAYREQUEST']._serialized_end=1323
+  _globals['_PEER']._serialized_start=1326
+  _globals['_PEER']._serialized_end=1633
 # @@protoc_insertion_point(module_scope)

@@ -36,6 +36,11 @@ class PeerStub(object):
                 request_serializer=tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.SerializeToString,
                 response_deserializer=tenure__proto_dot_v1_dot_log__pb2.Received.FromString,
                 )
+        self.Join = channel.unary_unary(
+                '/tenure.v1.Peer/Join',
+                request_serializer=tenure__proto_dot_v1_dot_peer__pb2.JoinRequest.SerializeToString,
+                response_deserializer=tenure__proto_dot_v1_dot_peer__pb2.PeerFrame.FromString,
+                )
 
 
 class PeerServicer(object):
@@ -71,6 +76,13 @@ class PeerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Join(self, request, context):
+        """A node that has been added asks any other for its `hello` and its `placement`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PeerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -93,6 +105,11 @@ def add_PeerServicer_to_server(servicer, server):
                     servicer.Relay,
                     request_deserializer=tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.FromString,
                     response_serializer=tenure__proto_dot_v1_dot_log__pb2.Received.SerializeToString,
+            ),
+            'Join': grpc.unary_unary_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=tenure__proto_dot_v1_dot_peer__pb2.JoinRequest.FromString,
+                    response_serializer=tenure__proto_dot_v1_dot_peer__pb2.PeerFrame.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -169,5 +186,22 @@ class Peer(object):
         return grpc.experimental.unary_unary(request, target, '/tenure.v1.Peer/Relay',
             tenure__proto_dot_v1_dot_peer__pb2.RelayRequest.SerializeToString,
             tenure__proto_dot_v1_dot_log__pb2.Received.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Join(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/tenure.v1.Peer/Join',
+            tenure__proto_dot_v1_dot_peer__pb2.JoinRequest.SerializeToString,
+            tenure__proto_dot_v1_dot_peer__pb2.PeerFrame.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -5,6 +5,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class RaftConfiguration(_message.Message):
+    __slots__ = ("version", "voters", "learners", "changing")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    VOTERS_FIELD_NUMBER: _ClassVar[int]
+    LEARNERS_FIELD_NUMBER: _ClassVar[int]
+    CHANGING_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    voters: _containers.RepeatedScalarFieldContainer[str]
+    learners: _containers.RepeatedScalarFieldContainer[str]
+    changing: str
+    def __init__(self, version: _Optional[int] = ..., voters: _Optional[_Iterable[str]] = ..., learners: _Optional[_Iterable[str]] = ..., changing: _Optional[str] = ...) -> None: ...
+
 class RaftMessage(_message.Message):
     __slots__ = ("term", "append_entries", "append_reply", "pre_vote", "pre_vote_grant", "request_vote", "vote", "timeout_now", "newer_term", "survey", "survey_reply", "snapshot_chunk", "snapshot_reply")
     class Position(_message.Message):
@@ -74,31 +86,39 @@ class RaftMessage(_message.Message):
         nonce: int
         def __init__(self, nonce: _Optional[int] = ...) -> None: ...
     class SurveyReply(_message.Message):
-        __slots__ = ("nonce", "last", "intact", "set_aside")
+        __slots__ = ("nonce", "last", "intact", "set_aside", "committed", "pending", "vouches")
         NONCE_FIELD_NUMBER: _ClassVar[int]
         LAST_FIELD_NUMBER: _ClassVar[int]
         INTACT_FIELD_NUMBER: _ClassVar[int]
         SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+        COMMITTED_FIELD_NUMBER: _ClassVar[int]
+        PENDING_FIELD_NUMBER: _ClassVar[int]
+        VOUCHES_FIELD_NUMBER: _ClassVar[int]
         nonce: int
         last: RaftMessage.Position
         intact: bool
         set_aside: bool
-        def __init__(self, nonce: _Optional[int] = ..., last: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., intact: bool = ..., set_aside: bool = ...) -> None: ...
+        committed: RaftConfiguration
+        pending: RaftConfiguration
+        vouches: bool
+        def __init__(self, nonce: _Optional[int] = ..., last: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., intact: bool = ..., set_aside: bool = ..., committed: _Optional[_Union[RaftConfiguration, _Mapping]] = ..., pending: _Optional[_Union[RaftConfiguration, _Mapping]] = ..., vouches: bool = ...) -> None: ...
     class SnapshotChunk(_message.Message):
-        __slots__ = ("transfer", "position", "sequence", "data", "checksum", "done")
+        __slots__ = ("transfer", "position", "sequence", "data", "checksum", "done", "configuration")
         TRANSFER_FIELD_NUMBER: _ClassVar[int]
         POSITION_FIELD_NUMBER: _ClassVar[int]
         SEQUENCE_FIELD_NUMBER: _ClassVar[int]
         DATA_FIELD_NUMBER: _ClassVar[int]
         CHECKSUM_FIELD_NUMBER: _ClassVar[int]
         DONE_FIELD_NUMBER: _ClassVar[int]
+        CONFIGURATION_FIELD_NUMBER: _ClassVar[int]
         transfer: int
         position: RaftMessage.Position
         sequence: int
         data: bytes
         checksum: int
         done: bool
-        def __init__(self, transfer: _Optional[int] = ..., position: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., sequence: _Optional[int] = ..., data: _Optional[bytes] = ..., checksum: _Optional[int] = ..., done: bool = ...) -> None: ...
+        configuration: RaftConfiguration
+        def __init__(self, transfer: _Optional[int] = ..., position: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., sequence: _Optional[int] = ..., data: _Optional[bytes] = ..., checksum: _Optional[int] = ..., done: bool = ..., configuration: _Optional[_Union[RaftConfiguration, _Mapping]] = ...) -> None: ...
     class SnapshotReply(_message.Message):
         __slots__ = ("transfer", "received", "failed")
         TRANSFER_FIELD_NUMBER: _ClassVar[int]
