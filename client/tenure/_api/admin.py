@@ -81,7 +81,7 @@ def streams(*, with_sizes: bool = False, timeout: Duration | None = None) -> Pla
 
 
 def status(*, timeout: Duration | None = None) -> Plan[Status]:
-    """Return the nodes, shards and leaders as one node sees them. Raises `Unavailable`."""
+    """Return the nodes, shards, leaders and moves as one node sees them. Raises `Unavailable`."""
     timeout_s = arguments.timeout_s(timeout)
 
     async def plan(core: Core) -> Status:

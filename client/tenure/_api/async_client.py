@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls, dead, jobs
+from tenure._api import admin, calls, dead, jobs, membership
 from tenure._api import groups as group_calls
 from tenure._api import schedules as schedule_calls
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
@@ -226,6 +226,12 @@ class AsyncClient(ClientBase):
     delete_stream = _awaited(admin.delete_stream)
     streams = _awaited(admin.streams)
     status = _awaited(admin.status)
+
+    add_node = _awaited(membership.add_node)
+    update_node = _awaited(membership.update_node)
+    remove_node = _awaited(membership.remove_node)
+    update_cluster = _awaited(membership.update_cluster)
+    cancel_moves = _awaited(membership.cancel_moves)
 
     declare_group = _awaited(group_calls.declare_group)
     update_group = _awaited(group_calls.update_group)

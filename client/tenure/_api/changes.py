@@ -1,4 +1,4 @@
-"""Making a change in the catalog: of a stream, a group or a schedule."""
+"""Making a change in the catalog: of a stream, a group, a schedule or the placement."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls, dead, jobs
+from tenure._api import admin, calls, dead, jobs, membership
 from tenure._api import groups as group_calls
 from tenure._api import schedules as schedule_calls
 from tenure._api.async_client import AsyncClient, AsyncIteration
@@ -214,6 +214,12 @@ class Client(ClientBase):
     delete_stream = _blocking(admin.delete_stream)
     streams = _blocking(admin.streams)
     status = _blocking(admin.status)
+
+    add_node = _blocking(membership.add_node)
+    update_node = _blocking(membership.update_node)
+    remove_node = _blocking(membership.remove_node)
+    update_cluster = _blocking(membership.update_cluster)
+    cancel_moves = _blocking(membership.cancel_moves)
 
     declare_group = _blocking(group_calls.declare_group)
     update_group = _blocking(group_calls.update_group)

@@ -12,6 +12,7 @@ from google.protobuf.message import Message as Proto
 
 from tenure._types.failures import Failure
 from tenure_proto.v1 import admin_pb2, broker_pb2, jobs_pb2, records_pb2, settings_pb2
+from tenure_proto.v1.cluster_pb2 import PlacementChanged
 from tenure_proto.v1.link_pb2 import ClientFrame, ServerFrame
 
 Reply = TypeVar("Reply", bound=Proto)
@@ -65,6 +66,11 @@ SEARCH_DEAD_LETTERS = Rpc("Jobs", "SearchDeadLetters", admin_pb2.DeadLettersResp
 COUNT_DEAD_LETTERS = Rpc("Jobs", "CountDeadLetters", jobs_pb2.DeadLetterCounts)
 LIST_CONSUMERS = Rpc("Jobs", "ListConsumers", jobs_pb2.ConsumersResponse)
 GET_STREAM_SIZES = Rpc("Jobs", "GetStreamSizes", jobs_pb2.StreamSizesResponse)
+ADD_NODE = Rpc("Cluster", "AddNode", PlacementChanged, changes=True)
+UPDATE_NODE = Rpc("Cluster", "UpdateNode", PlacementChanged, changes=True)
+REMOVE_NODE = Rpc("Cluster", "RemoveNode", PlacementChanged, changes=True)
+UPDATE_CLUSTER = Rpc("Cluster", "UpdateCluster", PlacementChanged, changes=True)
+CANCEL_MOVES = Rpc("Cluster", "CancelMoves", PlacementChanged, changes=True)
 
 
 class Call(Protocol):

@@ -36,6 +36,13 @@ def parse(address: str | Iterable[str], what: str = "the address") -> list[str]:
     return [_with_port(text, what) for text in texts]
 
 
+def of_node(address: str) -> str:
+    """Return one node's address as HOST:PORT."""
+    if not isinstance(address, str):
+        raise wrong_type("the node's address", "a str such as 'node-d:7400'", address)
+    return _with_port(address.strip(), "the node's address")
+
+
 def _with_port(text: str, what: str) -> str:
     with suppress(ValueError):
         address = split_address(text, _DEFAULT_PORT)

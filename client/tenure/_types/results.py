@@ -34,6 +34,18 @@ class State(StrEnum):
     """A newer server named a state that this client does not know."""
 
 
+class NodeState(StrEnum):
+    """Whether a node stays in the cluster. A node that is being removed is retiring, or lost."""
+
+    ACTIVE = "active"
+    RETIRING = "retiring"
+    """Its replicas are moving off, and then it is no longer listed."""
+    LOST = "lost"
+    """The same for a node that is gone for good."""
+    UNKNOWN = "unknown"
+    """A newer server named a state that this client does not know."""
+
+
 @dataclass(frozen=True, slots=True)
 class StreamInfo:
     """A stream and its settings. A `max_age`, `max_bytes` or `dedupe_window` of 0 means none."""
@@ -183,22 +195,50 @@ class NodeStatus:
     """It is short of disk space, so its shards refuse publishes."""
     leaving: bool = field(default=False, compare=False, repr=False)
     """It is shutting down, and hands its leaderships over."""
+    zone: str | None = field(default=None, compare=False, repr=False)
+    """The zone that it was given, or None."""
+    state: NodeState = field(default=NodeState.ACTIVE, compare=False, repr=False)
+    """Whether it stays, or is being removed."""
 
 
 @dataclass(frozen=True, slots=True)
 class ShardStatus:
-    """One shard. `leader` and `replicas` are names of nodes."""
+    """One shard. `leader` and `replicas` are names of nodes, and `replicas` are the voters."""
 
     id: int
     leader: str | None
     replicas: tuple[str, ...]
     term: int
     applied: Mapping[str, int]
-    """For each replica, the index of the last entry that it is known to have applied."""
+    """For each voter, the index of the last entry that it is known to have applied."""
     outbox: int = field(default=0, compare=False)
     """How many handed-on records wait there to reach other shards."""
     installing: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """The replicas that are being rebuilt from the leader's snapshot."""
+    """The voters and learners that are being built from the leader's snapshot."""
+    learners: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The nodes that have a replica without a vote."""
+    learners_applied: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+    """For each learner, the index of the last entry that it is known to have applied."""
+    preferred_leader: str | None = field(default=None, compare=False, repr=False)
+    """The voter that is made leader whenever it is healthy, or None if that is not known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """A change of the nodes that hold a shard, or the catalog."""
+
+    shard: int
+    """The shard's number. The catalog has -1."""
+    arriving: tuple[str, ...]
+    """The voters that the shard has yet to gain."""
+    leaving: tuple[str, ...]
+    """The voters that it has yet to lose."""
+    started: bool
+    """False while the move waits its turn."""
+    copied_bytes: int = 0
+    """How much the arriving nodes have received of the snapshots that are on their way."""
+    waiting_for: tuple[str, ...] = ()
+    """The nodes that it needs, and that are down."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +251,12 @@ class Status:
     catalog: ShardStatus
     rules: int = 1
     """The version of the rules that the cluster runs."""
+    replicas: int = field(default=0, compare=False, repr=False)
+    """How many voters each shard should have."""
+    moves: tuple[Move, ...] = field(default=(), compare=False, repr=False)
+    """Those under way, and then those that wait their turn."""
+    placement_version: int = field(default=0, compare=False, repr=False)
+    """Grows with each change of the nodes or of what they hold."""
 
 
 _STATES = {
@@ -219,6 +265,11 @@ _STATES = {
     records_pb2.INFLIGHT: State.INFLIGHT,
     records_pb2.DEAD: State.DEAD,
     records_pb2.ACKED: State.ACKED,
+}
+_NODE_STATES = {
+    admin_pb2.NODE_STATE_ACTIVE: NodeState.ACTIVE,
+    admin_pb2.NODE_STATE_RETIRING: NodeState.RETIRING,
+    admin_pb2.NODE_STATE_LOST: NodeState.LOST,
 }
 
 
@@ -337,7 +388,17 @@ def location(found: admin_pb2.Location) -> Location:
 
 def status(reply: admin_pb2.StatusResponse) -> Status:
     nodes, shards = tuple(map(_node, reply.nodes)), tuple(map(_shard, reply.shards))
-    return Status(reply.cluster_id, nodes, shards, _shard(reply.catalog), reply.rules or 1)
+    return Status(
+        reply.cluster_id,
+        nodes,
+        shards,
+        _shard(reply.catalog),
+        reply.rules or 1,
+        # Version 0.1.0 does not say, but there every shard has all its replicas.
+        replicas=reply.replicas or max((len(shard.replicas) for shard in shards), default=0),
+        moves=tuple(map(_move, reply.moves)),
+        placement_version=reply.placement_version,
+    )
 
 
 def _node(node: admin_pb2.NodeStatus) -> NodeStatus:
@@ -352,15 +413,38 @@ def _node(node: admin_pb2.NodeStatus) -> NodeStatus:
         disk_free_bytes=node.disk.free_bytes if node.HasField("disk") else None,
         disk_nearly_full=node.disk_nearly_full,
         leaving=node.leaving,
+        zone=node.zone or None,
+        state=_NODE_STATES.get(node.state, NodeState.UNKNOWN),
     )
 
 
 def _shard(shard: admin_pb2.ShardStatus) -> ShardStatus:
     applied = {replica.node: replica.applied for replica in shard.replicas}
-    installing = tuple(replica.node for replica in shard.replicas if replica.installing)
-    leader = shard.leader or None
+    learners_applied = {replica.node: replica.applied for replica in shard.learners}
     return ShardStatus(
-        shard.id, leader, tuple(applied), shard.term, applied, shard.outbox, installing
+        shard.id,
+        shard.leader or None,
+        tuple(applied),
+        shard.term,
+        applied,
+        shard.outbox,
+        installing=tuple(
+            each.node for each in (*shard.replicas, *shard.learners) if each.installing
+        ),
+        learners=tuple(learners_applied),
+        learners_applied=learners_applied,
+        preferred_leader=shard.preferred_leader or None,
+    )
+
+
+def _move(move: admin_pb2.Move) -> Move:
+    return Move(
+        move.shard,
+        tuple(move.arriving),
+        tuple(move.leaving),
+        move.started,
+        move.copied_bytes,
+        tuple(move.waiting_for),
     )
 
 

@@ -24,7 +24,7 @@ class Healthy(TypedDict):
 
 @routes("GET", "/v1/status")
 async def status(call: Call) -> Status:
-    """Get the nodes, shards and leaders, as one node sees them"""
+    """Get the nodes, shards, leaders and moves, as one node sees them"""
     return await call.client.status(timeout=call.timeout)
 
 

@@ -58,7 +58,7 @@ _OF_CLIENT_FIELDS = {
     "shards": "Every shard of the cluster.",
     "id": "The shard's number. The catalog has -1.",
     "leader": "The node that leads it, if one does.",
-    "replicas": "The nodes that hold it.",
+    "replicas": "Its voters.",
     "term": "Its Raft term.",
 }
 """For the fields of the client's dataclasses that have no docstring."""
