@@ -149,8 +149,9 @@ def bind(
     """
     handlers = {}
     for method in descriptor.methods:
-        serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower())
-        handlers[method.name] = _handler(method, serve, guard, capacity, on_damage)
+        serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower(), None)
+        if serve is not None:  # gRPC answers any other with UNIMPLEMENTED.
+            handlers[method.name] = _handler(method, serve, guard, capacity, on_damage)
     return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
 
 
