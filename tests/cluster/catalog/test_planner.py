@@ -6,7 +6,7 @@ from itertools import combinations
 from operator import add
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tenure_cluster.catalog.planner import plan
@@ -40,8 +40,13 @@ def changes(draw, most_nodes, most_shards):
     return Change(zones, chance.randint(1, min(5, len(nodes))), current)
 
 
-small = changes(most_nodes=6, most_shards=6)
 larger = changes(most_nodes=16, most_shards=40)
+
+
+def written(zones, replicas, current):
+    """Read nodes as in "a:x b", with their zones, and shards as in "ab ba", a letter a node."""
+    zones = {word[0]: word[2:] for word in zones.split()}
+    return Change(zones, replicas, list(map(tuple, current.split())))
 
 
 def unevenness(counts):
@@ -94,7 +99,9 @@ def assert_well_placed(case, planned):
 
 
 @seeded
-@given(small)
+@given(changes(most_nodes=6, most_shards=6))
+@example(written("a b c d", 2, "bc ba a b ba"))  # A path undoes an earlier move.
+@example(written("a:x b:y c:z d:z e:y f:y", 2, "cf cd b"))  # A path passes one shard twice.
 def test_no_placement_is_more_even_or_as_even_with_fewer_moves(case):
     planned = case.plan()
     assert_well_placed(case, planned)
@@ -105,6 +112,7 @@ def test_no_placement_is_more_even_or_as_even_with_fewer_moves(case):
 
 @seeded
 @given(changes(most_nodes=6, most_shards=10))
+@example(written("a b c d", 2, "a db d d"))  # One way to even leaders changes more than another.
 def test_no_leaders_are_more_even_or_as_even_with_fewer_changes(case):
     planned, before = case.plan(), leaders(case.current)
     choices = [[(node,) for node in nodes] for nodes in planned]
@@ -131,11 +139,10 @@ def test_leaders_are_even_whenever_replicas_are(case):
 
 def test_no_replica_moves_for_the_sake_of_even_leaders():
     # a, w and x have only two shards between them, so one of them leads none.
-    zones = dict.fromkeys("abcd", "small") | dict.fromkeys("uvwxyz", "large")
-    current = list(zip("aabbbcccdd", "wxuuvvyyzz", strict=True))
-    planned = plan(zones, 2, current)
-    assert moves(current, planned) == 0
-    assert extremes(zones, leaders(planned)) == (0, 2)
+    case = written("a:1 b:1 c:1 d:1 u:2 v:2 w:2 x:2 y:2 z:2", 2, "aw ax bu bu bv cv cy cy dz dz")
+    planned = case.plan()
+    assert moves(case.current, planned) == 0
+    assert extremes(case.zones, leaders(planned)) == (0, 2)
 
 
 @seeded
@@ -187,8 +194,7 @@ def test_a_new_node_is_given_followers_where_that_spares_the_leaders():
     ],
 )
 def test_the_catalog_keeps_its_voters_unless_the_zones_demand_otherwise(zones, voters, expected):
-    zones = {word[0]: word[2:] for word in zones.split()}
-    assert plan(zones, min(5, len(zones)), [tuple(voters)]) == [tuple(expected)]
+    assert written(zones, min(5, len(zones.split())), voters).plan() == [tuple(expected)]
 
 
 @pytest.mark.parametrize("replicas", [0, 3])
