@@ -224,12 +224,7 @@ def ledgers(
         found = await survey.within(core, timeout_s, reading)
         if failures := [why for shard, why in found.failures.items() if shard != CATALOG]:
             raise Unavailable("; ".join(failures))
-        # A shard lacks a group that is just being created or deleted.
-        return {
-            (each.info.stream, each.info.name): results.ledger(each.ledgers)
-            for each in found.groups
-            if len(each.ledgers) == len(each.shard_ids)
-        }
+        return {(info.stream, info.name): ledger for info, ledger in found.groups() if ledger}
 
     return plan
 

@@ -8,7 +8,7 @@ A 0.1.0 node knows neither kind of batch, so there it takes a call for each stre
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +22,7 @@ from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE, name_of
 from tenure._core.scheduler import Task
 from tenure._core.transport import Reply, Rpc
-from tenure._types import arguments
+from tenure._types import arguments, results
 from tenure._types.errors import NotFound, Unavailable, Unsupported
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
@@ -40,7 +40,7 @@ _ELECTION_S = 1.5
 """How long a shard without a leader is waited for, if enough of its nodes are up to elect one."""
 
 
-class Surveyed(NamedTuple):
+class _Listed(NamedTuple):
     info: GroupInfo
     shard_ids: Sequence[int]
     ledgers: list[pb.Ledger]
@@ -49,10 +49,18 @@ class Surveyed(NamedTuple):
 
 @dataclass
 class Survey:
-    groups: list[Surveyed]
-    """By name."""
+    listed: list[_Listed]
     failures: dict[int, str]
     """By shard, why it could not be read. For the catalog, a node's own copy was read instead."""
+
+    def groups(self) -> Iterator[tuple[results.GroupInfo, results.Ledger | None]]:
+        """Yield the groups by name. One with any part out of reach has no ledger."""
+        for info, shard_ids, ledgers in self.listed:
+            if len(ledgers) == len(shard_ids):
+                yield results.group_info(info), results.ledger(ledgers)
+            # If its shards all answered, a group that one lacks is being created or deleted.
+            elif not self.failures.keys().isdisjoint(shard_ids):
+                yield results.group_info(info), None
 
 
 async def survey(
@@ -63,9 +71,9 @@ async def survey(
         found = Survey(*await _read_catalog(core, partial(_list_all, core)))
     else:
         found = Survey(*await _read_catalog(core, partial(_list_named, core, streams, missing_ok)))
-    found.groups = [each for each in found.groups if group_name in (None, each.info.name)]
+    found.listed = [each for each in found.listed if group_name in (None, each.info.name)]
     by_shard = defaultdict(list)
-    for group in found.groups:
+    for group in found.listed:
         for shard in group.shard_ids:
             by_shard[shard].append(group)
     reads = {shard: _read_ledgers(core, shard, groups) for shard, groups in by_shard.items()}
@@ -141,8 +149,8 @@ async def _read_catalog(
     return await read(ANY_NODE) if failures else answers[0], failures
 
 
-async def _list_all(core: Core, source: int) -> list[Surveyed]:
-    groups: list[Surveyed] = []
+async def _list_all(core: Core, source: int) -> list[_Listed]:
+    groups: list[_Listed] = []
     request = pb.ListStreamsRequest(with_groups=True, from_copy=source == ANY_NODE)
     while (page := await _call(core, source, rpcs.LIST_STREAMS, request)).streams:
         groups += await _groups_in(core, page)
@@ -152,8 +160,8 @@ async def _list_all(core: Core, source: int) -> list[Surveyed]:
 
 async def _list_named(
     core: Core, streams: Sequence[str], missing_ok: bool, source: int
-) -> list[Surveyed]:
-    groups: list[Surveyed] = []
+) -> list[_Listed]:
+    groups: list[_Listed] = []
     for stream in streams:
         with suppress(NotFound) if missing_ok else nullcontext():
             groups += await _groups_in(core, await _page_of(core, stream, source, with_groups=True))
@@ -182,11 +190,11 @@ async def _page_of(
     return pb.ListStreamsResponse(streams=[found.stream])
 
 
-async def _groups_in(core: Core, page: pb.ListStreamsResponse) -> list[Surveyed]:
+async def _groups_in(core: Core, page: pb.ListStreamsResponse) -> list[_Listed]:
     shard_ids = {stream.name: stream.shard_ids for stream in page.streams}
     listed = page.groups if page.has_groups else await _groups_one_by_one(core, [*shard_ids])
     return [
-        Surveyed(each, shard_ids[each.stream], []) for each in listed if each.stream in shard_ids
+        _Listed(each, shard_ids[each.stream], []) for each in listed if each.stream in shard_ids
     ]
 
 
@@ -201,8 +209,8 @@ async def _groups_one_by_one(core: Core, streams: Sequence[str]) -> list[GroupIn
     return sorted(groups, key=lambda group: (group.stream, group.name))
 
 
-async def _read_ledgers(core: Core, shard: int, groups: Sequence[Surveyed]) -> None:
-    async def read_one(group: Surveyed) -> None:
+async def _read_ledgers(core: Core, shard: int, groups: Sequence[_Listed]) -> None:
+    async def read_one(group: _Listed) -> None:
         stream, name = group.info.stream, group.info.name
         request = pb.LedgerRequest(stream=stream, group=name, shard=shard, with_oldest=True)
         group.ledgers.append(await _call(core, shard, rpcs.GET_LEDGER, request))

@@ -13,7 +13,7 @@ from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
 from tenure._core.net.rules import JOB_CONTROL
 from tenure._display import formatting
-from tenure._types import arguments, results
+from tenure._types import arguments
 
 _MAX_NAMED = 10
 
@@ -110,14 +110,13 @@ def of_streams(
         lambda core: survey(core, streams, missing_ok=missing_ok, group_name=group_name)
     )
     backlogs, unread = [], []
-    are_counted = bool(found.groups) and _counts_consumers(client)
-    for info, shard_ids, ledgers in found.groups:
-        if len(ledgers) == len(shard_ids):
-            ledger = results.ledger(ledgers)
+    are_counted = bool(found.listed) and _counts_consumers(client)
+    for info, ledger in found.groups():
+        if ledger is None:
+            unread.append(info)
+        else:
             consumers = ledger.consumers if are_counted or ledger.consumers else None
-            backlogs.append(Backlog(results.group_info(info), ledger, consumers))
-        elif not found.failures.keys().isdisjoint(shard_ids):  # Otherwise it has been deleted.
-            unread.append(results.group_info(info))
+            backlogs.append(Backlog(info, ledger, consumers))
     return Backlogs(backlogs, describe_gap(found.failures, unread), unread)
 
 

@@ -59,6 +59,11 @@ def test_rates_are_per_second():
     assert (group.published_per_s, group.completed_per_s, group.growth_per_s) == (7, 3, 4)
 
 
+def test_soon_after_a_seek_the_rates_are_those_since_it():
+    group = after(lambda at: Ledger(published=900, completed=900 if at < 116 else 3 * (at - 116)))
+    assert group.completed_per_s == 3
+
+
 def test_a_seek_a_deletion_or_a_new_group_makes_no_jump_in_the_total():
     past, other = History(), ("a", "b")
     past.add(0, {KEY: Ledger(published=100)})

@@ -12,12 +12,12 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tenure import Client, Ledger, Status, Unavailable
+from tenure import Client, Status, Unavailable
 from tenure._cli import backlogs, lookup, output
 from tenure._cli.backlogs import Backlog
 from tenure._cli.exits import Exit, usage_error
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Json
-from tenure._display import formatting
+from tenure._display import formatting, rates
 
 _LINES_ABOVE_ROWS = 6
 _MIN_INTERVAL_S = 0.1
@@ -33,12 +33,12 @@ class _Sample:
     completed_per_s: float | None = None
 
     def json(self) -> dict[str, object]:
-        rates = {"published_per_s": self.published_per_s, "completed_per_s": self.completed_per_s}
-        return self.backlog.json() | rates
+        per_s = {"published_per_s": self.published_per_s, "completed_per_s": self.completed_per_s}
+        return self.backlog.json() | per_s
 
     def row(self, *, with_paused: bool) -> output.Row:
-        rates = {"in/s": self.published_per_s, "done/s": self.completed_per_s}
-        whole = {name: None if rate is None else _rounded(rate) for name, rate in rates.items()}
+        per_s = {"in/s": self.published_per_s, "done/s": self.completed_per_s}
+        whole = {name: None if rate is None else _rounded(rate) for name, rate in per_s.items()}
         return self.backlog.row(whole, with_paused=with_paused)
 
 
@@ -110,12 +110,8 @@ class _Sampler:
 
     def _sample(self, backlog: Backlog, now: float) -> _Sample:
         last = self._last.get(_key(backlog))
-        if last is None or _was_reset(last.backlog.ledger, backlog.ledger):
-            return _Sample(backlog, now)
-        before, after, elapsed = last.backlog.ledger, backlog.ledger, now - last.read_at
-        published = round((after.published - before.published) / elapsed, 3)
-        completed = round((after.completed - before.completed) / elapsed, 3)
-        return _Sample(backlog, now, published, completed)
+        found = last and rates.between(last.backlog.ledger, backlog.ledger, now - last.read_at)
+        return _Sample(backlog, now, *(round(rate, 3) for rate in found or ()))
 
 
 def top(
@@ -178,11 +174,6 @@ def _ticks(interval_s: float) -> Iterator[None]:
 
 def _key(backlog: Backlog) -> tuple[str, str]:
     return backlog.group.stream, backlog.group.name
-
-
-def _was_reset(before: Ledger, after: Ledger) -> bool:
-    """Whether the counts went down, as after a seek, or a delete and a new declare."""
-    return after.published < before.published or after.completed < before.completed
 
 
 def _rounded(rate: float) -> float:

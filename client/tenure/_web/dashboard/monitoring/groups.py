@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tenure._api.async_client import AsyncClient
 from tenure._api.survey import survey
 from tenure._display import formatting
-from tenure._types import results
 from tenure._types.results import GroupInfo, Ledger
 from tenure._web.dashboard.monitoring import history
 from tenure._web.dashboard.monitoring.history import Counts, GroupKey, History, Point
@@ -94,11 +93,8 @@ async def read(client: AsyncClient, streams: Sequence[str] | None, name: str | N
         lambda core: survey(core, streams, missing_ok=False, group_name=name)
     )
     groups = []
-    for index, (info, shard_ids, ledgers) in enumerate(found.groups):
-        if len(ledgers) == len(shard_ids):
-            groups.append(Group(results.group_info(info), results.ledger(ledgers)))
-        elif not found.failures.keys().isdisjoint(shard_ids):  # Otherwise it has been deleted.
-            groups.append(Group(results.group_info(info), Ledger(), is_unreadable=True))
+    for index, (info, ledger) in enumerate(found.groups()):
+        groups.append(Group(info, ledger or Ledger(), is_unreadable=ledger is None))
         if index % GROUPS_PER_TURN == 0:
             await asyncio.sleep(0)
     return Surveyed(groups, "; ".join(found.failures.values()) or None)
@@ -115,7 +111,7 @@ class Trends:
         self._middle = past.before((self._newest.at - self._start.at) / 2)
 
     def rates(self, key: GroupKey | None) -> Point | None:
-        """A group that is too new for the usual window has its rates since the last sample."""
+        """A group that is new or was rewound within the usual window goes by the last sample."""
         each_window = (history.point(earlier, self._newest, key) for earlier in self._for_rates)
         return next(filter(None, each_window), None)
 

@@ -12,6 +12,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from tenure._display import rates
 from tenure._types.results import Ledger
 
 GroupKey = tuple[str, str]
@@ -113,13 +114,12 @@ class History:
 
 
 def point(earlier: Sample, later: Sample, key: GroupKey | None) -> Point | None:
-    """Return None unless both samples have the group. A count that has fallen gives a rate of 0."""
-    before, after, elapsed_s = earlier.of(key), later.of(key), later.at - earlier.at
-    if before is None or after is None or elapsed_s <= 0:
+    """Return None unless both samples have the group, and rates can be worked out from them."""
+    before, after = earlier.of(key), later.of(key)
+    if before is None or after is None:
         return None
-    published = max(after.published - before.published, 0)
-    completed = max(after.completed - before.completed, 0)
-    return Point(later.at, published / elapsed_s, completed / elapsed_s, after.ready, after.dead)
+    found = rates.between(before, after, later.at - earlier.at)
+    return found and Point(later.at, *found, after.ready, after.dead)
 
 
 def points(samples: list[Sample], key: GroupKey | None) -> list[Point]:
