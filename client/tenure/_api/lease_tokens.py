@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tenure._api import admin
+from tenure._api import admin, survey
 from tenure._core.core import Core, Plan
 from tenure._core.promises import Promise
 from tenure._types import arguments
@@ -120,5 +120,8 @@ async def _check_shards(core: Core, shards: set[int], timeout_s: float | None) -
     status = await admin.status(timeout=timeout_s)(core)
     if not status.shards:
         raise Unavailable("the cluster has not formed yet")
-    if missing := shards - {shard.id for shard in status.shards}:
+    missing = shards - {shard.id for shard in status.shards}
+    if missing:  # The node that answered may not have heard of a new shard yet.
+        missing -= set(await survey.within(core, timeout_s, survey.list_shards(core)))
+    if missing:
         raise InvalidArgument(f"a token names shard {min(missing)}, which the cluster lacks")

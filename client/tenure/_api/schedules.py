@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from tenure._api import changes
+from tenure._api import changes, survey
 from tenure._core import transport as rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
@@ -86,7 +86,9 @@ def schedules(*, timeout: Duration | None = None) -> Plan[list[Schedule]]:
         found: list[Schedule] = []
         if status.cluster_id and max(status.rules, cluster.rules) < JOB_CONTROL:
             return found
-        requests = [pb.SchedulesRequest(shard=shard.id) for shard in status.shards]
+        left_s = deadline - core.scheduler.now()
+        shards = await survey.within(core, left_s, survey.list_shards(core))
+        requests = [pb.SchedulesRequest(shard=shard) for shard in shards]
         while requests:
             request = requests.pop()
             page = await unary.call(cluster, request.shard, rpcs.LIST_SCHEDULES, request, deadline)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message as Proto
 
+from tenure._api.current_status import current_status
 from tenure._core import transport as rpcs
 from tenure._core.core import Core
 from tenure._core.net import unary
@@ -108,6 +109,18 @@ async def list_streams(core: Core) -> tuple[list[StreamInfo], dict[int, str]]:
         return streams
 
     return await _read_catalog(core, read)
+
+
+async def list_shards(core: Core) -> list[int]:
+    """Return the shards' ids. While the catalog has no leader, a new one may be missing."""
+
+    async def read(source: int) -> list[int]:
+        if source == CATALOG:
+            return [shard.id for shard in (await current_status(core)).shards]
+        status = await _call(core, source, rpcs.STATUS, pb.StatusRequest())
+        return [shard.id for shard in status.shards]
+
+    return (await _read_catalog(core, read))[0]
 
 
 async def stream_sizes(
