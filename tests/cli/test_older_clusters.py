@@ -37,9 +37,30 @@ def test_what_needs_rules_2_names_the_node_that_holds_them_back(client):
         "job result jobs w 0",
         "schedule declare a jobs --every 1m",
         "schedule delete a -y",
+        "node add b 127.0.0.1:1",
+        "node set local --zone z",
+        "node remove local",
+        "node remove local -y",
+        "cluster set --replicas 1",
+        "cluster set --shards 9",
+        "cluster balance",
+        "cluster cancel",
     ):
         assert "--hold-rules 1" in tenure(*line.split(), stdin=b"x\n").complaint(), line
     assert client.ledger("jobs", "w").published == 3
+
+
+def test_a_node_of_0_1_0_is_named_when_the_cluster_cannot_grow(proxy):  # noqa: F811
+    def as_of_old(status):
+        for field in ("rules", "replicas", "placement_version"):
+            status.ClearField(field)
+        status.nodes[0].ClearField("addresses")
+
+    old = proxy(Status=editing(StatusResponse, as_of_old))
+    for line in ("node add b 127.0.0.1:1", "node remove local", "cluster set --shards 9"):
+        ran = tenure(*line.split(), "--address", old.address)
+        assert "node local runs version 0.1.0" in ran.complaint()
+    assert tenure("status", "--json", "--address", old.address).json["replicas"] == 1
 
 
 def test_looking_works_under_rules_1(server):
@@ -50,6 +71,7 @@ def test_looking_works_under_rules_1(server):
         ("job show jobs w 1", "reason no"),
         ("stream show jobs", "offsets 0:0-2"),
         ("dead summary jobs w", "LETTERS LAST DIED AT REASON"),
+        ("cluster wait", "No move is left."),
         ("workers --json", "[]"),
         ("schedule list --json", "[]"),
     ):

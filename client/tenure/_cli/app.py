@@ -15,10 +15,12 @@ from tenure import TenureError
 from tenure._cli import output
 from tenure._cli.commands import (
     backup,
+    cluster,
     consume,
     dead,
     groups,
     jobs,
+    nodes,
     publish,
     relay,
     schedules,
@@ -36,7 +38,7 @@ from tenure_proto.formats import DamagedError
 
 _EXIT_TIMEOUT_S = 4.0
 _DESTRUCTIVE = (
-    *("cancel", "delete", "discard", "purge", "seek", "--yes", "-y"),
+    *("cancel", "delete", "discard", "purge", "remove", "seek", "--lost", "--yes", "-y"),
     *("consume", "pause", "redrive", "reschedule", "resume"),
 )
 """`consume` completes the jobs that it prints. The others in its line stop or start work."""
@@ -58,12 +60,22 @@ app.command(groups.app)
 app.command(jobs.app)
 app.command(dead.app)
 app.command(schedules.app)
+app.command(nodes.app)
+app.command(cluster.app)
 app.command(workers.workers)
 app.command(jobs.locate)
 app.command(backup.backup)
 app.command(relay.relay)
 app.command(web.web)
-_COMMAND_GROUPS = (streams.app, groups.app, jobs.app, dead.app, schedules.app)
+_COMMAND_GROUPS = (
+    streams.app,
+    groups.app,
+    jobs.app,
+    dead.app,
+    schedules.app,
+    nodes.app,
+    cluster.app,
+)
 
 
 @app.command

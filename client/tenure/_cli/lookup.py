@@ -1,14 +1,29 @@
-"""Looking up streams, their sizes, and the shard that a bare offset refers to."""
+"""Looking up streams, their sizes, the shard that a bare offset refers to, and the status."""
 
 from dataclasses import replace
 
-from tenure import Client, StreamInfo, Unsupported
+from tenure import Client, Status, StreamInfo, Unsupported
+from tenure._api import current_status as status_calls
 from tenure._api.survey import list_streams, look_up_stream, stream_sizes
 from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
+from tenure._core.net.rules import require_job_control
 from tenure._display.parsing import ShardOffset
 from tenure._types import results
 from tenure_proto.v1 import settings_pb2
+
+
+def current_status(client: Client, timeout_s: float | None = None) -> Status:
+    """Unlike `Client.status`, this is never out of date, and needs the catalog's leader."""
+    return client._driver().run(lambda core: status_calls.current_status(core, timeout_s))
+
+
+def status_before(client: Client, change: str) -> Status:
+    """Return the status to ask a question by. Raises `Unsupported` if the answer cannot matter."""
+    client._driver().run(
+        lambda core: require_job_control(core.cluster, change, core.deadline(None))
+    )
+    return current_status(client)
 
 
 def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:

@@ -87,6 +87,7 @@ Time = Annotated[datetime | None, parsed_by(parse_time, "TIME")]
 StartAt = Annotated[Any, parsed_by(parse_start, "START")]
 Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Raw = Annotated[bool, Parameter(help="Write each payload's exact bytes, and a newline.")]
+Wait = Annotated[bool, Parameter(help="Show the progress until the change is done.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Go ahead without asking.")]
 
 

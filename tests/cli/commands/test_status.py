@@ -127,3 +127,11 @@ def test_every_node_reports_its_disk_to_the_one_that_answers(cluster):
 def test_a_node_in_memory_has_no_disk(start_server):
     with Client(start_server(memory=True).address) as client:
         assert client.status().nodes[0].disk_size_bytes is None
+
+
+@pytest.mark.parametrize(
+    ("shards", "text"),
+    [([0, 1, 2, -1], "0, 1, 2, catalog"), ([*range(48), 50, 51, -1], "0-47, 50, 51, catalog")],
+)
+def test_many_shards_in_a_row_are_a_range(shards, text):
+    assert command._listed(shards) == text

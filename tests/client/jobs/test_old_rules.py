@@ -36,6 +36,11 @@ def test_each_feature_is_unsupported_and_names_the_node(client):
             partial(client.result, "s", "g", receipt),
             partial(client.declare_schedule, "n", "s", every=60),
             partial(client.delete_schedule, "n"),
+            partial(client.add_node, "b", "127.0.0.1:1"),
+            partial(client.update_node, "a", zone="z"),
+            partial(client.remove_node, "a"),
+            partial(client.update_cluster, shards=9),
+            client.cancel_moves,
             partial(message.complete, result="r"),
             partial(message.complete, publish={"s": ["x"]}),
         ]:

@@ -23,6 +23,15 @@ RENAMED = {
     "dead_letters": "list_dead_letters",
 }
 """The operation for each method of the client whose name it does not have."""
+WITHOUT_A_ROUTE = {
+    "close",
+    "add_node",
+    "update_node",
+    "remove_node",
+    "update_cluster",
+    "cancel_moves",
+}
+"""The gateway does not change the cluster's nodes and shards."""
 IN_ANOTHER_FORM = {
     "name": "stream",
     "payload": "text",
@@ -54,7 +63,9 @@ def fields_in(schema):
     return {*schema.get("properties", ()), *fields_in([*schema.values(), referred])}
 
 
-@pytest.mark.parametrize("name", sorted(public_methods(tenure.AsyncClient).keys() - {"close"}))
+@pytest.mark.parametrize(
+    "name", sorted(public_methods(tenure.AsyncClient).keys() - WITHOUT_A_ROUTE)
+)
 def test_each_method_of_the_client_has_a_route_with_all_its_arguments(name):
     operation = OPERATIONS[RENAMED.get(name, name)]
 

@@ -6,6 +6,9 @@ under a temporary name, read back from the disk and verified, and only then rena
 
 From rules 2, shards may hand records on to each other, so their copies must be of one moment. They
 are all begun before the first is fetched, and if one is lost the whole backup starts again.
+
+It also starts again if a shard is added meanwhile, since the catalog's copy could then have streams
+on a shard that the file lacks.
 """
 
 import os
@@ -22,7 +25,7 @@ from typing import Annotated, BinaryIO
 from cyclopts import Parameter
 
 from tenure import Client, NotFound, Unavailable
-from tenure._cli import output
+from tenure._cli import lookup, output
 from tenure._cli.exits import CommandError
 from tenure._cli.options import DEFAULT, FILE, Connection, Json
 from tenure._core.net import unary
@@ -114,18 +117,17 @@ class _BegunCopies:
 
 def _write(client: Client, file: BinaryIO) -> BackupHeader:
     for _ in range(_MAX_ATTEMPTS):
-        with suppress(NotFound):  # A leader changed, and the new one does not have its copy.
+        with suppress(NotFound):  # The cluster changed, or a new leader does not have its copy.
             return _write_once(client, file)
         file.truncate(file.seek(0))
     raise Unavailable(
-        f"the backup was cut off {_MAX_ATTEMPTS} times, by changes of leader or by shards "
-        "too slow to begin their copies together"
+        f"the backup was cut off {_MAX_ATTEMPTS} times, by changes of leader, by new shards, "
+        "or by shards too slow to begin their copies together"
     )
 
 
 def _write_once(client: Client, file: BinaryIO) -> BackupHeader:
-    client.streams()  # Waits for the catalog. Until then, a status may lack the cluster's id.
-    status = client.status()
+    status = lookup.current_status(client)
     header = BackupHeader(
         cluster_id=status.cluster_id, shards=len(status.shards), taken_at_ms=time.time_ns() // 10**6
     )
@@ -147,11 +149,13 @@ def _write_once(client: Client, file: BinaryIO) -> BackupHeader:
                 begun.waiting.remove(shard)
                 request = BackupRequest(shard=shard, copy_id=begun.copy_id, begun=True)
                 _fetch(client, request, writer, on_chunk)
-    after = client.status()
+    after = lookup.current_status(client)
     if after.cluster_id not in ("", header.cluster_id):
         raise CommandError("another cluster took this one's place during the backup")
     if status.rules < JOB_CONTROL <= after.rules:
         raise NotFound("the rules changed during the backup")
+    if len(after.shards) != header.shards:
+        raise NotFound("a shard was added during the backup")
     writer.finish()
     return header
 

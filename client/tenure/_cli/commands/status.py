@@ -2,16 +2,21 @@
 
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import groupby
 
 from rich.text import Text
 
-from tenure import NodeStatus, ShardStatus, Status
-from tenure._cli import output
+from tenure import Move, NodeState, NodeStatus, ShardStatus, Status
+from tenure._cli import output, waiting
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.options import DEFAULT, Connection, Json
-from tenure._display import formatting, replicas
+from tenure._display import formatting, placement, replicas
 from tenure_proto import _rules
 from tenure_proto.refusals import shard_name
+
+_MAX_MOVES_SHOWN = 10
+_MIN_RANGE = 4
+"""This many shards in a row are written as a range."""
 
 
 class _Obstacle(StrEnum):
@@ -23,7 +28,7 @@ class _Obstacle(StrEnum):
 
 
 def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
-    """Show the nodes and their versions, each shard's leader, lag and outbox, and the rules.
+    """Show the nodes and their versions, each shard's leader and replicas, the rules and the moves.
 
     The exit status is 3 while a shard has no leader.
     """
@@ -34,14 +39,15 @@ def status(*, json: Json = False, connection: Connection = DEFAULT) -> None:
         print(output.encode(_json(found)))
     else:
         print(f"Cluster {found.cluster_id or 'not yet formed'}\n")
-        output.show(output.table([_node_row(node, shards) for node in found.nodes]))
+        output.show(output.table([_node_row(found, node) for node in found.nodes]))
         print()
         output.show(output.table([_shard_row(found, shard) for shard in shards]))
         print()
         _show_outboxes(found)
         _show_rules(found)
-    if leaderless := [shard_name(shard.id) for shard in shards if shard.leader is None]:
-        raise CommandError(f"shards without a leader: {', '.join(leaderless)}", Exit.UNAVAILABLE)
+        _show_moves(found)
+    if leaderless := [shard.id for shard in shards if shard.leader is None]:
+        raise CommandError(f"shards without a leader: {_listed(leaderless)}", Exit.UNAVAILABLE)
 
 
 def _json(found: Status) -> dict[str, object]:
@@ -105,20 +111,70 @@ def _version_row(node: NodeStatus) -> output.Row:
     }
 
 
-def _node_row(node: NodeStatus, shards: tuple[ShardStatus, ...]) -> output.Row:
+def _show_moves(found: Status) -> None:
+    if found.moves:
+        print(f"\n{placement.summary(found)}\n")
+        output.show(
+            output.table([_move_row(found, each) for each in found.moves[:_MAX_MOVES_SHOWN]])
+        )
+        if rest := found.moves[_MAX_MOVES_SHOWN:]:
+            print(f"and {len(rest):,} more")
+    notes = [waiting.advice_on(found, node) for node in placement.awaited_nodes(found)]
+    if short := placement.short_of_voters(found):
+        notes.append(
+            f"shards with fewer than {found.replicas} voters: "
+            f"{_listed([shard.id for shard in short])}; run `tenure cluster balance`"
+        )
+    if notes:
+        print()
+    for note in map(formatting.printable, notes):
+        print(note[0].upper() + note[1:])
+
+
+def _move_row(found: Status, move: Move) -> output.Row:
     return {
-        "node": node.name,
-        "state": Text("up", "green") if node.up else Text("down", "red"),
-        "address": ", ".join(node.addresses),
-        "leads": ", ".join(shard_name(shard.id) for shard in shards if shard.leader == node.name)
-        or None,
+        "move of": placement.subject(found, move),
+        "from": ", ".join(move.leaving) or None,
+        "to": ", ".join(move.arriving) or None,
+        "progress": str(placement.stage(found, move)),
     }
+
+
+def _node_row(found: Status, node: NodeStatus) -> output.Row:
+    """The zone and the count of replicas are shown where they tell the nodes apart."""
+    row: dict[str, object] = {"node": node.name, "state": _state(found, node)}
+    if any(each.zone for each in found.nodes):
+        row["zone"] = node.zone
+    row["address"] = ", ".join(node.addresses)
+    shards = (*found.shards, found.catalog)
+    if any(len(shard.replicas) < len(found.nodes) for shard in shards):
+        row["replicas"] = placement.votes(found, node)
+    row["leads"] = _listed([shard.id for shard in shards if shard.leader == node.name]) or None
+    return row
+
+
+def _state(found: Status, node: NodeStatus) -> Text:
+    if placement.has_not_joined(found, node):
+        return Text("not joined", "yellow")
+    reach = "up" if node.up else "down"
+    if node.state is NodeState.ACTIVE:
+        return Text(reach, "green" if node.up else "red")
+    return Text(f"{reach}, {node.state}", "yellow" if node.up else "red")
+
+
+def _listed(shard_ids: list[int]) -> str:
+    """Write shards briefly, as in `0-5, 7, catalog`."""
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(shard_ids), lambda pair: pair[1] - pair[0]):
+        run = [shard_name(shard) for _, shard in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) >= _MIN_RANGE else run
+    return ", ".join(parts)
 
 
 def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
     lags, unknown = replicas.lag(shard), replicas.lag_unknown(found, shard)
     is_known = len(unknown) < len(lags)
-    return {
+    row = {
         "shard": shard_name(shard.id),
         "leader": shard.leader or Text("none", "red"),
         # A node without a replica of the shard has its term only from the replicas that are up.
@@ -128,3 +184,6 @@ def _shard_row(found: Status, shard: ShardStatus) -> output.Row:
             f"{node} ({'unknown' if node in unknown else f'{lag:,}'})" for node, lag in lags.items()
         ),
     }
+    if any(each.learners for each in (*found.shards, found.catalog)):
+        row["learners"] = ", ".join(shard.learners) or None
+    return row
