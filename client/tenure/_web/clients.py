@@ -6,12 +6,16 @@ client, which batches their writes.
 
 Anyone can send a token, and its client dials the nodes. So a client is unproven until a node has
 answered it, and the unproven have only a few places. Guessed tokens push out only each other.
+
+The nodes that the gateway was started with may all have been replaced since. So a new client is
+also given the addresses at which the others have most recently heard from a node.
 """
 
 import asyncio
 from dataclasses import dataclass
 
 from tenure._api.async_client import AsyncClient
+from tenure._core.transport import dialled
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses
 from tenure._web import bounds
@@ -20,6 +24,7 @@ from tenure._web.problems import Problem
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_TOKEN_LENGTH = 1024
+_MAX_RECENT_ADDRESSES = 3
 
 
 @dataclass(slots=True)
@@ -65,13 +70,24 @@ class Clients:
         # The token is never None, which would stand for the gateway's own $TENURE_TOKEN.
         return _Shared(
             AsyncClient(
-                self._addresses,
+                dict.fromkeys([*self._addresses, *self._recent_addresses()]),
                 timeout=options.timeout_s,
                 token=token,
                 tls=options.tls,
                 tls_ca=options.tls_ca,
             )
         )
+
+    def _recent_addresses(self) -> list[str]:
+        heard = [
+            (endpoint.heard_at, dialled(name))
+            for shared in self._by_token.values()
+            for driver in shared.client._drivers.values()
+            for name, endpoint in driver.core.cluster.endpoints.items()
+            if endpoint.node
+        ]
+        latest_first = dict.fromkeys(address for _, address in sorted(heard, reverse=True))
+        return list(latest_first)[:_MAX_RECENT_ADDRESSES]
 
     def _make_room(self) -> None:
         tokens = list(filter(None, self._by_token))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tenure import GroupInfo, Ledger, NodeStatus, ShardStatus, Status
+from tenure import GroupInfo, Ledger, Move, NodeState, NodeStatus, ShardStatus, Status
 from tenure._web.dashboard.monitoring import attention, history
 from tenure._web.dashboard.monitoring.cluster_events import ClusterEvents
 from tenure._web.dashboard.monitoring.groups import Group, Trends, Trouble
@@ -111,6 +111,9 @@ def status(leader="a", term=1, applied_on_c=50_000, installing=(), **of_c):
         ({"applied_on_c": 39_000}, ["Node c is lagging"]),
         ({"installing": ("c",)}, ["Node c is rebuilding a replica"]),
         ({"disk_size_bytes": 100, "disk_free_bytes": 14}, ["The disk of node c is filling"]),
+        ({"state": NodeState.RETIRING}, ["Node c is retiring"]),
+        ({"state": NodeState.RETIRING, "up": False}, ["Node c is down"]),
+        ({"state": NodeState.LOST, "up": False}, ["Node c is lost"]),
         ({"disk_nearly_full": True}, ["The disk of node c is nearly full"]),
     ],
 )
@@ -134,3 +137,36 @@ def test_a_failover_leaves_a_trace():
         "Shard 0 elected b in term 2",
         "Node c is up",
     ]
+
+
+def with_d(*, moving=True, version=1, installing=(), **of_d):
+    """The same cluster with a fourth node, which is to take c's place in shard 0."""
+    found = status(installing=installing)
+    return replace(
+        found,
+        nodes=(*found.nodes, NodeStatus("d", (), **{"up": False, **of_d})),
+        moves=(Move(0, ("d",), ("c",), started=False),) if moving else (),
+        placement_version=version,
+    )
+
+
+@pytest.mark.parametrize(
+    ("found", "findings"),
+    [
+        (with_d(), [("info", "Node d has not joined")]),
+        (with_d(moving=False), [("warn", "Node d is down")]),
+        (with_d(up=True, installing=("d",)), []),
+        (replace(with_d(up=True), replicas=4), []),
+        (replace(status(), replicas=4), [("warn", "Shard 0 has fewer than 4 voters")]),
+    ],
+)
+def test_growing_is_no_fault_unless_it_has_stopped(found, findings):
+    assert [(each.tone, each.title) for each in attention.of_cluster(found)] == findings
+
+
+def test_a_node_that_lags_does_not_seem_to_undo_a_change():
+    events = ClusterEvents()
+    for each in (status(), with_d(), status(), with_d(), replace(status(), placement_version=2)):
+        events.note(each)
+    texts = [each.text for each in reversed(events.newest_first)]
+    assert texts == ["Node d was added", "Node d was removed"]

@@ -24,6 +24,12 @@ def _lines(text: str) -> Markup:
     return Markup("\n").join(map(formatting.printable, text.replace("\r\n", "\n").split("\n")))
 
 
+def _with_code(text: str) -> Markup:
+    """Set what stands between backticks as code."""
+    parts = enumerate(map(formatting.printable, text.split("`")))
+    return Markup().join(Markup("<code>%s</code>") % each if n % 2 else each for n, each in parts)
+
+
 templates = Environment(
     loader=PackageLoader("tenure._web.dashboard"),
     autoescape=True,
@@ -44,4 +50,5 @@ templates.filters.update(
     shortened=formatting.shortened,
     size=figures.size,
     timestamp=formatting.timestamp,
+    with_code=_with_code,
 )

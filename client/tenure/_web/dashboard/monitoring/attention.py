@@ -1,11 +1,11 @@
 """What needs attention, most urgent first, each with a link to where it can be put right."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tenure._display import formatting, replicas
+from tenure._display import formatting, placement, replicas
 from tenure._display.formatting import counted
-from tenure._types.results import NodeStatus, Status
+from tenure._types.results import NodeState, NodeStatus, ShardStatus, Status
 from tenure._web.dashboard import urls
 from tenure._web.dashboard.monitoring.cluster_events import shard_title
 from tenure._web.dashboard.monitoring.groups import Group, Trouble
@@ -14,6 +14,9 @@ from tenure._web.dashboard.monitoring.groups import Group, Trouble
 LAGGING_ENTRIES = 10_000
 _FILLING_FREE_SHARE = 0.15
 _GROUPS_PER_TROUBLE = 3
+_SHARDS_NAMED = 8
+_Tone = Literal["bad", "warn", "info"]
+_URGENCY = ("bad", "warn", "info")
 _THE_REST = {
     Trouble.NO_WORKER: "with no worker",
     Trouble.GROWING: "growing",
@@ -23,7 +26,7 @@ _THE_REST = {
 
 
 class Finding(NamedTuple):
-    tone: Literal["bad", "warn", "info"]
+    tone: _Tone
     title: str
     detail: str
     advice: str
@@ -35,7 +38,12 @@ class Finding(NamedTuple):
 
 
 def of_cluster(status: Status) -> list[Finding]:
-    return [*_leaderless(status), *_of_nodes(status), *_lagging(status)]
+    checks = (_leaderless, _of_nodes, _lagging, _short_of_voters)
+    return by_urgency(finding for check in checks for finding in check(status))
+
+
+def by_urgency(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _URGENCY.index(finding.tone))
 
 
 def of_groups(troubled: Mapping[Trouble, Sequence[Group]]) -> list[Finding]:
@@ -90,23 +98,38 @@ def _leaderless(status: Status) -> Iterator[Finding]:
     down = {node.name for node in status.nodes if not node.up}
     shards = [shard for shard in (*status.shards, status.catalog) if shard.leader is None]
     if shards:
-        names = [shard_title(shard).lower() for shard in shards]
-        subject = shard_title(shards[0]) if len(shards) == 1 else f"{len(shards)} shards"
-        title = f"{subject} {'has' if len(shards) == 1 else 'have'} no leader"
+        title = f"{_shards_have(shards)} no leader"
         missing = sorted(down.intersection(node for shard in shards for node in shard.replicas))
         advice = "A shard needs a majority of its nodes. "
         advice += f"Start node {' or '.join(missing)}." if missing else "An election is under way."
-        yield _on_cluster_page("bad", title, f"Calls wait for {', '.join(names)}", advice)
+        yield _on_cluster_page("bad", title, f"Calls wait for {_named(shards)}", advice)
+
+
+def _short_of_voters(status: Status) -> Iterator[Finding]:
+    if shards := placement.short_of_voters(status):
+        title = f"{_shards_have(shards)} fewer than {status.replicas} voters"
+        advice = "Run `tenure cluster balance`."
+        yield _on_cluster_page("warn", title, f"No move adds one to {_named(shards)}", advice)
+
+
+def _shards_have(shards: Sequence[ShardStatus]) -> str:
+    return f"{shard_title(shards[0])} has" if len(shards) == 1 else f"{len(shards)} shards have"
+
+
+def _named(shards: Sequence[ShardStatus]) -> str:
+    names = ", ".join(shard_title(shard).lower() for shard in shards[:_SHARDS_NAMED])
+    return f"{names} and {len(rest)} more" if (rest := shards[_SHARDS_NAMED:]) else names
 
 
 def _of_nodes(status: Status) -> Iterator[Finding]:
     for node in status.nodes:
         free = f"{formatting.size(node.disk_free_bytes or 0)} free"
         make_room = "Shorten retention, discard dead letters, or grow the disk."
-        if not node.up:
-            advice = "Start it again, or replace it. Stop no other node meanwhile."
-            detail = "Its shards have a replica fewer"
-            yield _on_cluster_page("bad", f"Node {node.name} is down", detail, advice)
+        if node.state is NodeState.LOST:
+            detail, advice = "The others rebuild its replicas", "Stop no other node meanwhile."
+            yield _on_cluster_page("warn", f"Node {node.name} is lost", detail, advice)
+        elif not node.up:
+            yield _of_down_node(status, node)
         elif node.disk_nearly_full:
             title = f"The disk of node {node.name} is nearly full"
             yield _on_cluster_page(
@@ -116,20 +139,38 @@ def _of_nodes(status: Status) -> Iterator[Finding]:
             title = f"The disk of node {node.name} is filling"
             detail = f"{free} of {formatting.size(node.disk_size_bytes or 0)}"
             yield _on_cluster_page("warn", title, detail, make_room)
+        if node.up and node.state is NodeState.RETIRING:
+            detail, advice = "Its replicas are moving off", "Keep it running while it is listed."
+            yield _on_cluster_page("info", f"Node {node.name} is retiring", detail, advice)
+
+
+def _of_down_node(status: Status, node: NodeStatus) -> Finding:
+    if placement.has_not_joined(status, node):
+        detail, advice = "Moves wait for it", "Start it with `tenure-server run --join`."
+        return _on_cluster_page("info", f"Node {node.name} has not joined", detail, advice)
+    title = f"Node {node.name} is down"
+    advice = f"Start it, or if it is gone for good, run `tenure node remove {node.name} --lost`."
+    if not placement.votes(status, node):
+        return _on_cluster_page("warn", title, "It is a voter of no shard", advice)
+    advice += " Stop no other node meanwhile."
+    return _on_cluster_page("bad", title, "Its shards have a replica fewer", advice)
 
 
 def _lagging(status: Status) -> Iterator[Finding]:
     shards = (*status.shards, status.catalog)
     for node in status.nodes:
         lag = max(replicas.lag(shard).get(node.name, 0) for shard in shards)
-        is_installing = any(node.name in shard.installing for shard in shards)
+        # A learner that takes a snapshot is part of a move, and no fault.
+        is_installing = any(
+            node.name in shard.installing and node.name in shard.replicas for shard in shards
+        )
         if node.up and (is_installing or lag > LAGGING_ENTRIES):
             title = f"Node {node.name} is {'rebuilding a replica' if is_installing else 'lagging'}"
             advice = "Check its disk and its network. Stop no other node until it has caught up."
             yield _on_cluster_page("warn", title, f"Up to {lag:,} entries behind", advice)
 
 
-def _on_cluster_page(tone: Literal["bad", "warn"], title: str, detail: str, advice: str) -> Finding:
+def _on_cluster_page(tone: _Tone, title: str, detail: str, advice: str) -> Finding:
     return Finding(tone, title, detail, advice, "/cluster", "See cluster")
 
 

@@ -11,7 +11,6 @@ from tenure._web.dashboard.routing import page
 from tenure._web.dashboard.visit import Visit
 
 _BUSIEST = 8
-_URGENCY = ("bad", "warn", "info")
 
 
 async def _show(visit: Visit) -> Response:
@@ -24,7 +23,7 @@ async def _show(visit: Visit) -> Response:
     return visit.render(
         "overview.html",
         snapshot=snapshot,
-        findings=sorted(findings, key=lambda finding: _URGENCY.index(finding.tone)),
+        findings=attention.by_urgency(findings),
         totals={state: sum(getattr(each.ledger, state) for each in groups) for state in STATES},
         busiest=nlargest(_BUSIEST, groups, key=_traffic),
         charts=Charts(visit.monitor.history),
