@@ -52,6 +52,10 @@ tasks:
     desc: Test the transactional outbox on a PostgreSQL server that the tests start
     cmd: ./run pytest -m postgres tests/contrib/outbox {{.CLI_ARGS}}
 
+  test:kubernetes:
+    desc: Check the Kubernetes manifests against a real API server, and run their containers
+    cmd: ./run pytest -m kubernetes tests/kubernetes {{.CLI_ARGS}}
+
   test:release:
     desc: Test upgrades and compatibility against the last release, installed from git history
     cmd: ./run pytest -m release tests/release {{.CLI_ARGS}}

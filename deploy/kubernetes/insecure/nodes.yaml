@@ -1,0 +1,10 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: tenure
+spec:
+  template:
+    spec:
+      containers:
+        - name: node
+          args: [--insecure]
