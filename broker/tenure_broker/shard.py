@@ -145,6 +145,14 @@ class Shard:
             transitions.postpone(self._leases, gap_ms, state.time_ms)
 
     @property
+    def configuration(self) -> bytes:
+        return self._store.configuration
+
+    @configuration.setter
+    def configuration(self, encoded: bytes) -> None:
+        self._store.configuration = encoded
+
+    @property
     def unsaved_bytes(self) -> int:
         parts = (self._streams.unsaved, self._leases.unsaved, self._sessions.unsaved)
         changed = sum(map(len, parts)) + (self._applied != self._store.applied)

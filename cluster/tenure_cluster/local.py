@@ -51,6 +51,8 @@ class LocalCluster:
             for name, port in zip(self.names, ports or free_ports(nodes), strict=True)
         }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._founders = set(self.names)
+        self._joined: set[str] = set()
         self._options = options
         self._security = security
         """A directory made by `tenure-server init-security`. It turns on TLS and tokens."""
@@ -80,10 +82,28 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def reserve(self, name: str) -> str:
+        """Pick an address for a new node. Add it to the cluster under that, and then `join`."""
+        if name not in self.addresses:
+            self.names.append(name)
+            self.addresses[name] = f"127.0.0.1:{free_ports(1)[0]}"
+            self._joined.add(name)
+        return self.addresses[name]
+
+    def join(self, name: str, *options: str) -> None:
+        """Start a node with --join, now and from now on, without waiting for it."""
+        self._joined.add(name)
+        self.start(name, *options)
+
     def start(self, name: str, *options: str) -> None:
         """Start a node, without waiting for it."""
-        peers = ",".join(f"{node}={address}" for node, address in self.addresses.items())
-        command = [sys.executable, "-m", "tenure_cluster", "run", "--node", name, "--peers", peers]
+        command = [sys.executable, "-m", "tenure_cluster", "run", "--node", name]
+        if name in self._joined:
+            others = ",".join(address for node, address in self.addresses.items() if node != name)
+            command += ["--listen", self.addresses[name], "--join", others]
+        else:
+            founders = (node for node in self.addresses if node in self._founders)
+            command += ["--peers", ",".join(f"{node}={self.addresses[node]}" for node in founders)]
         command += ["--data-dir", str(self.data_dir(name)), *self._options, *options]
         if files := self._security:
             command += [f"--tls-cert={files / name}/node.pem", f"--tls-key={files / name}/node.key"]

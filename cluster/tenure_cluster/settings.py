@@ -4,15 +4,15 @@ Each field of `Settings` is at once an option of `tenure-server run`, an environ
 key of the TOML file. Its docstring is the option's help.
 """
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
+from tenure_cluster.config.placement import MAX_NODES, MAX_SHARDS, NAME, NAME_RULE
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.errors import StartError
 from tenure_proto import _rules, limits
@@ -24,11 +24,8 @@ from tenure_proto.units import KIB, SECOND_MS, parse_duration_ms, parse_size
 DEFAULT_ADDRESS = "127.0.0.1:7400"
 DEFAULT_DATA_DIR = Path("tenure-data")
 SINGLE_NODE = "local"
-MAX_SHARDS = 256
-MAX_NODES = 64
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")
-_NODE_NAME = re.compile(r"[A-Za-z0-9._-]{1,63}")
 
 
 def _address(text: str) -> str:
@@ -37,8 +34,8 @@ def _address(text: str) -> str:
 
 
 def node_name(text: str) -> str:
-    if not _NODE_NAME.fullmatch(text):
-        raise ValueError(f"{text!r} is not a node name: 1 to 63 letters, digits, '.', '_' or '-'")
+    if not NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not a node name: {NAME_RULE}")
     return text
 
 
@@ -54,6 +51,13 @@ def _peers(text: str) -> dict[str, str]:
     if len(peers) > MAX_NODES:
         raise ValueError(f"{len(peers)} nodes are listed; the limit is {MAX_NODES}")
     return peers
+
+
+def _addresses(text: str) -> tuple[str, ...]:
+    addresses = tuple(map(_address, filter(None, map(str.strip, text.split(",")))))
+    if len(addresses) > MAX_NODES:
+        raise ValueError(f"{len(addresses)} addresses are listed; the limit is {MAX_NODES}")
+    return addresses
 
 
 def _count(maximum: int) -> Callable[[str], int]:
@@ -113,15 +117,19 @@ class Settings:
     peers: Annotated[
         Mapping[str, str], _option(_peers, "NAME=HOST:PORT,...", negative=(), json_dict=False)
     ] = field(default_factory=dict)
-    """Every node of the cluster, including this one. Give all nodes the same list."""
+    """The nodes that form a new cluster, including this one. Give all of them the same list."""
+    join: Annotated[
+        Sequence[str], _option(_addresses, "HOST:PORT,...", negative=(), json_list=False)
+    ] = ()
+    """Any nodes of a running cluster that this one has been added to, for its first start."""
     data_dir: Annotated[Path | None, _option(_path, "DIR")] = None
     """Where the node keeps its data. Default: ./tenure-data."""
     memory: Annotated[bool, Parameter(negative=(), show_default=False)] = False
     """Keep nothing on disk. A single node then serves streams, but no groups."""
     shards: Annotated[int | None, _option(_count(MAX_SHARDS), "N")] = None
-    """How many shards the cluster has, fixed when it forms. Default: 3."""
+    """How many shards a new cluster has. Default: 3."""
     replicas: Annotated[int | None, _option(_count(MAX_NODES), "N")] = None
-    """How many nodes hold each shard, fixed when the cluster forms. Default: 3, or all if fewer."""
+    """How many nodes hold each shard of a new cluster. Default: 3, or all if fewer."""
     group_lease_ms: Annotated[int, _option(_lease, "DURATION", name="--group-lease")] = (
         30 * SECOND_MS
     )
@@ -169,6 +177,11 @@ class Settings:
     def directory(self) -> Path | None:
         return None if self.memory else self.data_dir or DEFAULT_DATA_DIR
 
+    @property
+    def must_join(self) -> bool:
+        """Whether the node may not form a cluster, if it has no data."""
+        return bool(self.join) and self.name not in self.peers
+
     def policy(self) -> Policy:
         return Policy(
             durable=not self.memory,
@@ -182,6 +195,15 @@ class Settings:
     def formation(self, stored: Formation | None) -> Formation:
         """Return the formation that these settings ask for. Unset counts come from `stored`."""
         nodes = tuple(sorted(self.peers)) or (self.name,)
+        if self.name not in nodes:
+            raise StartError(
+                f"--node is {self.node}, but must be one of --peers: {', '.join(self.peers)}; "
+                "a node that is added later needs --join"
+            )
+        if self.replicas and self.replicas > len(nodes):
+            raise StartError(
+                f"--replicas is {self.replicas}, but the cluster has {len(nodes)} node(s)"
+            )
         defaults = (
             stored if stored and stored.nodes == nodes else Formation(nodes, 3, min(3, len(nodes)))
         )
@@ -189,17 +211,16 @@ class Settings:
 
     def check(self) -> None:
         """Raise `StartError` if the settings contradict each other, or are unsafe."""
-        nodes = len(self.peers) or 1
-        if self.peers and self.node not in self.peers:
+        if self.node is None and self.peers:
             names = ", ".join(self.peers)
-            given = "is missing; it" if self.node is None else f"is {self.node}, but"
-            raise StartError(f"--node {given} must be one of --peers: {names}")
-        if self.memory and nodes > 1:
-            raise StartError("--memory is for a single node; leave out --peers")
+            raise StartError(f"--node is missing; it must be one of --peers: {names}")
+        if self.node is None and self.join:
+            raise StartError("--join needs --node, the name that was given to tenure node add")
+        if self.memory and (len(self.peers) > 1 or self.join):
+            option = "--join" if self.join else "--peers"
+            raise StartError(f"--memory is for a single node; leave out {option}")
         if self.memory and self.data_dir:
             raise StartError("--memory keeps nothing on disk; leave out --data-dir")
-        if self.replicas and self.replicas > nodes:
-            raise StartError(f"--replicas is {self.replicas}, but the cluster has {nodes} node(s)")
         if self.hold_rules is not None and not _rules.FIRST <= self.hold_rules <= _rules.NEWEST:
             raise StartError(
                 f"--hold-rules is {self.hold_rules}; "
@@ -212,10 +233,10 @@ class Settings:
             raise StartError("--tls-cert and --tls-key go together")
         if self.tokens and not self.tls_cert:
             raise StartError("--tokens needs --tls-cert, or tokens would travel in the clear")
-        if self.tls_cert and len(self.peers) > 1:
+        if self.tls_cert and (len(self.peers) > 1 or self.join):
             if not self.tls_ca:
                 raise StartError("--tls-cert needs --tls-ca, to check the peers by")
-            for address in (self.listen_address, *self.peers.values()):
+            for address in (self.listen_address, *self.peers.values(), *self.join):
                 if split_address(address).port + self.peer_port_offset > MAX_PORT:
                     raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
         host = split_address(self.listen_address).host

@@ -25,9 +25,9 @@ def spawn():
     """Start the command as a process of its own."""
     started = []
 
-    def spawn(*arguments, **options):
+    def spawn(*arguments, module="tenure._cli", **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0, **options}
-        command = [sys.executable, "-m", "tenure._cli", *arguments]
+        command = [sys.executable, "-m", module, *arguments]
         started.append(subprocess.Popen(command, **options))
         return started[-1]
 

@@ -3,7 +3,7 @@
 import random
 
 from tenure_cluster.config.clocks import Clocks
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.node import Node
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
 from tenure_proto.v1.peer_pb2 import PeerFrame
 from tests.cluster.raft.disk import SimulatedDisk
 from tests.sim.loop import GRAIN_S

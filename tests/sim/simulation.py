@@ -19,7 +19,7 @@ from tenure._api import async_client
 from tenure_broker.log import batch_cache, batch_store
 from tenure_broker.queue import transitions
 from tenure_broker.storage import payload_files, snapshot, tables
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
 from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
 from tenure_proto.formats import DamagedError

@@ -110,7 +110,7 @@ class Witness:
                     is_flushed = entry.index <= replica.match_index(node)
                     assert is_flushed, f"applied early: {node} has not flushed {entry.index}"
                 if replica.is_leader and entry.term == replica.term:
-                    self._check_majority(node, shard, entry, replica._options.majority)
+                    self._check_majority(node, shard, entry, replica._raft.membership.majority)
                 self.counts["entries applied during a checkpoint"] += (
                     replica._raft.applier._is_saving
                 )

@@ -287,6 +287,18 @@ class Store:
                 lambda: self._db.execute("PRAGMA incremental_vacuum(1)").close(), 0, PAGE_BYTES
             )
 
+    @property
+    def configuration(self) -> bytes:
+        """The members of the Raft group as of the last entry applied. Empty until they change."""
+        return self.get(META, ("configuration",)) or b""
+
+    @configuration.setter
+    def configuration(self, encoded: bytes) -> None:
+        if encoded:
+            self.put(META, ("configuration",), encoded)
+        else:
+            self.delete(META, ("configuration",))
+
     def save(self, applied: tuple[int, int]) -> None:
         """Commit all writes, with the index and term that they bring the state up to.
 

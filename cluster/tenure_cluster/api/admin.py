@@ -190,11 +190,11 @@ class AdminService:
 
     def _check_stream(self, request: pb.StreamRequest) -> None:
         self._resolver.check_names(request.name)
-        declarations.check_stream(request.settings, self._router.formation.shards)
+        declarations.check_stream(request.settings, self._router.shards)
 
     def _check_group(self, request: pb.GroupRequest) -> None:
         self._resolver.check_names(request.stream, request.name)
-        declarations.check_group(request.settings, self._router.formation.shards)
+        declarations.check_group(request.settings, self._router.shards)
 
     def _page_with_groups(
         self, catalog: Catalog, streams: list[StreamInfo]

@@ -36,7 +36,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 _CHANGING = (
     *("Publish", "Settle", "Complete", "Sweep", "Cancel", "Reschedule", "Seek"),
-    *("Declare", "Update", "Delete"),
+    *("Declare", "Update", "Delete", "Add", "Remove"),
 )
 """How the names of the RPCs begin whose reply says what they did. It is sent whatever the token
 has become meanwhile, because a refusal would say that nothing was done."""
@@ -149,9 +149,8 @@ def bind(
     """
     handlers = {}
     for method in descriptor.methods:
-        serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower(), None)
-        if serve is not None:  # gRPC answers any other with UNIMPLEMENTED.
-            handlers[method.name] = _handler(method, serve, guard, capacity, on_damage)
+        serve = getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", method.name).lower())
+        handlers[method.name] = _handler(method, serve, guard, capacity, on_damage)
     return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
 
 

@@ -14,16 +14,18 @@ from tenure_cluster.peers.transport import Transport
 from tenure_cluster.security.guard import caller
 from tenure_proto import batches, limits
 from tenure_proto._addresses import split_address
-from tenure_proto.refusals import invalid, quoted
+from tenure_proto.refusals import RefusedError, invalid, not_found, quoted
 from tenure_proto.v1.admin_pb2 import ResolveResponse
 from tenure_proto.v1.log_pb2 import Receive, Received
 from tenure_proto.v1.peer_pb2 import (
     ConfigureRequest,
     ConfigureResponse,
+    JoinRequest,
     LookupRequest,
     PeerFrame,
     RelayRequest,
 )
+from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_ADDRESS_LENGTH = 300
 
@@ -52,18 +54,34 @@ class PeerService:
             return
         caller.get().require_node(first.hello.node)
         # Answer before checking, so that a misconfigured caller can log what is wrong too.
-        await stream.write(PeerFrame(hello=self._handshake.hello()))
-        _check_address(first.hello.address)
+        await stream.write(self._handshake.greeting())
+        check_address(first.hello.address)
         if first.hello.advertised:
-            _check_address(first.hello.advertised)
-        self._transport.accept(first.hello)
+            check_address(first.hello.advertised)
+        self._transport.accept(first)
         peer, connection = first.hello.node, next(self._connection_numbers)
         try:
-            while (frame := await stream.read()) is not None:
+            while (frame := await stream.read()) is not None and self._transport.is_peer(peer):
                 self._receive(peer, frame, connection)
                 del frame  # Free it before waiting: it can be megabytes.
         finally:
             self._on_close(peer, connection)
+
+    async def join(self, request: JoinRequest) -> PeerFrame:
+        caller.get().require_node(request.node)
+        self._router.require_membership()
+        placement, answer = self._router.placement.current, self._handshake.greeting()
+        if request.node not in placement.members:
+            raise not_found(f"the cluster has no node {quoted(request.node)}")
+        if request.node in placement.lost:
+            raise invalid(f"node {request.node} is being removed as lost")
+        if request.node == self._router.name:
+            raise invalid(f"node {request.node} is running, at {answer.hello.address}")
+        if not answer.hello.cluster_id:
+            raise RefusedError(Refusal.NO_LEADER, "the cluster has not formed yet")
+        # A founder's address may be in no placement, or have been changed by --peers since.
+        answer.placement.CopyFrom(placement.with_addresses(self._router.addresses()).to_wire())
+        return answer
 
     async def configure(self, request: ConfigureRequest) -> ConfigureResponse:
         self._require_peers()
@@ -75,7 +93,7 @@ class PeerService:
         self._router.learned_catalog()
         leader = self._router.shard_leader(request.shard)
         for change in request.changes:
-            changes.check(change, request.shard, self._router.formation.shards)
+            changes.check(change, request.shard, self._router.shards)
         await outbox_relay.configure(leader, request.changes)
         return ConfigureResponse()
 
@@ -84,19 +102,18 @@ class PeerService:
         self._handshake.check_cluster_id(request.cluster_id)
         self._router.learned_catalog()
         leader = self._router.shard_leader(request.receive.target.shard)
-        _check_rows(request.receive, self._router.formation.shards)
+        _check_rows(request.receive, self._router.shards)
         return await hand_on_relay.receive(leader, request.receive)
 
     async def lookup(self, request: LookupRequest) -> ResolveResponse:
         self._require_peers()
         self._resolver.check_names(request.request.stream, request.request.group or None)
         shard_ids = sorted(set(request.shard_ids))
-        if max(shard_ids, default=0) >= self._router.formation.shards:
-            raise invalid(f"there is no shard {shard_ids[-1]}")
+        self._router.require_open(max(shard_ids, default=0))
         return await self._resolver.resolve_as_leader(request.request, shard_ids)
 
     def _require_peers(self) -> None:
-        if len(self._router.formation.nodes) == 1:
+        if not self._router.placement.others:
             raise invalid("this node has no peers")
 
 
@@ -116,7 +133,7 @@ def _check_rows(receive: Receive, cluster_shards: int) -> None:
     limits.check_size("the request", records, outbox.RELAY_RECORDS, "records")
 
 
-def _check_address(address: str) -> None:
+def check_address(address: str) -> None:
     """This node will dial the address, or give it to clients in redirects."""
     limits.check_size("the address", len(address), _MAX_ADDRESS_LENGTH, "characters")
     try:

@@ -74,6 +74,7 @@ class Resolver:
 
     def resolve_locally(self, stream: str, group: str) -> ResolveResponse | None:
         """Look in this node's copy of the catalog. None unless the shards have the name too."""
+        self._router.require_membership()
         catalog = self._router.catalog
         try:
             found = catalog.resolve(stream, group)
@@ -170,7 +171,7 @@ class Resolver:
         if led := self._router.led_shards():
             return led
         # This node leads nothing. Prefer a refusal that names a leader.
-        redirects = map(self._router.redirect, range(self._router.formation.shards))
+        redirects = map(self._router.redirect, range(self._router.placement.current.open_shards))
         raise min(redirects, key=lambda redirect: redirect.reason != Refusal.NOT_LEADER)
 
     async def _look_up(

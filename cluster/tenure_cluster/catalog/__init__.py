@@ -2,4 +2,7 @@
 
 `machine` is its state machine and `catalog_leader` its leader. `declarations` checks and compares
 settings, `deletions` remembers deleted names, and `changes` checks what is relayed to a shard.
+
+It also stores the placement. `placement_edits` applies an operator's commands to that, with a plan
+from `planner` and `rebalancing`, and `moves` carries the plan out.
 """

@@ -4,20 +4,26 @@ Applying a change puts it in the outbox of each shard that it concerns. The call
 until the outbox relay has confirmed its delivery to all of those shards. So once a declare has
 returned, the stream or group can be used on every one of its shards.
 
-The leader also proposes two entries by itself. It activates newer rules once all nodes agree to
+The leader also proposes some entries by itself. It activates newer rules once all nodes agree to
 them (see `node.rules_gate`). In a new cluster it then founds the catalog, which gives the cluster
 its id. Nothing is served before that, so a new cluster has its newest rules from the first call.
+
+After that it keeps the placement. It has one new version in flight at a time, worked out from the
+last: either an operator's edit, or the next thing that `moves` finds to do.
 """
 
 import math
 import random
+from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from tenure_cluster.catalog import moves
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.config.clocks import Clocks
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.placement import Placement
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.leadership.replies import Reply, busy, outcome_unknown
 from tenure_cluster.leadership.term import MAX_WAITING, Leadership
@@ -27,6 +33,13 @@ from tenure_proto.v1.admin_pb2 import ResolveResponse
 from tenure_proto.v1.catalog_pb2 import CatalogEntry, Delivered, Found
 from tenure_proto.v1.log_pb2 import Activate
 from tenure_proto.v1.refusal_pb2 import Refusal
+
+_MAX_EDITS = 64
+
+
+class _Edit(NamedTuple):
+    apply: Callable[[Placement], Placement]
+    reply: Reply[int]
 
 
 class _Waiter(NamedTuple):
@@ -42,11 +55,12 @@ class CatalogLeader(Leadership[Catalog]):
         self,
         replica: Replica[Catalog],
         wake: Callable[[], None],
-        formation: Formation,
         policy: Policy,
         clocks: Clocks,
         rng: random.Random,
         agreed_rules: Callable[[], int | None],
+        placement: Callable[[], Placement],
+        observed: Callable[[], moves.Observed],
     ) -> None:
         super().__init__(replica, wake)
         self.catalog = replica.machine
@@ -54,7 +68,10 @@ class CatalogLeader(Leadership[Catalog]):
         self._clocks = clocks
         self._agreed_rules = agreed_rules
         self._own_entry_in_flight = False
-        self._founding = Found(cluster_id=f"{rng.getrandbits(64):016x}", shards=formation.shards)
+        self._placement = placement
+        self._observed = observed
+        self._new_cluster_id = f"{rng.getrandbits(64):016x}"
+        self._edits: deque[_Edit] = deque()
         self._waiters: list[_Waiter] = []
 
     @property
@@ -62,12 +79,24 @@ class CatalogLeader(Leadership[Catalog]):
         return self.caught_up and bool(self.catalog.state.cluster_id)
 
     def advance(self) -> None:
+        while self._edits and self._may_propose_own:
+            self._propose_edit(self._edits.popleft())
         if (entry := self._own_entry()) is not None:
-            self._own_entry_in_flight = True
-            self._propose(entry, self._own_entry_done)
+            self._propose_own(entry, lambda _: None)
 
     def idle_for(self) -> float:
-        return math.inf if self._own_entry() is None else 0.0
+        has_edit = self._edits and self._may_propose_own
+        return 0.0 if has_edit or self._own_entry() is not None else math.inf
+
+    def edit_placement(self, edit: Callable[[Placement], Placement], reply: Reply[int]) -> None:
+        """Reply with the version of the placement that has the edit. Call it after a read."""
+        if self.redirect is not None:
+            reply(self.redirect)
+        elif len(self._edits) >= _MAX_EDITS:
+            reply(busy("changes"))
+        else:
+            self._edits.append(_Edit(edit, reply))
+            self.wake()
 
     def change(self, entry: CatalogEntry, reply: Reply[ResolveResponse]) -> None:
         """Commit a checked change, and reply once its shards have confirmed it."""
@@ -114,20 +143,56 @@ class CatalogLeader(Leadership[Catalog]):
         super().end(redirect)
         for waiter in waiters:
             waiter.reply(outcome_unknown())
+        while self._edits:
+            self._edits.popleft().reply(redirect)
+
+    @property
+    def _may_propose_own(self) -> bool:
+        return not self._own_entry_in_flight and self.caught_up and self.replica.can_propose
 
     def _own_entry(self) -> CatalogEntry | None:
         """The entry that the leader should now propose without being asked, if any."""
-        if self._own_entry_in_flight or not (self.caught_up and self.replica.can_propose):
+        if not self._may_propose_own:
             return None
-        rules = self._agreed_rules()
-        if rules is None:
-            return None
-        if rules > self.catalog.rules:
+        rules, placement = self._agreed_rules(), self._placement()
+        if rules is not None and rules > self.catalog.rules:
             return CatalogEntry(activate=Activate(rules=rules))
-        return None if self.catalog.state.cluster_id else CatalogEntry(found=self._founding)
+        if not self.catalog.state.cluster_id:
+            found = Found(cluster_id=self._new_cluster_id, shards=placement.open_shards)
+            return None if rules is None else CatalogEntry(found=found)
+        if self.catalog.rules < 2:
+            return None
+        observed = self._observed()
+        advanced = moves.advanced(placement, observed)
+        # The node can be ahead of its catalog only after a loss that an operator has accepted.
+        is_stored = placement.version == self.catalog.state.placement.version
+        if advanced == placement and is_stored:
+            return None
+        return _next_version(advanced.with_addresses(observed.addresses))
 
-    def _own_entry_done(self, _: object) -> None:
-        self._own_entry_in_flight = False
+    def _propose_edit(self, edit: _Edit) -> None:
+        placement = self._placement()
+        try:
+            edited = edit.apply(placement.with_addresses(self._observed().addresses))
+        except RefusedError as error:
+            edit.reply(error)
+            return
+        if edited == placement:
+            edit.reply(placement.version)
+            return
+        entry = _next_version(edited)
+        version = entry.placement.version
+        self._propose_own(
+            entry, lambda done: edit.reply(done if isinstance(done, RefusedError) else version)
+        )
+
+    def _propose_own(self, entry: CatalogEntry, reply: Reply[ResolveResponse]) -> None:
+        def done(result: ResolveResponse | RefusedError) -> None:
+            self._own_entry_in_flight = False
+            reply(result)
+
+        self._own_entry_in_flight = True
+        self._propose(entry, done)
 
     def _propose(self, entry: CatalogEntry, reply: Reply[ResolveResponse]) -> None:
         # An Activate is stamped with the new rules: older code must stop at it, not skip it.
@@ -144,3 +209,7 @@ class CatalogLeader(Leadership[Catalog]):
                 waiter.reply(waiter.found)
             else:
                 self._waiters.append(waiter)
+
+
+def _next_version(placement: Placement) -> CatalogEntry:
+    return CatalogEntry(placement=replace(placement, version=placement.version + 1).to_wire())

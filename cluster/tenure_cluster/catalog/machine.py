@@ -1,6 +1,6 @@
 """The catalog's state machine.
 
-It holds every stream, group and schedule, and which shards each stream is on. The shards
+It holds the placement, every stream, group and schedule, and which shards each stream is on. Shards
 need copies of those settings in their own logs, and get them through a transactional outbox: each
 change takes the next catalog version, and the same entry posts it to the outbox of every shard that
 it concerns. It stays there until a `Delivered` entry confirms that the shard has it.
@@ -29,6 +29,7 @@ from tenure_proto.v1.catalog_pb2 import (
 )
 from tenure_proto.v1.jobs_pb2 import DeleteScheduleRequest
 from tenure_proto.v1.log_pb2 import Configure
+from tenure_proto.v1.placement_pb2 import Placement
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
@@ -144,6 +145,8 @@ class Catalog:
                 return self._delete_schedule(entry.delete_schedule, entry.wall_ms)
             case "delivered":
                 self._delivered(entry.delivered)
+            case "placement" if self.rules >= 2:
+                self._place(entry.placement)
             case "activate":
                 self._store.migrate(entry.activate.rules)
         return None
@@ -151,8 +154,16 @@ class Catalog:
     def _found(self, found: Found) -> None:
         if not self.state.cluster_id:
             self.state.cluster_id = found.cluster_id
-            for _ in range(found.shards - len(self.state.shards)):
-                self.state.shards.add()
+            self._open_shards(found.shards)
+
+    def _place(self, placement: Placement) -> None:
+        if placement.version > self.state.placement.version:
+            self.state.placement.CopyFrom(placement)
+            self._open_shards(placement.open_shards)
+
+    def _open_shards(self, count: int) -> None:
+        for _ in range(count - len(self.state.shards)):
+            self.state.shards.add()
 
     def _declare(self, declare: Declare, wall_ms: int) -> ResolveResponse:
         name = declare.stream
@@ -201,6 +212,12 @@ class Catalog:
 
     def _check_new_stream(self, declare: Declare, wall_ms: int) -> None:
         self._check_not_deleted(declare, "", wall_ms)
+        if declare.stream_settings.shards > len(self.state.shards):
+            raise RefusedError(
+                Refusal.BUSY,
+                f"only {len(self.state.shards)} shards are open, and the new ones still lack "
+                "replicas; try again",
+            )
         limits.check_size(
             "with this stream the cluster", self.state.streams + 1, limits.MAX_STREAMS, "streams"
         )
@@ -375,6 +392,14 @@ class Catalog:
             self.state.shards[shard].undelivered += 1
 
     # The database.
+
+    @property
+    def configuration(self) -> bytes:
+        return self._store.configuration
+
+    @configuration.setter
+    def configuration(self, encoded: bytes) -> None:
+        self._store.configuration = encoded
 
     @property
     def unsaved_bytes(self) -> int:

@@ -1,7 +1,7 @@
 """A node's data directory: its lock, and the identity that is stored in node.json.
 
 The lock keeps two processes from using one directory. The identity keeps a node from starting on
-the data of another node, or of a cluster with a different formation.
+the data of another node, and from talking to another cluster.
 """
 
 import fcntl
@@ -11,7 +11,9 @@ import zlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
+from tenure_cluster.config.placement import Placement
+from tenure_cluster.config.placement_file import read_placement
 from tenure_cluster.errors import StartError
 from tenure_proto._files import flush, flush_descriptor
 from tenure_proto.refusals import CATALOG, CATALOG_NAME
@@ -80,22 +82,9 @@ class DataDirectory:
         formation = replace(formation, nodes=tuple(formation.nodes))
         return Identity(fields["node"], formation, fields["cluster_id"])
 
-    def claim(self, wanted: Identity) -> Identity:
-        """Store the identity if there is none, or else check that the stored one matches."""
-        stored = self.read()
-        if stored is None:
-            self.write(wanted)
-            return wanted
-        if stored.node != wanted.node:
-            raise StartError(
-                f"the data directory {self.path} belongs to node {stored.node}, not {wanted.node}"
-            )
-        if stored.formation != wanted.formation:
-            raise StartError(
-                f"the data directory {self.path} belongs to another cluster: "
-                f"{stored.formation}, not {wanted.formation}"
-            )
-        return stored
+    def placement(self, identity: Identity) -> Placement:
+        """The stored placement, or else the one that the cluster was formed with."""
+        return read_placement(self.path) or Placement.of(identity.formation, {})
 
     def write(self, identity: Identity) -> None:
         """Replace the identity atomically and durably."""

@@ -61,7 +61,7 @@ def read(path: Path, known: Collection[str], switches: Collection[str]) -> dict[
             raise StartError(f"{path}: unknown setting {key!r}; {hint}")
         if name in settings:
             raise StartError(f"{path}: {name!r} is set twice")
-        if isinstance(value, list | dict) and name != "peers":
+        if isinstance(value, list | dict) and name not in ("peers", "join"):
             raise StartError(f"{path}: {key!r} takes one value")
         if isinstance(value, bool) and name not in switches:
             raise StartError(f"{path}: {key!r} takes a value, not true or false")

@@ -10,12 +10,13 @@ successor catches up, so only a node that is shutting down picks one that lags.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tenure_cluster.config.placement import Formation
 from tenure_cluster.node.flush_times import is_much_slower, slowness
 from tenure_cluster.node.peer_status import PeerTable
+from tenure_cluster.node.placement_view import PlacementView
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 
 _MIN_UPTIME_S = 10.0
@@ -43,19 +44,19 @@ class Handover:
     def __init__(
         self,
         name: str,
-        formation: Formation,
+        placement: PlacementView,
         hosts: Hosts,
         peers: PeerTable,
         wake: Callable[[int], None],
         clock: Callable[[], float],
     ) -> None:
         self._name = name
-        self._formation = formation
+        self._placement = placement
         self._hosts = hosts
         self._peers = peers
         self._wake = wake
         self._clock = clock
-        self._histories = {shard: _History() for shard in hosts.all}
+        self._histories = defaultdict[int, _History](_History)
 
     def start_transfers(self, *, leaving: bool) -> None:
         for host in self._hosts.all.values():
@@ -77,7 +78,7 @@ class Handover:
             return []
         candidates = [
             node
-            for node in self._formation.members(host.shard)
+            for node in self._voters(host.shard)
             if node != self._name
             and peers.is_up(node)
             and not peers[node].report.leaving
@@ -98,7 +99,7 @@ class Handover:
         ]
         if self._clock() - history.kept_up_at > _STUCK_S or self._is_slow(host.shard, self._name):
             return fit
-        preferred = self._formation.members(host.shard)[0]
+        preferred = self._placement.current.groups[host.shard].target[0]
         is_settled = self._peers.up_for(preferred) > _MIN_UPTIME_S
         return [preferred] if preferred in fit and is_settled else []
 
@@ -107,15 +108,19 @@ class Handover:
         durable_index = host.replica.match_index(self._name)
         if durable_index >= host.replica.commit_index or durable_index != history.durable_index:
             history.durable_index, history.kept_up_at = durable_index, now
-        for node in self._formation.members(host.shard):
-            if self._is_slow(host.shard, node):
-                history.slow_at[node] = now
+        history.slow_at = {
+            node: now if self._is_slow(host.shard, node) else history.slow_at.get(node, -math.inf)
+            for node in self._voters(host.shard)
+        }
+
+    def _voters(self, shard: int) -> tuple[str, ...]:
+        return self._placement.current.groups[shard].voters
 
     def _is_slow(self, shard: int, node: str) -> bool:
         peers = self._peers
         return any(
             is_much_slower(peers[node].report.flush_us, peers[other].report.flush_us)
-            for other in filter(peers.is_up, self._formation.members(shard))
+            for other in filter(peers.is_up, self._voters(shard))
         )
 
     def _was_slow(self, shard: int, node: str) -> bool:

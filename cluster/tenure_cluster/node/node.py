@@ -12,16 +12,20 @@ from tenure_cluster.catalog.catalog_leader import CatalogLeader
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.config.clocks import Clocks
 from tenure_cluster.config.data_dir import replica_directory
-from tenure_cluster.config.placement import Formation, shard_label
+from tenure_cluster.config.formation import Formation
+from tenure_cluster.config.placement import Placement, shard_label
+from tenure_cluster.config.placement_file import read_placement
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.handover import Handover
+from tenure_cluster.node.holdings import Holdings
 from tenure_cluster.node.peer_status import PeerTable
-from tenure_cluster.node.replica_host import Hosts, ReplicaHost
+from tenure_cluster.node.placement_view import PlacementView
+from tenure_cluster.node.replica_host import Hosts, ReplicaHost, ShardHost
 from tenure_cluster.node.reports import Reports
 from tenure_cluster.node.routing import Router
 from tenure_cluster.node.rules_gate import RulesGate
 from tenure_cluster.node.stepping import Stepper
-from tenure_cluster.raft import Replica, Timers
+from tenure_cluster.raft import Disk, Replica, Timers
 from tenure_cluster.raft.machine import M, MachineType
 from tenure_cluster.shard.admission import Admission
 from tenure_cluster.shard.shard_clock import ShardClock
@@ -34,7 +38,10 @@ TIMERS = Timers(commit_notice_s=0.025)
 
 
 class Node:
-    """`wake` asks the driver for a step. `replica_options` go to each `Replica`."""
+    """`addresses` override those of the placement. `wake` asks the driver for a step.
+
+    `replica_options` go to each `Replica`.
+    """
 
     def __init__(
         self,
@@ -50,43 +57,47 @@ class Node:
         **replica_options: Any,
     ) -> None:
         self.name = name
-        self.formation = formation
         self.policy = policy
         self.clocks = clocks
+        self._formation = formation
         self._data_dir = data_dir
         self._rng = rng
         self._wake_driver = wake
-        self._replica_options = {"timers": TIMERS, **replica_options}
+        self._replica_options = {"timers": TIMERS, "disk": Disk(), **replica_options}
 
-        self.peers = peers = PeerTable(addresses, clocks.timer)
-        shard_clocks = {shard: ShardClock(clocks) for shard in formation.shards_of(name)}
-        catalog = self._host_catalog()
+        disk = self._replica_options["disk"]
+        stored = (data_dir and read_placement(data_dir, disk)) or Placement.of(formation, {})
+        self.placement = placement = PlacementView(name, stored)
+        self.hosts = hosts = Hosts(self._host_catalog())
+        placement.follow(hosts.catalog.replica.machine)
+        self.peers = peers = PeerTable(placement.current.addresses, clocks.timer, addresses)
         self.gate: RulesGate = RulesGate(
-            name, peers, catalog.replica.machine.rules, policy.hold_rules
+            name, peers, hosts.catalog.replica.machine.rules, policy.hold_rules
         )
-        self.hosts = hosts = Hosts(
-            catalog,
-            {shard: self._host_shard(shard, clock) for shard, clock in shard_clocks.items()},
-        )
-        self.router: Router = Router(name, formation, hosts, peers)
-        self.reports = Reports(name, hosts, peers, self.gate, shard_clocks, clocks.timer)
-        self.handover = Handover(name, formation, hosts, peers, self.wake, clocks.timer)
+        self.router: Router = Router(name, placement, hosts, peers)
+        self.reports = Reports(name, placement, hosts, peers, self.gate, clocks.timer)
+        self.handover = Handover(name, placement, hosts, peers, self.wake, clocks.timer)
+        self._holdings = Holdings(name, data_dir, disk, stored, placement, hosts, self._host_shard)
+        self._holdings.open_at_start()
+        self._holdings.follow_placement()
         self.stepper = Stepper(
-            name,
-            formation,
             data_dir,
+            placement,
             hosts,
+            self._holdings,
             peers,
             self.reports,
             self.handover,
             self.gate,
             clocks.timer,
         )
+        placement.listeners.append(self._follow_placement)
 
     def wake(self, shard: int) -> None:
-        """Have the driver step one replica soon."""
-        self.hosts.all[shard].wake()
-        self._wake_driver()
+        """Have the driver step one replica soon, unless that has moved off this node."""
+        if (host := self.hosts.all.get(shard)) is not None:
+            host.wake()
+            self._wake_driver()
 
     def resign(self) -> None:
         for host in self.hosts.all.values():
@@ -96,37 +107,50 @@ class Node:
         for host in self.hosts.all.values():
             host.replica.close()
 
+    def _follow_placement(self) -> None:
+        if self.placement.is_removed:
+            self.resign()
+        else:
+            self.peers.follow(self.placement.current.addresses)
+        self._holdings.follow_placement()
+        self._wake_driver()
+
     def _host_catalog(self) -> ReplicaHost[Catalog, CatalogLeader]:
         replica = self._open_replica(
-            CATALOG, MachineType(Catalog, Catalog.importer, _accepts_writes)
+            CATALOG,
+            MachineType(Catalog, Catalog.importer, _accepts_writes),
+            may_found=lambda: self.placement.current.version == 0,
         )
 
         def new_leader() -> CatalogLeader:
             return CatalogLeader(
                 replica,
                 partial(self.wake, CATALOG),
-                self.formation,
                 self.policy,
                 self.clocks,
                 self._rng,
                 self.gate.agreed,
+                lambda: self.placement.follow(replica.machine),
+                self.peers.observed,
             )
 
         return ReplicaHost(CATALOG, replica, new_leader, lambda: self.router.redirect(CATALOG))
 
-    def _host_shard(self, shard: int, shard_clock: ShardClock) -> ReplicaHost[Shard, ShardLeader]:
+    def _host_shard(self, shard: int) -> ShardHost:
         machine_type = MachineType(
             partial(Shard, shard), Shard.importer, _accepts_writes, Shard.apply
         )
-        replica = self._open_replica(shard, machine_type)
-        short_of_space = partial(self.peers.short_of_space, self.formation.members(shard))
+        replica = self._open_replica(shard, machine_type, lambda: self.hosts.knows_catalog)
+        shard_clock = ShardClock(self.clocks)
         admission = Admission(
             self.policy,
-            short_of_space,
+            lambda: self.peers.short_of_space(self.placement.current.groups[shard].voters),
             self.gate.require,
             shard,
             find_stream=lambda name: self.router.catalog.resolve(name).stream,
-            check_seek=partial(declarations.check_seek, cluster_shards=self.formation.shards),
+            check_seek=lambda start, stream: declarations.check_seek(
+                start, stream, self.router.shards
+            ),
             wall_ms=self.clocks.wall_ms,
         )
 
@@ -144,20 +168,24 @@ class Node:
                 lambda: self.gate.active,
             )
 
-        host = ReplicaHost(shard, replica, new_leader, lambda: self.router.redirect(shard))
+        host = ShardHost(shard, replica, new_leader, lambda: self.router.redirect(shard))
+        host.clock = shard_clock
         return host
 
-    def _open_replica(self, shard: int, machine_type: MachineType[M]) -> Replica[M]:
-        members = self.formation.members(shard)
+    def _open_replica(
+        self, shard: int, machine_type: MachineType[M], may_found: Callable[[], bool]
+    ) -> Replica[M]:
         return Replica(
             name=self.name,
-            members=members,
+            recorded=lambda: self.placement.current.groups[shard].configuration,
+            may_found=may_found,
             directory=self._data_dir and replica_directory(self._data_dir, shard),
             machine_type=machine_type,
             clock=self.clocks.timer,
             rng=self._rng,
             label=shard_label(shard),
-            preferred=members[0],
+            # Not the placement's, since it ranks the voters and all must rank them alike.
+            preferred=self._formation.members(shard)[0],
             **self._replica_options,
         )
 

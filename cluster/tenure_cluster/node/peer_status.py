@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tenure_cluster.catalog.moves import Observed
+from tenure_cluster.raft import Configuration
 from tenure_proto import _rules
 from tenure_proto.v1.peer_pb2 import ReplicaReport, Report
 
@@ -37,6 +39,8 @@ class PeerStatus:
     report: Report = field(default_factory=Report)
     replicas: dict[int, ReplicaReport] = field(default_factory=dict)
     """The replicas in `report`, by shard."""
+    led: list[ReplicaReport] = field(default_factory=list)
+    """Those of them that lead."""
     heard_at: float | None = None
     """When `report` arrived. None if this node's stream to the peer has broken since."""
     connection: int | None = None
@@ -63,24 +67,44 @@ class PeerStatus:
 
 
 class PeerTable:
-    """The status of every node by name. It includes this node, which hears its own reports."""
+    """The status of every node by name. It includes this node, which hears its own reports.
 
-    def __init__(self, addresses: Mapping[str, str], clock: Callable[[], float]) -> None:
-        self._peers = {name: PeerStatus(addresses[name]) for name in sorted(addresses)}
+    Any other name is a node that is down, and nothing is kept of it. A Raft group may still name a
+    node that has been removed, or already name one that this node has yet to learn of.
+    """
+
+    def __init__(
+        self,
+        addresses: Mapping[str, str],
+        clock: Callable[[], float],
+        overrides: Mapping[str, str] | None = None,
+    ) -> None:
+        self._recorded = addresses
+        first = {**addresses, **(overrides or {})}
+        self._peers = {name: PeerStatus(first[name]) for name in sorted(addresses)}
         self._clock = clock
 
     def __getitem__(self, node: str) -> PeerStatus:
-        return self._peers[node]
+        return self._peers.get(node) or PeerStatus("")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._peers)
 
+    def follow(self, addresses: Mapping[str, str]) -> None:
+        """Take the nodes of a new placement, and those of its addresses that have changed."""
+        self._peers = {name: self[name] for name in sorted(addresses)}
+        for name, peer in self._peers.items():
+            # An address that is recorded for the first time says nothing new of a known node.
+            if not peer.address or self._recorded[name] not in ("", addresses[name]):
+                peer.address = addresses[name]
+        self._recorded = addresses
+
     def set_addresses(self, node: str, address: str, advertised: str) -> None:
-        self._peers[node].address, self._peers[node].advertised = address, advertised
+        self[node].address, self[node].advertised = address, advertised
 
     def record(self, node: str, report: Report, connection: int) -> None:
         """Store a report. Incoming connections are numbered in the order that they were opened."""
-        peer = self._peers[node]
+        peer = self[node]
         if not self.is_up(node):
             peer.up_since = self._clock()
         elif peer.connection is not None and connection < peer.connection:
@@ -88,22 +112,40 @@ class PeerTable:
         peer.heard_at, peer.connection, peer.was_heard = self._clock(), connection, True
         peer.report = report
         peer.replicas = {replica.shard: replica for replica in report.replicas}
+        peer.led = [replica for replica in report.replicas if replica.leading]
 
     def mark_down(self, node: str) -> None:
-        self._peers[node].heard_at = None
+        self[node].heard_at = None
 
     def connection_closed(self, node: str, connection: int) -> None:
-        if self._peers[node].connection == connection:
-            self._peers[node].connection = None
+        if self[node].connection == connection:
+            self[node].connection = None
 
     def is_current(self, node: str) -> bool:
         """Whether the latest report is from a process that still runs, and is not stopping."""
-        peer = self._peers[node]
+        peer = self[node]
         return self.is_up(node) and peer.connection is not None and not peer.report.leaving
 
     def is_up(self, node: str) -> bool:
-        heard_at = self._peers[node].heard_at
+        heard_at = self[node].heard_at
         return heard_at is not None and self._clock() - heard_at < _DOWN_AFTER_S
+
+    def up(self) -> set[str]:
+        return set(filter(self.is_up, self._peers))
+
+    def observed(self) -> Observed:
+        up = self.up()
+        led = [(node, each) for node in sorted(up) for each in self._peers[node].led]
+        return Observed(
+            up,
+            {node: peer.address for node, peer in self._peers.items()},
+            {
+                (each.shard, node): Configuration.from_wire(each.configuration)
+                for node, each in led
+                if each.HasField("configuration")
+            },
+            {each.shard for _, each in led},
+        )
 
     def up_for(self, node: str) -> float:
         return self._clock() - self._peers[node].up_since if self.is_up(node) else 0.0
@@ -111,7 +153,7 @@ class PeerTable:
     def short_of_space(self, nodes: Iterable[str]) -> str | None:
         """The first of these nodes that is up and has a nearly full disk."""
         for node in nodes:
-            if self._peers[node].report.disk_nearly_full and self.is_up(node):
+            if self[node].report.disk_nearly_full and self.is_up(node):
                 return node
         return None
 

@@ -2,19 +2,21 @@
 
 A node sends one twice a second, and at once when its roles change. From them a node learns which
 peers are up, what rules they support and how fast their disks are, who leads the shards that it has
-no replica of, and the shard time (see `shard.shard_clock`) of those that it follows.
+no replica of, and the shard time (see `shard.shard_clock`) of those that it follows. The catalog's
+leader also learns from them how far each move has come.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from tenure_cluster.node.flush_times import FlushTimes
 from tenure_cluster.node.peer_status import REPORT_PERIOD_S, PeerTable
-from tenure_cluster.node.replica_host import AnyHost, Hosts
+from tenure_cluster.node.placement_view import PlacementView
+from tenure_cluster.node.replica_host import AnyHost, Hosts, ShardHost
 from tenure_cluster.node.rules_gate import RulesGate
-from tenure_cluster.shard.shard_clock import ShardClock
+from tenure_cluster.raft import Configuration
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import Disk
-from tenure_proto.v1.peer_pb2 import Report
+from tenure_proto.v1.peer_pb2 import ReplicaReport, Report
 
 _MAX_TIME_MS = 2**53
 """A reported time above this is ignored, since deadlines counted from it could overflow."""
@@ -24,10 +26,10 @@ class Reports:
     def __init__(
         self,
         name: str,
+        placement: PlacementView,
         hosts: Hosts,
         peers: PeerTable,
         gate: RulesGate,
-        shard_clocks: Mapping[int, ShardClock],
         clock: Callable[[], float],
     ) -> None:
         self.due_at = 0.0
@@ -39,9 +41,10 @@ class Reports:
         self._hosts = hosts
         self._peers = peers
         self._gate = gate
-        self._shard_clocks = shard_clocks
+        self._placement = placement
         self._clock = clock
-        self._was_serving = dict.fromkeys(hosts.all, False)
+        self._roles: dict[int, tuple[bool, Configuration | None]] = {}
+        """By shard, whether it served at its last step, and what it had to report then."""
         self._period_ends_at = 0.0
 
     def send_soon(self) -> None:
@@ -56,8 +59,9 @@ class Reports:
         self.send_soon()
 
     def note_role(self, host: AnyHost) -> None:
-        if (is_serving := host.is_serving) != self._was_serving[host.shard]:
-            self._was_serving[host.shard] = is_serving
+        role = (host.is_serving, host.unrecorded if host.goal else None)
+        if role != self._roles.get(host.shard, (False, None)):
+            self._roles[host.shard] = role
             self.send_soon()
 
     def take(self) -> Report:
@@ -69,18 +73,18 @@ class Reports:
             self._period_ends_at = self.due_at
             self.flush_times.end_period()
         report = self._build()
-        self._peers.record(self._name, report, connection=0)
+        self._record(self._name, report, connection=0)
         return report
 
     def receive(self, peer: str, report: Report, connection: int) -> None:
-        self._peers.record(peer, report, connection)
+        self._record(peer, report, connection)
         if self._gate.active < self._gate.expected():
             self._hosts.catalog.wake()  # Its leader may now be able to activate newer rules.
         for replica in report.replicas:
             host = self._hosts.shards.get(replica.shard)
             if host is None or not replica.HasField("time_ms"):
                 continue
-            clock = self._shard_clocks[replica.shard]
+            clock = host.clock
             is_current = (
                 replica.leading and host.leader is None and replica.term >= host.replica.term
             )
@@ -88,8 +92,15 @@ class Reports:
             if (is_current or not clock.is_set) and 0 <= replica.time_ms <= _MAX_TIME_MS:
                 clock.set(replica.time_ms)
 
+    def _record(self, node: str, report: Report, connection: int) -> None:
+        self._peers.record(node, report, connection)
+        has_news = any(each.HasField("configuration") for each in self._peers[node].led)
+        if self._hosts.catalog.leader and (has_news or not self._placement.current.is_settled):
+            self._hosts.catalog.wake()
+
     def _build(self) -> Report:
         report = self._gate.new_report()
+        report.placement_version = self._placement.current.version
         report.disk_nearly_full, report.leaving = self.disk_nearly_full, self.leaving
         if self.disk is not None:
             report.disk.CopyFrom(self.disk)
@@ -101,11 +112,18 @@ class Reports:
                 leading=host.replica.is_leader,
                 applied=host.applied_index,
                 installing=host.replica.is_installing,
+                copied_bytes=host.replica.copied_bytes,
             )
-            if shard != CATALOG and host.is_serving:
-                replica.time_ms = self._shard_clocks[shard].now_ms()
-                replica.outbox = host.replica.machine.outbox.records
-            # Under rules 1 a peer may be 0.1.0, which would take a follower's time for a leader's.
-            elif shard != CATALOG and self._gate.active >= 2 and self._shard_clocks[shard].is_set:
-                replica.time_ms = self._shard_clocks[shard].now_ms()
+            if (configuration := host.unrecorded) is not None:
+                replica.configuration.CopyFrom(configuration.to_wire())
+            if shard != CATALOG:
+                self._add_shard_fields(self._hosts.shards[shard], replica)
         return report
+
+    def _add_shard_fields(self, host: ShardHost, replica: ReplicaReport) -> None:
+        if host.is_serving:
+            replica.time_ms = host.clock.now_ms()
+            replica.outbox = host.replica.machine.outbox.records
+        # Under rules 1 a peer may be 0.1.0, which would take a follower's time for a leader's.
+        elif self._gate.active >= 2 and host.clock.is_set:
+            replica.time_ms = host.clock.now_ms()

@@ -21,9 +21,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure_cluster.config.data_dir import replica_directory
-from tenure_cluster.config.placement import Formation
 from tenure_cluster.node.handover import Handover
+from tenure_cluster.node.holdings import Holdings
 from tenure_cluster.node.peer_status import PeerTable
+from tenure_cluster.node.placement_view import PlacementView
 from tenure_cluster.node.replica_host import AnyHost, Hosts
 from tenure_cluster.node.reports import Reports
 from tenure_cluster.node.rules_gate import RulesGate
@@ -31,6 +32,8 @@ from tenure_cluster.raft import DiskJob
 from tenure_proto.formats import DamagedError
 from tenure_proto.v1.peer_pb2 import PeerFrame
 
+HOLDINGS = -2
+"""In place of a shard, for a job that is the node's own: see `holdings`."""
 _APPLY_S = 0.02
 _step_at = attrgetter("step_at")
 
@@ -43,35 +46,34 @@ class Outgoing(NamedTuple):
 class Stepper:
     def __init__(
         self,
-        name: str,
-        formation: Formation,
         data_dir: Path | None,
+        placement: PlacementView,
         hosts: Hosts,
+        holdings: Holdings,
         peers: PeerTable,
         reports: Reports,
         handover: Handover,
         gate: RulesGate,
         clock: Callable[[], float],
     ) -> None:
-        self._name = name
-        self._formation = formation
+        self._placement = placement
         self._data_dir = data_dir
         self._catalog = hosts.catalog
-        self._hosts = hosts.all
+        self._hosts = hosts
+        self._holdings = holdings
         self._peers = peers
         self._reports = reports
         self._handover = handover
         self._gate = gate
         self._clock = clock
-        self._order = list(hosts.all.values())
         self._in_step: list[AnyHost] = []
 
     # Events.
 
     def receive(self, peer: str, frame: PeerFrame, connection: int) -> None:
         for envelope in frame.envelopes:
-            if envelope.shard in self._hosts:
-                self._hosts[envelope.shard].receive(peer, envelope.message)
+            if (host := self._hosts.all.get(envelope.shard)) is not None:
+                host.receive(peer, envelope.message)
         for report in frame.reports:
             self._reports.receive(peer, report, connection)
 
@@ -94,16 +96,20 @@ class Stepper:
         self, shard: int, job: DiskJob, error: BaseException | None, took_s: float
     ) -> None:
         self._reports.flush_times.add(took_s, job.size_bytes)
-        self._hosts[shard].flush_done(error, took_s)
+        self._hosts.all[shard].flush_done(error, took_s)
 
     def job_done(self, shard: int, error: BaseException | None) -> None:
-        self._hosts[shard].job_done(error)
+        if shard == HOLDINGS:
+            self._holdings.job_done(error)
+            self._catalog.wake()  # For a step, which takes the next job.
+        else:
+            self._hosts.all[shard].job_done(error)
 
     def report_damage(self, error: DamagedError) -> None:
         """Tell a replica that a read outside the step has found its database damaged."""
         if self._data_dir is None or error.path is None:
             return
-        for shard, host in self._hosts.items():
+        for shard, host in self._hosts.all.items():
             if error.path.is_relative_to(replica_directory(self._data_dir, shard)):
                 host.report_damage(error)
 
@@ -116,7 +122,7 @@ class Stepper:
 
     def advance(self) -> None:
         now = self._clock()
-        self._in_step = [host for host in self._order if host.step_at <= now]
+        self._in_step = [host for host in self._hosts.order if host.step_at <= now]
         for host in self._in_step:
             host.advance()
 
@@ -134,8 +140,7 @@ class Stepper:
         if self._clock() >= self._reports.due_at:
             report = self._reports.take()
             self._handover.start_transfers(leaving=report.leaving)
-            peers = [node for node in self._formation.nodes if node != self._name]
-            outgoing.append(Outgoing(peers, PeerFrame(reports=[report])))
+            outgoing.append(Outgoing(self._placement.others, PeerFrame(reports=[report])))
         return outgoing
 
     def take_flushes(self) -> Iterator[tuple[int, DiskJob]]:
@@ -150,14 +155,13 @@ class Stepper:
             if done < len(self._in_step) and self._clock() > until:
                 self._put_off(self._in_step[done:])
                 break
-        if self._catalog in self._in_step and self._gate.follow(
-            self._catalog.replica.machine.rules
-        ):
-            # Wake idle shards too: each leader must now propose an Activate.
-            for host in self._order:
-                host.wake()
+        if self._catalog in self._in_step:
+            self._follow_catalog()
 
     def take_jobs(self) -> Iterator[tuple[int, DiskJob]]:
+        if self._holdings.has_work and (job := self._holdings.take_job()) is not None:
+            self._in_step = [host for host in self._in_step if host in self._hosts.order]
+            yield HOLDINGS, job
         for host in self._in_step:
             if (job := host.replica.take_job()) is not None:
                 yield host.shard, job
@@ -171,14 +175,21 @@ class Stepper:
         return self._due_at()
 
     def _due_at(self) -> float:
-        return min(self._reports.due_at, *map(_step_at, self._order))
+        return min(self._reports.due_at, *map(_step_at, self._hosts.order))
+
+    def _follow_catalog(self) -> None:
+        catalog = self._catalog.replica.machine
+        if self._gate.follow(catalog.rules):
+            self._hosts.wake_all()  # Idle shards too: each leader must now propose an Activate.
+        self._placement.follow(catalog)
+        self._hosts.check_catalog()
 
     def _put_off(self, hosts: list[AnyHost]) -> None:
         """Have these replicas apply in the next step, before the others."""
-        self._order = hosts + [host for host in self._order if host not in hosts]
+        self._hosts.order = hosts + [host for host in self._hosts.order if host not in hosts]
         for host in hosts:
             host.wake()
 
     def _shared_with(self, peer: str) -> list[AnyHost]:
-        members = self._formation.members
-        return [host for shard, host in self._hosts.items() if peer in members(shard)]
+        hosts = self._hosts.all.values()
+        return [host for host in hosts if peer in host.replica.configuration.members]

@@ -1,59 +1,75 @@
 """The `Hello` that two nodes exchange, which keeps other clusters out of the Raft groups.
 
-Both ends check that the other has the same protocol, members, shards and replicas, and the same
-cluster id. A new or wiped node has no id until it has the catalog, so an empty id is accepted.
+Both ends check that the other is a member, and has the same protocol, the same formation and the
+same cluster id. A new or wiped node has no id until it has the catalog, so an empty id is accepted.
 Such a node keeps to the first id that it meets, so that it cannot bridge two clusters.
+
+The placement goes with the hello. That is how a node that has been away learns of the nodes that
+have come since, or that it has been removed.
 """
 
 from dataclasses import replace
 from pathlib import Path
 
 from tenure_cluster.config.data_dir import Identity
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
+from tenure_cluster.config.placement import Placement, is_well_formed
 from tenure_cluster.errors import StartError
+from tenure_cluster.node.peer_status import PeerTable
+from tenure_cluster.node.placement_view import PlacementView
 from tenure_proto.refusals import invalid, quoted
-from tenure_proto.v1.peer_pb2 import Hello
+from tenure_proto.v1.peer_pb2 import Hello, PeerFrame
 
 PROTOCOL = 1
 
 
 class Handshake:
-    def __init__(self, identity: Identity, address: str, advertised: str) -> None:
+    """`has_tls` says that names are proven. Then only a known member's placement is believed."""
+
+    def __init__(
+        self, identity: Identity, placement: PlacementView, peers: PeerTable, *, has_tls: bool
+    ) -> None:
         self.identity = identity
-        self._address = address
-        self._advertised = advertised
+        self._placement = placement
+        self._peers = peers
+        self._has_tls = has_tls
         self._first_cluster_met = ""
         """A node that has no cluster id yet accepts peers of this cluster, and of no other."""
         self._foreign_clusters: dict[str, str] = {}
         """By node, the id of the other cluster that it claims to belong to."""
 
-    def hello(self) -> Hello:
-        formation = self.identity.formation
-        return Hello(
+    def greeting(self) -> PeerFrame:
+        """The first frame of a stream, from either end."""
+        formation, placement = self.identity.formation, self._placement.current
+        own, member = self._peers[self.identity.node], placement.members.get(self.identity.node)
+        hello = Hello(
             protocol=PROTOCOL,
             node=self.identity.node,
             cluster_id=self.identity.cluster_id,
             nodes=formation.nodes,
             shards=formation.shards,
             replicas=formation.replicas,
-            address=self._address,
-            advertised=self._advertised,
+            address=own.address,
+            advertised=own.advertised,
+            added_in=member.added_in if member else 0,
         )
+        return PeerFrame(hello=hello, placement=placement.to_wire() if placement.version else None)
 
     def set_cluster_id(self, cluster_id: str) -> None:
         self.identity = replace(self.identity, cluster_id=cluster_id)
 
-    def check(self, hello: Hello, expected: str | None = None) -> None:
+    def check(self, greeting: PeerFrame, expected: str | None = None) -> None:
         """Refuse a node that is not a member of this cluster, or not the one that was dialled."""
-        own = self.identity
+        own, hello = self.identity, greeting.hello
         node = f"node {quoted(hello.node)}"
         if hello.protocol != PROTOCOL:
             raise invalid(f"{node} speaks protocol {hello.protocol}, not {PROTOCOL}")
         if expected is not None and hello.node != expected:
             raise invalid(f"{node} answers at the address of node {expected}")
-        if hello.node == own.node or hello.node not in own.formation.nodes:
-            raise invalid(f"{node} is not a peer of node {own.node}")
         formation = Formation(tuple(hello.nodes), hello.shards, hello.replicas)
+        if formation == own.formation and self._may_learn_from(greeting):
+            self._placement.learn(Placement.from_wire(greeting.placement))
+        self._check_member(hello)
         if formation != own.formation:
             raise invalid(f"{node} was started with {quoted(str(formation))}, not {own.formation}")
         self._check_cluster(hello)
@@ -65,13 +81,33 @@ class Handshake:
     def check_data_dir(self, data_dir: Path) -> None:
         """Stop this node if a majority is of one other cluster: it has the wrong data."""
         others = list(self._foreign_clusters.values())
-        members = len(self.identity.formation.nodes)
+        members = len(self._placement.current.members)
         for other in others:
             if self.identity.cluster_id and 2 * others.count(other) > members:
                 raise StartError(
                     f"the data directory {data_dir} belongs to cluster {self.identity.cluster_id}, "
                     f"but this node's peers are of cluster {quoted(other)}"
                 )
+
+    def _may_learn_from(self, greeting: PeerFrame) -> bool:
+        hello, own_id = greeting.hello, self.identity.cluster_id or self._first_cluster_met
+        return (
+            greeting.placement.version > self._placement.current.version
+            and hello.cluster_id != ""
+            and own_id in ("", hello.cluster_id)
+            and (hello.node in self._placement.others or not self._has_tls)
+            and is_well_formed(greeting.placement)
+        )
+
+    def _check_member(self, hello: Hello) -> None:
+        own, placement = self.identity.node, self._placement.current
+        member = placement.members.get(hello.node)
+        if self._placement.is_removed:
+            raise invalid(f"node {own} was removed from the cluster")
+        if hello.node in placement.removed or (member and hello.added_in != member.added_in):
+            raise invalid(f"node {hello.node} was removed from the cluster")
+        if hello.node == own or member is None:
+            raise invalid(f"node {quoted(hello.node)} is not a peer of node {own}")
 
     def _check_cluster(self, hello: Hello) -> None:
         own = self.identity.cluster_id or self._first_cluster_met

@@ -21,6 +21,7 @@ import structlog
 from google.protobuf.message import Message
 
 from tenure_cluster.node.peer_status import PeerTable
+from tenure_cluster.node.placement_view import PlacementView
 from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.raft import is_bulk
 from tenure_cluster.security.tls import Tls
@@ -28,7 +29,7 @@ from tenure_proto._statuses import refusal_of
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 from tenure_proto.refusals import RefusedError
 from tenure_proto.units import MIB
-from tenure_proto.v1.peer_pb2 import Hello, PeerFrame
+from tenure_proto.v1.peer_pb2 import PeerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 R = TypeVar("R", bound=Message)
@@ -44,7 +45,7 @@ _SMALL_CALL_BYTES = MIB // 4
 """No heartbeat has to queue behind a larger request."""
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
 
-_CHANNEL_OPTIONS = (
+CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     # A shared subchannel would carry gRPC's own reconnect backoff over to the next dial.
@@ -64,53 +65,63 @@ class Transport:
 
     def __init__(
         self,
+        placement: PlacementView,
         peers: PeerTable,
         handshake: Handshake,
         tls: Tls | None,
         on_up: Callable[[str], None],
         on_down: Callable[[str], None],
     ) -> None:
+        self._placement = placement
         self._peers = peers
         self._handshake = handshake
         self._tls = tls
         self._on_up = on_up
         self._on_down = on_down
-        own = handshake.identity
-        others = [node for node in own.formation.nodes if node != own.node]
-        self._main = {node: _PeerStream() for node in others}
-        self._bulk = {node: _PeerStream() for node in others}
+        self._main: dict[str, _PeerStream] = {}
+        self._bulk: dict[str, _PeerStream] = {}
+        self._has_new_streams = asyncio.Event()
         self._logged_errors: dict[str, str] = {}
         """The last error logged for each peer, so that a retry does not log it again."""
+        self._follow_placement()
+        placement.listeners.append(self._follow_placement)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for node in self._main:
-                tasks.create_task(self._keep_dialling(node, self._main[node]))
-                tasks.create_task(self._keep_dialling(node, self._bulk[node]))
+            while not _being_cancelled():
+                self._has_new_streams.clear()
+                for node, stream in (*self._main.items(), *self._bulk.items()):
+                    stream.task = stream.task or tasks.create_task(
+                        self._keep_dialling(node, stream)
+                    )
+                await self._has_new_streams.wait()
 
     def send(self, nodes: Iterable[str], frame: PeerFrame) -> None:
         bulk = frame.envelopes and is_bulk(frame.envelopes[0].message)
         streams, encoded = self._bulk if bulk else self._main, frame.SerializeToString()
         for node in nodes:
-            streams[node].send(encoded)
+            if (stream := streams.get(node)) is not None:
+                stream.send(encoded)
 
-    def accept(self, hello: Hello) -> None:
+    def is_peer(self, node: str) -> bool:
+        return node in self._main
+
+    def accept(self, greeting: PeerFrame) -> None:
         """Check a peer that has dialled this node, and dial it back without waiting for backoff."""
-        self._check_hello(hello, None)
-        moved = hello.address != self._peers[hello.node].address
-        if moved:
+        self._check_greeting(greeting, None)
+        hello = greeting.hello
+        if self._peers[hello.node].address not in ("", hello.address):
             log.info("peer has a new address", peer=hello.node, address=hello.address)
         self._peers.set_addresses(hello.node, hello.address, hello.advertised)
         for stream in (self._main[hello.node], self._bulk[hello.node]):
             stream.redial.set()
-            if moved and stream.call is not None:
-                stream.call.cancel()
+            stream.point_at(hello.address)
 
     async def call(self, node: str, method: str, request: Message, response: type[R]) -> R:
         """Make a unary call to a peer. Any failure is raised as a refusal."""
         encoded = request.SerializeToString()
-        channel = (self._bulk if len(encoded) > _SMALL_CALL_BYTES else self._main)[node].channel
-        if channel is None:
+        stream = (self._bulk if len(encoded) > _SMALL_CALL_BYTES else self._main).get(node)
+        if stream is None or (channel := stream.channel) is None:
             raise RefusedError(Refusal.NO_LEADER, f"node {node} cannot be reached; try again")
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, R]
         call = channel.unary_unary(_SERVICE + method, None, response.FromString)
@@ -129,10 +140,21 @@ class Transport:
             raise RefusedError(Refusal.NO_LEADER, f"node {node} was lost; try again") from None
         return result
 
-    def _check_hello(self, hello: Hello, expected: str | None) -> None:
-        node = expected or (hello.node if hello.node in self._main else "")
+    def _follow_placement(self) -> None:
+        others = self._placement.others
+        for streams in (self._main, self._bulk):
+            for node in streams.keys() - {*others}:
+                self._logged_errors.pop(node, None)
+                if (task := streams.pop(node).task) is not None:
+                    task.cancel()
+            for node in others:
+                streams.setdefault(node, _PeerStream()).point_at(self._peers[node].address)
+        self._has_new_streams.set()
+
+    def _check_greeting(self, greeting: PeerFrame, expected: str | None) -> None:
+        node = expected or (greeting.hello.node if greeting.hello.node in self._main else "")
         try:
-            self._handshake.check(hello, expected)
+            self._handshake.check(greeting, expected)
         except RefusedError as error:
             if self._logged_errors.get(node) != error.message:
                 log.error("refused a peer", why=error.message)
@@ -145,16 +167,15 @@ class Transport:
     ) -> None:
         """Without this, an untrusted certificate would look just like a node that is down."""
         why = error.details() or error.code().name
-        if stream is self._main[node] and self._logged_errors.get(node) != why:
+        if stream is self._main.get(node) and self._logged_errors.get(node) != why:
             self._logged_errors[node] = why
             log.warning("cannot reach a peer", peer=node, why=why)
 
-    def _dial(self, node: str) -> grpc.aio.Channel:
-        address = self._peers[node].address
+    def _dial(self, node: str, address: str) -> grpc.aio.Channel:
         if self._tls is None:
-            return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+            return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
         # A peer is known by its name, whatever address it has today.
-        options = (*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", node))
+        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", node))
         return grpc.aio.secure_channel(
             self._tls.peer_address(address), self._tls.as_peer(), options
         )
@@ -164,7 +185,10 @@ class Transport:
         # Not `while True`: a cancellation is lost if the await that it targets has just finished.
         while not _being_cancelled():
             stream.redial.clear()
-            async with self._dial(node) as channel:
+            if not stream.address:  # It will say where it is when it dials this node.
+                await stream.redial.wait()
+                continue
+            async with self._dial(node, stream.address) as channel:
                 try:
                     await self._talk(node, stream, channel)
                     pause_s = _FIRST_PAUSE_S
@@ -174,7 +198,7 @@ class Transport:
                 except (asyncio.InvalidStateError, RefusedError, TimeoutError):
                     pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
                 except asyncio.CancelledError:
-                    # gRPC raises this too, for a call that `accept` has cancelled.
+                    # gRPC raises this too, for a call that `point_at` has cancelled.
                     if _being_cancelled():
                         raise
             with contextlib.suppress(TimeoutError):
@@ -186,11 +210,11 @@ class Transport:
         talk = channel.stream_stream(_SERVICE + "Talk", None, PeerFrame.FromString)
         call = stream.call = talk()
         async with asyncio.timeout(_CALL_TIMEOUT_S):
-            await call.write(PeerFrame(hello=self._handshake.hello()).SerializeToString())
+            await call.write(self._handshake.greeting().SerializeToString())
             answer = await call.read()
         if not isinstance(answer, PeerFrame):
             raise asyncio.InvalidStateError
-        self._check_hello(answer.hello, node)
+        self._check_greeting(answer, node)
         self._peers.set_addresses(node, self._peers[node].address, answer.hello.advertised)
         stream.channel = channel
         self._report_state(node, stream)
@@ -204,7 +228,7 @@ class Transport:
                 self._report_state(node, stream)
 
     def _report_state(self, node: str, stream: "_PeerStream") -> None:
-        if stream is not self._main[node]:
+        if stream is not self._main.get(node):
             return
         if stream.channel is not None:
             log.info("peer connected", peer=node)
@@ -218,6 +242,8 @@ class _PeerStream:
     """One outgoing stream, and the encoded frames that wait to be written to it."""
 
     def __init__(self) -> None:
+        self.address = ""
+        self.task: asyncio.Task[None] | None = None
         self.channel: grpc.aio.Channel | None = None
         """Set while the stream is open."""
         self.call: _Call | None = None
@@ -225,6 +251,13 @@ class _PeerStream:
         self._queue: deque[bytes] = deque()
         self._queued_bytes = 0
         self._has_frames = asyncio.Event()
+
+    def point_at(self, address: str) -> None:
+        if address != self.address:
+            self.address = address
+            self.redial.set()
+            if self.call is not None:
+                self.call.cancel()
 
     def send(self, frame: bytes) -> None:
         if self.channel is not None and self._queued_bytes < _MAX_QUEUED_BYTES:

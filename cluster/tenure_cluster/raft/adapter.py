@@ -7,7 +7,8 @@ steps down. It also runs the loops that append a leader's entries and that send 
 It gets no socket, file or thread. `Engine` calls it with messages that are made up here, after
 the other modules have checked the real ones. Its log is a view of our journal (`_Log`), and what
 it sends is intercepted (`_Transport`). Its own applying, snapshots, forwarding of commands and
-membership changes are never run, because they can lose confirmed writes.
+membership changes are never run, because they can lose confirmed writes. It counts votes and
+copies over the voters that `Engine.configure` gives it.
 
 This reaches into the library's private parts, so its version is pinned.
 """
@@ -22,6 +23,7 @@ from pysyncobj import SyncObj, SyncObjConf, syncobj
 from pysyncobj.node import Node
 from pysyncobj.transport import Transport
 
+from tenure_cluster.raft.configuration import Configuration, majority
 from tenure_cluster.raft.entries import Entry, Position
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.storage.journal import Journal
@@ -135,6 +137,14 @@ class _Node(int, Node):  # type: ignore[misc]
         Node.__init__(self, name)
 
 
+class _Nodes(dict[str, _Node]):
+    """Every node that the replica has dealt with, by name."""
+
+    def __missing__(self, name: str) -> _Node:
+        node = self[name] = _Node(name, len(self) + 1)
+        return node
+
+
 class _Transport(Transport):  # type: ignore[misc]
     """Intercepts what the library sends. Replies to AppendEntries carry no term, so are dropped."""
 
@@ -186,7 +196,7 @@ class Engine:
         self._journal = journal
         self._log = _Log(options, journal, commit_index)
         self._transport = _Transport()
-        self._nodes = {name: _Node(name, number) for number, name in enumerate(options.members, 1)}
+        self._nodes = _Nodes()
         self._call(self._create_core, options)
 
     @property
@@ -196,6 +206,19 @@ class Engine:
     @election_deadline.setter
     def election_deadline(self, deadline: float) -> None:
         self._core._SyncObj__raftElectionDeadline = deadline
+
+    def configure(self, configuration: Configuration) -> None:
+        """Replace the library's other nodes. It leads or campaigns only while it is a voter."""
+        core, options = self._core, self._log.options
+        voters, learners = (
+            {self._nodes[name] for name in sorted(names - {options.name})}
+            for names in (configuration.voters, configuration.learners)
+        )
+        core._SyncObj__otherNodes, core._SyncObj__readonlyNodes = voters, learners
+        held, heard_at = core._SyncObj__raftMatchIndex, core._SyncObj__lastResponseTime
+        core._SyncObj__raftMatchIndex = {node: held.get(node, 0) for node in voters | learners}
+        for node in voters:
+            heard_at.setdefault(node, options.clock())
 
     def forget_leader(self) -> None:
         self.leader = self._core._SyncObj__raftLeader = None
@@ -270,8 +293,9 @@ class Engine:
 
     def _durable_commit_index(self) -> int:
         """The last entry of this term that a majority has flushed, or 0."""
-        held = [self._journal.durable_index, *self._core._SyncObj__raftMatchIndex.values()]
-        index: int = sorted(held, reverse=True)[self._log.options.majority - 1]
+        voters, matched = self._core._SyncObj__otherNodes, self._core._SyncObj__raftMatchIndex
+        held = [self._journal.durable_index, *map(matched.get, voters)]
+        index: int = sorted(held, reverse=True)[majority(held) - 1]
         return index if self._journal.holds(Position(self.term, index)) else 0
 
     def _deliver(self, peer: str, kind: str, **fields: object) -> None:
@@ -292,8 +316,8 @@ class Engine:
     def _create_core(self, options: Options) -> None:
         self._core = _Core(
             self._nodes[options.name],
-            [self._nodes[peer] for peer in options.peers],
-            self._configuration(options),
+            [],
+            self._library_settings(options),
             transport=self._transport,
         )
         self._core._SyncObj__raftLastApplied = 0
@@ -301,7 +325,7 @@ class Engine:
     def _on_role_change(self, _: int, role: int) -> None:
         self._log.leading = role == syncobj._RAFT_STATE.LEADER
 
-    def _configuration(self, options: Options) -> Any:
+    def _library_settings(self, options: Options) -> Any:
         timers = options.timers
         return SyncObjConf(
             autoTick=False,

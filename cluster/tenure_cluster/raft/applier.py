@@ -28,6 +28,7 @@ from functools import partial
 from typing import Generic, NamedTuple
 from weakref import WeakSet
 
+from tenure_cluster.raft.configuration import Configuration, is_configuration
 from tenure_cluster.raft.entries import Entry, Position
 from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.machine import M, MachineType, applied_position
@@ -42,6 +43,13 @@ class Applied(NamedTuple):
     index: int  # type: ignore[assignment]
     term: int
     result: object
+
+
+class Snapshot(NamedTuple):
+    position: Position
+    """Of the last entry that it includes."""
+    configuration: Configuration
+    chunks: Generator[bytes, None, None]
 
 
 class Applier(Generic[M]):
@@ -60,12 +68,14 @@ class Applier(Generic[M]):
     def _start(self, machine: M) -> None:
         self.machine = machine
         self.applied = applied_position(machine)
+        self.configuration = Configuration.from_command(machine.configuration)
+        """As of `applied`. It has version 0 and no members until an entry has changed them."""
         # Not `applied`: a process that was killed may have saved without flushing.
         self.durable_index = self._journal.base.index
         """The last entry that the database is sure to keep through a power cut."""
         self.save_at = math.inf
         self.is_installing = False
-        self._saved = self.applied
+        self._saved, self._saved_configuration = self.applied, self.configuration
         self._unsaved_bytes = 0
         self._rests_until = -math.inf
         self._read_ahead: deque[Entry] = deque()
@@ -100,7 +110,11 @@ class Applier(Generic[M]):
             self._read_ahead.clear()
             return self.apply_next(commit_index)
         apply_stored, stored_at = self._machine_type.apply_stored, self._journal.stored_at(position)
-        if apply_stored and stored_at:
+        if is_configuration(entry.command):
+            result = self.machine.apply(entry.index, entry.term, b"")
+            self.machine.configuration = entry.command
+            self.configuration = Configuration.from_command(entry.command)
+        elif apply_stored and stored_at:
             result = apply_stored(self.machine, entry.index, entry.term, entry.command, stored_at)
         else:
             result = self.machine.apply(entry.index, entry.term, entry.command)
@@ -117,20 +131,19 @@ class Applier(Generic[M]):
             return None
         self.machine.save()
         self._saved, self._unsaved_bytes, self.save_at = self.applied, 0, math.inf
-        self._is_saving = True
+        self._saved_configuration, self._is_saving = self.configuration, True
         return DiskJob(self.machine.make_durable, self._end_save)
 
-    def export(self) -> tuple[Position, Generator[bytes, None, None]]:
-        """Return a snapshot of the last save, and the last entry that it includes."""
+    def export(self) -> Snapshot:
+        """Return a snapshot of the last save."""
         chunks = self.machine.export()
         self._exports.add(chunks)
-        return self._saved, chunks
+        return Snapshot(self._saved, self._saved_configuration, chunks)
 
     def export_through(self, index: int) -> Generator[bytes, None, None] | None:
         """Return a snapshot if the last save includes `index`. If not, make a save due at once."""
         if self._saved.index >= index:
-            _, chunks = self.export()
-            return chunks
+            return self.export().chunks
         self.save_at = -math.inf
         return None
 
@@ -139,9 +152,10 @@ class Applier(Generic[M]):
         for chunks in list(self._exports):
             chunks.close()
 
-    def begin_install(self, position: Position) -> None:
+    def begin_install(self, position: Position, configuration: Configuration) -> None:
         """Start the log again after a snapshot that `ReplicaDirectory.keep_import` has kept."""
         self._journal.reset(position)
+        self.configuration = configuration
         self.applied, self.durable_index, self.is_installing = position, position.index, True
 
     def take_install(self, files: ReplicaDirectory[M]) -> DiskJob | None:

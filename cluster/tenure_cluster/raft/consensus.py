@@ -11,6 +11,9 @@ lets the replica take part, it handles nothing but surveys.
     (leader is not None) == engine.is_leader
     follower.term == engine.term
 
+It also gives the engine and the leader each new configuration. A message is handled whether or not
+its sender is a member, since this replica may be the one that has missed a change.
+
 A replica that rebuilds after damage gets a new `Consensus`.
 """
 
@@ -20,12 +23,14 @@ from typing import Generic
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
+from tenure_cluster.raft.configuration import Goal
 from tenure_cluster.raft.election import Election
 from tenure_cluster.raft.follower import Follower
 from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.leader import Leader
 from tenure_cluster.raft.machine import M, MachineType
-from tenure_cluster.raft.messages import SendQueue
+from tenure_cluster.raft.membership import Membership
+from tenure_cluster.raft.messages import SendQueue, from_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.rejoin import Rejoin
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
@@ -34,7 +39,8 @@ from tenure_proto.formats import DamagedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 
 _FROM_LEADER = ("append_entries", "snapshot_chunk")
-_REQUESTS = (*_FROM_LEADER, "pre_vote", "request_vote")
+_FROM_CANDIDATE = ("pre_vote", "request_vote")
+_REQUESTS = (*_FROM_LEADER, *_FROM_CANDIDATE)
 
 
 class Consensus(Generic[M]):
@@ -51,13 +57,15 @@ class Consensus(Generic[M]):
         self.journal = journal
         self.applier = Applier(options, journal, machine_type, machine)
         self.engine = Engine(options, journal, self.applier.applied.index)
+        self.membership = membership = Membership(options, journal, self.applier)
+        self.engine.configure(membership.configuration)
         self.send_queue = SendQueue(journal)
-        self.rejoin = Rejoin(options, self.engine, journal, self.send_queue, files)
+        self.rejoin = Rejoin(options, self.engine, journal, membership, self.send_queue, files)
         self.leader: Leader | None = None
         self._options = options
         self._files = files
         self._election = Election(
-            options, self.engine, journal, self.send_queue, self.rejoin, self.applier
+            options, self.engine, journal, membership, self.send_queue, self.rejoin, self.applier
         )
         self._follower = self._new_follower()
         self._taking_part = False
@@ -76,13 +84,23 @@ class Consensus(Generic[M]):
     def apply_at(self) -> float:
         return self.applier.apply_at(self.engine.commit_index, self.engine.is_leader)
 
+    @property
+    def copied_bytes(self) -> int:
+        return self._follower.copied_bytes
+
     def receive(self, peer: str, message: RaftMessage) -> None:
         now, kind = self._options.clock(), message.WhichOneof("body")
         if kind == "survey":
             self.rejoin.on_survey(peer, message.survey)
+            if self.leader:
+                self.leader.on_survey(peer, message.survey)
         elif kind == "survey_reply":
             self.rejoin.on_survey_reply(peer, message)
-        elif self.rejoin.vote_floor is not None and self._accept_term(peer, message, now):
+        elif self.rejoin.vote_floor is None:
+            self.rejoin.on_other_message(peer)
+        elif kind in _FROM_CANDIDATE and self._was_removed(peer, getattr(message, kind).last):
+            return
+        elif self._accept_term(peer, message, now):
             if kind in _FROM_LEADER:
                 self._on_leader_message(peer, message, now)
             elif kind == "append_reply" and self.leader:
@@ -94,13 +112,13 @@ class Consensus(Generic[M]):
         self._sync_role(now)
 
     def peer_up(self, peer: str) -> None:
-        self.rejoin.send_survey(peer)
+        self.rejoin.on_peer_up(peer)
         self._election.send_pre_vote(peer)
-        if self.leader:
+        if self.leader and peer in self.leader.followers:
             self.leader.heartbeat(self.leader.followers[peer])
 
     def peer_down(self, peer: str) -> None:
-        if self.leader:
+        if self.leader and peer in self.leader.followers:
             self.leader.followers[peer].link_broken = True
         elif peer == self.engine.leader:
             self._election.on_leader_lost(peer, self._options.clock())
@@ -115,6 +133,12 @@ class Consensus(Generic[M]):
             self._election.tick(now)
             self._follower.tick(now)
         self._sync_role(now)
+
+    def reconfigure(self, goal: Goal) -> None:
+        now = self._options.clock()
+        if self.leader:
+            self.leader.reconfigure(goal, now)
+            self._sync_role(now)
 
     def take_flush(self) -> DiskJob:
         self._state_flush_at = None if self.journal.state_is_durable else self._options.clock()
@@ -173,6 +197,11 @@ class Consensus(Generic[M]):
         self._trimmed_index = saved_index
         self._trim_at = self._options.clock() + self._options.timers.save_s
 
+    def _was_removed(self, candidate: str, last: RaftMessage.Position) -> bool:
+        """Such a candidate can get no vote here, and its term must not depose the leader."""
+        is_voter = candidate in self.membership.configuration.voters
+        return not is_voter and from_wire(last) < self.journal.last
+
     def _accept_term(self, peer: str, message: RaftMessage, now: float) -> bool:
         """Adopt a later term, or reject an earlier one. Return whether to handle the message."""
         if message.term > self.engine.term:
@@ -208,6 +237,10 @@ class Consensus(Generic[M]):
     def _sync_role(self, now: float) -> None:
         """Start and end `Leader` and `Follower` to match the engine's term and role."""
         engine, log = self.engine, self._options.log
+        if self.membership.refresh():
+            engine.configure(self.membership.configuration)
+            if self.leader and engine.is_leader:
+                self.leader.on_configuration(now)
         was_taking_part, self._taking_part = self._taking_part, self.rejoin.vote_floor is not None
         if self._taking_part and not was_taking_part:
             self._election.begin(now)
@@ -221,7 +254,9 @@ class Consensus(Generic[M]):
             engine.election_deadline = now + self._options.timers.election_min_s
         if engine.is_leader and not self.leader:
             log.info("elected leader", term=engine.term)
-            self.leader = Leader(self._options, engine, self.journal, self.send_queue, self.applier)
+            self.leader = Leader(
+                self._options, engine, self.journal, self.membership, self.send_queue, self.applier
+            )
             self.leader.replicate(now)
 
     def _new_follower(self) -> Follower:

@@ -5,8 +5,11 @@ whether they would vote for it, which changes no term. It campaigns only if a ma
 Pre-votes are repeated with exponential backoff until there is a leader.
 
 A failed pre-vote disturbs nobody, so a replica need not wait out the timeout when it starts, or
-when its link to the leader breaks. Members then try in the order of `Options.members`,
+when its link to the leader breaks. Voters then try in the order of `Membership.ranked`,
 `stagger_s` apart, to avoid a split vote.
+
+Only a voter campaigns, and it counts only the voters of its own configuration. But any replica may
+grant a vote: the candidate may have a newer configuration, in which both are voters.
 
 For a candidate whose log ends at `last`, with positions compared by term and then index:
 
@@ -20,6 +23,7 @@ from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
+from tenure_cluster.raft.membership import Membership
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
 from tenure_cluster.raft.options import Options
 from tenure_cluster.raft.rejoin import Rejoin
@@ -35,6 +39,7 @@ class Election:
         options: Options,
         engine: Engine,
         journal: Journal,
+        membership: Membership,
         send_queue: SendQueue,
         rejoin: Rejoin,
         applier: Applier[Any],
@@ -42,6 +47,7 @@ class Election:
         self._options = options
         self._engine = engine
         self._journal = journal
+        self._membership = membership
         self._send_queue = send_queue
         self._rejoin = rejoin
         self._applier = applier
@@ -56,16 +62,16 @@ class Election:
     @property
     def next_tick(self) -> float:
         # Until its vote is on disk, its peers have not heard of it and cannot have answered.
-        is_voting = bool(self._options.peers) and not self._journal.state_is_durable
+        is_voting = bool(self._membership.peers) and not self._journal.state_is_durable
         if self._engine.is_leader or is_voting or self._rejoin.vote_floor is None:
             return math.inf
         return max(self._engine.election_deadline, self._next_pre_vote_at)
 
     def begin(self, now: float) -> None:
         """Set the first timeout. It is a full one only if a peer is preferred as leader."""
-        options = self._options
-        if options.preferred not in options.peers:
-            self._time_out_early(now, options.members.index(options.name))
+        options, membership = self._options, self._membership
+        if options.preferred not in membership.peers:
+            self._time_out_early(now, membership.rank(options.name))
         else:
             self._engine.election_deadline = now + options.timers.election_min_s
 
@@ -76,8 +82,8 @@ class Election:
     def on_leader_lost(self, leader: str, now: float) -> None:
         self._leader_heard_at = -math.inf
         self._engine.forget_leader()
-        survivors = [member for member in self._options.members if member != leader]
-        self._time_out_early(now, survivors.index(self._options.name))
+        own_rank, leader_rank = map(self._membership.rank, (self._options.name, leader))
+        self._time_out_early(now, own_rank - (leader_rank < own_rank))
 
     def on_state_flushed(self, took_s: float) -> None:
         """An election waits for the candidate's flush and then the voters', so allow for both."""
@@ -95,12 +101,12 @@ class Election:
         if self._nonce is None:
             self._nonce = options.rng.getrandbits(64)
         self._pre_voters.clear()
-        for peer in options.peers:
+        for peer in self._membership.peers:
             self.send_pre_vote(peer)
         self._campaign_if_granted()
 
     def send_pre_vote(self, peer: str) -> None:
-        if self._nonce is not None:
+        if self._nonce is not None and peer in self._membership.peers:
             request = RaftMessage.PreVote(nonce=self._nonce, last=to_wire(self._journal.last))
             self._send_queue.send(peer, pre_vote=request)
 
@@ -115,7 +121,7 @@ class Election:
         self._send_queue.send(peer, pre_vote_grant=RaftMessage.PreVoteGrant(nonce=request.nonce))
         # Two pre-votes at once would both succeed and split the vote. So the replica with the
         # older log, or else the later rank, gives way.
-        outranked = options.members.index(peer) < options.members.index(options.name)
+        outranked = self._membership.rank(peer) < self._membership.rank(options.name)
         if self._nonce is None or outranked or last > self._journal.last:
             self._nonce = None
             self._next_pre_vote_at = max(self._next_pre_vote_at, now + 2 * options.timers.stagger_s)
@@ -133,7 +139,7 @@ class Election:
 
     def on_vote(self, peer: str) -> None:
         # The library would count a repeated message as a second vote.
-        if peer not in self._voters:
+        if peer not in self._voters and peer in self._membership.peers:
             self._voters.add(peer)
             self._engine.count_vote(peer)
         if self._engine.is_leader:
@@ -146,7 +152,8 @@ class Election:
 
     def _may_lead(self) -> bool:
         """A leader needs its database, which it lacks while it installs a snapshot."""
-        return self._rejoin.may_vote_for(self._journal.last) and not self._applier.is_installing
+        may_vote = self._membership.is_voter and self._rejoin.may_vote_for(self._journal.last)
+        return may_vote and not self._applier.is_installing
 
     def _has_leader(self, now: float) -> bool:
         heard = now - self._leader_heard_at < self._options.timers.election_min_s
@@ -161,7 +168,8 @@ class Election:
         self._backoff_s = self._options.timers.stagger_s
 
     def _campaign_if_granted(self) -> None:
-        if len(self._pre_voters) + 1 >= self._options.majority and self._may_lead():
+        granted = self._pre_voters.intersection(self._membership.peers)
+        if len(granted) + 1 >= self._membership.majority and self._may_lead():
             self._campaign()
 
     def _campaign(self) -> None:
@@ -169,5 +177,5 @@ class Election:
         self._voters.clear()
         self._engine.campaign()
         request = RaftMessage.RequestVote(last=to_wire(self._journal.last))
-        for peer in self._options.peers:
+        for peer in self._membership.peers:
             self._send_queue.send(peer, request_vote=request)

@@ -55,6 +55,10 @@ class Follower:
         self._download: Download | None = None
         self._last_transfer = -1
 
+    @property
+    def copied_bytes(self) -> int:
+        return self._download.received_bytes if self._download else 0
+
     def on_append_entries(self, leader: str, request: RaftMessage.AppendEntries) -> None:
         previous = from_wire(request.previous)
         entries = list(map(Entry, request.commands, count(previous.index + 1), request.terms))
@@ -178,7 +182,7 @@ class Follower:
             self._reply_to_chunk(leader, transfer=download.transfer, received=download.written)
         else:
             if not self._covers_snapshot(download.position):
-                self._applier.begin_install(download.position)
+                self._applier.begin_install(download.position, download.configuration)
             self._acknowledge_snapshot(leader, download.position)
 
     def _acknowledge_snapshot(self, leader: str, position: Position) -> None:

@@ -15,6 +15,9 @@ class Machine(Protocol):
     Any call may raise `DamagedError`, `UnknownFormatError` or `OSError`.
     """
 
+    configuration: bytes
+    """Raft's own, and empty at first. The machine only saves and exports it with its state."""
+
     @property
     def applied(self) -> tuple[int, int]:
         """The index and term of the last entry applied; (0, 0) if there is none."""

@@ -50,9 +50,10 @@ class Opener(Generic[M]):
                 raise DamagedError(f"the database in {files.path} was found damaged")
             return self._on_disk(*files.open())
         except DamagedError as damage:
-            if not (options.peers or files.loss_accepted):
+            is_alone = options.recorded().has_only(options.name)
+            if is_alone and not files.loss_accepted:
                 raise
-            self._note_set_aside(damage, files.set_aside() if options.peers else files.salvage())
+            self._note_set_aside(damage, files.salvage() if is_alone else files.set_aside())
         return self._on_disk(*files.open())
 
     def rebuild(
@@ -62,7 +63,7 @@ class Opener(Generic[M]):
         files, term = self._files, damaged.engine.term
         if files is None:
             raise damage
-        if not self._options.peers:
+        if self._options.recorded().has_only(self._options.name):
             with suppress(OSError):
                 files.note_damage(damage)
             raise damage

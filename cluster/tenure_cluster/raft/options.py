@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from structlog.typing import FilteringBoundLogger
 
+from tenure_cluster.raft.configuration import Configuration
 from tenure_proto.units import GIB, KIB, MIB
 
 
@@ -44,6 +45,8 @@ class Bounds:
     in_flight_bytes: int = 8 * MIB
     """Sending to a follower pauses once this much is unacknowledged."""
     snapshot_in_flight_bytes: int = 4 * MIB
+    move_bytes_per_s: int = 64 * MIB
+    """How fast a learner is sent a snapshot. A voter's is not throttled: it is a missing copy."""
     apply_bytes: int = 512 * KIB
     """One call of `apply` ends once it has applied this much."""
     cache_bytes: int = 8 * MIB
@@ -68,18 +71,14 @@ class Options:
     """What a replica was constructed with: its group, clock, randomness, limits and logger."""
 
     name: str
-    members: tuple[str, ...]
-    """By rank, which is the order in which they campaign in an early election."""
-    peers: tuple[str, ...]
-    """The members other than this one."""
+    recorded: Callable[[], Configuration]
+    """The newest committed configuration that the host knows, or else the founding one."""
+    may_found: Callable[[], bool]
+    """Whether the host is sure that `recorded` would show any change of members so far."""
     preferred: str | None
-    """The member that should win the first election. It has rank 0."""
+    """The member that should win the first election."""
     clock: Callable[[], float]
     rng: random.Random
     timers: Timers
     bounds: Bounds
     log: FilteringBoundLogger
-
-    @property
-    def majority(self) -> int:
-        return len(self.members) // 2 + 1

@@ -43,6 +43,9 @@ class Progress:
         """Whether entries that were sent as bulk are in flight."""
         return self.bulk_index > self.match_index
 
+    def keeps_up(self, index: int, heard_since: float) -> bool:
+        return self.match_index >= index and self.heard_at > heard_since and not self.link_broken
+
     def sent(self, last_index: int, weight: int, bulk_bytes: int) -> None:
         self.next_index = last_index + 1
         self.in_flight.append(_Batch(last_index, weight))

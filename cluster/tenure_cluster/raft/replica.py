@@ -21,7 +21,7 @@ The protocol itself is in `Consensus`. This module adds the handling of failures
 
 import math
 import random
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -30,6 +30,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from tenure_cluster.raft.applier import Applied
+from tenure_cluster.raft.configuration import Configuration, Goal
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.errors import DivergedError, ReplicaStoppedError
 from tenure_cluster.raft.jobs import DiskJob, Lane
@@ -72,8 +73,8 @@ def _guarded(
 class Replica(Generic[M]):
     """A replica that owns `directory`. With None it runs in memory, and can have no peers.
 
-    `preferred` is the member that should win the first election, and `label` names the group
-    in errors and log lines. Those go to `log`, or else to structlog's default logger.
+    `recorded`, `may_found` and `preferred` are as in `Options`. `label` names the group in errors
+    and log lines. Those go to `log`, or else to structlog's default logger.
 
     Any call may raise `ReplicaStoppedError`, after which every call but `close` does. Any call
     may also find damage, after which the replica is an empty follower with a new `machine`.
@@ -84,26 +85,23 @@ class Replica(Generic[M]):
         self,
         *,
         name: str,
-        members: Sequence[str],
+        recorded: Callable[[], Configuration],
         directory: Path | None,
         machine_type: MachineType[M],
         clock: Callable[[], float],
         rng: random.Random,
         label: str,
+        may_found: Callable[[], bool] = lambda: True,
         preferred: str | None = None,
         timers: Timers = _TIMERS,
         bounds: Bounds = _BOUNDS,
         disk: Disk = _DISK,
         log: FilteringBoundLogger | None = None,
     ) -> None:
-        ranked = tuple(sorted(set(members), key=lambda member: (member != preferred, member)))
-        peers = tuple(member for member in ranked if member != name)
-        if name not in ranked:
-            raise ValueError(f"{name} is not a member of {label}")
-        if directory is None and peers:
+        if directory is None and not recorded().has_only(name):
             raise ValueError(f"{label} has several members, so it needs a directory")
         log = (log or structlog.get_logger()).bind(shard=label, node=name)
-        options = Options(name, ranked, peers, preferred, clock, rng, timers, bounds, log)
+        options = Options(name, recorded, may_found, preferred, clock, rng, timers, bounds, log)
         self._options = options
         self._label = label
         self._files = (
@@ -160,6 +158,30 @@ class Replica(Generic[M]):
         return self._raft.journal.last.index
 
     @property
+    def configuration(self) -> Configuration:
+        """The one in effect, which may not be committed."""
+        return self._raft.membership.configuration
+
+    @property
+    def committed_configuration(self) -> Configuration:
+        return self._raft.membership.committed(self.commit_index)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether it has all that it may once have acknowledged, or has caught up since."""
+        return self._raft.rejoin.is_intact
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no flush or job is with the host."""
+        return self._flushes.is_idle and self._jobs.is_idle
+
+    @property
+    def copied_bytes(self) -> int:
+        """How much it has received of a snapshot that is on its way."""
+        return self._raft.copied_bytes
+
+    @property
     def waiting_for(self) -> str | None:
         """Why the replica cannot take part in its group yet, in words for an operator."""
         return "setting damaged files aside" if self._rebuilding else self._raft.rejoin.waiting_for
@@ -177,7 +199,8 @@ class Replica(Generic[M]):
         """The last entry that a member is known to hold. Only a leader knows this of its peers."""
         if peer == self._options.name:
             return self._raft.journal.durable_index
-        return self._leader.followers[peer].match_index if self._leader else 0
+        follower = self._leader.followers.get(peer) if self._leader else None
+        return follower.match_index if follower else 0
 
     @_guarded
     def receive(self, peer: str, message: RaftMessage) -> None:
@@ -225,6 +248,11 @@ class Replica(Generic[M]):
         index = leader.propose(command)
         self._replicate(leader)
         return index
+
+    @_guarded
+    def reconfigure(self, goal: Goal) -> None:
+        """If it leads, take a step towards these members. Call it again until the goal is met."""
+        self._raft.reconfigure(goal)
 
     def take_messages(self) -> list[tuple[str, RaftMessage]]:
         """The messages that may leave now, each with its recipient."""
@@ -303,6 +331,12 @@ class Replica(Generic[M]):
             self._raft.end_transfers()
             self._raft.close()
 
+    def abandon(self) -> Callable[[], None]:
+        """Stop an idle replica without saving. Return what closes its files, on any thread."""
+        self._stopped = f"{self._label} has left this node"
+        self._raft.end_transfers()
+        return self._raft.close
+
     @property
     def _leader(self) -> Leader | None:
         return None if self._stopped else self._raft.leader
@@ -330,7 +364,7 @@ class Replica(Generic[M]):
         return self._raft.applier.apply_next(self._raft.engine.commit_index)
 
     def _talks_to(self, peer: str) -> bool:
-        return peer in self._options.peers and not self._rebuilding
+        return peer != self._options.name and not self._rebuilding
 
     def _next_job(self) -> DiskJob | None:
         if self._rebuilding is None:
@@ -365,7 +399,8 @@ class Replica(Generic[M]):
         reason = str(error) if expected else repr(error)
         if isinstance(error, OSError) and self._files and not error.filename:
             reason += f" in {self._files.path}"
-        if isinstance(error, DamagedError) and not self._options.peers:
+        options = self._options
+        if isinstance(error, DamagedError) and options.recorded().has_only(options.name):
             reason += "; there is no other copy, so restore a backup or use accept-loss"
         self._stopped = f"{self._label} stopped: {reason}"
         return ReplicaStoppedError(self._stopped)

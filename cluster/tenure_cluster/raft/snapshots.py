@@ -4,13 +4,18 @@ The protocol is go-back-N. Chunks are numbered, the follower takes them only in 
 with how many it has written, and the leader resends its whole window if that count stops rising.
 Each chunk carries the CRC of all the data so far, and an empty chunk marks the end. Neither side
 holds more than a window in memory.
+
+An upload may be given a rate. It then reads a chunk only once the ones before it have had their
+time, so that a move leaves the disks and the event loop to the shard's own traffic.
 """
 
+import math
 import zlib
 from collections import deque
-from collections.abc import Generator
 from typing import Any, NamedTuple
 
+from tenure_cluster.raft.applier import Snapshot
+from tenure_cluster.raft.configuration import Configuration
 from tenure_cluster.raft.entries import Position
 from tenure_cluster.raft.machine import Importer
 from tenure_cluster.raft.messages import from_wire, to_wire
@@ -32,18 +37,16 @@ class Upload:
     """Reads an export, and keeps each chunk until it is acknowledged."""
 
     def __init__(
-        self,
-        options: Options,
-        term: int,
-        transfer: int,
-        position: Position,
-        export: Generator[bytes, None, None],
+        self, options: Options, term: int, transfer: int, snapshot: Snapshot, bytes_per_s: float
     ) -> None:
         self.transfer = transfer
-        self.position = position
+        self.position = snapshot.position
         self._options = options
         self._term = term
-        self._export = export
+        self._export, self._configuration = snapshot.chunks, snapshot.configuration
+        self._bytes_per_s = bytes_per_s
+        self._read_at = -math.inf
+        """When the rate allows the next chunk."""
         self._in_flight: deque[_Chunk] = deque()
         self._sent = 0
         self._checksum = 0
@@ -51,18 +54,26 @@ class Upload:
         self._progress_at = self._sent_at = options.clock()
         self._resend_after_s = options.timers.snapshot_resend_s
 
-    def next_chunks(self) -> list[RaftMessage]:
-        """Read as many chunks as the window has room for."""
-        room = self._options.bounds.snapshot_in_flight_bytes
-        room -= sum(chunk.size for chunk in self._in_flight)
+    @property
+    def next_chunk_at(self) -> float:
+        """When `next_chunks` will have one. Infinite if that depends on more than time."""
+        in_flight = self._in_flight
+        room = self._options.bounds.snapshot_in_flight_bytes - sum(each.size for each in in_flight)
+        is_open = room > 0 and len(in_flight) < _MAX_CHUNKS_IN_FLIGHT and not self._exhausted
+        return self._read_at if is_open else math.inf
+
+    def next_chunks(self, now: float) -> list[RaftMessage]:
+        """Read as many chunks as the window and the rate allow."""
         messages = []
-        while room > 0 and len(self._in_flight) < _MAX_CHUNKS_IN_FLIGHT and not self._exhausted:
+        while self.next_chunk_at <= now:
+            if not self._in_flight:
+                self._sent_at = now
             data = next(self._export, None)
             self._exhausted = data is None
             data = data or b""
             messages.append(self._encode(data))
             self._in_flight.append(_Chunk(messages[-1], len(data)))
-            room -= len(data)
+            self._read_at = now + len(data) / self._bytes_per_s
         return messages
 
     def was_restarted(self, received: int) -> bool:
@@ -98,6 +109,8 @@ class Upload:
         chunk.position.CopyFrom(to_wire(self.position))
         chunk.transfer, chunk.sequence, chunk.done = self.transfer, self._sent, self._exhausted
         chunk.data, chunk.checksum = data, self._checksum
+        if self._configuration.version:
+            chunk.configuration.CopyFrom(self._configuration.to_wire())
         self._sent += 1
         return message
 
@@ -111,6 +124,8 @@ class Download:
         self.leader = leader
         self.transfer = chunk.transfer
         self.position = from_wire(chunk.position)
+        self.configuration = Configuration.from_wire(chunk.configuration)
+        self.received_bytes = 0
         self.written = 0
         """How many chunks jobs have written. Only those are acknowledged."""
         self._options = options
@@ -131,6 +146,7 @@ class Download:
         if self._checksum != chunk.checksum:
             raise DamagedError(f"chunk {chunk.sequence} of the snapshot fails its checksum")
         self._received += 1
+        self.received_bytes += len(data)
         self._unwritten.append(None if chunk.done else data)
         return True
 

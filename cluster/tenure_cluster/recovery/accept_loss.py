@@ -19,7 +19,7 @@ from tenure_broker import Shard
 from tenure_cluster import raft
 from tenure_cluster.catalog.machine import Catalog
 from tenure_cluster.config.data_dir import DataDirectory, Identity, replica_directory
-from tenure_cluster.config.placement import shard_label
+from tenure_cluster.config.placement import Placement, shard_label
 from tenure_cluster.errors import StartError
 from tenure_cluster.raft.machine import applied_position
 from tenure_cluster.recovery.reconcile import reconcile
@@ -46,25 +46,26 @@ def accept(data_dir: Path, shard: str | None, *, ask: bool) -> None:
         identity = directory.read()
         if identity is None:
             raise StartError(f"no node has run in {data_dir}; start it once, and stop it")
-        shards = _chosen_shards(identity, shard)
+        placement = directory.placement(identity)
+        shards = _chosen_shards(identity.node, placement, shard)
         print(
             f"Confirmed writes may be lost for good in {', '.join(map(shard_label, shards))} "
             f"of node {identity.node}.",
-            _ALONE if identity.formation.replicas == 1 else _AMONG_PEERS,
+            _ALONE if placement.replicas == 1 else _AMONG_PEERS,
             "Completed jobs may then run again. A replica that is whole loses nothing.",
             sep="\n",
         )
         if ask:
             _confirm()
         for each in shards:
-            if len(identity.formation.members(each)) == 1:
+            if placement.groups[each].configuration.has_only(identity.node):
                 # A replica that is missing altogether needs no marker to start empty.
                 with suppress(FileNotFoundError):
                     raft.accept_loss(replica_directory(data_dir, each))
-                _recover(data_dir, identity, each)
+                _recover(data_dir, identity.node, placement, each)
             else:
                 raft.accept_loss(replica_directory(data_dir, each))
-        if len(identity.formation.nodes) > 1:
+        if len(placement.members) > 1:
             print(_THEN_RESTORE)
         elif identity.cluster_id:
             _reconcile_lone_node(directory, identity, recovered=shards)
@@ -76,14 +77,15 @@ def _reconcile_lone_node(
 ) -> None:
     """The lost entries may have changed a stream or group that the other replicas remember."""
     require_replicas(directory)
-    shards = identity.formation.shards
+    placement = directory.placement(identity)
+    shards = placement.open_shards
     # Reconciling sees only the databases, so each must first catch up with its journal.
     for shard in {CATALOG, *range(shards)}.difference(recovered):
-        _recover(directory.path, identity, shard)
+        _recover(directory.path, identity.node, placement, shard)
     reconcile(directory.path, identity.cluster_id, shards)
 
 
-def _recover(data_dir: Path, identity: Identity, shard: int) -> None:
+def _recover(data_dir: Path, node: str, placement: Placement, shard: int) -> None:
     """Run a replica that has no peers until it has applied its whole journal."""
     machine_type: raft.MachineType[Any] = (
         raft.MachineType(Catalog, Catalog.importer)
@@ -92,8 +94,8 @@ def _recover(data_dir: Path, identity: Identity, shard: int) -> None:
     )
     try:
         replica = raft.Replica(
-            name=identity.node,
-            members=[identity.node],
+            name=node,
+            recorded=lambda: placement.groups[shard].configuration,
             directory=replica_directory(data_dir, shard),
             machine_type=machine_type,
             clock=time.monotonic,
@@ -119,13 +121,13 @@ def _apply_all(replica: raft.Replica[Any]) -> None:
             replica.job_done(None)
 
 
-def _chosen_shards(identity: Identity, shard: str | None) -> list[int]:
-    held = {str(each): each for each in identity.formation.shards_of(identity.node)}
+def _chosen_shards(node: str, placement: Placement, shard: str | None) -> list[int]:
+    held = {str(each): each for each in placement.held_by(node) if each != CATALOG}
     held[CATALOG_NAME] = CATALOG
     if shard is None:
         return list(held.values())
     if shard not in held:
-        raise StartError(f"--shard is {shard!r}, but node {identity.node} holds {', '.join(held)}")
+        raise StartError(f"--shard is {shard!r}, but node {node} holds {', '.join(held)}")
     return [held[shard]]
 
 

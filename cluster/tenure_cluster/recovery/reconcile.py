@@ -43,7 +43,8 @@ def reconcile(
 ) -> None:
     """Make the databases in `directory` agree, as those of the cluster `cluster_id`.
 
-    `new_log_at` becomes their last applied position, for a Raft log that starts there.
+    `new_log_at` becomes their last applied position, for a Raft log that starts there. They
+    then also forget their members, since the new cluster has nodes of its own.
     If this is cut off, it can be run again.
     """
 
@@ -80,6 +81,8 @@ def reconcile(
             versions.append(shard.catalog_version)
             _save(shard, new_log_at)
         catalog.refound(cluster_id, max(versions))
+        if new_log_at is not None:
+            catalog.state.ClearField("placement")
         _save(catalog, new_log_at)
 
 
@@ -197,5 +200,7 @@ def _apply(shard: Shard, *operations: Operation) -> None:
 def _save(state: Shard | Catalog, new_log_at: Position | None) -> None:
     position = new_log_at or applied_position(state)
     state.apply(position.index, position.term, b"")
+    if new_log_at is not None:
+        state.configuration = b""
     state.save()
     state.make_durable()

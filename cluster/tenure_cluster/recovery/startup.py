@@ -37,9 +37,10 @@ def require_replicas(directory: DataDirectory) -> None:
     identity = directory.read()
     if identity is None or not identity.cluster_id:
         return
-    for shard in _held(identity):
+    placement = directory.placement(identity)
+    for shard in (CATALOG, *range(placement.open_shards)):
         files = database(directory.path, shard).parent
-        if len(identity.formation.members(shard)) == 1 and not files.exists():
+        if placement.groups[shard].configuration.has_only(identity.node) and not files.exists():
             raise StartError(
                 f"{files} is missing; there is no other copy, "
                 "so restore a backup or use accept-loss"
@@ -50,8 +51,9 @@ def _adopt(directory: DataDirectory, settings: Settings) -> None:
     """Move this node's replicas into place and delete the rest. It resumes after a crash."""
     disk, path = Disk(), directory.path
     restored = path / RESTORED
-    identity = directory.read() or directory.claim(_first_identity(restored, settings))
-    for shard in _held(identity):
+    if (identity := directory.read()) is None:
+        directory.write(identity := _first_identity(restored, settings))
+    for shard in directory.placement(identity).held_by(identity.node):
         if replica_directory(restored, shard).exists():
             disk.rename(replica_directory(restored, shard), replica_directory(path, shard))
     disk.flush_directory(path)
@@ -60,6 +62,11 @@ def _adopt(directory: DataDirectory, settings: Settings) -> None:
 
 
 def _first_identity(restored: Path, settings: Settings) -> Identity:
+    if settings.must_join:
+        raise StartError(
+            f"{restored.parent} was restored from a backup, which forms a new cluster; "
+            "leave out --join"
+        )
     with closing(Catalog(database(restored, CATALOG))) as catalog:
         shards, cluster_id = len(catalog.state.shards), catalog.state.cluster_id
     if settings.shards not in (None, shards):
@@ -68,7 +75,3 @@ def _first_identity(restored: Path, settings: Settings) -> Identity:
             f"from a backup of {shards}; leave it out"
         )
     return Identity(settings.name, replace(settings.formation(None), shards=shards), cluster_id)
-
-
-def _held(identity: Identity) -> list[int]:
-    return [CATALOG, *identity.formation.shards_of(identity.node)]

@@ -5,7 +5,7 @@ call may outlast its token's rights, so `authorize` runs again before anything t
 sent. A client is identified by its bearer token, and a peer by its TLS certificate.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
 
+from tenure_cluster.config.placement import Placement
 from tenure_cluster.security.access import OPEN, Access, Right, denied
 from tenure_cluster.security.keyring import Keyring
 
@@ -78,10 +79,10 @@ _CHECKS: dict[str, _Check] = {
 
 
 class Guard:
-    def __init__(self, keyring: Keyring | None, members: Collection[str] | None) -> None:
-        """`keyring` is None without tokens, and `members` is None without TLS."""
+    def __init__(self, keyring: Keyring | None, placement: Callable[[], Placement] | None) -> None:
+        """`keyring` is None without tokens, and `placement` is None without TLS."""
         self._keyring = keyring
-        self._members = members
+        self._placement = placement
 
     def identify(
         self, method: MethodDescriptor, context: "grpc.aio.ServicerContext[Any, Any]"
@@ -89,8 +90,8 @@ class Guard:
         """Set `caller`, or refuse a call without valid credentials."""
         access = OPEN
         if is_for_peers(method):
-            if self._members is not None:
-                access = self._peer(context, self._members)
+            if self._placement is not None:
+                access = self._peer(method, context, self._placement())
         elif self._keyring is not None:
             headers = dict(iter(context.invocation_metadata() or ()))
             access = self._keyring.identify(str(headers.get("authorization", "")))
@@ -108,8 +109,13 @@ class Guard:
             access.require_everything()
 
     def _peer(
-        self, context: "grpc.aio.ServicerContext[Any, Any]", members: Collection[str]
+        self,
+        method: MethodDescriptor,
+        context: "grpc.aio.ServicerContext[Any, Any]",
+        placement: Placement,
     ) -> Access:
+        # A removed node gets as far as the hello, which tells it so.
+        members = [*placement.members, *(placement.removed if method.name == "Talk" else ())]
         # gRPC gives identities only for a certificate that it asked for and has verified.
         names = {name.decode(errors="replace") for name in context.peer_identities() or ()}
         nodes = frozenset(names.intersection(members))

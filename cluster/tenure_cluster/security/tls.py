@@ -33,11 +33,22 @@ class Tls:
         certificate, key, authorities = settings.tls_cert, settings.tls_key, settings.tls_ca
         assert certificate is not None and key is not None
         self._offset = settings.peer_port_offset
-        node = settings.name if len(settings.peers) > 1 else None
-        self._pem = Reloading(
-            [path for path in (certificate, key, authorities) if path],
-            lambda: _load(certificate, key, authorities, node),
-        )
+        self._name = settings.name
+        self._certificate = certificate
+        self._takes_peers = False
+
+        def load() -> _PemFiles:
+            pem = _load(certificate, key, authorities)
+            if self._takes_peers:
+                self._check_for_peers(pem)
+            return pem
+
+        self._pem = Reloading([path for path in (certificate, key, authorities) if path], load)
+
+    def take_peers(self) -> None:
+        """Raise `StartError` unless the files are fit for a cluster. Later ones must be too."""
+        self._check_for_peers(self._pem.value)
+        self._takes_peers = True
 
     def refresh(self) -> None:
         self._pem.refresh()
@@ -69,8 +80,16 @@ class Tls:
         pem = self._pem.value
         return grpc.ssl_channel_credentials(pem.authorities, pem.key, pem.certificate)
 
+    def _check_for_peers(self, pem: _PemFiles) -> None:
+        if pem.authorities is None:
+            raise StartError("--tls-cert needs --tls-ca, to check the peers by")
+        if self._name not in _dns_names(pem.certificate):
+            raise StartError(
+                f"{self._certificate} must have the node's name, {self._name}, as a DNS name"
+            )
 
-def _load(certificate: Path, key: Path, authorities: Path | None, node: str | None) -> _PemFiles:
+
+def _load(certificate: Path, key: Path, authorities: Path | None) -> _PemFiles:
     pem = _PemFiles(read(certificate), read(key), read(authorities) if authorities else None)
     try:
         context = server_context(certificate, key)
@@ -81,8 +100,6 @@ def _load(certificate: Path, key: Path, authorities: Path | None, node: str | No
             context.load_verify_locations(authorities)
     except OSError:
         raise StartError(f"{authorities} holds no PEM certificate") from None
-    if node is not None and node not in _dns_names(pem.certificate):
-        raise StartError(f"{certificate} must have the node's name, {node}, as a DNS name")
     return pem
 
 

@@ -2,7 +2,8 @@
 
 A rolling restart stops the next node as soon as this one is ready. So ready means that the cluster
 can rely on this node: each of its replicas takes part in its group, hears a leader, and keeps up
-with it. The server calls `update` periodically, and a reason that lasts is logged once.
+with it. A shard that is still arriving does not count, since nothing relies on that copy yet. The
+server calls `update` periodically, and a reason that lasts is logged once.
 
 A nearly full disk does not make a node unready. It goes into the node's reports, and the leaders of
 its shards then refuse publishes.
@@ -10,6 +11,7 @@ its shards then refuse publishes.
 
 import math
 import shutil
+from collections import defaultdict
 from typing import Any
 
 import grpc
@@ -23,7 +25,7 @@ from tenure_cluster.node.node import Node
 from tenure_cluster.node.replica_host import AnyHost
 from tenure_cluster.server.catch_up import CatchUp
 from tenure_cluster.settings import Settings
-from tenure_proto.refusals import RefusedError
+from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.units import MIB
 from tenure_proto.v1.admin_pb2 import Disk
 
@@ -67,7 +69,7 @@ class Health:
         self._servicer = _Servicer(capacity)
         self._published: bool | None = None
         self._was_ready_at = node.clocks.timer()
-        self._catch_ups = {shard: CatchUp() for shard in node.hosts.all}
+        self._catch_ups = defaultdict[int, CatchUp](CatchUp)
         self._awaits_rules_until = math.inf
         self._logged_why: str | None = "starting"
 
@@ -94,13 +96,21 @@ class Health:
         node = self._node
         if node.reports.leaving:
             return "it is shutting down"
-        for shard, host in node.hosts.all.items():
+        if node.placement.is_removed:
+            return "it was removed from the cluster"
+        placement = node.placement.current
+        for shard in (CATALOG, *range(placement.open_shards)):
+            voters = placement.groups[shard].voters
+            if shard != CATALOG and node.name not in voters:
+                continue
+            if (host := node.hosts.all.get(shard)) is None:
+                return f"{shard_label(shard)} is being opened"
             if host.replica.waiting_for is not None:
                 return f"{shard_label(shard)}: {host.replica.waiting_for}"
             if why := node.router.missed_restore(shard):
                 return why
             if host.replica.leader is None or (host.leader and not host.leader.serving):
-                down = [n for n in node.formation.members(shard) if not node.peers.is_up(n)]
+                down = [voter for voter in voters if not node.peers.is_up(voter)]
                 unheard = f"; waiting to hear from {', '.join(down)}" if down else ""
                 return f"{shard_label(shard)} has no leader{unheard}"
             if not (host.replica.is_leader or node.peers.is_up(host.replica.leader)):

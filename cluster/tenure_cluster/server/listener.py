@@ -11,7 +11,7 @@ import grpc
 from tenure_cluster.errors import StartError
 from tenure_cluster.security.tls import Tls
 from tenure_cluster.server.open_files import ConnectionLimits, connection_limits
-from tenure_proto._addresses import split_address
+from tenure_proto._addresses import MAX_PORT, split_address
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 
 _OPTIONS = (
@@ -43,12 +43,14 @@ class Listener(NamedTuple):
     """As it was asked for, except that port 0 has become a real one."""
     ports: list[int]
     limits: ConnectionLimits
+    why_alone: str | None
+    """Why it cannot take peers. A node that has none may start without the port for them."""
 
 
 def listen(address: str, tls: Tls | None, *, replicas: int, peers: int) -> Listener:
     """Bind a server whose connections leave enough files for so many replicas and peers."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    port_count = 2 if tls and peers else 1
+    port_count = 2 if tls else 1
     limits = connection_limits(replicas, peers, port_count * len(_resolve(address)))
     server = grpc.aio.server(
         options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", limits.accepted))
@@ -58,12 +60,29 @@ def listen(address: str, tls: Tls | None, *, replicas: int, peers: int) -> Liste
             ports = [server.add_insecure_port(address)]
         else:
             ports = [server.add_secure_port(address, tls.for_server(mutual=False))]
-            if peers:
-                check_free(for_peers := tls.peer_address(address))
-                ports.append(server.add_secure_port(for_peers, tls.for_server(mutual=True)))
     except RuntimeError:
         raise StartError(f"cannot listen on {address}") from None
-    return Listener(server, f"{address.rpartition(':')[0]}:{ports[0]}", ports, limits)
+    address, why_alone = f"{address.rpartition(':')[0]}:{ports[0]}", None
+    if tls is not None:
+        try:
+            ports.append(_listen_for_peers(server, address, tls))
+        except StartError as error:
+            if peers:
+                raise
+            why_alone = f"the node can take no peers as it was started: {error}"
+    return Listener(server, address, ports, limits, why_alone)
+
+
+def _listen_for_peers(server: grpc.aio.Server, address: str, tls: Tls) -> int:
+    tls.take_peers()
+    for_peers = tls.peer_address(address)
+    if int(for_peers.rpartition(":")[2]) > MAX_PORT:
+        raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
+    check_free(for_peers)
+    try:
+        return server.add_secure_port(for_peers, tls.for_server(mutual=True))
+    except RuntimeError:
+        raise StartError(f"cannot listen on {for_peers}") from None
 
 
 def check_free(address: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate, islice
 
@@ -17,6 +18,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from tenure_cluster.api.time_slices import TimeSlices
+from tenure_cluster.node import status
 from tenure_cluster.node.node import Node
 from tenure_cluster.server.health import Health
 from tenure_cluster.settings import Settings
@@ -26,7 +28,7 @@ from tenure_proto._metrics_port import MetricsPort
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError, shard_name
 from tenure_proto.units import SECOND_MS
-from tenure_proto.v1.admin_pb2 import Ledger
+from tenure_proto.v1.admin_pb2 import Ledger, Move, NodeState
 
 _SCRAPE_TIMEOUT_S = 10.0
 _GROUPS_TIMEOUT_S = 5.0
@@ -85,7 +87,8 @@ class _NodeCollector(Collector):
         return metrics.result(_SCRAPE_TIMEOUT_S)
 
     async def _collect(self) -> list[Metric]:
-        metrics = [*self._overview(), *self._replicas(), *self._meters(), *self._led_shards()]
+        metrics = [*self._overview(), *self._placement(), *self._replicas()]
+        metrics += [*self._meters(), *self._led_shards()]
         try:
             metrics += await self._groups()
         except DamagedError as error:
@@ -104,25 +107,41 @@ class _NodeCollector(Collector):
             yield _gauge("disk_free_bytes", "Free space on the data directory's disk.", usage.free)
             yield _gauge("disk_size_bytes", "The size of that disk.", usage.total)
         up = _family("peer_up", "1 if this node has heard from the peer lately.", "peer")
-        for peer in node.formation.nodes:
-            if peer != node.name:
-                up.add_metric([peer], node.peers.is_up(peer))
+        for peer in node.placement.others:
+            up.add_metric([peer], node.peers.is_up(peer))
         yield up
+
+    def _placement(self) -> Iterator[Metric]:
+        placement = self._node.placement.current
+        yield _gauge("placement_version", "Grows as nodes and replicas change.", placement.version)
+        yield _gauge("shards", "The shards that take streams.", placement.open_shards)
+        nodes = _family("nodes", "The cluster's nodes by state.", "state")
+        states = Counter(NodeState.Name(member.state) for member in placement.members.values())
+        for state in ("active", "retiring", "lost"):
+            nodes.add_metric([state], states[f"NODE_STATE_{state.upper()}"])
+        yield nodes
+        counts = Counter(map(_move_state, status.moves(self._node)))
+        moves = _family("moves", "Moves of replicas by state.", "state")
+        for state in ("running", "queued", "blocked"):
+            moves.add_metric([state], counts[state])
+        yield moves
 
     def _replicas(self) -> list[Metric]:
         leading = _family("shard_leader", "1 if this node leads the shard.", "shard")
         term = _family("shard_term", "The Raft term. It grows with each election.", "shard")
         applied = _family("shard_applied_index", "The last entry applied here.", "shard")
         lag = _family("replica_lag_entries", "Entries that a follower lacks.", "shard", "peer")
+        copied = _family("snapshot_received_bytes", "Of a snapshot that is arriving.", "shard")
         for shard, host in self._node.hosts.all.items():
             replica, label = host.replica, shard_name(shard)
             leading.add_metric([label], replica.is_leader)
             term.add_metric([label], replica.term)
+            copied.add_metric([label], replica.copied_bytes)
             applied.add_metric([label], host.applied_index)
-            for peer in self._node.formation.members(shard):
+            for peer in sorted(replica.configuration.members):
                 if replica.is_leader and peer != self._node.name:
                     lag.add_metric([label, peer], replica.last_index - replica.match_index(peer))
-        return [leading, term, applied, lag]
+        return [leading, term, applied, lag, copied]
 
     def _meters(self) -> Iterator[Metric]:
         hosts = self._node.hosts.all.values()
@@ -207,6 +226,10 @@ class _NodeCollector(Collector):
         for leader in self._leaders():
             with contextlib.suppress(RefusedError):
                 yield leader, leader.ledger(stream, group, with_oldest=True)
+
+
+def _move_state(move: Move) -> str:
+    return "blocked" if move.waiting_for else "running" if move.started else "queued"
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

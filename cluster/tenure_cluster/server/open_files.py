@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tenure_cluster.api.capacity import MAX_CONNECTIONS
+from tenure_cluster.config.placement import MAX_NODES, MAX_SHARDS
 from tenure_cluster.server.sockets import open_descriptors
 from tenure_proto._metrics_port import METRICS_CONNECTIONS
 from tenure_proto._serving import open_files_limit, raise_open_files_limit
@@ -34,9 +35,14 @@ def raise_limit() -> None:
 def connection_limits(replicas: int, peers: int, listeners: int) -> ConnectionLimits:
     """Call it before the replicas are opened. gRPC applies its limit to each listening socket."""
     free = open_files_limit() - len(open_descriptors())
-    own = replicas * _FILES_PER_REPLICA + peers * _FILES_PER_PEER + _OTHER_FILES
+    # gRPC's limit is fixed at the start, so a part of the files is kept for the cluster to grow.
+    own = max(_own_files(replicas, peers), min(_own_files(MAX_SHARDS, MAX_NODES), free // 4))
     # The replicas do not all need their most at once, so a node with many still serves.
     left = max(free - own - METRICS_CONNECTIONS, free // 16, 8) // listeners
     spare = min(max(left // 8, 2), _MAX_SPARE)
     accepted = min(left, MAX_CONNECTIONS + 2 * spare)
     return ConnectionLimits(accepted, accepted - spare, max(accepted - 2 * spare - 3 * peers, 1))
+
+
+def _own_files(replicas: int, peers: int) -> int:
+    return replicas * _FILES_PER_REPLICA + peers * _FILES_PER_PEER + _OTHER_FILES

@@ -22,12 +22,14 @@ from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.binding import bind
 from tenure_cluster.api.broker import BrokerService
 from tenure_cluster.api.capacity import Capacity
+from tenure_cluster.api.cluster import ClusterService
 from tenure_cluster.api.jobs import JobsService
 from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.reflection import reflection_services
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
-from tenure_cluster.config.data_dir import DataDirectory, Identity
+from tenure_cluster.config.data_dir import DataDirectory
+from tenure_cluster.config.placement import Placement
 from tenure_cluster.node.node import Node
 from tenure_cluster.node.status import cluster_status
 from tenure_cluster.peers.hand_on_relay import HandOnRelay
@@ -35,17 +37,17 @@ from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.peers.outbox_relay import OutboxRelay
 from tenure_cluster.peers.transport import Transport
 from tenure_cluster.raft import DiskJob
-from tenure_cluster.recovery import startup
 from tenure_cluster.security.guard import Guard
 from tenure_cluster.security.keyring import Keyring
 from tenure_cluster.security.tls import Tls
 from tenure_cluster.server.connection_watch import ConnectionWatch
 from tenure_cluster.server.disk_threads import DiskThreads, Outcome
+from tenure_cluster.server.enrolment import enrol
 from tenure_cluster.server.health import Health
 from tenure_cluster.server.listener import check_free, listen
 from tenure_cluster.settings import Settings
 from tenure_proto._addresses import split_address
-from tenure_proto.v1 import admin_pb2, broker_pb2, jobs_pb2, peer_pb2
+from tenure_proto.v1 import admin_pb2, broker_pb2, cluster_pb2, jobs_pb2, peer_pb2
 
 _HANDOVER_TIMEOUT_S = 2.0
 _HANDOVER_POLL_S = 0.005
@@ -73,13 +75,14 @@ class Server:
             self._keyring = Keyring(settings.tokens) if settings.tokens else None
             for address in filter(None, (settings.listen_address, settings.metrics_listen)):
                 check_free(address)
-            identity = self._claim(settings)
-            self._listen(settings, identity)
-            addresses = dict(settings.peers) or {settings.name: _reachable(self.address)}
+            if self._tls is not None and (len(settings.peers) > 1 or settings.join):
+                self._tls.take_peers()
+            identity, placement = enrol(self._directory, settings, self._tls)
+            self._listen(settings, placement)
             self.node = node = Node(
                 settings.name,
                 identity.formation,
-                addresses,
+                self._addresses(settings, placement),
                 settings.directory,
                 policy=settings.policy(),
                 clocks=clocks or Clocks(),
@@ -87,10 +90,10 @@ class Server:
                 wake=self.wake,
             )
             self._resources = resources.pop_all()
-        address, advertised = addresses[node.name], settings.advertise or ""
-        node.peers.set_addresses(node.name, address, advertised)
-        self._handshake = Handshake(identity, address, advertised)
+        node.peers[node.name].advertised = settings.advertise or ""
+        self._handshake = Handshake(identity, node.placement, node.peers, has_tls=bool(self._tls))
         self._transport = Transport(
+            node.placement,
             node.peers,
             self._handshake,
             self._tls,
@@ -224,22 +227,25 @@ class Server:
             return None
         return resources.enter_context(contextlib.closing(DataDirectory(settings.directory)))
 
-    def _claim(self, settings: Settings) -> Identity:
-        if self._directory is not None:
-            startup.prepare(self._directory, settings)
-        stored = self._directory.read() if self._directory else None
-        wanted = Identity(settings.name, settings.formation(stored.formation if stored else None))
-        return self._directory.claim(wanted) if self._directory else wanted
-
-    def _listen(self, settings: Settings, identity: Identity) -> None:
-        self._grpc, self.address, ports, limits = listen(
+    def _listen(self, settings: Settings, placement: Placement) -> None:
+        self._grpc, self.address, ports, limits, self._why_alone = listen(
             settings.listen_address,
             self._tls,
-            replicas=1 + len(identity.formation.shards_of(settings.name)),
-            peers=len(identity.formation.nodes) - 1,
+            replicas=len(placement.held_by(settings.name)),
+            peers=len(placement.members) - 1,
         )
+        if settings.memory:
+            self._why_alone = "a node that runs with --memory can have no peers; use --data-dir"
         self._capacity = Capacity(settings.max_payload, max_clients=limits.clients)
         self._connection_watch = ConnectionWatch(self._capacity, ports, limits)
+
+    def _addresses(self, settings: Settings, placement: Placement) -> dict[str, str]:
+        """Those that override the placement's. A node that is alone is wherever it listens."""
+        is_placed = len(placement.members) > 1 and placement.members[settings.name].address
+        return {
+            **({} if is_placed else {settings.name: _reachable(self.address)}),
+            **settings.peers,
+        }
 
     def _add_services(self) -> None:
         node, router, transport = self.node, self.node.router, self._transport
@@ -254,13 +260,16 @@ class Server:
             jobs_pb2.DESCRIPTOR.services_by_name["Jobs"]: JobsService(
                 node, resolver, broker, admin
             ),
+            cluster_pb2.DESCRIPTOR.services_by_name["Cluster"]: ClusterService(
+                node, self._why_alone
+            ),
             peer_pb2.DESCRIPTOR.services_by_name["Peer"]: PeerService(
                 router, transport, resolver, self._handshake, receive, on_close
             ),
         }
         listed = [Health.SERVICE, *(descriptor.full_name for descriptor in services)]
         services.update(reflection_services(listed))
-        guard = Guard(self._keyring, node.formation.nodes if self._tls else None)
+        guard = Guard(self._keyring, (lambda: node.placement.current) if self._tls else None)
         self._grpc.add_generic_rpc_handlers(
             [
                 bind(each, service, guard, self._capacity, self._on_damage)

@@ -13,7 +13,7 @@ from typing import TypeVar
 import uvloop
 
 import tenure
-from tenure_cluster.config.placement import Formation
+from tenure_cluster.config.formation import Formation
 from tenure_cluster.local import LocalCluster
 from tests.bench import slow_flush
 from tests.bench.load import Load, TrialError

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from tenure_cluster.raft import Bounds, Replica, Timers
+from tenure_cluster.raft import Bounds, Configuration, Replica, Timers
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.cluster.raft.disk import PowerCut, SimulatedDisk, flip_bit
 from tests.cluster.raft.machine import Tape, tape_type
@@ -81,6 +81,8 @@ class Group:
         self.clock = Clock()
         self.network: Network[RaftMessage] = Network(self.clock, self.rng)
         self.members = {name: Member(root, name) for name in names}
+        self.recorded = Configuration(frozenset(names))
+        """What the hosts tell their replicas of the members."""
         self.disorderly = False
         """Whether a step does only some of its actions, in any order."""
         self.confirmed: list[bytes] = []
@@ -107,7 +109,7 @@ class Group:
             member = self.members[name]
             member.replica = Replica(
                 name=name,
-                members=list(self.members),
+                recorded=lambda: self.recorded,
                 directory=member.directory,
                 machine_type=tape_type(member.disk),
                 clock=self.clock,

@@ -20,7 +20,7 @@ from tenure_cluster.raft.storage.segments import Segments
 
 _advance, _accept_term = Progress.advance, Consensus._accept_term
 _durable_commit_index = Engine._durable_commit_index
-_configuration, _replay = Engine._configuration, Segments.replay
+_library_settings, _replay = Engine._library_settings, Segments.replay
 
 
 def _rewind_on_success(progress, held_index):
@@ -76,11 +76,11 @@ def _may_lead_while_installing(election):
 
 def _with_setting(name, value):
     def settings(engine, options):
-        conf = _configuration(engine, options)
+        conf = _library_settings(engine, options)
         setattr(conf, name, value)
         return conf
 
-    return Engine, "_configuration", settings
+    return Engine, "_library_settings", settings
 
 
 KNOCKOUTS = {

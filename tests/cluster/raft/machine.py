@@ -17,6 +17,7 @@ class Tape:
     def __init__(self, disk: Disk, path: Path | None) -> None:
         self.applied = (0, 0)
         self.commands: list[bytes] = []
+        self.configuration = b""
         self.unsaved_bytes = 0
         self.accepts_writes = False
         self.fault: Exception | None = None
@@ -24,7 +25,7 @@ class Tape:
         self._disk, self._path = disk, path
         self._closed = False
         if path is not None and path.exists():
-            self.applied, self.commands = _decode(path, path.read_bytes())
+            self.applied, self.commands, self.configuration = _decode(path, path.read_bytes())
         self.save()
 
     def apply(self, index: int, term: int, command: bytes, /) -> object:
@@ -38,7 +39,8 @@ class Tape:
         return len(self.commands)
 
     def save(self) -> None:
-        body = json.dumps([self.applied, [command.hex() for command in self.commands]]).encode()
+        commands = [command.hex() for command in self.commands]
+        body = json.dumps([self.applied, commands, self.configuration.hex()]).encode()
         self._saved = zlib.crc32(body).to_bytes(4) + body
         self.unsaved_bytes = 0
 
@@ -69,7 +71,7 @@ class TapeImporter:
         self._stored += chunk
 
     def finish(self) -> tuple[int, int]:
-        applied, _ = _decode(self._path, self._stored)
+        applied, _, _ = _decode(self._path, self._stored)
         _write(self._disk, self._path, self._stored)
         return applied
 
@@ -91,8 +93,8 @@ def _write(disk: Disk, path: Path, stored: bytes) -> None:
         file.flush()
 
 
-def _decode(path: Path, stored: bytes) -> tuple[tuple[int, int], list[bytes]]:
+def _decode(path: Path, stored: bytes) -> tuple[tuple[int, int], list[bytes], bytes]:
     if zlib.crc32(stored[4:]).to_bytes(4) != stored[:4]:
         raise DamagedError(f"{path} fails its checksum")
-    applied, commands = json.loads(stored[4:])
-    return tuple(applied), list(map(bytes.fromhex, commands))
+    applied, commands, configuration = json.loads(stored[4:])
+    return tuple(applied), list(map(bytes.fromhex, commands)), bytes.fromhex(configuration)

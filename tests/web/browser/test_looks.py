@@ -90,3 +90,27 @@ def test_every_page_fits_its_screen_and_names_its_controls(cluster, open_tab):
         tabs["light"].goto(pages["group"])
         expect(tabs["light"].locator("#stale")).to_be_visible()
         look_at(tabs, "broken", pages | {"missing": "/nowhere"})
+
+
+def test_the_cluster_page_keeps_up_with_moves_among_many_nodes(cluster, open_tab):
+    with tenure.Client(cluster.address) as client, gateway_to(cluster.address) as gateway:
+        tabs = {look: open_tab(gateway, **options) for look, options in LOOKS.items()}
+        watching = open_tab(gateway)
+        watching.goto("/cluster")
+        for name, zone in zip("abc", ("east", "north", "west"), strict=True):
+            client.update_node(name, zone=zone)
+        client.add_node("d", cluster.reserve("d"), zone="east")
+        client.remove_node("a")
+        expect(watching.locator("#node-a")).to_contain_text("Retiring")
+        expect(watching.locator("#moves")).to_contain_text("Waiting for d")
+        look_at(tabs, "moving", {"cluster": "/cluster", "overview": "/"})
+
+        cluster.join("d")
+        expect(watching.locator("#events")).to_contain_text("Node a was removed")
+        expect(watching.locator("#moves, #node-a")).to_have_count(0)
+
+        for name in ("e", "f", "g", "h", LONG[:60]):
+            client.add_node(name, cluster.reserve(name), zone=name)
+        client.update_cluster(shards=12)
+        expect(watching.locator("#moves footer")).to_contain_text("more")
+        look_at(tabs, "crowded", {"cluster": "/cluster"})

@@ -113,6 +113,7 @@ class ReplicaDirectory(Generic[M]):
             self._finish_install(journal.base)
             machine = on_failure.enter_context(closing(self._open_database()))
             self._match_database(journal, applied_position(machine))
+            journal.find_configurations(applied_position(machine).index)
             on_failure.pop_all()
         return journal, machine
 

@@ -19,7 +19,9 @@ from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
+from tenure_cluster.raft.configuration import Configuration, is_configuration
 from tenure_cluster.raft.entries import ORIGIN, Entry, HardState, Integrity, Position
 from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.storage.segment import Kind, frame_bytes
@@ -29,6 +31,11 @@ from tenure_proto.units import KIB
 
 _MAX_QUICK_FRAME_BYTES = 256 * KIB
 _index = attrgetter("index")
+
+
+class LoggedConfiguration(NamedTuple):
+    index: int  # type: ignore[assignment]
+    configuration: Configuration
 
 
 class Journal:
@@ -41,6 +48,8 @@ class Journal:
         self.last = ORIGIN
         self.durable_index = 0
         """The entries up to here are on disk as they are in memory."""
+        self.configurations: list[LoggedConfiguration] = []
+        """Those in the log that the database may not have saved, in order."""
         self.changes = self.durable_changes = 0
         self._taken_changes = 0
         self._taken_index = 0
@@ -101,6 +110,14 @@ class Journal:
             batch.append(entry)
         return batch
 
+    def find_configurations(self, saved_index: int) -> None:
+        """Fill `configurations` after a start, from the entries that the database lacks."""
+        index = saved_index
+        while index < self.last.index:
+            for entry in self._entries_from(index + 1):
+                self._note_configuration(entry)
+                index = entry.index
+
     def stored_at(self, position: Position) -> FileOffset | None:
         """Where a large entry's command is on disk, from its flush until it has been saved."""
         # An entry that was truncated and has come back is still listed, in a segment that may go.
@@ -116,6 +133,7 @@ class Journal:
     def append(self, entry: Entry) -> None:
         assert entry.index == self.last.index + 1 and entry.term >= self.last.term
         self._extend(entry.position)
+        self._note_configuration(entry)
         self._recent.append(entry)
         self._recent_bytes += entry.weight
         self.changes += 1
@@ -124,6 +142,7 @@ class Journal:
         """Drop the entries after `index`."""
         self.last = self.position(index)
         del self._term_starts[bisect_right(self._term_starts, index, key=_index) :]
+        del self.configurations[bisect_right(self.configurations, index, key=_index) :]
         while self._recent and self._recent[-1].index > index:
             self._recent_bytes -= self._recent.pop().weight
         self.durable_index = min(self.durable_index, index)
@@ -162,6 +181,7 @@ class Journal:
         """
         if not self.state_is_durable:
             return  # The segments may not know of a reset yet.
+        del self.configurations[: bisect_right(self.configurations, saved_index, key=_index)]
         while self._recent and self._recent[0].index <= saved_index:
             self._recent_bytes -= self._recent.popleft().weight
         if self._segments is None:
@@ -217,8 +237,14 @@ class Journal:
     def _start_at(self, base: Position) -> None:
         self.base = self.last = base
         self._term_starts = [base]
+        self.configurations.clear()
         self._recent.clear()
         self._recent_bytes = 0
+
+    def _note_configuration(self, entry: Entry) -> None:
+        if is_configuration(entry.command):
+            configuration = Configuration.from_command(entry.command)
+            self.configurations.append(LoggedConfiguration(entry.index, configuration))
 
     def _extend(self, position: Position) -> None:
         if position.term != self.last.term:
