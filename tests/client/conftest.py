@@ -38,7 +38,7 @@ def client(server, connect):
 def relay():
     """Start relays to any address, which are closed when the test ends."""
     with contextlib.ExitStack() as stack:
-        yield lambda target: stack.enter_context(contextlib.closing(Relay(target)))
+        yield lambda *to, **how: stack.enter_context(contextlib.closing(Relay(*to, **how)))
 
 
 @pytest.fixture

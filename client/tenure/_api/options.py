@@ -8,10 +8,11 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tenure._core.consume.receiver import Process
 from tenure._core.core import CLOSE_S, HASTY_CLOSE_S, Core
+from tenure._core.net.address_book import AddressBook
 from tenure._core.publish.unsent import MAX_UNSENT_BYTES
 from tenure._core.transport import Transport
 from tenure._io.credentials import CredentialOptions
@@ -25,6 +26,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 NOT_ENTERED = "consume() and subscribe() are context managers: iterate inside their block"
 ENTERED_TWICE = "this iterator has been started already; make the call again for a new one"
+
+shared_address_book = AddressBook()
+"""That of the clients which a worker or a gateway makes as it needs them."""
 
 _clients: weakref.WeakSet["ClientBase"] = weakref.WeakSet()
 
@@ -64,6 +68,7 @@ class ClientBase(ABC):
         self._max_unsent_bytes = arguments.integer(
             "max_unsent_bytes", max_unsent_bytes, 1, arguments.MAX_INT64
         )
+        self._address_book = AddressBook()
         self._forget_drivers()
         _clients.add(self)
         if address is None:
@@ -85,6 +90,11 @@ class ClientBase(ABC):
         self, message: Message, action: Action, confirm: bool, timeout: Duration | None
     ) -> object: ...
 
+    def _sharing_addresses(self) -> Self:
+        """Let it find the nodes that other such clients know of, should those given be gone."""
+        self._address_book = shared_address_book
+        return self
+
     def _make_core(self, transport: Transport) -> Core:
         given = self._addresses or addresses.default()
         # The reference is weak so that a client which nobody closes can still be collected.
@@ -99,6 +109,7 @@ class ClientBase(ABC):
             self._max_unsent_bytes,
             process,
             time.time,
+            self._address_book,
         )
 
     def _close_timeout_s(

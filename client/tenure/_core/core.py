@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from tenure._core.consume.lease_window import WindowOptions
 from tenure._core.consume.receiver import Process, Receiver
 from tenure._core.consume.settlements import Settlements
+from tenure._core.net.address_book import AddressBook
 from tenure._core.net.leaders import Cluster
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
@@ -63,12 +64,14 @@ class Core:
         max_unsent_bytes: int = MAX_UNSENT_BYTES,
         process: Process | None = None,
         wall_s: Callable[[], float] = lambda: 0,
+        address_book: AddressBook | None = None,
     ) -> None:
         """`settler` returns the client's `Settle`. A weak reference lets the client be freed."""
         self.settler = settler
         self.random = random
         self.scheduler = Scheduler(transport.now, transport.wake)
-        self.cluster = Cluster(transport, self.scheduler, addresses, random)
+        address_book = AddressBook() if address_book is None else address_book
+        self.cluster = Cluster(transport, self.scheduler, addresses, address_book, random)
         self.routes = Routes(self.cluster, random)
         self.links = Links(self.cluster)
         self.publisher = Publisher(self.routes, self.links, max_unsent_bytes, wall_s)

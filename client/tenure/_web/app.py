@@ -1,5 +1,6 @@
 """The gateway as an ASGI application."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -19,8 +20,10 @@ NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_co
 def build(gateway: Gateway) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        connecting = asyncio.create_task(gateway.clients.connect())
         async with dashboard.running(app):
             yield
+        connecting.cancel()
         await gateway.clients.close()
 
     # FastAPI's own pages of documentation would load their scripts from another site.

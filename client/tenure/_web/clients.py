@@ -7,24 +7,25 @@ client, which batches their writes.
 Anyone can send a token, and its client dials the nodes. So a client is unproven until a node has
 answered it, and the unproven have only a few places. Guessed tokens push out only each other.
 
-The nodes that the gateway was started with may all have been replaced since. So a new client is
-also given the addresses at which the others have most recently heard from a node.
+The nodes that the gateway was started with may all have been replaced since. So the clients share
+what they know of the nodes' addresses.
 """
 
 import asyncio
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tenure._api.async_client import AsyncClient
-from tenure._core.transport import dialled
 from tenure._io.credentials import CredentialOptions
 from tenure._types import addresses
+from tenure._types.errors import TenureError
 from tenure._web import bounds
 from tenure._web.options import Options
 from tenure._web.problems import Problem
 from tenure_proto.v1.refusal_pb2 import Refusal
 
 _MAX_TOKEN_LENGTH = 1024
-_MAX_RECENT_ADDRESSES = 3
 
 
 @dataclass(slots=True)
@@ -52,6 +53,11 @@ class Clients:
         """Return a context manager that gives the token's client. An empty token is none."""
         return _Loan(self, token)
 
+    async def connect(self) -> None:
+        """Begin to follow the nodes before any request comes. A secured cluster refuses this."""
+        with self.borrow("") as client, suppress(TenureError):
+            await client.status(timeout=math.inf)
+
     async def close(self) -> None:
         await asyncio.gather(*(shared.client.close() for shared in self._by_token.values()))
 
@@ -70,24 +76,13 @@ class Clients:
         # The token is never None, which would stand for the gateway's own $TENURE_TOKEN.
         return _Shared(
             AsyncClient(
-                dict.fromkeys([*self._addresses, *self._recent_addresses()]),
+                self._addresses,
                 timeout=options.timeout_s,
                 token=token,
                 tls=options.tls,
                 tls_ca=options.tls_ca,
-            )
+            )._sharing_addresses()
         )
-
-    def _recent_addresses(self) -> list[str]:
-        heard = [
-            (endpoint.heard_at, dialled(name))
-            for shared in self._by_token.values()
-            for driver in shared.client._drivers.values()
-            for name, endpoint in driver.core.cluster.endpoints.items()
-            if endpoint.node
-        ]
-        latest_first = dict.fromkeys(address for _, address in sorted(heard, reverse=True))
-        return list(latest_first)[:_MAX_RECENT_ADDRESSES]
 
     def _make_room(self) -> None:
         tokens = list(filter(None, self._by_token))

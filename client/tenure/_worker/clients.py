@@ -52,7 +52,8 @@ class Clients:
         return _Pair(self._new(Client, where), self._new(AsyncClient, where))
 
     def _new(self, kind: type[C], where: str | list[str] | None) -> C:
-        return kind(where, token=self._token, tls=self._tls, tls_ca=self._tls_ca)
+        client = kind(where, token=self._token, tls=self._tls, tls_ca=self._tls_ca)
+        return client._sharing_addresses()
 
 
 _current: ContextVar[Clients | None] = ContextVar("clients", default=None)

@@ -12,9 +12,14 @@ balancer's. It keeps the spare if that meets a new node, and otherwise dials it 
 Spare dials back off, unless the address has led to two nodes and the missing node is said to be up.
 A port mapping, which always leads to the same node, therefore sees few of them. The pauses have
 jitter, or clients that dial in step could each be given the same node every time.
+
+Nodes come and go, so the table holds only the addresses that the user gave, those of the nodes that
+the cluster lists, and hints: the last few that removed nodes have redirected to, and those that the
+address book had while no node answered. The next list of the nodes replaces the hints.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -29,6 +34,7 @@ HEAD_START_S = 0.25
 _FIRST_BACKOFF_S = 0.015
 _MAX_BACKOFF_S = 1.0
 _JITTER = (0.5, 2.5)
+_MAX_REDIRECTS = 16
 
 
 @dataclass(slots=True)
@@ -36,9 +42,11 @@ class Address:
     """What is known of one HOST:PORT."""
 
     given: bool = False
-    """The user gave it. Otherwise a node advertises it."""
+    """The user gave it. Otherwise a node advertises it, or it is a hint."""
     was_ours: bool = False
     """It has answered as a node of this client's cluster before."""
+    is_retired: bool = False
+    """It was given, and its node has been removed. Its machine may go to another cluster."""
     is_balancer: bool = False
     """It has led to more than one node."""
     last_node: str = ""
@@ -79,6 +87,10 @@ class Endpoints(dict[str, Endpoint]):
         self._addresses = {address: Address(given=True) for address in given}
         self._given = {address: self[address] for address in given}
         self._nodes: Sequence[NodeStatus] = ()
+        self._newest_nodes: Sequence[NodeStatus] = ()
+        self._newest_version = 0
+        self._redirects: deque[str] = deque(maxlen=_MAX_REDIRECTS)
+        self._remembered: Sequence[str] = ()
         self._now = now
         self._random = random
         self._head_start_ends = now() + HEAD_START_S
@@ -111,20 +123,62 @@ class Endpoints(dict[str, Endpoint]):
         self[name].node = address.last_node = node
         return True
 
-    def advertise(self, nodes: Sequence[NodeStatus]) -> None:
-        """Take the cluster's list of nodes, and forget the addresses that have gone out of use."""
-        self._nodes = nodes
-        advertised = {address for node in nodes for address in node.addresses}
+    def advertise(
+        self, nodes: Sequence[NodeStatus], version: int = 0, *, new_cluster: bool = False
+    ) -> None:
+        """Take a node's list of the nodes, which is as of this placement version.
+
+        An older list than the newest takes no node away, since its sender may lag. Nor is it
+        ignored, since the cluster may have gone back to a copy of its data.
+        """
+        before = set(self.advertised())
+        if new_cluster or version >= self._newest_version:
+            self._newest_nodes, self._newest_version = nodes, version
+        self._nodes = list({node.name: node for node in (*self._newest_nodes, *nodes)}.values())
+        listed = {node.name for node in self._nodes}
+        for text in before.difference(self.advertised()).intersection(self._given):
+            address = self._addresses[text]
+            address.is_retired = address.last_node not in listed
+        self._redirects.clear()
+        self._remembered = ()
+
+    def advertised(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for node in self._nodes for text in node.addresses))
+
+    def retired(self) -> tuple[str, ...]:
+        return tuple(text for text in self._given if self._addresses[text].is_retired)
+
+    def remember(self, texts: Sequence[str]) -> None:
+        """Take the addresses that the address book has."""
+        if texts != self._remembered:
+            self._remembered = texts
+            self.forget_unused()
+
+    def redirect(self, text: str) -> bool:
+        """Take the address to which a removed node points. Returns whether it is news."""
+        if not text or text in self._redirects:
+            return False
+        self._redirects.append(text)
+        self.forget_unused()
+        return True
+
+    def of_unlisted_nodes(self) -> list[str]:
+        listed = {node.name for node in self._nodes}
+        return [name for name, each in self.items() if each.node and each.node not in listed]
+
+    def forget_unused(self) -> None:
+        wanted = {*self._given, *self.advertised(), *self._redirects, *self._remembered}
         for text, address in list(self._addresses.items()):
             in_use = any(each.node or each.probe for each in address.endpoints.values())
-            if not (address.given or text in advertised or in_use):
+            if not (text in wanted or in_use):
                 for name in self._addresses.pop(text).endpoints:
                     del self[name]
 
     def to_probe(self, gap_s: float) -> Iterator[str]:
         """The endpoints to probe in one round of a search. Probe each before taking the next."""
-        texts = dict.fromkeys(self._given)
+        texts = dict.fromkeys([*self._given, *self._redirects])
         if self.all_given_tried() or self._now() >= self._head_start_ends:
+            texts |= dict.fromkeys(self._remembered)
             for node in self._nodes:
                 known = self.of_node(node.name)
                 texts |= dict.fromkeys([dialled(known)] if known else node.addresses)

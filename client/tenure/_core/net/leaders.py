@@ -9,17 +9,23 @@ mappings and load balancers, where advertised addresses are unreachable, and doe
 another cluster that has taken over an address. gRPC would remake a lost connection without a word,
 so the client looks before each use, and the node on a new one must say so again. All endpoints are
 probed at once, so a hung node holds up no search.
+
+A search also finds nodes and shards that were added since the last one. A node that was removed
+refuses the probe with a redirect to a member, which is probed in its turn.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from random import Random
 from typing import NamedTuple
 
+from tenure._core.net.address_book import AddressBook, Listing
 from tenure._core.net.call_slots import CallSlots
 from tenure._core.net.endpoints import HEAD_START_S, Endpoints
 from tenure._core.net.outages import Outages
+from tenure._core.net.refresh import Refresh
 from tenure._core.promises import Callback, Signal
 from tenure._core.scheduler import Scheduler, Timer, log
 from tenure._core.transport import STATUS, Call, Transport, dialled
@@ -48,7 +54,12 @@ class Cluster:
     """Here and for its callers, an `address` is the name of an endpoint."""
 
     def __init__(
-        self, transport: Transport, scheduler: Scheduler, given: Sequence[str], random: Random
+        self,
+        transport: Transport,
+        scheduler: Scheduler,
+        given: Sequence[str],
+        address_book: AddressBook,
+        random: Random,
     ) -> None:
         self.id = ""
         self.rules = 1
@@ -58,10 +69,20 @@ class Cluster:
         self.endpoints = Endpoints(given, scheduler.now, random)
         self.call_slots: defaultdict[int, CallSlots] = defaultdict(CallSlots)
         """By shard."""
+        self._given, self._address_book = given, address_book
+        for address in address_book.read(given).retired:
+            self.endpoints.address(address).is_retired = True
         self._outages = Outages(scheduler.now)
         self.on_replaced: list[Callback] = []
         """Called once another cluster, restored or empty, has taken the place of this one."""
         self._shards = 0
+        self._former_shards = 0
+        """The most that any cluster had which this one has replaced."""
+        self._statuses = 0
+        """How many have come from nodes of this cluster, or of those before it."""
+        self._refresh = Refresh(
+            scheduler, self._probe_last_heard, partial(self.probe_all, HEAD_START_S)
+        )
         self._socket_serials = count(1)
         self._leaders: dict[int, _Leader] = {}
         self._denial: Failure | None = None
@@ -83,7 +104,7 @@ class Cluster:
         """
         self._denial = None
         now = self.scheduler.now
-        searching = False
+        searching, statuses = False, self._statuses
         while True:
             address = self.address_of(shard)
             if address is not None:
@@ -91,7 +112,8 @@ class Cluster:
                     return address
                 self._disconnect(address, None)
                 continue
-            if 0 < self._shards <= shard:
+            # Only a new status shows that the shard is missing, since it may have been added.
+            if self._shards <= shard < self._former_shards and self._statuses > statuses:
                 return REPLACED
             if now() >= deadline:
                 return None
@@ -106,6 +128,8 @@ class Cluster:
 
     def probe_all(self, gap_s: float) -> None:
         """Ask every node for its status, but none twice within `gap_s`."""
+        if self.endpoints.last_heard() is None:
+            self.endpoints.remember(self._address_book.read(self._given).addresses)
         for address in self.endpoints.to_probe(gap_s):
             self.probe(address, gap_s)
 
@@ -217,6 +241,12 @@ class Cluster:
                 probe, endpoint.probe = endpoint.probe, None
                 probe.cancel()
 
+    def _probe_last_heard(self) -> None:
+        if address := self.endpoints.last_heard():
+            if not self.transport.is_connected(address):  # Another node may answer there now.
+                self._disconnect(address, None)
+            self.probe(address, 0)
+
     def _disconnect(self, address: str, failure: Failure | None) -> None:
         # A new connection also escapes gRPC's reconnect backoff and its cache of DNS answers.
         self.transport.redial(address)
@@ -236,15 +266,25 @@ class Cluster:
         elif reply.reason is not Fault.INTERRUPTED:
             self._disconnect(address, reply)
             denied = reply.reason in (Refusal.UNAUTHENTICATED, Refusal.PERMISSION_DENIED)
-            if denied and self.endpoints.address(address).given:
+            if denied and self._believes_denial(address):
                 self._denial = reply
                 self._changed.wake()
+            elif self.endpoints.redirect(reply.metadata.get("address", "")):
+                self._changed.wake()
+
+    def _believes_denial(self, address: str) -> bool:
+        """A denial names no cluster, so it may come from another that has taken over an address."""
+        known = self.endpoints.address(address)
+        if known.given:
+            return not known.is_retired
+        is_all_there_is = self.endpoints.last_heard() is None and self.endpoints.all_given_tried()
+        return is_all_there_is and (known.was_ours or not self.id)
 
     def _is_ours(self, address: str, cluster_id: str) -> bool:
         """The client moves to a new cluster only at a given address, once the old one is gone."""
         known = self.endpoints.address(address)
-        if not known.given:
-            return cluster_id == self.id
+        if known.is_retired or not known.given:
+            return (self.id or self._address_book.read(self._given).cluster_id) in ("", cluster_id)
         if not self.id or cluster_id in ("", self.id):
             return True
         others = any(each.node for name, each in self.endpoints.items() if name != address)
@@ -261,15 +301,29 @@ class Cluster:
         if replaced:
             log.warning("%s now serves a new cluster; the one before it is gone", dialled(address))
             self._leaders.clear()
+            self._former_shards, self._shards = max(self._former_shards, self._shards), 0
         self.rules = max(status.rules, 1 if replaced else self.rules)
-        self.id, self._shards = status.cluster_id, len(status.shards)
-        self.endpoints.address(address).was_ours = True
-        self.endpoints.advertise(status.nodes)
+        self.id, self._shards = status.cluster_id, max(self._shards, len(status.shards))
+        self._statuses += 1
+        known = self.endpoints.address(address)
+        known.was_ours, known.is_retired = True, False
+        self._learn_nodes(address, status, new_cluster=replaced)
         for shard in status.shards:
             self._learn_leader(shard.id, shard.leader, shard.term)
         self._learn_leader(CATALOG, status.catalog.leader, status.catalog.term)
         for callback in self.on_replaced if replaced else ():
             callback()
+
+    def _learn_nodes(self, address: str, status: StatusResponse, *, new_cluster: bool) -> None:
+        self.endpoints.advertise(status.nodes, status.placement_version, new_cluster=new_cluster)
+        for each in self.endpoints.of_unlisted_nodes():
+            if each != address:  # A node that is joining may not list itself yet.
+                self._disconnect(each, None)
+        self.endpoints.forget_unused()
+        listing = Listing(self.id, self.endpoints.advertised(), self.endpoints.retired())
+        self._address_book.write(self._given, listing)
+        # A node that knows of no leader of the catalog may be cut off from its changes.
+        self._refresh.listed(is_current=bool(status.catalog.leader))
 
     def _learn_leader(self, shard: int, node: str, term: int) -> None:
         known = self._leaders.get(shard)

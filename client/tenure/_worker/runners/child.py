@@ -16,7 +16,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
+from tenure._api.options import shared_address_book
 from tenure._core.logs import Logger
+from tenure._core.net.address_book import Listing
 from tenure._types import addresses, arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import LeaseLost, TenureError
@@ -118,8 +120,10 @@ def serve(
     pipe: "Connection[Any, Any]",
     readable_logs: bool,
     override: addresses.Override | None,
+    listings: dict[tuple[str, ...], Listing],
 ) -> None:
     """The first thing that it sends is None once it is ready, or else a start-up hook's error."""
+    shared_address_book.update(listings)
     if hasattr(os, "setsid"):
         os.setsid()
     # Unknown to `threading`: gevent cannot patch a module in mid-import if it sees a second thread.

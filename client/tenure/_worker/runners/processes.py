@@ -19,6 +19,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any
 
+from tenure._api.options import shared_address_book
 from tenure._types import addresses
 from tenure._types.errors import TenureError
 from tenure._types.records import Message
@@ -58,6 +59,7 @@ class Child:
                 theirs,
                 logs.are_configured(),
                 addresses.override(),
+                shared_address_book.copy(),
             ),
             name=f"tenure-{name}",
         )

@@ -1,6 +1,6 @@
 """What all of a process's connections to one cluster share, and the routing of a publish.
 
-Celery opens and closes many connections, and they all use one client. A forked child makes its own.
+Celery opens and closes many connections, and they all use one client.
 
 A publish that was never answered may have been stored, and Celery will send it again. So each
 record gets a random id, which is remembered by its payload if the publish fails. The same payload
@@ -13,7 +13,7 @@ import os
 import threading
 import uuid
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from amqp.exceptions import NotFound
 
@@ -47,17 +47,23 @@ def broker_for(settings: Settings) -> "Broker":
     return _brokers.get(settings) or _brokers.setdefault(settings, Broker(settings))
 
 
+@cache
+def _client_for(settings: Settings) -> tenure.Client:
+    """A forked child keeps it, since it knows the nodes that have replaced those in the URL."""
+    return tenure.Client(
+        settings.addresses or None,
+        timeout=settings.timeout_s,
+        token=settings.token,
+        tls=settings.tls,
+        tls_ca=settings.tls_ca,
+    )
+
+
 class Broker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.names = StreamNames(settings.namespace)
-        self.client = tenure.Client(
-            settings.addresses or None,
-            timeout=settings.timeout_s,
-            token=settings.token,
-            tls=settings.tls,
-            tls_ca=settings.tls_ca,
-        )
+        self.client = _client_for(settings)
         self.bindings = Bindings(self.client, self.names.bindings)
         self.temporary_queues = TemporaryQueues(self.client, self.names)
         self.exchange_types = {f"amq.{kind}": kind for kind in ("direct", "topic", "fanout")}

@@ -13,9 +13,37 @@ def test_addresses_that_are_no_longer_advertised_are_forgotten():
     endpoints["given:1"].replies = 1
     for restart in range(100):
         endpoints.advertise([NodeStatus(name="b", addresses=[f"pod-{restart}:1"])])
+        endpoints.forget_unused()
         for name in endpoints.to_probe(0):
             endpoints[name].asked_at = 0
     assert {name for name in endpoints if "given" not in name} == {"pod-99:1"}
+
+
+def test_only_the_newest_list_takes_a_node_away():
+    endpoints = Endpoints(["given:1"], lambda: 0, Random(1))
+    endpoints["given:1"].replies = 1
+    for version, new_cluster, listed, probed in [
+        (1, False, "a", {"a:1"}),
+        (5, False, "b", {"b:1"}),
+        (1, False, "a", {"a:1", "b:1"}),
+        (5, False, "b", {"b:1"}),
+        (0, True, "c", {"c:1"}),
+    ]:
+        nodes = [NodeStatus(name=listed, addresses=[f"{listed}:1"])]
+        endpoints.advertise(nodes, version, new_cluster=new_cluster)
+        assert set(endpoints.to_probe(0)) == {"given:1", *probed}
+
+
+def test_only_the_last_redirects_are_kept_and_only_until_a_list_comes():
+    endpoints = Endpoints(["given:1"], lambda: 0, Random(1))
+    for number in range(100):
+        assert endpoints.redirect(f"member-{number}:1")
+        for name in endpoints.to_probe(0):
+            endpoints[name].asked_at = 0
+    assert set(endpoints) == {"given:1", *(f"member-{number}:1" for number in range(84, 100))}
+    endpoints.advertise([])
+    endpoints.forget_unused()
+    assert set(endpoints) == {"given:1"}
 
 
 def test_hung_spares_are_passed_over_but_only_up_to_one_for_each_node():
