@@ -76,6 +76,7 @@ func New(options ...Option) (*Client, error) {
 	c.lifetime, c.terminate = context.WithCancelCause(context.Background())
 	c.cluster = newCluster(c.lifetime, seeds, dialOptions, cmp.Or(config.logger, slog.Default()))
 	c.routes = newRoutes(c.cluster.leader(catalogID))
+	spawn(&c.goroutines, c.cluster.refreshAddresses)
 	return c, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +42,7 @@ type leader struct {
 	current      *grpc.ClientConn
 	next         string // The address of the current connection, or of the next if there is none.
 	redirected   bool   // That address came from a redirect.
+	wasListed    bool   // The cluster listed that address when the current connection was made.
 	cursor       int
 	backoffs     int
 	retryAt      time.Time
@@ -57,6 +59,7 @@ func (l *leader) connect(ctx context.Context) (*grpc.ClientConn, *refusal) {
 	case <-ctx.Done():
 		return nil, refusalFromStatus(ctx.Err())
 	}
+	l.leaveIfRemoved()
 	l.cluster.mu.Lock()
 	current, address, pause := l.current, l.next, time.Until(l.retryAt)
 	l.cluster.mu.Unlock()
@@ -85,22 +88,30 @@ func (l *leader) connect(ctx context.Context) (*grpc.ClientConn, *refusal) {
 	return nil, refused
 }
 
+// leaveIfRemoved spares the next call a wait for a machine that is off by now.
+func (l *leader) leaveIfRemoved() {
+	l.cluster.mu.Lock()
+	conn, isRemoved := l.current, l.wasListed && !slices.Contains(l.cluster.listed, l.next)
+	l.cluster.mu.Unlock()
+	if conn != nil && isRemoved {
+		l.failed(conn, unanswered("the node has been removed"))
+	}
+}
+
 func (l *leader) dial(ctx context.Context, address string) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, l.cluster.dialOptions...)
+	conn, err := grpc.NewClient(targetPrefix+address, l.cluster.dialOptions...)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	status, err := pb.NewAdminClient(conn).Status(ctx, &pb.StatusRequest{})
-	if err != nil {
+	if _, err := l.cluster.askStatus(ctx, conn); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	l.cluster.mu.Lock()
 	defer l.cluster.mu.Unlock()
-	l.cluster.learnAddresses(status)
-	l.current = conn
+	l.current, l.wasListed = conn, slices.Contains(l.cluster.listed, address)
 	return conn, nil
 }
 
@@ -160,6 +171,10 @@ func (l *leader) moveOn(redirect string) (backOff bool) {
 		return wasRedirected
 	}
 	addresses, previous := l.cluster.addresses, l.next
+	// A retired seed is a last resort: if its machine is off, each try takes connectTimeout.
+	if time.Since(l.failingSince) > warnAfter {
+		addresses = slices.Concat(addresses, l.cluster.retired)
+	}
 	backOff = wasConnected
 	for range addresses {
 		l.cursor = (l.cursor + 1) % len(addresses)

@@ -28,6 +28,58 @@ func TestAddressesAreCheckedAndGetTheDefaultPort(t *testing.T) {
 	}
 }
 
+func TestOnlyTheNewestStatusTakesAnAddressAway(t *testing.T) {
+	c := &cluster{seeds: []string{"seed:1"}}
+	for _, step := range []struct {
+		clusterID    string
+		version      uint64
+		listed, want string
+	}{
+		{"ours", 1, "a:1", "seed:1 a:1"},
+		{"ours", 5, "b:1", "seed:1 b:1"},
+		{"ours", 1, "a:1", "seed:1 a:1 b:1"},
+		{"", 0, "unformed:1", "seed:1 unformed:1 b:1"},
+		{"ours", 5, "b:1", "seed:1 b:1"},
+		{"restored", 0, "c:1", "seed:1 c:1"},
+	} {
+		nodes := []*pb.NodeStatus{{Addresses: []string{step.listed}}}
+		c.learnAddresses(&pb.StatusResponse{ClusterId: step.clusterID, PlacementVersion: step.version, Nodes: nodes})
+		if got := strings.Join(c.addresses, " "); got != step.want {
+			t.Errorf("after %+v, got %s", step, got)
+		}
+	}
+}
+
+func TestARetiredSeedIsTriedOnlyInALongSearch(t *testing.T) {
+	c := newCluster(context.Background(), []string{"a:1"}, nil, nil)
+	for _, address := range []string{"a:1", "b:1", "b:1"} {
+		c.learnAddresses(&pb.StatusResponse{ClusterId: "ours", Nodes: []*pb.NodeStatus{{Addresses: []string{address}}}})
+	}
+	for lasted, want := range map[time.Duration]string{0: "b:1", 2 * warnAfter: "a:1"} {
+		l := c.leader(int(lasted))
+		l.failingSince = time.Now().Add(-lasted)
+		first := l.next
+		if l.moveOn(""); first != "b:1" || l.next != want {
+			t.Errorf("after %v, tried %s and then %s", lasted, first, l.next)
+		}
+	}
+}
+
+func TestOnlyALiveSeedLeadsToAnotherCluster(t *testing.T) {
+	c := &cluster{seeds: []string{"retired:1", "balancer:1"}}
+	for _, address := range []string{"retired:1", "listed:1"} {
+		c.learnAddresses(&pb.StatusResponse{ClusterId: "ours", Nodes: []*pb.NodeStatus{{Addresses: []string{address}}}})
+	}
+	for address, want := range map[string]bool{"retired:1": true, "listed:1": true, "balancer:1": false} {
+		if c.isForeign(address, &pb.StatusResponse{ClusterId: "theirs"}) != want {
+			t.Errorf("another cluster at %s is foreign: want %v", address, want)
+		}
+		if c.isForeign(address, &pb.StatusResponse{ClusterId: "ours"}) {
+			t.Errorf("our cluster at %s is taken for another", address)
+		}
+	}
+}
+
 func TestTheTokenIsNeverPrinted(t *testing.T) {
 	client, err := New(WithToken("secret"))
 	if err != nil {

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::consume::{Terms, Window};
 use crate::net::catalog::{Catalog, Route};
-use crate::net::{link::Link, nodes::Nodes, request::Request};
+use crate::net::{link::Link, nodes::Nodes, refresh, request::Request};
 use crate::{ClientBuilder, Error, MIB, Outgoing, Result, lock, time};
 
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,6 +30,8 @@ pub struct Client {
 struct Shared {
     nodes: Arc<Nodes>,
     catalog: Catalog,
+    /// The task that keeps `nodes` up to date, once there has been a call.
+    refresh: Mutex<Option<JoinHandle<()>>>,
     /// By shard. `None` once they have been told to finish.
     links: Mutex<Option<HashMap<u32, Link>>>,
     windows: Mutex<Vec<Weak<Window>>>,
@@ -73,6 +76,7 @@ impl Client {
         let shared = Shared {
             catalog: Catalog::new(nodes.clone()),
             nodes,
+            refresh: Mutex::default(),
             links: Mutex::new(Some(HashMap::new())),
             windows: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
@@ -96,8 +100,14 @@ impl Client {
         async move { _ = closed.wait_for(|closed| *closed).await }
     }
 
+    /// Also starts the refresh of the nodes, which ends with the runtime that it was started on.
     pub(crate) fn catalog(&self) -> &Catalog {
-        &self.shared.catalog
+        let Shared { nodes, catalog, refresh, .. } = &*self.shared;
+        let mut task = lock(refresh);
+        if task.as_ref().is_none_or(JoinHandle::is_finished) {
+            *task = Some(refresh::spawn(nodes.clone(), catalog.leader.clone(), self.closed()));
+        }
+        catalog
     }
 
     pub(crate) fn link(&self, shard: u32) -> Result<Link> {

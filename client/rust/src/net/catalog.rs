@@ -73,14 +73,14 @@ impl Entry {
 }
 
 pub struct Catalog {
-    leader: Leader,
+    pub leader: Arc<Leader>,
     /// By stream and group.
     cache: Mutex<HashMap<(String, String), Arc<Entry>>>,
 }
 
 impl Catalog {
     pub fn new(nodes: Arc<Nodes>) -> Self {
-        Self { leader: Leader::new("the catalog".into(), nodes), cache: Mutex::default() }
+        Self { leader: Leader::new("the catalog".into(), nodes).into(), cache: Mutex::default() }
     }
 
     /// Asks the catalog's leader.

@@ -17,7 +17,8 @@ use super::failure::Failure;
 use super::nodes::{Connection, Nodes};
 use crate::{Error, Result, lock};
 
-const FIRST_WARNING_AFTER: Duration = Duration::from_secs(3);
+/// An election takes less. A search that takes longer is logged, and tries the retired seeds too.
+const LONG_SEARCH: Duration = Duration::from_secs(3);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long a node may be silent before it is left. A slow transfer looks just like a frozen
@@ -51,6 +52,7 @@ struct Search {
 }
 
 struct Outage {
+    since: Instant,
     failures: u32,
     last_cause: String,
     retry_at: Instant,
@@ -109,6 +111,8 @@ impl Leader {
     /// The present connection, or else one try at a new one.
     pub async fn connect(&self) -> Result<Option<Arc<Connection>>> {
         let _connecting = self.connecting.lock().await;
+        // Its machine may be off by now, and the next call would wait for it.
+        lock(&self.search).connection.take_if(|current| self.nodes.has_removed(current));
         let retry_at = match &*lock(&self.search) {
             Search { connection: Some(connection), .. } => return Ok(Some(connection.clone())),
             search => search.outage.as_ref().map(|outage| outage.retry_at),
@@ -160,7 +164,8 @@ impl Leader {
         let redirect = search.redirect.take().filter(|address| !self.nodes.avoids(address));
         redirect.unwrap_or_else(|| {
             search.tries += 1;
-            self.nodes.nth(search.tries - 1)
+            let is_long = search.outage.as_ref().is_some_and(|it| it.since.elapsed() > LONG_SEARCH);
+            self.nodes.nth(search.tries - 1, is_long)
         })
     }
 
@@ -173,10 +178,11 @@ impl Leader {
         (search.connection, search.redirect) = (None, redirect);
         let now = Instant::now();
         let outage = search.outage.get_or_insert(Outage {
+            since: now,
             failures: 0,
             last_cause: String::new(),
             retry_at: now,
-            warn_at: now + FIRST_WARNING_AFTER,
+            warn_at: now + LONG_SEARCH,
         });
         outage.failures = outage.failures.saturating_add(1);
         outage.retry_at = now + backoff(outage.failures);

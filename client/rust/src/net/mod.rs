@@ -6,6 +6,7 @@ pub mod failure;
 pub mod leader;
 pub mod link;
 pub mod nodes;
+pub mod refresh;
 pub mod reply;
 pub mod request;
 mod session;

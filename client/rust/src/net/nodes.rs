@@ -1,6 +1,6 @@
 //! The addresses at which the cluster may be reached, and how to connect to one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Request, Status};
 
 use super::failure::{Failure, root_cause};
-use crate::proto::{StatusRequest, admin_client::AdminClient, broker_client::BrokerClient};
+use crate::proto::{StatusRequest, StatusResponse};
+use crate::proto::{admin_client::AdminClient, broker_client::BrokerClient};
 use crate::{Error, MIB, Result, lock};
 
 const DEFAULT_PORT: u16 = 7400;
@@ -23,14 +24,35 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a discovered address is passed over after a connection to it has timed out.
 const AVOID_FOR: Duration = Duration::from_secs(5);
+const FOREIGN: &str = "it belongs to another cluster";
 
 pub struct Nodes {
     seeds: Vec<String>,
-    /// The addresses in the latest `Admin.Status`.
-    discovered: Mutex<Vec<String>>,
+    discovered: Mutex<Discovered>,
     avoid_until: Mutex<HashMap<String, Instant>>,
     token: Token,
     tls: Option<ClientTlsConfig>,
+}
+
+/// What the nodes have said of each other in `Admin.Status`.
+#[derive(Default)]
+struct Discovered {
+    /// Those of the latest status and of the newest.
+    addresses: Vec<String>,
+    /// The status with the highest placement version.
+    newest: StatusResponse,
+    /// The seeds that have been among the addresses. One that no longer is has been retired.
+    listed_seeds: HashSet<String>,
+}
+
+impl Discovered {
+    fn is_retired(&self, seed: &str) -> bool {
+        self.listed_seeds.contains(seed) && !self.lists(seed)
+    }
+
+    fn lists(&self, address: &str) -> bool {
+        self.addresses.iter().any(|each| each == address)
+    }
 }
 
 impl Nodes {
@@ -55,14 +77,56 @@ impl Nodes {
 
     /// The address for a search's nth try. Every other one is a seed, since the discovered ones
     /// may all be out of reach, as they are from behind a load balancer.
-    pub fn nth(&self, n: usize) -> String {
-        let mut discovered = lock(&self.discovered).clone();
-        discovered.retain(|address| !self.avoids(address));
-        match discovered.len() {
-            0 => self.seeds[n % self.seeds.len()].clone(),
-            _ if n.is_multiple_of(2) => self.seeds[n / 2 % self.seeds.len()].clone(),
-            count => discovered.swap_remove(n / 2 % count),
+    ///
+    /// A retired seed is a last resort: if its machine is off, each try takes `CONNECT_TIMEOUT`.
+    pub fn nth(&self, n: usize, is_long_search: bool) -> String {
+        let known = lock(&self.discovered);
+        let seeds: Vec<_> =
+            self.seeds.iter().filter(|&seed| is_long_search || !known.is_retired(seed)).collect();
+        let discovered: Vec<_> = known.addresses.iter().filter(|each| !self.avoids(each)).collect();
+        match (seeds.len(), discovered.len()) {
+            (_, 0) => self.seeds[n % self.seeds.len()].clone(),
+            (0, count) => discovered[n % count].clone(),
+            (count, _) if n.is_multiple_of(2) => seeds[n / 2 % count].clone(),
+            (_, count) => discovered[n / 2 % count].clone(),
         }
+    }
+
+    /// Takes a node's list of the nodes. An older one than the newest takes no address away, since
+    /// its sender may lag. Nor is it ignored, since the cluster may have been restored.
+    ///
+    /// The client moves to a new cluster only at a seed that is not retired, since the address of a
+    /// node that was removed may go to another cluster.
+    pub fn learn(&self, sender: &str, status: &StatusResponse) -> Result<(), Status> {
+        let mut known = lock(&self.discovered);
+        let is_live_seed =
+            self.seeds.iter().any(|seed| seed == sender) && !known.is_retired(sender);
+        let Discovered { addresses, newest, listed_seeds } = &mut *known;
+        if !(is_live_seed || ["", &status.cluster_id].contains(&newest.cluster_id.as_str())) {
+            return Err(Status::unavailable(FOREIGN));
+        }
+        let lags = status.cluster_id == newest.cluster_id
+            && status.placement_version < newest.placement_version;
+        if !status.cluster_id.is_empty() && !lags {
+            newest.clone_from(status);
+        }
+        addresses.clear();
+        for address in status.nodes.iter().chain(&newest.nodes).flat_map(|node| &node.addresses) {
+            if !addresses.contains(address) {
+                addresses.push(address.clone());
+            }
+        }
+        listed_seeds.extend(self.seeds.iter().filter(|seed| addresses.contains(seed)).cloned());
+        Ok(())
+    }
+
+    /// Whether the cluster has stopped listing the node since the connection was made.
+    pub fn has_removed(&self, connection: &Connection) -> bool {
+        connection.was_listed && !lock(&self.discovered).lists(&connection.address)
+    }
+
+    pub fn has_discovered(&self) -> bool {
+        !lock(&self.discovered).addresses.is_empty()
     }
 
     pub fn avoids(&self, address: &str) -> bool {
@@ -86,18 +150,23 @@ impl Nodes {
             .keep_alive_timeout(KEEPALIVE_TIMEOUT);
         let channel = endpoint.connect().await?;
         let service = InterceptedService::new(channel, self.token.clone());
-        let connection = Connection { address: address.into(), service };
+        let mut connection = Connection { address: address.into(), was_listed: false, service };
         let status =
             connection.admin().status(StatusRequest {}).await.map_err(|status| {
                 match (status.details().is_empty() && self.tls.is_none(), status.into()) {
                     (true, Failure::Interrupted(cause)) => Failure::Interrupted(format!(
                         "{cause} (is this a gateway, or a node that uses TLS?)"
                     )),
+                    (_, Failure::Final(_))
+                        if lock(&self.discovered).is_retired(&connection.address) =>
+                    {
+                        Failure::Interrupted(FOREIGN.into())
+                    }
                     (_, failure) => failure,
                 }
             })?;
-        let nodes = status.into_inner().nodes;
-        *lock(&self.discovered) = nodes.into_iter().flat_map(|node| node.addresses).collect();
+        self.learn(&connection.address, status.get_ref())?;
+        connection.was_listed = lock(&self.discovered).lists(&connection.address);
         Ok(connection)
     }
 
@@ -124,6 +193,7 @@ type Service = InterceptedService<Channel, Token>;
 
 pub struct Connection {
     pub address: String,
+    was_listed: bool,
     service: Service,
 }
 
@@ -163,7 +233,10 @@ impl Interceptor for Token {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+    use crate::proto::NodeStatus;
 
     #[test]
     fn an_address_gets_the_default_port() {
@@ -178,6 +251,55 @@ mod tests {
         {
             assert!(matches!(with_port(address), Err(Error::InvalidArgument(_))), "{address}");
         }
+    }
+
+    #[test]
+    fn only_the_newest_status_takes_an_address_away() {
+        let nodes = Nodes::new("seed:1", "", None).unwrap();
+        for (cluster_id, placement_version, listed, expected) in [
+            ("ours", 1, "a:1", vec!["a:1", "seed:1"]),
+            ("ours", 5, "b:1", vec!["b:1", "seed:1"]),
+            ("ours", 1, "a:1", vec!["a:1", "b:1", "seed:1"]),
+            ("", 0, "unformed:1", vec!["b:1", "seed:1", "unformed:1"]),
+            ("ours", 5, "b:1", vec!["b:1", "seed:1"]),
+            ("restored", 0, "c:1", vec!["c:1", "seed:1"]),
+        ] {
+            nodes.learn("seed:1", &status(cluster_id, placement_version, listed)).unwrap();
+            assert_eq!(tried(&nodes, false), expected);
+        }
+    }
+
+    #[test]
+    fn a_retired_seed_is_tried_only_in_a_long_search() {
+        let nodes = Nodes::new("a:1", "", None).unwrap();
+        nodes.learn("a:1", &status("ours", 1, "a:1")).unwrap();
+        nodes.learn("b:1", &status("ours", 2, "b:1")).unwrap();
+        assert_eq!(tried(&nodes, false), ["b:1"]);
+        assert_eq!(tried(&nodes, true), ["a:1", "b:1"]);
+    }
+
+    #[test]
+    fn only_a_live_seed_leads_to_another_cluster() {
+        let nodes = Nodes::new("retired:1,balancer:1", "", None).unwrap();
+        nodes.learn("retired:1", &status("ours", 1, "retired:1")).unwrap();
+        nodes.learn("listed:1", &status("ours", 2, "listed:1")).unwrap();
+        for sender in ["retired:1", "listed:1"] {
+            assert!(nodes.learn(sender, &status("theirs", 3, "theirs:1")).is_err());
+            nodes.learn(sender, &status("ours", 2, "listed:1")).unwrap();
+        }
+        assert_eq!(tried(&nodes, false), ["balancer:1", "listed:1"]);
+        nodes.learn("balancer:1", &status("theirs", 1, "theirs:1")).unwrap();
+        assert_eq!(tried(&nodes, false), ["balancer:1", "theirs:1"]);
+    }
+
+    fn status(cluster_id: &str, placement_version: u64, address: &str) -> StatusResponse {
+        let (cluster_id, addresses) = (cluster_id.into(), vec![address.into()]);
+        let nodes = vec![NodeStatus { addresses, ..Default::default() }];
+        StatusResponse { cluster_id, placement_version, nodes, ..Default::default() }
+    }
+
+    fn tried(nodes: &Nodes, is_long_search: bool) -> Vec<String> {
+        BTreeSet::from_iter((0..8).map(|n| nodes.nth(n, is_long_search))).into_iter().collect()
     }
 
     #[test]
