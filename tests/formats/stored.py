@@ -40,7 +40,7 @@ from tests.cluster.wire import RawLink, Wire, append
 from tests.commands import tenure
 from tests.formats import controlled
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
 LINE = [f"in line {number}" for number in range(40)]
 """More records of one key than fit in the row of its queue."""
 LARGE = b"stays in its segment" * KIB
@@ -142,9 +142,13 @@ def make(archive):
     ):
         facts = _record(Path(scratch))
         Path(scratch, "facts.json").write_text(json.dumps(facts))
-        with tarfile.open(archive, "x:xz", dereference=True) as files:
-            for path in sorted(Path(scratch).iterdir()):
-                files.add(path, path.name, filter=_anonymous)
+        pack(Path(scratch), archive)
+
+
+def pack(directory, archive):
+    with tarfile.open(archive, "x:xz", dereference=True) as files:
+        for path in sorted(directory.iterdir()):
+            files.add(path, path.name, filter=_anonymous)
 
 
 def _record(directory):

@@ -8,8 +8,9 @@ import pytest
 from tenure_broker.storage import schema
 from tenure_broker.storage.tables import read_applied
 from tenure_cluster.catalog import machine
+from tenure_cluster.config import placement_file
 from tests.commands import tenure_server
-from tests.formats import stored
+from tests.formats import grown, stored
 
 each_fixture = pytest.mark.parametrize("archive", stored.ARCHIVES, ids=lambda path: path.name)
 
@@ -54,3 +55,13 @@ def test_the_newest_fixture_has_rows_in_every_table_and_a_tail_in_every_journal(
             assert 0 < read_applied(earlier)[0] < read_applied(later)[0]
             empty -= {t.name for t in today.all_tables if later.execute(t.select_sql).fetchone()}
     assert empty == set()
+
+
+def test_each_version_of_the_placement_file_has_a_fixture():
+    versions = range(1, placement_file.FORMAT_VERSION + 1)
+    assert [each.name for each in grown.ARCHIVES] == [f"placement-{n}.tar.xz" for n in versions]
+
+
+@pytest.mark.parametrize("archive", grown.ARCHIVES, ids=lambda path: path.name)
+def test_a_cluster_that_has_changed_its_nodes_goes_on(archive, tmp_path):
+    grown.check(tmp_path, stored.unpack(archive, tmp_path))
