@@ -73,3 +73,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Hand-ons from shard {{ $labels.shard }} wait for a full or unreachable target."
+      - alert: TenureMoveBlocked
+        expr: max(tenure_moves{state="blocked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} moves of replicas wait for a node that is down."

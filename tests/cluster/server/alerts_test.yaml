@@ -41,3 +41,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "7 groups have no metrics, so their backlogs raise no alert."}
+  - interval: 5m
+    input_series:
+      - {series: 'tenure_moves{state="blocked", instance="a"}', values: 0 2 2 2 2 0}
+      - {series: 'tenure_moves{state="running", instance="a"}', values: 2 0 0 0 0 2}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TenureMoveBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: 2 moves of replicas wait for a node that is down.}
+      - {eval_time: 25m, alertname: TenureMoveBlocked, exp_alerts: []}

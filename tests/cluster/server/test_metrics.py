@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import tenure
 from tenure_cluster.embedded import EmbeddedNode
-from tenure_cluster.local import LocalCluster
+from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.settings import Settings
 from tenure_proto.v1.records_pb2 import Outgoing
 from tests import programs
@@ -64,6 +64,17 @@ def test_a_scrape_shows_pauses_consumers_expiries_and_schedules(start_server, me
     names = ("paused", "consumers", "expired")
     assert [seen[f"tenure_group_{name}", "workers", "0", "jobs"] for name in names] == [1, 1, 2]
     assert (seen["tenure_schedules", "0"], seen["tenure_fired_slots_total", "0"]) == (1, 2)
+
+
+def test_a_scrape_shows_the_nodes_and_the_moves_that_wait_for_one(start_server, metrics):
+    with tenure.Client(start_server(shards=2, metrics_listen=metrics).address) as client:
+        client.add_node("b", f"127.0.0.1:{free_ports(1)[0]}")
+        version = client.remove_node("local")
+    seen = scrape(metrics)
+    assert [seen["tenure_nodes", state] for state in ("active", "retiring", "lost")] == [1, 1, 0]
+    assert [seen["tenure_moves", state] for state in ("running", "queued", "blocked")] == [0, 0, 3]
+    assert (seen["tenure_shards",], seen["tenure_peer_up", "b"]) == (2, 0)
+    assert seen["tenure_placement_version",] >= version
 
 
 def test_groups_beyond_the_bound_are_counted_and_not_labelled(
