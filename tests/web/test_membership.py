@@ -55,6 +55,7 @@ def test_it_follows_the_cluster_to_new_shards_and_off_its_only_address(tmp_path)
             run_a_job(token, "late")
         assert gateway.http.get("/readyz").is_success
         assert [each["name"] for each in gateway.http.get("/v1/status").json()["nodes"]] == ["b"]
-        client.declare_group("late", "last")
+        with tenure.Client(nodes.addresses["b"]) as newcomer:
+            newcomer.declare_group("late", "last")
         visitor.until("/groups", "last")
         until(lambda: visitor.open("/").is_live)

@@ -19,7 +19,7 @@ def test_a_backup_starts_again_if_a_shard_opens_meanwhile(start_server, tmp_path
     monkeypatch.setattr(backup, "_call", add_a_shard_and_call)
     with Client(node.address) as client:
         client.publish("early", "on the first shard")
-        assert tenure("backup", path, "--json", "--address", node.address).json["shards"] == 2
+        assert "Backed up 2 shards" in tenure("backup", path, "--address", node.address).out
     assert tenure_server("restore", path, "--data-dir", tmp_path / "new").status == 0
     with Client(start_server(data_dir=tmp_path / "new").address) as client:
         assert [record.payload for record in client.replay("late")] == [b"on the new shard"]

@@ -93,7 +93,7 @@ def test_a_wait_ends_once_the_printed_command_has_started_the_node(one_node, spa
         assert {shard.leader for shard in client.status().shards} == {"a", "b"}
 
 
-def test_a_wait_can_be_interrupted_and_notices_a_cancel(server, spawn):
+def test_a_wait_can_be_interrupted_and_notices_a_cancel(one_node, spawn):
     def waits(*words):
         process = spawn(*words)
         until(lambda: b"waiting for node b to join" in process.stderr.readline())
@@ -101,7 +101,7 @@ def test_a_wait_can_be_interrupted_and_notices_a_cancel(server, spawn):
 
     run(f"node add b 127.0.0.1:{free_ports(1)[0]}")
     interrupted = waits("cluster", "wait")
-    removal = waits("node", "remove", "local", "--yes", "--wait")
+    removal = waits("node", "remove", "a", "--yes", "--wait")
     interrupted.send_signal(signal.SIGINT)
     assert interrupted.wait(PATIENCE) == 130
     assert b"the moves go on" in interrupted.stderr.read()
@@ -109,15 +109,15 @@ def test_a_wait_can_be_interrupted_and_notices_a_cancel(server, spawn):
 
     assert run("cluster cancel --wait --json").json["done"] is True
     assert removal.wait(PATIENCE) == 1
-    assert b"keep node 'local' running" in removal.stderr.read()
+    assert b"keep node 'a' running" in removal.stderr.read()
     assert run("status --json").json["moves"] == []
     assert run("cluster balance").status == 0
     assert run("status --json").json["moves"]
 
 
-def test_set_changes_only_what_is_given(server):
+def test_set_changes_only_what_is_given(one_node):
     def of_b():
-        node = json.loads(run("status --json").data)["nodes"][0]
+        node = json.loads(run("status --json").data)["nodes"][1]
         return node["zone"], node["addresses"][-1]
 
     first, second = (f"127.0.0.1:{port}" for port in free_ports(2))
@@ -128,24 +128,24 @@ def test_set_changes_only_what_is_given(server):
     assert of_b() == (None, second)
 
 
-def test_mistakes_are_named_and_change_nothing(server):
+def test_mistakes_are_named_and_change_nothing(one_node):
     until(lambda: run("status --json").json["rules"] == 2)
     for line, status, words in (
         ("node add b a:b:c", 2, "not HOST:PORT"),
         ("node add b/c 127.0.0.1:1", 2, "b/c"),
-        ("node add local 127.0.0.1:1", 1, "local"),
-        (f"node add b {server.address}", 1, "local"),
+        ("node add a 127.0.0.1:1", 1, "node a"),
+        (f"node add b {one_node.address}", 1, "node a"),
         ("node remove b", 1, "no node 'b'"),
         ("node remove b --yes", 1, "no node 'b'"),
-        ("node remove local", 2, "pass --yes"),
-        ("node remove local --lost", 2, "although it is up"),
-        ("node remove local --yes", 1, "replica"),
-        ("node set local", 2, "--zone or --new-address"),
+        ("node remove a", 2, "pass --yes"),
+        ("node remove a --lost", 2, "although it is up"),
+        ("node remove a --yes", 1, "replica"),
+        ("node set a", 2, "--zone or --new-address"),
         ("node set b --zone z", 1, "no node 'b'"),
         ("cluster set", 2, "--replicas or --shards"),
         ("cluster set --shards 1", 1, "shards"),
         ("cluster set --replicas 2", 1, "replicas"),
     ):
         assert words in run(line).complaint(status), line
-    assert "nothing was changed" in run("node remove local", typed="n\n").err
+    assert "nothing was changed" in run("node remove a", typed="n\n").err
     assert run("status --json").json["placement_version"] == 0
