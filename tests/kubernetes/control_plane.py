@@ -34,11 +34,15 @@ _CONTROLLERS = (
 class ControlPlane:
     directory: Path
 
-    def kubectl(self, *arguments, objects=()):
-        """Its own configuration file keeps it from any cluster that the user has set up."""
+    @property
+    def command(self):
+        """Its own configuration file keeps kubectl from any cluster that the user has set up."""
         own = [f"--kubeconfig={self.directory}/kubeconfig", f"--cache-dir={self.directory}/cache"]
+        return ["kubectl", *own]
+
+    def kubectl(self, *arguments, objects=()):
         return subprocess.run(
-            ["kubectl", *own, f"--namespace={NAMESPACE}", *arguments],
+            [*self.command, f"--namespace={NAMESPACE}", *arguments],
             input="\n".join(map(json.dumps, objects)),
             capture_output=True,
             text=True,

@@ -2,10 +2,12 @@
 
 Each gets its command, variables, volumes, user and restrictions from its manifest, on a network
 that leads nowhere else. A Service's name leads to all the pods that it selects, ready or not.
+As in Kubernetes, a pod that returns has its old name and a new IP address.
 """
 
 import base64
 import contextlib
+import itertools
 import os
 import secrets
 import subprocess
@@ -28,6 +30,12 @@ from tests.waiting import PATIENCE
 PROBES = ("startupProbe", "livenessProbe", "readinessProbe")
 _VOLUME_MODE = 0o2775
 """What the kubelet gives a volume, which belongs to root and to the pod's `fsGroup`."""
+_SUBNETS = (f"198.18.{number % 256}" for number in itertools.count(os.getpid()))
+"""Docker lets us choose addresses only in a subnet that we chose. These are reserved for tests."""
+
+
+class ExitedError(Exception):
+    """A pod's container no longer runs."""
 
 
 @contextlib.contextmanager
@@ -46,10 +54,12 @@ class DockerPods:
         self._image = image
         self._directory = directory
         self._network = f"tenure-test-{secrets.token_hex(4)}"
+        self._subnet = next(_SUBNETS)
+        self._unused_ips = (f"{self._subnet}.{number}" for number in range(2, 255))
         self._pods = {}
 
     def __enter__(self):
-        _docker("network", "create", "--internal", self._network)
+        _docker("network", "create", "--internal", f"--subnet={self._subnet}.0/24", self._network)
         return self
 
     def __exit__(self, *_):
@@ -65,6 +75,7 @@ class DockerPods:
         name = pod["metadata"]["name"]
         program, *arguments = command_of(pod)
         options = [f"--name={self._container(name)}", f"--network={self._network}"]
+        options += [f"--ip={next(self._unused_ips)}"]
         options += [f"--network-alias={each}" for each in _dns_names(manifests, pod)]
         options += [f"--env={key}={value}" for key, value in environment_of(pod).items()]
         options += [*_restrictions(pod), *self._mounts(manifests, pod), f"--entrypoint={program}"]
@@ -72,6 +83,9 @@ class DockerPods:
         self._pods[name] = pod
         _docker("start", self._container(name))
         return name
+
+    def restart_if_exited(self, name):
+        _docker("start", self._container(name))
 
     def delete(self, name):
         """Stop a pod within its grace period, and return its exit status."""
@@ -93,21 +107,26 @@ class DockerPods:
     def log(self, name):
         return _docker("logs", self._container(name), stderr=subprocess.STDOUT)
 
-    def execute(self, name, *command, stdin=""):
-        command = ["docker", "exec", "--interactive", self._container(name), *command]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True)
+    def kubectl_function(self):
+        """A shell function that stands in for `kubectl exec -i -n NAMESPACE POD -- COMMAND`."""
+        return f"""kubectl() {{
+            test "$1 $2 $3 $4 $6" = "exec -i -n {NAMESPACE} --"
+            docker exec --interactive "{self._container("$5")}" "${{@:7}}"
+        }}"""
 
     def address(self, name, port):
         template = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}"
         host = _docker("inspect", f"--format={template}", self._container(name)).strip()
-        assert host, f"{name} has exited"
+        if not host:
+            raise ExitedError(name)
         return f"{host}:{port_of(self._pods[name], port)}"
 
     def passes(self, name, kind):
         """Make one of a pod's probes."""
         probe = container_of(self._pods[name])[kind]
         if "exec" in probe:
-            return self.execute(name, *probe["exec"]["command"]).returncode == 0
+            command = ["docker", "exec", self._container(name), *probe["exec"]["command"]]
+            return subprocess.run(command, capture_output=True).returncode == 0
         action = probe.get("grpc") or probe["httpGet"]
         ask = _grpc_probe if "grpc" in probe else _http_probe
         try:

@@ -2,7 +2,6 @@
 
 import copy
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,10 @@ from pathlib import Path
 import yaml
 
 from tests.environment import inherited_environment
+from tests.kubernetes import how_to
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "deploy/kubernetes"
-PAGE = ROOT / "docs/how-to/run-on-kubernetes.md"
 NAMESPACE = "tenure"
 
 
@@ -53,24 +52,19 @@ def copy_with_secrets(directory):
     """Copy deploy/kubernetes to the same place under `directory`, and make its secrets."""
     copied = directory / SOURCE.relative_to(ROOT)
     shutil.copytree(SOURCE, copied, ignore=shutil.ignore_patterns("secrets"))
-    init_security(copied, "tenure-0")
+    _init_security(copied, "tenure-0")
     return copied
 
 
-def init_security(copied, node):
-    """Run the how-to's command that makes this node's certificate."""
-    [words] = [
-        each for each in documented("./run tenure-server init-security") if node in str(each)
-    ]
-    command = [sys.executable, "-m", "tenure_cluster", "init-security", *words]
-    subprocess.run(command, cwd=copied.parents[1], env=inherited_environment(), check=True)
-
-
-def documented(start):
-    """The further words of each command in the how-to that starts like this."""
-    lines = PAGE.read_text().replace("\\\n", "").splitlines()
-    rests = [line.strip().removeprefix(start) for line in lines if line.strip().startswith(start)]
-    return [shlex.split(rest, comments=True) for rest in rests]
+def grown_copy(copied, directory):
+    """Copy a copy, and take its secure overlay from three nodes to five as the how-to says."""
+    grown = shutil.copytree(copied, directory / SOURCE.relative_to(ROOT))
+    _init_security(grown, "tenure-3")
+    path = grown / "secure/kustomization.yaml"
+    text = path.read_text().replace("count: 3", "count: 5")
+    files = "".join(re.findall(r".*secrets/tenure-2/.*\n", text))
+    path.write_text(text.replace(files, "".join(files.replace("-2", f"-{n}") for n in (2, 3, 4))))
+    return path.parent
 
 
 def build(directory):
@@ -111,6 +105,13 @@ def port_of(pod, port):
 
 def selects(labels, pod):
     return labels.items() <= pod["metadata"]["labels"].items()
+
+
+def _init_security(copied, node):
+    """Run the how-to's command that makes this node's certificate."""
+    words = how_to.arguments("./run tenure-server", f"--nodes {node}")
+    command = [sys.executable, "-m", "tenure_cluster", *words]
+    subprocess.run(command, cwd=copied.parents[1], env=inherited_environment(), check=True)
 
 
 def _pod_of(workload, suffix):

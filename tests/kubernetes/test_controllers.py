@@ -5,10 +5,12 @@ The machines and volumes are only objects, and the tests report on pods as a kub
 
 import itertools
 import json
+import shlex
 
 import pytest
 
-from tests.kubernetes.manifests import NAMESPACE, documented
+from tests.kubernetes import how_to
+from tests.kubernetes.manifests import NAMESPACE
 from tests.waiting import until
 
 pytestmark = pytest.mark.kubernetes
@@ -116,6 +118,13 @@ def test_all_nodes_start_at_once_and_each_kind_of_pod_spreads_over_zones(plane):
     assert len(set(map(zone_of, gateways.values()))) == 2
 
 
+def test_the_documented_function_gives_a_pods_zone(plane):
+    kubectl = f'kubectl() {{ command {shlex.join(plane.command)} "$@"; }}'
+
+    for name, its_machine in machines_of(plane, NODES, 3).items():
+        assert how_to.run(kubectl, how_to.function("zone"), f"zone {name}") == zone_of(its_machine)
+
+
 def test_peers_find_every_node_and_clients_only_the_ready(plane):
     report(plane, ready={"tenure-1"})
 
@@ -159,8 +168,7 @@ def test_the_documented_command_gives_a_pod_a_new_volume(plane):
     machines_of(plane, NODES, 3)
     lost = volume_of("tenure-1")
 
-    [words] = [each for each in documented("kubectl delete") if "pod/tenure-1" in each]
-    plane.output("delete", *words)
+    plane.output(*how_to.arguments("kubectl", "pod/tenure-1"))
     confirm_stop(plane, "tenure-1")
 
     assert machines_of(plane, NODES, 3).keys() == FOUNDERS

@@ -64,12 +64,16 @@ spec:
               value: 0.0.0.0:7400
             - name: TENURE_ADVERTISE
               value: $(TENURE_NODE).$(DOMAIN):7400
-            # The pods that form the cluster.
+            # The pods that form the cluster. Leave this as it is when you add more.
             - name: TENURE_PEERS
               value: >-
                 tenure-0=tenure-0.$(DOMAIN):7400,
                 tenure-1=tenure-1.$(DOMAIN):7400,
                 tenure-2=tenure-2.$(DOMAIN):7400
+            # Where a pod with an empty volume looks for the cluster. A StatefulSet shrinks from
+            # the end, so these three stay.
+            - name: TENURE_JOIN
+              value: tenure-0.$(DOMAIN):7400,tenure-1.$(DOMAIN):7400,tenure-2.$(DOMAIN):7400
             - name: TENURE_DATA_DIR
               value: /data
             - name: TENURE_METRICS_LISTEN

@@ -10,6 +10,10 @@ images:
   - name: tenure
     newName: tenure # Where you pushed the image.
     newTag: 0.2.0
+# Run `tenure node add` after you raise this, and `tenure node remove` before you lower it.
+replicas:
+  - name: tenure
+    count: 3
 patches:
   - path: nodes.yaml
   - path: gateway.yaml
