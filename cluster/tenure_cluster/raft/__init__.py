@@ -6,7 +6,8 @@ Start at `replica.py`, which is all that a host uses. Each line imports only the
     opener                      opening its files, and replacing damaged ones
     consensus                   terms, roles, and which role gets each message
     election, leader, follower  the roles of the Raft paper
-    rejoin, progress            coming back after a loss; a leader's view of a follower
+    rejoin, replication         coming back after a loss; how a leader sends its log
+    progress                    a leader's view of a follower
     membership                  the configuration that is in effect
     applier                     applying entries, and saving the state machine
     adapter, snapshots          pysyncobj, which holds Raft's core rules; InstallSnapshot

@@ -106,7 +106,7 @@ class Consensus(Generic[M]):
             elif kind == "append_reply" and self.leader:
                 self.leader.on_append_reply(peer, message.append_reply, now)
             elif kind == "snapshot_reply" and self.leader:
-                self.leader.on_snapshot_reply(peer, message.snapshot_reply, now)
+                self.leader.replication.on_snapshot_reply(peer, message.snapshot_reply, now)
             else:
                 self._on_election_message(peer, message, now)
         self._sync_role(now)
@@ -114,12 +114,12 @@ class Consensus(Generic[M]):
     def peer_up(self, peer: str) -> None:
         self.rejoin.on_peer_up(peer)
         self._election.send_pre_vote(peer)
-        if self.leader and peer in self.leader.followers:
-            self.leader.heartbeat(self.leader.followers[peer])
+        if self.leader and (follower := self.leader.replication.followers.get(peer)):
+            self.leader.replication.heartbeat(follower)
 
     def peer_down(self, peer: str) -> None:
-        if self.leader and peer in self.leader.followers:
-            self.leader.followers[peer].link_broken = True
+        if self.leader and (follower := self.leader.replication.followers.get(peer)):
+            follower.link_broken = True
         elif peer == self.engine.leader:
             self._election.on_leader_lost(peer, self._options.clock())
 
@@ -128,6 +128,8 @@ class Consensus(Generic[M]):
         if self.leader:
             self.leader.tick(now)
         else:
+            if self.engine.leader is None:
+                self.membership.tell(self._options.recorded())
             self.rejoin.tick(now)
             self._sync_role(now)
             self._election.tick(now)
@@ -176,7 +178,7 @@ class Consensus(Generic[M]):
         """Abandon any snapshot that is being sent or received."""
         self._follower.close()
         if self.leader:
-            self.leader.close()
+            self.leader.replication.close()
         self.applier.end_exports()
 
     def close(self) -> None:
@@ -189,10 +191,11 @@ class Consensus(Generic[M]):
         """Compact the log: drop what the database holds, except what a slow member needs."""
         bounds, saved_index = self._options.bounds, self.applier.durable_index
         hold_bytes = bounds.hold_bytes
-        if self.leader and self.leader.is_catching_up(saved_index, self._options.clock()):
+        replication = self.leader.replication if self.leader else None
+        if replication and replication.is_catching_up(saved_index, self._options.clock()):
             hold_bytes = bounds.catch_up_hold_bytes
         # A follower keeps entries for the others too, since it may be the next leader.
-        wanted_index = (self.leader or self._follower).replicated_index
+        wanted_index = (replication or self._follower).replicated_index
         self.journal.trim(saved_index, wanted_index, hold_bytes)
         self._trimmed_index = saved_index
         self._trim_at = self._options.clock() + self._options.timers.save_s
@@ -239,6 +242,7 @@ class Consensus(Generic[M]):
         engine, log = self.engine, self._options.log
         if self.membership.refresh():
             engine.configure(self.membership.configuration)
+            self._election.on_configuration()
             if self.leader and engine.is_leader:
                 self.leader.on_configuration(now)
         was_taking_part, self._taking_part = self._taking_part, self.rejoin.vote_floor is not None
@@ -249,7 +253,7 @@ class Consensus(Generic[M]):
             self._follower = self._new_follower()
         if self.leader and not engine.is_leader:
             log.info("no longer leader", term=self.leader.term)
-            self.leader.close()
+            self.leader.replication.close()
             self.leader = None
             engine.election_deadline = now + self._options.timers.election_min_s
         if engine.is_leader and not self.leader:
@@ -257,7 +261,7 @@ class Consensus(Generic[M]):
             self.leader = Leader(
                 self._options, engine, self.journal, self.membership, self.send_queue, self.applier
             )
-            self.leader.replicate(now)
+            self.leader.replication.send_entries(now)
 
     def _new_follower(self) -> Follower:
         return Follower(self._options, self.engine, self.journal, self.send_queue, self.applier)

@@ -55,7 +55,8 @@ class Election:
         self._nonce: int | None = None
         """Identifies this replica's pre-vote while one is under way."""
         self._pre_voters: set[str] = set()
-        self._voters: set[str] = set()
+        self._awaited: set[str] = set()
+        """The voters that were asked in the last campaign, and have not voted."""
         self._next_pre_vote_at = -math.inf
         self._backoff_s = options.timers.stagger_s
 
@@ -84,6 +85,10 @@ class Election:
         self._engine.forget_leader()
         own_rank, leader_rank = map(self._membership.rank, (self._options.name, leader))
         self._time_out_early(now, own_rank - (leader_rank < own_rank))
+
+    def on_configuration(self) -> None:
+        """Votes from the old voters must not add up to a majority of the new."""
+        self._awaited.clear()
 
     def on_state_flushed(self, took_s: float) -> None:
         """An election waits for the candidate's flush and then the voters', so allow for both."""
@@ -139,8 +144,8 @@ class Election:
 
     def on_vote(self, peer: str) -> None:
         # The library would count a repeated message as a second vote.
-        if peer not in self._voters and peer in self._membership.peers:
-            self._voters.add(peer)
+        if peer in self._awaited:
+            self._awaited.remove(peer)
             self._engine.count_vote(peer)
         if self._engine.is_leader:
             self._end_pre_vote()
@@ -174,7 +179,7 @@ class Election:
 
     def _campaign(self) -> None:
         self._end_pre_vote()
-        self._voters.clear()
+        self._awaited = set(self._membership.peers)
         self._engine.campaign()
         request = RaftMessage.RequestVote(last=to_wire(self._journal.last))
         for peer in self._membership.peers:

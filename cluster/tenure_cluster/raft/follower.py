@@ -19,7 +19,7 @@ from typing import Any
 
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
-from tenure_cluster.raft.entries import Entry, Position
+from tenure_cluster.raft.entries import Entry, Integrity, Position
 from tenure_cluster.raft.errors import DivergedError
 from tenure_cluster.raft.jobs import DiskJob
 from tenure_cluster.raft.messages import SendQueue, from_wire, to_wire
@@ -122,6 +122,10 @@ class Follower:
     def close(self) -> None:
         self._download = None
 
+    @property
+    def _is_rejoining(self) -> bool:
+        return self._journal.hard_state.integrity is not Integrity.INTACT
+
     def _has(self, position: Position) -> bool:
         """Whether the log or the snapshot includes the leader's entry at `position`."""
         return position.index <= self._verified_index or self._journal.holds(position)
@@ -157,6 +161,7 @@ class Follower:
             verified_index=self._verified_index,
             last=to_wire(self._journal.last),
             round=round,
+            rejoining=self._is_rejoining,
         )
         self._send_queue.send(leader, append_reply=reply)
 
@@ -167,6 +172,7 @@ class Follower:
             verified_index=min(self._verified_index, durable.index),
             last=to_wire(durable),
             round=round,
+            rejoining=self._is_rejoining,
         )
         self._send_queue.send_early(leader, RaftMessage(term=self.term, append_reply=reply))
 

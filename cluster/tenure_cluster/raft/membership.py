@@ -4,9 +4,10 @@ It is the last one in the log, committed or not. So it takes effect when it is a
 truncation undoes it. If the log has none, it is the one that the database keeps with its last
 entry, which makes it part of every snapshot.
 
-A replica may also be told of a committed configuration that it does not hold: by its host when it
-is opened, or by its peers after a loss. That one counts while it is the newer. It cannot win the
-replica an election, since a log that lacks a committed entry wins none.
+A replica may also be told of a committed configuration that it does not hold: by its host while it
+has no leader, or by its peers after a loss. That one counts while it is the newer. It cannot win
+the replica an election, since a log that lacks a committed entry wins none. The exception is a loss
+that an operator has accepted, after which the group goes on with the members that were recorded.
 """
 
 from operator import attrgetter
@@ -59,16 +60,16 @@ class Membership:
         return _newest(self._told, self._applier.configuration, *in_log)
 
     def tell(self, committed: Configuration) -> None:
-        """Only for a replica that is neither leader nor candidate."""
+        """Not for a leader."""
         self._told = _newest(self._told, committed)
 
     def refresh(self) -> bool:
         """Call it after anything that may have changed the log. Return whether the members have."""
-        latest = self._latest()
-        if latest is self.configuration:
+        before, latest = self.configuration, self._latest()
+        if latest is before:
             return False
         self._adopt(latest)
-        return True
+        return latest != before
 
     def _latest(self) -> Configuration:
         logged = self._journal.configurations

@@ -84,8 +84,15 @@ class SendQueue:
         self.release()
 
     def send_early(self, peer: str, message: RaftMessage) -> None:
-        """Queue a message that need not wait for a flush."""
-        self.ready.append((peer, message))
+        """Queue a message that need not wait for the flush of any entry.
+
+        It does wait for its term. A sole voter leads before that is on disk, and after a crash
+        would send its learners other entries under the same term.
+        """
+        if self._journal.state_is_durable:
+            self.ready.append((peer, message))
+        else:
+            self._held.append((self._journal.changes, peer, message))
 
     def release(self) -> None:
         """Call this after each flush."""

@@ -20,6 +20,8 @@ class Progress:
     """The first entry not yet sent. Only a rejection moves it back."""
     match_index: int = 0
     """The last entry that the follower is known to hold durably."""
+    counts_from: float = math.inf
+    """The entry that made it a voter, or else this term's first. Infinite for a learner."""
     in_flight: deque[_Batch] = field(default_factory=deque)
     """The batches that are sent and not yet acknowledged."""
     in_flight_bytes: int = 0
@@ -28,6 +30,7 @@ class Progress:
     link_broken: bool = False
     """Set from a broken connection until the next reply. Meanwhile it is sent only heartbeats."""
     heard_at: float = -math.inf
+    is_rejoining: bool = False
     confirmed_round: int = 0
     """The highest round that it has echoed."""
     rewound_round: int = 0
@@ -43,8 +46,18 @@ class Progress:
         """Whether entries that were sent as bulk are in flight."""
         return self.bulk_index > self.match_index
 
+    def counted(self, held_index: int) -> int:
+        """How much of its log counts towards a commit.
+
+        None does until it holds its own promotion. It could not campaign without that, so it must
+        not be the only voter left with a committed entry.
+        """
+        return held_index if held_index >= self.counts_from else 0
+
     def keeps_up(self, index: int, heard_since: float) -> bool:
-        return self.match_index >= index and self.heard_at > heard_since and not self.link_broken
+        """One that is rejoining does not, since a survey would count its copy as lost."""
+        answers = self.heard_at > heard_since and not self.link_broken
+        return answers and self.match_index >= index and not self.is_rejoining
 
     def sent(self, last_index: int, weight: int, bulk_bytes: int) -> None:
         self.next_index = last_index + 1

@@ -23,7 +23,9 @@ The replica has also forgotten who the voters are. So each reply names the confi
 sender has, and the survey widens to the newest committed one and to any proposed after that. Both
 rules above must hold for the voters of each, before and after the change that it announces. Had a
 later configuration been committed, a majority of one of those sets would hold it, and so would one
-of the replies. A replica that knows only nodes which are long gone learns from whoever talks to it.
+of the replies. The survey starts again when it learns of a later commit, which earlier replies may
+lack. A learner's log sets no floor: it counted in no commit, and it could not campaign. A replica
+that knows only nodes which are long gone learns from whoever talks to it.
 
 A new learner looks the same as a voter that has lost everything. It need not wait for every voter,
 though, if its leader vouches that it is only a learner: then none of its votes can still count.
@@ -69,6 +71,8 @@ class Rejoin:
         """None for as long as the replica can take no part."""
         self.is_intact = False
         self._nonce = options.rng.getrandbits(64)
+        self._version = self._committed().version
+        """Of the configuration that was known to be committed when this survey began."""
         self._replies: dict[str, RaftMessage] = {}
         self._replied_lately: set[str] = set()
         """Since the last tick. The others are asked again, since the voters may have changed."""
@@ -86,7 +90,7 @@ class Rejoin:
 
     @property
     def next_tick(self) -> float:
-        if self.is_intact or self._engine.leader:
+        if self.is_intact or (self._engine.leader and self.vote_floor is not None):
             return math.inf
         return (
             -math.inf if self._awaits_host and self._options.may_found() else self._next_survey_at
@@ -115,11 +119,10 @@ class Rejoin:
         if now < self.next_tick:
             return
         self._next_survey_at = now + self._options.timers.poll_s
-        self._membership.tell(self._options.recorded())
         self._awaits_host &= not self._options.may_found()
-        if self._is_concluded:
-            self._nonce, self._replies = self._options.rng.getrandbits(64), {}
-        self._replied_lately, self._is_concluded = set(), False
+        if self._is_concluded or self._is_outdated():
+            self._start_again()
+        self._replied_lately.clear()
         self._strangers.clear()
         for peer in self._surveyed():
             self._send_survey(peer)
@@ -161,6 +164,9 @@ class Rejoin:
         if reply.vouches and self.vote_floor is None:
             self._join(from_wire(reply.last))
             return
+        if self._is_outdated():
+            self._start_again()
+            asked = []
         for other in self._unanswered():
             if other not in asked:
                 self._send_survey(other)
@@ -183,6 +189,13 @@ class Rejoin:
     @property
     def _needs_operator(self) -> bool:
         return self._failed_surveys >= _SURVEYS_BEFORE_ALARM
+
+    def _is_outdated(self) -> bool:
+        return self._committed().version > self._version
+
+    def _start_again(self) -> None:
+        self._nonce, self._version = self._options.rng.getrandbits(64), self._committed().version
+        self._replies, self._replied_lately, self._is_concluded = {}, set(), False
 
     def _send_survey(self, peer: str) -> None:
         if not self.is_intact and peer not in self._replied_lately:
@@ -217,7 +230,8 @@ class Rejoin:
             return
         self._is_concluded, self._awaits_host = True, False
         replies = {peer: self._replies[peer].survey_reply for peer in self._surveyed()}
-        last = max((from_wire(reply.last) for reply in replies.values()), default=ORIGIN)
+        of_voters = (reply for peer, reply in replies.items() if _is_voter(peer, reply))
+        last = max((from_wire(reply.last) for reply in of_voters), default=ORIGIN)
         lost = [peer for peer, reply in replies.items() if not reply.intact]
         if self._journal.hard_state.integrity is Integrity.EMPTY:
             lost.append(self._options.name)
@@ -260,3 +274,9 @@ class Rejoin:
         self.vote_floor, self.is_intact = ORIGIN, True
         self._journal.set_hard_state(self._journal.hard_state._replace(integrity=Integrity.INTACT))
         self._must_withdraw = self._files is not None and self._files.loss_accepted
+
+
+def _is_voter(peer: str, reply: RaftMessage.SurveyReply) -> bool:
+    """Whether the peer is one in its own configuration. A founder's reply names none."""
+    latest = reply.pending if reply.pending.version else reply.committed
+    return not latest.version or peer in latest.voters

@@ -199,7 +199,7 @@ class Replica(Generic[M]):
         """The last entry that a member is known to hold. Only a leader knows this of its peers."""
         if peer == self._options.name:
             return self._raft.journal.durable_index
-        follower = self._leader.followers.get(peer) if self._leader else None
+        follower = self._leader.replication.followers.get(peer) if self._leader else None
         return follower.match_index if follower else 0
 
     @_guarded
@@ -349,7 +349,7 @@ class Replica(Generic[M]):
 
     @_guarded
     def _replicate(self, leader: Leader) -> None:
-        leader.replicate(self._options.clock())
+        leader.replication.send_entries(self._options.clock())
 
     def _apply(self, room_bytes: int) -> Iterator[Applied]:
         now = self._options.clock()

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/raft.proto\x12\ttenure.v1\"X\n\x11RaftConfiguration\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06voters\x18\x02 \x03(\t\x12\x10\n\x08learners\x18\x03 \x03(\t\x12\x10\n\x08\x63hanging\x18\x04 \x01(\t\"\x82\x0e\n\x0bRaftMessage\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12>\n\x0e\x61ppend_entries\x18\x02 \x01(\x0b\x32$.tenure.v1.RaftMessage.AppendEntriesH\x00\x12:\n\x0c\x61ppend_reply\x18\x03 \x01(\x0b\x32\".tenure.v1.RaftMessage.AppendReplyH\x00\x12\x32\n\x08pre_vote\x18\x04 \x01(\x0b\x32\x1e.tenure.v1.RaftMessage.PreVoteH\x00\x12=\n\x0epre_vote_grant\x18\x05 \x01(\x0b\x32#.tenure.v1.RaftMessage.PreVoteGrantH\x00\x12:\n\x0crequest_vote\x18\x06 \x01(\x0b\x32\".tenure.v1.RaftMessage.RequestVoteH\x00\x12+\n\x04vote\x18\x07 \x01(\x0b\x32\x1b.tenure.v1.RaftMessage.VoteH\x00\x12\x38\n\x0btimeout_now\x18\x08 \x01(\x0b\x32!.tenure.v1.RaftMessage.TimeoutNowH\x00\x12\x36\n\nnewer_term\x18\t \x01(\x0b\x32 .tenure.v1.RaftMessage.NewerTermH\x00\x12/\n\x06survey\x18\n \x01(\x0b\x32\x1d.tenure.v1.RaftMessage.SurveyH\x00\x12:\n\x0csurvey_reply\x18\x0b \x01(\x0b\x32\".tenure.v1.RaftMessage.SurveyReplyH\x00\x12>\n\x0esnapshot_chunk\x18\x0c \x01(\x0b\x32$.tenure.v1.RaftMessage.SnapshotChunkH\x00\x12>\n\x0esnapshot_reply\x18\r \x01(\x0b\x32$.tenure.v1.RaftMessage.SnapshotReplyH\x00\x1a\'\n\x08Position\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x1a\xb0\x01\n\rAppendEntries\x12\x31\n\x08previous\x18\x01 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\r\n\x05terms\x18\x02 \x03(\x04\x12\x10\n\x08\x63ommands\x18\x03 \x03(\x0c\x12\x14\n\x0c\x63ommit_index\x18\x04 \x01(\x04\x12\r\n\x05round\x18\x05 \x01(\x04\x12\x18\n\x10replicated_index\x18\x06 \x01(\x04\x12\x0c\n\x04\x62ulk\x18\x07 \x01(\x08\x1au\n\x0b\x41ppendReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x16\n\x0everified_index\x18\x02 \x01(\x04\x12-\n\x04last\x18\x03 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\r\n\x05round\x18\x04 \x01(\x04\x1aG\n\x07PreVote\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12-\n\x04last\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x1a\x1d\n\x0cPreVoteGrant\x12\r\n\x05nonce\x18\x01 \x01(\x06\x1a<\n\x0bRequestVote\x12-\n\x04last\x18\x01 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x1a\x06\n\x04Vote\x1a\x0c\n\nTimeoutNow\x1a\x0b\n\tNewerTerm\x1a\x17\n\x06Survey\x12\r\n\x05nonce\x18\x01 \x01(\x06\x1a\xdf\x01\n\x0bSurveyReply\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12-\n\x04last\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\x0e\n\x06intact\x18\x03 \x01(\x08\x12\x11\n\tset_aside\x18\x04 \x01(\x08\x12/\n\tcommitted\x18\x05 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x12-\n\x07pending\x18\x06 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x12\x0f\n\x07vouches\x18\x07 \x01(\x08\x1a\xc9\x01\n\rSnapshotChunk\x12\x10\n\x08transfer\x18\x01 \x01(\x04\x12\x31\n\x08position\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x33\n\rconfiguration\x18\x07 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x1a\x43\n\rSnapshotReply\x12\x10\n\x08transfer\x18\x01 \x01(\x04\x12\x10\n\x08received\x18\x02 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x08\x42\x06\n\x04\x62odyB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atenure_proto/v1/raft.proto\x12\ttenure.v1\"X\n\x11RaftConfiguration\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06voters\x18\x02 \x03(\t\x12\x10\n\x08learners\x18\x03 \x03(\t\x12\x10\n\x08\x63hanging\x18\x04 \x01(\t\"\x96\x0e\n\x0bRaftMessage\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12>\n\x0e\x61ppend_entries\x18\x02 \x01(\x0b\x32$.tenure.v1.RaftMessage.AppendEntriesH\x00\x12:\n\x0c\x61ppend_reply\x18\x03 \x01(\x0b\x32\".tenure.v1.RaftMessage.AppendReplyH\x00\x12\x32\n\x08pre_vote\x18\x04 \x01(\x0b\x32\x1e.tenure.v1.RaftMessage.PreVoteH\x00\x12=\n\x0epre_vote_grant\x18\x05 \x01(\x0b\x32#.tenure.v1.RaftMessage.PreVoteGrantH\x00\x12:\n\x0crequest_vote\x18\x06 \x01(\x0b\x32\".tenure.v1.RaftMessage.RequestVoteH\x00\x12+\n\x04vote\x18\x07 \x01(\x0b\x32\x1b.tenure.v1.RaftMessage.VoteH\x00\x12\x38\n\x0btimeout_now\x18\x08 \x01(\x0b\x32!.tenure.v1.RaftMessage.TimeoutNowH\x00\x12\x36\n\nnewer_term\x18\t \x01(\x0b\x32 .tenure.v1.RaftMessage.NewerTermH\x00\x12/\n\x06survey\x18\n \x01(\x0b\x32\x1d.tenure.v1.RaftMessage.SurveyH\x00\x12:\n\x0csurvey_reply\x18\x0b \x01(\x0b\x32\".tenure.v1.RaftMessage.SurveyReplyH\x00\x12>\n\x0esnapshot_chunk\x18\x0c \x01(\x0b\x32$.tenure.v1.RaftMessage.SnapshotChunkH\x00\x12>\n\x0esnapshot_reply\x18\r \x01(\x0b\x32$.tenure.v1.RaftMessage.SnapshotReplyH\x00\x1a\'\n\x08Position\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x1a\xb0\x01\n\rAppendEntries\x12\x31\n\x08previous\x18\x01 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\r\n\x05terms\x18\x02 \x03(\x04\x12\x10\n\x08\x63ommands\x18\x03 \x03(\x0c\x12\x14\n\x0c\x63ommit_index\x18\x04 \x01(\x04\x12\r\n\x05round\x18\x05 \x01(\x04\x12\x18\n\x10replicated_index\x18\x06 \x01(\x04\x12\x0c\n\x04\x62ulk\x18\x07 \x01(\x08\x1a\x88\x01\n\x0b\x41ppendReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x16\n\x0everified_index\x18\x02 \x01(\x04\x12-\n\x04last\x18\x03 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\r\n\x05round\x18\x04 \x01(\x04\x12\x11\n\trejoining\x18\x05 \x01(\x08\x1aG\n\x07PreVote\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12-\n\x04last\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x1a\x1d\n\x0cPreVoteGrant\x12\r\n\x05nonce\x18\x01 \x01(\x06\x1a<\n\x0bRequestVote\x12-\n\x04last\x18\x01 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x1a\x06\n\x04Vote\x1a\x0c\n\nTimeoutNow\x1a\x0b\n\tNewerTerm\x1a\x17\n\x06Survey\x12\r\n\x05nonce\x18\x01 \x01(\x06\x1a\xdf\x01\n\x0bSurveyReply\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12-\n\x04last\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\x0e\n\x06intact\x18\x03 \x01(\x08\x12\x11\n\tset_aside\x18\x04 \x01(\x08\x12/\n\tcommitted\x18\x05 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x12-\n\x07pending\x18\x06 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x12\x0f\n\x07vouches\x18\x07 \x01(\x08\x1a\xc9\x01\n\rSnapshotChunk\x12\x10\n\x08transfer\x18\x01 \x01(\x04\x12\x31\n\x08position\x18\x02 \x01(\x0b\x32\x1f.tenure.v1.RaftMessage.Position\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x33\n\rconfiguration\x18\x07 \x01(\x0b\x32\x1c.tenure.v1.RaftConfiguration\x1a\x43\n\rSnapshotReply\x12\x10\n\x08transfer\x18\x01 \x01(\x04\x12\x10\n\x08received\x18\x02 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x08\x42\x06\n\x04\x62odyB-\n\ttenure.v1P\x01Z\x12tenure/v1;tenurev1\xaa\x02\tTenure.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,31 +25,31 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RAFTCONFIGURATION']._serialized_start=41
   _globals['_RAFTCONFIGURATION']._serialized_end=129
   _globals['_RAFTMESSAGE']._serialized_start=132
-  _globals['_RAFTMESSAGE']._serialized_end=1926
+  _globals['_RAFTMESSAGE']._serialized_end=1946
   _globals['_RAFTMESSAGE_POSITION']._serialized_start=856
   _globals['_RAFTMESSAGE_POSITION']._serialized_end=895
   _globals['_RAFTMESSAGE_APPENDENTRIES']._serialized_start=898
   _globals['_RAFTMESSAGE_APPENDENTRIES']._serialized_end=1074
-  _globals['_RAFTMESSAGE_APPENDREPLY']._serialized_start=1076
-  _globals['_RAFTMESSAGE_APPENDREPLY']._serialized_end=1193
-  _globals['_RAFTMESSAGE_PREVOTE']._serialized_start=1195
-  _globals['_RAFTMESSAGE_PREVOTE']._serialized_end=1266
-  _globals['_RAFTMESSAGE_PREVOTEGRANT']._serialized_start=1268
-  _globals['_RAFTMESSAGE_PREVOTEGRANT']._serialized_end=1297
-  _globals['_RAFTMESSAGE_REQUESTVOTE']._serialized_start=1299
-  _globals['_RAFTMESSAGE_REQUESTVOTE']._serialized_end=1359
-  _globals['_RAFTMESSAGE_VOTE']._serialized_start=1361
-  _globals['_RAFTMESSAGE_VOTE']._serialized_end=1367
-  _globals['_RAFTMESSAGE_TIMEOUTNOW']._serialized_start=1369
-  _globals['_RAFTMESSAGE_TIMEOUTNOW']._serialized_end=1381
-  _globals['_RAFTMESSAGE_NEWERTERM']._serialized_start=1383
-  _globals['_RAFTMESSAGE_NEWERTERM']._serialized_end=1394
-  _globals['_RAFTMESSAGE_SURVEY']._serialized_start=1396
-  _globals['_RAFTMESSAGE_SURVEY']._serialized_end=1419
-  _globals['_RAFTMESSAGE_SURVEYREPLY']._serialized_start=1422
-  _globals['_RAFTMESSAGE_SURVEYREPLY']._serialized_end=1645
-  _globals['_RAFTMESSAGE_SNAPSHOTCHUNK']._serialized_start=1648
-  _globals['_RAFTMESSAGE_SNAPSHOTCHUNK']._serialized_end=1849
-  _globals['_RAFTMESSAGE_SNAPSHOTREPLY']._serialized_start=1851
-  _globals['_RAFTMESSAGE_SNAPSHOTREPLY']._serialized_end=1918
+  _globals['_RAFTMESSAGE_APPENDREPLY']._serialized_start=1077
+  _globals['_RAFTMESSAGE_APPENDREPLY']._serialized_end=1213
+  _globals['_RAFTMESSAGE_PREVOTE']._serialized_start=1215
+  _globals['_RAFTMESSAGE_PREVOTE']._serialized_end=1286
+  _globals['_RAFTMESSAGE_PREVOTEGRANT']._serialized_start=1288
+  _globals['_RAFTMESSAGE_PREVOTEGRANT']._serialized_end=1317
+  _globals['_RAFTMESSAGE_REQUESTVOTE']._serialized_start=1319
+  _globals['_RAFTMESSAGE_REQUESTVOTE']._serialized_end=1379
+  _globals['_RAFTMESSAGE_VOTE']._serialized_start=1381
+  _globals['_RAFTMESSAGE_VOTE']._serialized_end=1387
+  _globals['_RAFTMESSAGE_TIMEOUTNOW']._serialized_start=1389
+  _globals['_RAFTMESSAGE_TIMEOUTNOW']._serialized_end=1401
+  _globals['_RAFTMESSAGE_NEWERTERM']._serialized_start=1403
+  _globals['_RAFTMESSAGE_NEWERTERM']._serialized_end=1414
+  _globals['_RAFTMESSAGE_SURVEY']._serialized_start=1416
+  _globals['_RAFTMESSAGE_SURVEY']._serialized_end=1439
+  _globals['_RAFTMESSAGE_SURVEYREPLY']._serialized_start=1442
+  _globals['_RAFTMESSAGE_SURVEYREPLY']._serialized_end=1665
+  _globals['_RAFTMESSAGE_SNAPSHOTCHUNK']._serialized_start=1668
+  _globals['_RAFTMESSAGE_SNAPSHOTCHUNK']._serialized_end=1869
+  _globals['_RAFTMESSAGE_SNAPSHOTREPLY']._serialized_start=1871
+  _globals['_RAFTMESSAGE_SNAPSHOTREPLY']._serialized_end=1938
 # @@protoc_insertion_point(module_scope)

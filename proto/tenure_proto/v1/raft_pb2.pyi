@@ -44,16 +44,18 @@ class RaftMessage(_message.Message):
         bulk: bool
         def __init__(self, previous: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., terms: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[bytes]] = ..., commit_index: _Optional[int] = ..., round: _Optional[int] = ..., replicated_index: _Optional[int] = ..., bulk: bool = ...) -> None: ...
     class AppendReply(_message.Message):
-        __slots__ = ("accepted", "verified_index", "last", "round")
+        __slots__ = ("accepted", "verified_index", "last", "round", "rejoining")
         ACCEPTED_FIELD_NUMBER: _ClassVar[int]
         VERIFIED_INDEX_FIELD_NUMBER: _ClassVar[int]
         LAST_FIELD_NUMBER: _ClassVar[int]
         ROUND_FIELD_NUMBER: _ClassVar[int]
+        REJOINING_FIELD_NUMBER: _ClassVar[int]
         accepted: bool
         verified_index: int
         last: RaftMessage.Position
         round: int
-        def __init__(self, accepted: bool = ..., verified_index: _Optional[int] = ..., last: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., round: _Optional[int] = ...) -> None: ...
+        rejoining: bool
+        def __init__(self, accepted: bool = ..., verified_index: _Optional[int] = ..., last: _Optional[_Union[RaftMessage.Position, _Mapping]] = ..., round: _Optional[int] = ..., rejoining: bool = ...) -> None: ...
     class PreVote(_message.Message):
         __slots__ = ("nonce", "last")
         NONCE_FIELD_NUMBER: _ClassVar[int]

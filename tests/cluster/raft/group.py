@@ -41,6 +41,8 @@ class Member:
         self.replica: Replica[Tape] | None = None
         self.inbox: list[Packet[RaftMessage]] = []
         self.paused = False
+        self.recorded: Configuration | None = None
+        """Set while its host's record of the members is out of date."""
         self.job: Callable[[], None] | None = None
         self.job_s = self.flush_s = 0.0
         """How long its jobs and its flushes take. A flush of no time runs within the step."""
@@ -100,6 +102,11 @@ class Group:
         return [each for each in self.members.values() if each.replica and not each.paused]
 
     @property
+    def copies(self) -> list[Member]:
+        """Those that run and are sent the log."""
+        return self.running
+
+    @property
     def leader(self) -> str | None:
         leaders = [each for each in self.running if each.replica.is_leader]
         return max(leaders, key=lambda each: each.replica.term).name if leaders else None
@@ -109,7 +116,8 @@ class Group:
             member = self.members[name]
             member.replica = Replica(
                 name=name,
-                recorded=lambda: self.recorded,
+                recorded=lambda member=member: member.recorded or self.recorded,
+                may_found=lambda member=member: member.recorded is None,
                 directory=member.directory,
                 machine_type=tape_type(member.disk),
                 clock=self.clock,
@@ -171,13 +179,13 @@ class Group:
         """Wait until every running member has applied the leader's log. Return its commands."""
 
         def agreed() -> bool:
-            applied = {each.replica.machine.applied for each in self.running}
+            applied = {each.replica.machine.applied for each in self.copies}
             leader = self.leader and self[self.leader]
             return bool(leader) and applied == {(leader.last_index, leader.term)}
 
         self.run_until(agreed)
         commands = self[self.leader].machine.commands
-        assert all(each.replica.machine.commands == commands for each in self.running)
+        assert all(each.replica.machine.commands == commands for each in self.copies)
         assert set(self.confirmed) <= set(commands), "a confirmed write is lost"
         return commands
 
@@ -229,8 +237,11 @@ class Group:
             actions = self.rng.sample(actions, self.rng.randint(3, len(actions)))
         for action in actions:
             action()
-            if replica.is_leader:
-                assert self.leaders.setdefault(replica.term, member.name) == member.name
+            self._check(member, replica)
+
+    def _check(self, member: Member, replica: Replica[Tape]) -> None:
+        if replica.is_leader:
+            assert self.leaders.setdefault(replica.term, member.name) == member.name, "two leaders"
 
     def _receive(self, member: Member, replica: Replica[Tape]) -> None:
         inbox, member.inbox = member.inbox, []

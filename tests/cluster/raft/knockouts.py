@@ -1,26 +1,34 @@
 """Ways to take one safeguard out, which show that a test or a checker can fail."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import pytest
 
-from tenure_cluster.raft import ReplicaStoppedError, adapter
+from tenure_cluster.raft import ReplicaStoppedError, adapter, rejoin
+from tenure_cluster.raft import leader as leader_module
 from tenure_cluster.raft.adapter import Engine
 from tenure_cluster.raft.applier import Applier
+from tenure_cluster.raft.configuration import next_step
 from tenure_cluster.raft.consensus import Consensus
 from tenure_cluster.raft.election import Election
 from tenure_cluster.raft.follower import Follower
 from tenure_cluster.raft.leader import Leader
+from tenure_cluster.raft.membership import Membership
 from tenure_cluster.raft.messages import SendQueue
 from tenure_cluster.raft.progress import Progress
 from tenure_cluster.raft.rejoin import Rejoin
+from tenure_cluster.raft.replication import Replication
 from tenure_cluster.raft.storage.directory import ReplicaDirectory
+from tenure_cluster.raft.storage.journal import Journal
 from tenure_cluster.raft.storage.segment import Segment
 from tenure_cluster.raft.storage.segments import Segments
 
 _advance, _accept_term = Progress.advance, Consensus._accept_term
 _durable_commit_index = Engine._durable_commit_index
 _library_settings, _replay = Engine._library_settings, Segments.replay
+_keeps_up = Progress.keeps_up
+_track_members, _truncate = Replication.track_members, Journal.truncate
 
 
 def _rewind_on_success(progress, held_index):
@@ -74,6 +82,42 @@ def _may_lead_while_installing(election):
     return election._rejoin.may_vote_for(election._journal.last)
 
 
+def _count_learners(replication):
+    _track_members(replication)
+    configuration = replication._membership.configuration
+    replication._engine.configure(
+        replace(configuration, voters=configuration.members, learners=frozenset())
+    )
+    replication.voters = list(replication.followers.values())
+    for follower in replication.voters:
+        follower.counts_from = 0
+
+
+def _keep_truncated_configurations(journal, index):
+    configurations = list(journal.configurations)
+    _truncate(journal, index)
+    journal.configurations = configurations
+
+
+def _skip_announcement(now, *arguments):
+    step = next_step(now, *arguments)
+    if step is None or not step.changing:
+        return step
+    return next_step(replace(step, version=now.version), *arguments)
+
+
+def _send_in_any_term(send_queue, peer, message):
+    send_queue.ready.append((peer, message))
+
+
+def _keeps_up_while_rejoining(progress, *arguments):
+    return _keeps_up(replace(progress, is_rejoining=False), *arguments)
+
+
+def _present_voters(rejoin):
+    return [each.voters for each in rejoin._configurations()]
+
+
 def _with_setting(name, value):
     def settings(engine, options):
         conf = _library_settings(engine, options)
@@ -119,13 +163,37 @@ KNOCKOUTS = {
     "install_first": (Election, "_may_lead", _may_lead_while_installing),
     "reconcile": (ReplicaDirectory, "_match_database", lambda *_: None),
     "committed_terms": (Follower, "_check_committed", lambda *_: None),
-    "hold_back": (Leader, "is_catching_up", lambda *_: False),
+    "hold_back": (Replication, "is_catching_up", lambda *_: False),
+    # Changes of members.
+    "one_change": (Leader, "_has_committed_configuration", lambda _: True),
+    "commit_first": (Leader, "_has_committed_own_entry", lambda _: True),
+    "announce": (leader_module, "next_step", _skip_announcement),
+    "announcement_held": (Leader, "_is_held_widely", lambda *_: True),
+    "sound_is_intact": (Progress, "keeps_up", _keeps_up_while_rejoining),
+    "one_electorate": (Election, "on_configuration", lambda _: None),
+    "only_voters_count": (Replication, "track_members", _count_learners),
+    "only_voters_campaign": (Membership, "is_voter", True),
+    "promotion_held": (Progress, "counted", lambda _, index: index),
+    "undo_configuration": (Journal, "truncate", _keep_truncated_configurations),
+    "ignore_removed": (Consensus, "_was_removed", lambda *_: False),
+    "durable_term": (SendQueue, "send_early", _send_in_any_term),
+    # The survey, among changes of members.
+    "told_configuration": (Membership, "tell", lambda *_: None),
+    "survey_pending": (Rejoin, "_configurations", lambda rejoin: [rejoin._committed()]),
+    "survey_announced": (Rejoin, "_voter_sets", _present_voters),
+    "survey_strangers": (Rejoin, "on_other_message", lambda *_: None),
+    "survey_again": (Rejoin, "_is_outdated", lambda _: False),
+    "voters_set_floor": (rejoin, "_is_voter", lambda *_: True),
+    "vouch_for_learners": (Leader, "_is_learner", lambda *_: True),
 }
 """Each is the arguments of `MonkeyPatch.setattr`. The simulation uses some of them too."""
 
 
-def fails_without(name: str) -> Callable:
-    """Run a test of `form` twice: it must pass as things are, and fail without the safeguard."""
+def fails_without(name: str, match: str | None = None) -> Callable:
+    """Run a test of `form` twice: it must pass as things are, and fail without the safeguard.
+
+    `match` is a pattern for the failure's message.
+    """
 
     def decorate(scenario: Callable) -> Callable:
         @pytest.mark.parametrize("removed", [False, True], ids=["whole", f"without_{name}"])
@@ -134,7 +202,8 @@ def fails_without(name: str) -> Callable:
                 scenario(form)
                 return
             monkeypatch.setattr(*KNOCKOUTS[name])
-            with pytest.raises((AssertionError, ReplicaStoppedError, pytest.fail.Exception)):
+            failures = (AssertionError, ReplicaStoppedError, pytest.fail.Exception)
+            with pytest.raises(failures, match=match):
                 scenario(form)
 
         return test

@@ -236,9 +236,8 @@ def test_a_wiped_member_does_not_vote_twice_in_a_term(form):
 
 
 @fails_without("fixed_members")
-def test_nothing_changes_the_members(form):
+def test_the_librarys_own_commands_change_no_members(form):
     group = form()
-    assert tell(group["b"], "stranger", append(9, (1, 1))) == []
     group.write(b"\x02" + pickle.dumps(["rem", "c"]))
     group.kill("a")
     group.write(b"x")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tenure_cluster.raft import Disk, Replica, ReplicaStoppedError
+from tenure_cluster.raft import Configuration, Disk, Replica, ReplicaStoppedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.cluster.raft.group import SMALL, numbered
 from tests.cluster.raft.machine import tape_type
@@ -19,7 +19,7 @@ UNTRIMMED = replace(SMALL, hold_bytes=2**30, catch_up_hold_bytes=2**30)
 def lone(directory, clock, members="a"):
     return Replica(
         name="a",
-        members=members,
+        recorded=lambda: Configuration(frozenset(members)),
         directory=directory,
         machine_type=tape_type(Disk()),
         clock=clock,
@@ -271,12 +271,14 @@ def any_message(draw, descriptor=RaftMessage.DESCRIPTOR):
     for field in fields:
         if field.message_type:
             value = any_message(field.message_type)
+        elif field.type == field.TYPE_STRING:
+            value = st.sampled_from(["a", "b", "c", "stranger", ""])
         elif field.type in (field.TYPE_BYTES, field.TYPE_BOOL):
             value = st.booleans() if field.type == field.TYPE_BOOL else st.binary(max_size=4)
         else:
             most = 2**32 - 1 if field.type == field.TYPE_FIXED32 else 2**64 - 1
             value = st.sampled_from([1, 1, 2, 2, 0, 3, most // 4, most])
-        repeated = field.name in ("terms", "commands")
+        repeated = field.name in ("terms", "commands", "voters", "learners")
         values[field.name] = draw(st.lists(value, max_size=2) if repeated else value)
     return values
 
