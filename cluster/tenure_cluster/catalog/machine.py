@@ -1,9 +1,7 @@
 """The catalog's state machine.
 
-It holds the placement, every stream, group and schedule, and which shards each stream is on. Shards
-need copies of those settings in their own logs, and get them through a transactional outbox: each
-change takes the next catalog version, and the same entry posts it to the outbox of every shard that
-it concerns. It stays there until a `Delivered` entry confirms that the shard has it.
+It holds the placement, every stream, group and schedule, and which shards each stream is on. Each
+change takes the next catalog version, and reaches the shards that it concerns through `outbox`.
 
 The id of a stream or a group is the version that created it, so no id is used twice. An entry
 that is refused changes nothing. Defaults and the wall clock come in the entry, so that all replicas
@@ -14,34 +12,24 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from tenure_broker import Importer, Schema, Store, Table
-from tenure_cluster.catalog import declarations, deletions, schedules
+from tenure_cluster.catalog import declarations, deletions, outbox, schedules
 from tenure_proto import _rules, limits
 from tenure_proto.formats import UnknownFormatError
 from tenure_proto.refusals import RefusedError, not_found
 from tenure_proto.v1.admin_pb2 import GroupRequest, ResolveResponse, StreamRequest
-from tenure_proto.v1.catalog_pb2 import (
-    CatalogEntry,
-    CatalogState,
-    Declare,
-    DeclareSchedule,
-    Delivered,
-    Found,
-)
+from tenure_proto.v1.catalog_pb2 import CatalogEntry, CatalogState, Declare, DeclareSchedule, Found
 from tenure_proto.v1.jobs_pb2 import DeleteScheduleRequest
 from tenure_proto.v1.log_pb2 import Configure
 from tenure_proto.v1.placement_pb2 import Placement
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
-MAX_UNDELIVERED = 20_000
-
 _STATE = Table[tuple[int]]("state", key=(int,))
 _STREAMS = Table[tuple[str]]("streams", key=(str,))
 _GROUPS = Table[tuple[str, str]]("groups", key=(str, str))
-_OUTBOX = Table[tuple[int, int]]("outbox", key=(int, int))
 SCHEMA = Schema(
     version=_rules.NEWEST,
-    tables=(_STATE, _STREAMS, _GROUPS, _OUTBOX, *deletions.TABLES, *schedules.TABLES),
+    tables=(_STATE, _STREAMS, _GROUPS, outbox.TABLE, *deletions.TABLES, *schedules.TABLES),
 )
 
 _STREAMS_PER_PAGE = 1000
@@ -53,6 +41,7 @@ class Catalog:
         self.applied = self._store.applied
         self.state = CatalogState.FromString(self._store.get(_STATE, (0,)) or b"")
         self._deletions = deletions.Deletions(self._store, self.state)
+        self._outbox = outbox.Outbox(self._store, self.state)
         self.schedules = schedules.Schedules(self._store, self.state)
 
     @staticmethod
@@ -99,13 +88,10 @@ class Catalog:
         return [names for names, _ in rows]
 
     def undelivered(self, shard: int, limit: int) -> list[Configure]:
-        rows = self._store.scan(_OUTBOX, (shard,), limit=limit)
-        return [Configure.FromString(row) for _, row in rows]
+        return self._outbox.undelivered(shard, limit)
 
     def is_delivered(self, version: int, shard_ids: Sequence[int]) -> bool:
-        """Whether these shards have every change up to a version."""
-        loads = (self.state.shards[shard] for shard in shard_ids)
-        return all(load.delivered >= min(version, load.posted) for load in loads)
+        return self._outbox.is_delivered(version, shard_ids)
 
     # Applying.
 
@@ -144,7 +130,7 @@ class Catalog:
             case "delete_schedule":
                 return self._delete_schedule(entry.delete_schedule, entry.wall_ms)
             case "delivered":
-                self._delivered(entry.delivered)
+                self._outbox.confirm(entry.delivered.shard, entry.delivered.version)
             case "placement" if self.rules >= 2:
                 self._place(entry.placement)
             case "activate":
@@ -184,7 +170,7 @@ class Catalog:
         if stream is None:
             stream = self._create_stream(declare)
         elif (changed := declarations.updated(stream, declare.stream_settings)) != stream:
-            self._check_outboxes(stream.shard_ids, room=2)
+            self._outbox.check_room(stream.shard_ids, changes=2)
             self._put_stream(stream := changed)
         if declare.group:
             group = self._declare_group(stream, group, declare)
@@ -205,7 +191,7 @@ class Catalog:
                 defaulted=declarations.defaulted(defaults, given) if self.notes_defaults else (),
             )
         if group != earlier:
-            self._check_outboxes(stream.shard_ids, room=1)
+            self._outbox.check_room(stream.shard_ids, changes=1)
             self.state.groups += earlier is None
             self._put_group(stream, group)
         return group
@@ -246,7 +232,7 @@ class Catalog:
             declare.shard_ids or range(len(loads)), key=lambda shard: (loads[shard].streams, shard)
         )
         shard_ids = sorted(emptiest[: chosen.shards])
-        self._check_outboxes(shard_ids, room=2)
+        self._outbox.check_room(shard_ids, changes=2)
         defaulted = declarations.defaulted(declare.stream_defaults, declare.stream_settings)
         stream = StreamInfo(
             name=declare.stream,
@@ -265,7 +251,7 @@ class Catalog:
         found = self.resolve(request.name)
         what = _describe(request.name)
         declarations.require_same(what, found.stream, request.settings, only_fixed=True)
-        self._check_outboxes(found.stream.shard_ids, room=1)
+        self._outbox.check_room(found.stream.shard_ids, changes=1)
         found.stream.CopyFrom(declarations.updated(found.stream, request.settings))
         self._put_stream(found.stream)
         return found
@@ -275,7 +261,7 @@ class Catalog:
         what = _describe(request.stream, request.name)
         declarations.require_same(what, found.group, request.settings, only_fixed=True)
         declarations.check_fit(request.settings, request.stream, len(found.stream.shard_ids))
-        self._check_outboxes(found.stream.shard_ids, room=1)
+        self._outbox.check_room(found.stream.shard_ids, changes=1)
         found.group.CopyFrom(declarations.updated(found.group, request.settings))
         self._put_group(found.stream, found.group)
         return found
@@ -288,19 +274,19 @@ class Catalog:
         shard_ids = found.stream.shard_ids
         scheduled = [] if group else self.schedules.names(stream)
         told = self._all_shards if scheduled else shard_ids  # Any shard may fire a schedule.
-        self._check_outboxes(told, room=1)
+        self._outbox.check_room(told, changes=1)
         self.schedules.delete(stream, scheduled)
         names = [group] if group else [each.name for each in self.groups(stream)]
         self._store.delete_many(_GROUPS, [(stream, name) for name in names])
         self.state.groups -= len(names)
         if group:
-            self._post(shard_ids, Configure(delete_group_id=found.group.id))
+            self._outbox.post(shard_ids, Configure(delete_group_id=found.group.id))
         else:
             self._store.delete(_STREAMS, (stream,))
             self.state.streams -= 1
             for shard in shard_ids:
                 self.state.shards[shard].streams -= 1
-            self._post(told, Configure(delete_stream_id=found.stream.id))
+            self._outbox.post(told, Configure(delete_stream_id=found.stream.id))
         self._deletions.add(stream, group, request_id, wall_ms)
         return _awaiting(told) if scheduled else found
 
@@ -308,14 +294,14 @@ class Catalog:
         name = declare.schedule.target.stream
         earlier = self.schedules.get(declare.schedule.name)
         self.schedules.check_room(name, earlier)
-        self._check_outboxes(self._all_shards, room=2)
+        self._outbox.check_room(self._all_shards, changes=2)
         stream = self._declare(
             Declare(stream=name, stream_defaults=declare.stream_defaults), 0
         ).stream
         schedule = schedules.placed(declare.schedule, earlier, stream, self.state.version + 1)
         if schedule != earlier:
             self.schedules.put(schedule)
-            self._post([schedule.shard], Configure(schedule=schedule))
+            self._outbox.post([schedule.shard], Configure(schedule=schedule))
         return _awaiting([schedule.shard, *stream.shard_ids])
 
     def _delete_schedule(self, request: DeleteScheduleRequest, wall_ms: int) -> ResolveResponse:
@@ -324,22 +310,11 @@ class Catalog:
         schedule = self.schedules.get(request.name)
         if schedule is None:
             raise not_found(f"there is no schedule {request.name!r}")
-        self._check_outboxes([schedule.shard], room=1)
+        self._outbox.check_room([schedule.shard], changes=1)
         self.schedules.delete(schedule.target.stream, [schedule.name])
-        self._post([schedule.shard], Configure(delete_schedule_id=schedule.id))
+        self._outbox.post([schedule.shard], Configure(delete_schedule_id=schedule.id))
         self._deletions.add("", request.name, request.request_id, wall_ms)
         return _awaiting([schedule.shard])
-
-    def _delivered(self, delivered: Delivered) -> None:
-        load = self.state.shards[delivered.shard]
-        while (row := self._store.first(_OUTBOX, (delivered.shard,))) is not None:
-            (shard, version), _ = row
-            if version > delivered.version:
-                break
-            self._store.delete(_OUTBOX, (shard, version))
-            load.undelivered -= 1
-        load.delivered = max(load.delivered, delivered.version)
-        load.restored = False
 
     def refound(self, cluster_id: str, version: int) -> None:
         """Make this the catalog of a restored cluster.
@@ -348,11 +323,11 @@ class Catalog:
         """
         self.state.cluster_id, self.state.version = cluster_id, version
         for shard, load in enumerate(self.state.shards):
-            self._delivered(Delivered(shard=shard, version=load.posted))
+            self._outbox.confirm(shard, load.posted)
             load.restored = True
         # Confirming this empty change clears a shard's `restored` flag. A shard that missed the
         # restore never can, since `Router.shard_leader` refuses to serve it.
-        self._post(self._all_shards, Configure())
+        self._outbox.post(self._all_shards, Configure())
 
     # Rows.
 
@@ -370,26 +345,11 @@ class Catalog:
 
     def _put_stream(self, stream: StreamInfo) -> None:
         self._store.put(_STREAMS, (stream.name,), stream.SerializeToString())
-        self._post(stream.shard_ids, Configure(stream=stream))
+        self._outbox.post(stream.shard_ids, Configure(stream=stream))
 
     def _put_group(self, stream: StreamInfo, group: GroupInfo) -> None:
         self._store.put(_GROUPS, (stream.name, group.name), group.SerializeToString())
-        self._post(stream.shard_ids, Configure(group=group))
-
-    def _check_outboxes(self, shard_ids: Sequence[int], room: int) -> None:
-        for shard in shard_ids:
-            if self.state.shards[shard].undelivered + room > MAX_UNDELIVERED:
-                raise RefusedError(
-                    Refusal.BUSY, f"shard {shard} has too many changes still to confirm; try again"
-                )
-
-    def _post(self, shard_ids: Sequence[int], change: Configure) -> None:
-        self.state.version += 1
-        change.version = self.state.version
-        for shard in shard_ids:
-            self._store.put(_OUTBOX, (shard, change.version), change.SerializeToString())
-            self.state.shards[shard].posted = change.version
-            self.state.shards[shard].undelivered += 1
+        self._outbox.post(stream.shard_ids, Configure(group=group))
 
     # The database.
 
