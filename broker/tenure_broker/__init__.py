@@ -6,7 +6,7 @@ the same state. Each layer imports only those below it:
     shard       the way in: `Shard.apply` for entries, and the reads
     apply       runs the operations of one entry
     timers      the work that falls due with time
-    reads/      deliveries, dead letters and the state of jobs, for the leader
+    reads/      records, deliveries, dead letters and the state of jobs, for the leader
     commands/   what each command does
     outbox, schedules, sessions
     queue/      consumer groups; `transitions` has every change of a record's state

@@ -15,7 +15,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from tenure_broker.apply import Operations
-from tenure_broker.commands import grant, job_ids
+from tenure_broker.commands import grant
 from tenure_broker.effects import Effects
 from tenure_broker.log.batch_store import JournalEntry
 from tenure_broker.outbox import Outbox
@@ -23,8 +23,8 @@ from tenure_broker.queue import transitions
 from tenure_broker.queue.context import Context
 from tenure_broker.queue.group import Group
 from tenure_broker.queue.spans import count_records
-from tenure_broker.queue.streams import Stream, Streams
-from tenure_broker.reads import dead_letters, delivery, jobs
+from tenure_broker.queue.streams import Streams
+from tenure_broker.reads import dead_letters, delivery, jobs, records
 from tenure_broker.schedules import Schedules
 from tenure_broker.sessions import Sessions
 from tenure_broker.storage.schema import SCHEMA, STREAMS
@@ -35,7 +35,6 @@ from tenure_proto import _rules
 from tenure_proto._files import FileOffset
 from tenure_proto.formats import UnknownFormatError
 from tenure_proto.limits import check_offset
-from tenure_proto.refusals import RefusedError, not_found, quoted
 from tenure_proto.tokens import parse_lease
 from tenure_proto.v1.admin_pb2 import DeadLettersResponse, Ledger, Location
 from tenure_proto.v1.commands_pb2 import Cursor
@@ -43,14 +42,12 @@ from tenure_proto.v1.jobs_pb2 import DeadLetterCounts, ResultResponse, StreamSiz
 from tenure_proto.v1.link_pb2 import Delivery
 from tenure_proto.v1.log_pb2 import Entry
 from tenure_proto.v1.records_pb2 import ACKED, DEAD, Chunk, Position, State
-from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 from tenure_proto.v1.state_pb2 import StreamState
 
 RULES = _rules.NEWEST
 """The newest rules that this code can apply. `Shard.rules` has those that a shard runs."""
 
-MAX_CHUNKS = 1024
 _UNSAVED_BYTES = 256
 """What a changed stream, lease or session adds to a save, roughly."""
 
@@ -86,7 +83,10 @@ class Shard:
 
     @staticmethod
     def reset_applied(path: Path) -> None:
-        """Make a closed database the starting state of a new log."""
+        """Make a closed database the starting state of a new log.
+
+        Tenure itself does not call this. Version 0.1.0 offered it to programs, so it stays.
+        """
         Store.reset_applied(path, SCHEMA)
 
     # What Raft calls; see `tenure_cluster.raft.Machine`
@@ -231,10 +231,10 @@ class Shard:
         group = self._streams.group(group_id)
         if group is None:
             return 0
-        records = group.grantable_unskipped if skip_suspects else group.grantable
+        grantable = group.grantable_unskipped if skip_suspects else group.grantable
         time_ms = max(time_ms, self._state.time_ms)
-        return records and int(
-            max(0, min(records, group.limits.room(group.inflight.records, time_ms)))
+        return grantable and int(
+            max(0, min(grantable, group.limits.room(group.inflight.records, time_ms)))
         )
 
     def next_lease_ms(self, group_id: int) -> int:
@@ -315,41 +315,19 @@ class Shard:
         return self._streams.named(stream).state.end
 
     def offset_at(self, stream: str, position: Position) -> int:
-        found = self._streams.named(stream)
-        offset = found.log.offset_at(position, found.state.first)
-        if offset < found.state.first:
-            raise _trimmed(found, offset)
-        return offset
+        return records.offset_at(self._streams.named(stream), position)
 
     def chunks(self, stream: str, offset: int, max_bytes: int) -> list[Chunk]:
         """Read on from an offset, in whole batches. Only the first may overrun `max_bytes`."""
-        found = self._streams.named(stream)
-        if offset < found.state.first:
-            raise _trimmed(found, offset)
-        chunks: list[Chunk] = []
-        for extent in found.log.extents(offset, found.state.end):
-            if len(chunks) == MAX_CHUNKS or (chunks and extent.size_bytes > max_bytes):
-                break
-            chunks.append(found.log.chunk(extent, max(offset, extent.first), extent.end))
-            max_bytes -= len(chunks[-1].batch)
-        return chunks
+        return records.chunks(self._streams.named(stream), offset, max_bytes)
 
     def chunks_bytes(self, stream: str, offset: int, max_bytes: int) -> int:
         """About the most that `chunks` would return, found without reading a payload."""
-        found = self._streams.named(stream)
-        first = found.log.next_extent(offset)
-        if first is None:
-            return 0
-        return max(first.size_bytes, min(max_bytes, found.state.end_bytes - first.bytes_before))
+        return records.chunks_bytes(self._streams.named(stream), offset, max_bytes)
 
     def read(self, stream: str, offset: int) -> Chunk:
         """Read one record of the log, or one that is kept aside."""
-        found = self._streams.named(stream)
-        if offset >= found.state.end:
-            raise not_found(f"stream {quoted(stream)} has no offset {offset} on this shard")
-        if offset < found.state.first and not _is_kept_aside(found, offset):
-            raise _trimmed(found, offset)
-        return found.log.chunk(found.log.extent(offset), offset, offset + 1)
+        return records.read(self._streams.named(stream), offset)
 
     # Groups
 
@@ -392,26 +370,11 @@ class Shard:
     def locate(self, stream: str, group: str, offset: int) -> Location:
         """Return a record's state in a group. The deadline is in the shard's time."""
         check_offset(offset)
-        found = self._group(stream, group)
-        span, state = jobs.span_at(found, offset)
-        if state == ACKED and not found.is_known_to_have_had(offset):
-            raise _trimmed(self._streams.named(stream), offset)
-        return jobs.location(found, span, state, offset)
+        return jobs.locate(self._streams.named(stream), group, offset)
 
     def find(self, stream: str, group: str, record_id: str) -> Location:
         """Locate the newest record with an id that is unfinished or dead. It needs rules 2."""
-        found = self._group(stream, group)
-        if not found.has_all_ids:
-            why = f"group {quoted(group)} is still reading the ids of its backlog; try again"
-            raise RefusedError(Refusal.BUSY, why)
-        offset = job_ids.newest(found, record_id)
-        if offset is None:
-            raise not_found(
-                f"group {quoted(group)} has no unfinished or dead job with id {quoted(record_id)}"
-            )
-        location = self.locate(stream, group, offset)
-        location.published_ms = found.log.extent(offset).wall_ms
-        return location
+        return jobs.find(self._streams.named(stream), group, record_id)
 
     def peek(
         self, stream: str, group: str, state: State, key: str | None, cursor: Cursor | None
@@ -428,19 +391,3 @@ class Shard:
 
     def _group(self, stream: str, name: str) -> Group:
         return self._streams.named(stream).group(name)
-
-
-def _is_kept_aside(stream: Stream, offset: int) -> bool:
-    return stream.aside.is_reserved(offset) or any(
-        state != ACKED
-        for group in stream.groups.values()
-        for _, state in group.find([(offset, offset + 1)])
-    )
-
-
-def _trimmed(stream: Stream, offset: int) -> RefusedError:
-    return RefusedError(
-        Refusal.TRIMMED,
-        f"retention has removed offset {offset} of stream {quoted(stream.name)}; "
-        f"the first kept on this shard is {stream.state.first}",
-    )

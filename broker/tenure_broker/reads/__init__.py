@@ -1,1 +1,1 @@
-"""What a leader reads from a group. Nothing here changes the state."""
+"""What a leader reads from a stream or a group. Nothing here changes the state."""

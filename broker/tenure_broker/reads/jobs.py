@@ -5,17 +5,21 @@ from heapq import merge
 from itertools import chain
 from typing import NamedTuple
 
+from tenure_broker.commands import job_ids
 from tenure_broker.log.log import Log, delivery_bytes
 from tenure_broker.queue.group import AS_USERS_SEE_IT, Group
 from tenure_broker.queue.spans import Span
+from tenure_broker.queue.streams import Stream
+from tenure_broker.reads.records import trimmed
 from tenure_broker.storage.budget import Budget
 from tenure_proto.limits import MAX_OFFSET
-from tenure_proto.refusals import not_found, quoted
+from tenure_proto.refusals import RefusedError, not_found, quoted
 from tenure_proto.units import MIB, format_duration
 from tenure_proto.v1.admin_pb2 import Location
 from tenure_proto.v1.commands_pb2 import Cursor
 from tenure_proto.v1.jobs_pb2 import ResultResponse
 from tenure_proto.v1.records_pb2 import ACKED, DEAD, DELAYED, INFLIGHT, READY, Chunk, State
+from tenure_proto.v1.refusal_pb2 import Refusal
 from tenure_proto.v1.state_pb2 import Ending, Extent
 
 PAGE_RECORDS = 256
@@ -40,7 +44,28 @@ def span_at(group: Group, offset: int) -> tuple[Span, State]:
     return found[0]
 
 
-def location(group: Group, span: Span, state: State, offset: int) -> Location:
+def locate(stream: Stream, group_name: str, offset: int) -> Location:
+    group = stream.group(group_name)
+    span, state = span_at(group, offset)
+    if state == ACKED and not group.is_known_to_have_had(offset):
+        raise trimmed(stream, offset)
+    return _location(group, span, state, offset)
+
+
+def find(stream: Stream, group_name: str, record_id: str) -> Location:
+    group, name = stream.group(group_name), quoted(group_name)
+    if not group.has_all_ids:
+        why = f"group {name} is still reading the ids of its backlog; try again"
+        raise RefusedError(Refusal.BUSY, why)
+    offset = job_ids.newest(group, record_id)
+    if offset is None:
+        raise not_found(f"group {name} has no unfinished or dead job with id {quoted(record_id)}")
+    location = locate(stream, group_name, offset)
+    location.published_ms = group.log.extent(offset).wall_ms
+    return location
+
+
+def _location(group: Group, span: Span, state: State, offset: int) -> Location:
     return Location(
         state=state,
         attempts=span.attempts,
@@ -93,7 +118,7 @@ def peek(group: Group, state: State, key: str | None, cursor: Cursor | None) -> 
                 extent = log.extent(offset)
                 size_bytes += delivery_bytes(extent, offset, offset + 1) + len(span.reason)
                 chunk = log.chunk(extent, offset, offset + 1)
-                records.append((chunk, location(group, span, state, offset)))
+                records.append((chunk, _location(group, span, state, offset)))
                 if key is None and offset in (wanted.first, extent.first):
                     budget.spend(0, extent.size_bytes)
     return PeekPage(records, None)

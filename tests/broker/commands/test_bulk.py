@@ -3,7 +3,7 @@
 import pytest
 
 from tenure_broker.queue import streams
-from tenure_broker.shard import MAX_CHUNKS
+from tenure_broker.reads.records import MAX_CHUNKS
 from tenure_broker.storage.budget import STEP_ROWS
 from tenure_proto.batches import Item
 from tenure_proto.refusals import RefusedError
