@@ -14,7 +14,7 @@ import tenure
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference"
 PAGE = (REFERENCE / "types.md").read_text(encoding="utf-8")
-SECTIONS = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
+SECTIONS = dict(re.findall(r"^## ([\w ]+)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
 CLASSES = [each for name in tenure.__all__ if inspect.isclass(each := getattr(tenure, name))]
 ERRORS = [each for each in CLASSES if issubclass(each, tenure.TenureError)]
 RESULTS = [
@@ -25,9 +25,10 @@ RESULTS = [
 ]
 
 
-def rows(title):
-    """The second cell of each row in a section's table, by the name in its first."""
-    return dict(re.findall(r"^\| `(\w+)(?:\(\))?` \|(.*?)\|", SECTIONS[title], re.MULTILINE))
+def rows(text):
+    """The cells of each row of the tables, by the name in its first."""
+    found = re.findall(r"^\| `(\w+)` \|(.*)\|$", text, re.MULTILINE)
+    return {name: cells.split("|") for name, cells in found}
 
 
 def own_members(kind):
@@ -35,8 +36,8 @@ def own_members(kind):
     return {name for name in vars(kind) if not name.startswith("_")}
 
 
-def test_every_result_type_has_a_section():
-    assert set(SECTIONS) == {"Annotations", "Errors", *(each.__name__ for each in RESULTS)}
+def test_every_result_type_has_a_row():
+    assert set(rows(PAGE.partition("## Annotations")[0])) == {each.__name__ for each in RESULTS}
 
 
 @pytest.mark.parametrize("kind", RESULTS)
@@ -46,11 +47,12 @@ def test_a_result_type_has_all_its_fields_and_no_others(kind):
         client_page = (REFERENCE / "client.md").read_text(encoding="utf-8")
         members -= set(re.findall(r"^\| `(\w+)\(", client_page, re.MULTILINE))
 
-    assert set(rows(kind.__name__)) == members
+    assert set(re.findall(r"`(\w+)", rows(PAGE)[kind.__name__][-1])) == members
 
 
 def test_every_error_is_listed_with_its_fields():
-    listed = {name: set(re.findall(r"\w+", cell)) for name, cell in rows("Errors").items()}
+    errors = rows(SECTIONS["Errors"])
+    listed = {name: set(re.findall(r"\w+", fields)) for name, (fields, _) in errors.items()}
 
     assert listed == {each.__name__: own_members(each) for each in ERRORS}
 
@@ -76,6 +78,6 @@ def test_every_setting_of_a_group_is_named(name):
 
 
 def test_every_state_is_named():
-    named = re.findall(r"`([A-Z]+)`", SECTIONS["Location"])
+    named = re.findall(r"`([A-Z]+)`", SECTIONS["The state of a group"])
 
     assert set(named) == {state.name for state in tenure.State}
