@@ -9,6 +9,8 @@ from tests.waiting import until
 
 STREAM, GROUP = "jobs", "workers"
 _PAUSE_S = 0.01
+_MAX_BACKLOG = 200
+"""On a busy machine the consumer is the slower, and the end waits for it."""
 
 
 class Load:
@@ -64,6 +66,8 @@ class Load:
     def _publish(self):
         while not self._stopping.wait(_PAUSE_S):
             first = len(self.confirmed)
+            if first - len(self.completed) > _MAX_BACKLOG:
+                continue
             numbers = map(str, range(first, first + self._batch))
             records = [tenure.Outgoing(number, key=number) for number in numbers]
             self.confirmed += self.client.publish_many(self._stream, records)

@@ -138,7 +138,6 @@ def test_a_port_or_a_directory_that_is_taken_gets_one_line(start, address, compl
     process.kill()
     process.wait()
     assert "belongs to node first" in complaint("run", "--listen", address, "--node", "second")
-    assert "another cluster" in complaint("run", "--listen", address, "--node=first", "--shards=5")
     assert address in complaint("health", "--address", address)
 
 

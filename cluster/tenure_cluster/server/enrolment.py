@@ -46,12 +46,15 @@ def enrol(
 
 
 def _enter(directory: DataDirectory, settings: Settings, tls: Tls | None) -> Identity:
-    admitted = _ask_to_join(settings, tls)
+    admitted, stored = _ask_to_join(settings, tls), read_placement(directory.path)
     if admitted is None:
         identity = Identity(settings.name, settings.formation(None))
+        if stored is not None and stored.version == 0:
+            # It followed from the identity that is gone, and the options now decide.
+            write_placement(directory.path, Placement.of(identity.formation, settings.peers))
     else:
         identity = admitted.identity
-        if read_placement(directory.path) is None:
+        if stored is None:
             write_placement(directory.path, admitted.placement)
         log.info("joined the cluster", node=settings.name, cluster=identity.cluster_id)
     directory.write(identity)

@@ -44,7 +44,7 @@ def replies_to_the_leader(monkeypatch, action):
     seen, receive = [], ReplicaHost.receive
 
     def note(host, peer, message):
-        committed, was_due = host.replica.commit_index, host.step_at == -math.inf
+        committed, was_due = host.replica.commit_index, host.step_at <= cluster.loop.time()
         receive(host, peer, message)
         if host.shard == 0 and host.is_serving and not was_due:
             matters = host.replica.match_index(peer) > committed or bool(host.leader.reads)

@@ -20,14 +20,14 @@ from tenure_cluster.local import LocalCluster
 from tenure_cluster.security import keyring, starter
 from tenure_cluster.settings import Settings
 from tenure_proto._addresses import split_address
-from tenure_proto.v1 import admin_pb2, broker_pb2, jobs_pb2, peer_pb2
+from tenure_proto.v1 import admin_pb2, broker_pb2, cluster_pb2, jobs_pb2, peer_pb2
 from tenure_proto.v1.broker_pb2_grpc import BrokerStub
 from tests import commands
 from tests.cluster.wire import OPTIONS
 from tests.secured import DENIALS
 from tests.waiting import PATIENCE, until
 
-FILES = (broker_pb2, admin_pb2, jobs_pb2, peer_pb2, reflection_pb2, health_pb2)
+FILES = (broker_pb2, admin_pb2, cluster_pb2, jobs_pb2, peer_pb2, reflection_pb2, health_pb2)
 METHODS = [
     f"/{service.full_name}/{method.name}"
     for file in FILES
