@@ -43,6 +43,7 @@ class History:
         # A second stream pushes the first out of a small cache.
         self.other_id = twins.add_stream("other")
         self.deliveries = []
+        self.configuration = b""
         self.sweeps_overtaken = set()
         self.do_declare()
 
@@ -230,6 +231,10 @@ class History:
     def do_disturb(self):
         twins = self.twins
         self.random.choice([twins.save_twin, twins.crash_twin, twins.import_twin])()
+        assert twins.twin.configuration == self.shard.configuration == self.configuration
+        if self.stream.rules == RULES:
+            self.configuration = b"members after entry %d" % self.shard.applied[0]
+            twins.reconfigure(self.configuration)
 
     def catch_up(self):
         self.twins.advance()

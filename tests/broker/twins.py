@@ -16,6 +16,8 @@ class Twins(Driver):
         self.path = directory / "twin.db"
         self.twin = Shard(0, self.path)
         self.unsaved = []
+        self.configurations = {}
+        """By the index of the entry that brought it."""
         self.segments = Segments(directory, segment_bytes=1024)
 
     def commit(self, entry):
@@ -25,6 +27,13 @@ class Twins(Driver):
         assert self.twin.next_due_ms() == self.shard.next_due_ms()
         return effects
 
+    def reconfigure(self, configuration):
+        """Change the Raft group's members, as a replica's applier does."""
+        self.commit(b"")
+        index, _ = self.shard.applied
+        self.configurations[index] = configuration
+        self.shard.configuration = self.twin.configuration = configuration
+
     def save_twin(self):
         self.twin.save()
         self.unsaved.clear()
@@ -32,8 +41,10 @@ class Twins(Driver):
     def crash_twin(self):
         self.twin.close()
         self.twin = Shard(0, self.path)
-        for entry in self.unsaved:
-            self.twin.apply(*entry)
+        for index, *entry in self.unsaved:
+            self.twin.apply(index, *entry)
+            if index in self.configurations:
+                self.twin.configuration = self.configurations[index]
 
     def import_twin(self):
         self.save_twin()
