@@ -7,10 +7,11 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from multiprocessing import Pool
 
 from tests.sim.counts import print_counts
-from tests.sim.simulation import Result, simulate
+from tests.sim.simulation import Result, seeds_where, simulate
 
 _PROGRESS_PERIOD_S = 30.0
 
@@ -19,6 +20,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.sim", description=__doc__)
     parser.add_argument("--seeds", type=int, default=300, help="how many (default: 300)")
     parser.add_argument("--first", type=int, default=0, help="the first seed (default: 0)")
+    parser.add_argument("--moving", action="store_true", help="only seeds that change members")
     parser.add_argument("--jobs", type=int, default=1, help="processes to use (default: 1)")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print one seed's trace")
     options = parser.parse_args()
@@ -28,7 +30,8 @@ def main() -> int:
     gc.freeze()
     if options.replay is not None:
         return _replay(options.replay)
-    return _search(range(options.first, options.first + options.seeds), options.jobs)
+    seeds = seeds_where(lambda plan: plan.story or not options.moving, options.first)
+    return _search(list(islice(seeds, options.seeds)), options.jobs)
 
 
 def _replay(seed: int) -> int:
@@ -39,7 +42,7 @@ def _replay(seed: int) -> int:
     return bool(result.error)
 
 
-def _search(seeds: range, jobs: int) -> int:
+def _search(seeds: list[int], jobs: int) -> int:
     faults, counts, failed = Counter(), Counter(), []
     began = reported = time.monotonic()
     for done, result in enumerate(_results(seeds, jobs), 1):
@@ -50,14 +53,15 @@ def _search(seeds: range, jobs: int) -> int:
             print(result.describe_failure(), flush=True)
         if time.monotonic() > reported + _PROGRESS_PERIOD_S:
             reported = time.monotonic()
-            print(f"{done:,} seeds, {len(failed)} failed, {reported - began:.0f} s", flush=True)
+            progress = f"{done:,} seeds, through seed {result.seed}: {len(failed)} failed"
+            print(f"{progress}, {reported - began:.0f} s", flush=True)
     print_counts("Faults injected", faults)
     print_counts("What happened", counts)
     print(f"\n{len(seeds):,} seeds from {seeds[0]}: {len(failed)} failed", *failed)
     return bool(failed)
 
 
-def _results(seeds: range, jobs: int) -> Iterator[Result]:
+def _results(seeds: list[int], jobs: int) -> Iterator[Result]:
     if jobs == 1:
         yield from map(simulate, seeds)
     else:

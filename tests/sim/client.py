@@ -34,7 +34,7 @@ class SimulatedClient(AsyncClient):
 
 
 class _Driver:
-    """The core's transport. A node's address is its name."""
+    """The core's transport. It is given the addresses of the founders."""
 
     run = AsyncioDriver.run
 
@@ -43,7 +43,8 @@ class _Driver:
         self.now = wires.loop.time
         self._connect = partial(Connection, wires, name)
         self._alarm = Alarm(wires.loop, self._run_core)
-        self.core = Core(self, list(wires.machines), rng, _TIMEOUT_S, lambda: client._settle)
+        given = [machine.address for machine in wires.machines.values()]
+        self.core = Core(self, given, rng, _TIMEOUT_S, lambda: client._settle)
 
     def wake(self) -> None:
         self.loop.call_soon(self._run_core)

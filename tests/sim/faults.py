@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +20,7 @@ KINDS = (
     *("black_out", "wipe", "flip_bit", "truncate", "step_clock", "hand_over", "ambush"),
     "slow_disk",
 )
-_LOSSES_OF_FILES = ("wipe", "flip_bit", "truncate")
+LOSSES_OF_FILES = ("wipe", "flip_bit", "truncate")
 _ROUNDS = 3
 _PATIENCE_S = 30.0
 
@@ -37,11 +36,14 @@ class Storm:
     ) -> None:
         self.injected: Counter[str] = Counter()
         self._wires, self._network = wires, wires.network
-        self._machines = list(wires.machines.values())
         self._clients, self._workload, self._witness, self._rng = clients, workload, witness, rng
         self._fragile: list[Machine] = []
         """The minority of machines that may lose files."""
         witness.rules.on_activation = witness.jobs.on_outbox = workload.confirmation.set
+
+    @property
+    def _machines(self) -> list[Machine]:
+        return list(self._wires.machines.values())
 
     async def blow(self, kinds: Sequence[str], until: asyncio.Task[None]) -> None:
         """Strike a few times, and go on until one round has begun after a task has ended."""
@@ -50,11 +52,7 @@ class Storm:
         rounds_left = _ROUNDS
         while rounds_left:
             rounds_left = max(rounds_left - 1, 0 if until.done() else 1)
-            kind, machine = rng.choice(kinds), self._victim()
-            if kind == "ambush":
-                await self._ambush()
-            else:
-                self._inject(kind, machine)
+            await self._strike(rng.choice(kinds), self._victim())
             await asyncio.sleep(rng.choice([0.03, 0.1, 0.3, 1.3]))
             if rng.random() < 0.6:
                 self._heal(wholly=False)
@@ -62,16 +60,34 @@ class Storm:
         await self._leave_minority_down()
         self._heal(wholly=True)
 
+    async def _strike(self, kind: str, machine: Machine) -> None:
+        if kind == "ambush":
+            await self._ambush()
+        else:
+            self._inject(kind, machine)
+
+    def _minority(self) -> int:
+        return len(self._machines) // 2
+
+    def _is_fragile(self, machine: Machine) -> bool:
+        return machine in self._fragile
+
+    def _may_lose_files(self, kind: str, machine: Machine) -> Machine | None:
+        """This machine or another. Were a majority to, the shard would wait for an operator."""
+        if machine not in self._fragile and len(self._fragile) < self._minority():
+            self._fragile.append(machine)
+        return machine if machine in self._fragile else self._rng.choice(self._fragile)
+
     async def _leave_minority_down(self) -> None:
         """Heal all but a minority, and require the others to work, even after a torn write.
 
         A machine that has lost files must hear from every peer, so those are the ones left down.
         """
         rng = self._rng
-        others = [machine for machine in self._machines if machine not in self._fragile]
-        rng.shuffle(others)
-        by_turn, minority = self._fragile + others, len(self._machines) // 2
-        down, survivor = by_turn[:minority], by_turn[minority]
+        by_turn, minority = rng.sample(self._machines, len(self._machines)), self._minority()
+        by_turn.sort(key=lambda machine: not self._is_fragile(machine))
+        down = [machine for machine in by_turn[:minority] if not machine.kept_down]
+        survivor = by_turn[minority]
         for machine in down:
             self._witness.note(f"{machine.name} is left down")
             rng.choice([machine.kill, machine.cut_power])()
@@ -82,19 +98,15 @@ class Storm:
             await self._next_confirmation()
             self._heal(wholly=True)
         await self._workload.require_progress(_PATIENCE_S, "no progress with a minority down")
-        self._witness.counts["runs that worked with a minority down"] += 1
+        self._witness.counts["runs that worked with a minority down"] += bool(down)
         for machine in down:
             machine.kept_down = False
 
-    def _inject(self, kind: str, machine: Machine) -> Machine:
-        """Return the machine that it struck."""
-        if kind in _LOSSES_OF_FILES and machine not in self._fragile:
-            # Were a majority to lose files, the shard would rightly wait for an operator.
-            if len(self._fragile) < len(self._machines) // 2:
-                self._fragile.append(machine)
-            else:
-                machine = self._rng.choice(self._fragile)
-        if kind in _LOSSES_OF_FILES:
+    def _inject(self, kind: str, machine: Machine) -> Machine | None:
+        """Return the machine that it struck, if any could take it."""
+        if kind in LOSSES_OF_FILES:
+            if (machine := self._may_lose_files(kind, machine)) is None:
+                return None
             self._witness.harmed.add(machine.name)
         self.injected[kind] += 1
         self._witness.counts["faults among old nodes"] += bool(self._witness.rules.old_nodes)
@@ -111,12 +123,13 @@ class Storm:
         leader = self._victim(aim=1)
         others = [machine for machine in self._machines if machine is not leader]
         self._rng.shuffle(others)
-        others.sort(key=lambda machine: machine not in self._fragile)
+        others.sort(key=lambda machine: not self._is_fragile(machine))
         self.injected["ambush"] += 1
         for laggard in others[len(others) // 2 :]:
-            self._network.sever(leader.name, laggard.name)
+            self._network.sever(leader.host, laggard.host)
         await self._next_confirmation()
-        self._inject(self._rng.choice(_LOSSES_OF_FILES), others[0]).start()
+        if others and (harmed := self._inject(self._rng.choice(LOSSES_OF_FILES), others[0])):
+            harmed.start()
         await asyncio.sleep(self._rng.uniform(0.05, 0.2))
         self._inject("kill", leader)
 
@@ -143,9 +156,9 @@ class Storm:
         self._wires.heal()
         if not wholly and self._rng.random() < 0.5:
             network.loss, network.repeats, network.jitter_s = noise
-        for machine in self._machines:
+        for machine in self._wires.machines.values():
             if wholly or machine.process is None:
-                machine.disk.fuse, machine.slow_flush_s = None, 0.0
+                machine.mend()
             machine.resume()
             machine.start()
 
@@ -163,25 +176,28 @@ class Storm:
 
     def _isolate(self, machine: Machine) -> None:
         """Clients still reach it, and with five nodes it may keep one peer."""
-        side = [machine, *self._rng.sample(self._machines, len(self._machines) // 2 - 1)]
+        company = max(len(self._machines) // 2 - 1, 0)
+        self._part([machine, *self._rng.sample(self._machines, company)])
+
+    def _part(self, side: list[Machine]) -> None:
         for inside in side:
-            for outside in self._machines:
+            for outside in self._wires.machines.values():
                 if outside not in side:
-                    self._network.sever(inside.name, outside.name)
+                    self._network.sever(inside.host, outside.host)
 
     def _cut_one_way(self, machine: Machine) -> None:
         outward = self._rng.random() < 0.5
         for other in [*self._wires.machines, *self._clients]:
             if self._rng.random() < 0.7:
-                self._network.cuts.add((machine.name, other) if outward else (other, machine.name))
+                self._network.cuts.add((machine.host, other) if outward else (other, machine.host))
 
     def _break_connections(self, machine: Machine) -> None:
         for connection in self._wires.connections_to(machine):
             connection.reset()
         for peer in self._machines:
             if peer.process and peer is not machine:
-                peer.process.pass_event(peer.process.stepper.peer_down, machine.name)
-                peer.process.pass_event(peer.process.stepper.peer_up, machine.name)
+                peer.process.streams.lose(machine)
+                peer.process.streams.dial()
 
     def _lose_replies(self, machine: Machine) -> None:
         for connection in self._wires.connections_to(machine):
@@ -197,8 +213,7 @@ class Storm:
 
     def _hand_over(self, machine: Machine) -> None:
         if machine.process:
-            for host in machine.process.node.hosts.all.values():
-                machine.process.pass_event(host.replica.transfer_leadership)
+            machine.process.pass_event(machine.process.transfer_leaderships)
 
     def _step_clock(self, machine: Machine) -> None:
         # A restart with a clock that is an hour fast ends sessions, and with them the releases
@@ -224,9 +239,7 @@ class Storm:
             machine.cut_power()
 
     def _wipe(self, machine: Machine) -> None:
-        machine.cut_power()
-        shutil.rmtree(machine.directory)
-        machine.directory.mkdir()
+        machine.wipe()
 
     def _flip_bit(self, machine: Machine) -> None:
         if path := self._stored_file(machine):

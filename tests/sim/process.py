@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,26 +14,32 @@ from tenure_cluster.api.admin import AdminService
 from tenure_cluster.api.allowance import Allowance, allowance
 from tenure_cluster.api.broker import BrokerService
 from tenure_cluster.api.capacity import Capacity
+from tenure_cluster.api.cluster import ClusterService
 from tenure_cluster.api.jobs import JobsService
 from tenure_cluster.api.peer import PeerService
 from tenure_cluster.api.resolver import Resolver
 from tenure_cluster.config.clocks import Clocks
-from tenure_cluster.config.data_dir import replica_directory
+from tenure_cluster.config.data_dir import DataDirectory, Identity, replica_directory
+from tenure_cluster.config.placement_file import read_placement
 from tenure_cluster.config.policy import Policy
 from tenure_cluster.node.node import TIMERS, Node
+from tenure_cluster.node.replica_host import AnyHost
 from tenure_cluster.node.status import cluster_status
+from tenure_cluster.node.stepping import HOLDINGS
 from tenure_cluster.peers.hand_on_relay import HandOnRelay
+from tenure_cluster.peers.handshake import Handshake
 from tenure_cluster.peers.outbox_relay import OutboxRelay
 from tenure_cluster.raft import Bounds
 from tenure_cluster.security.access import OPEN
 from tenure_cluster.security.guard import caller
 from tenure_proto.formats import DamagedError
 from tenure_proto.refusals import RefusedError
-from tenure_proto.v1.peer_pb2 import PeerFrame
+from tenure_proto.v1.peer_pb2 import JoinRequest, PeerFrame
 from tenure_proto.v1.refusal_pb2 import Refusal
 from tests.cluster.raft.disk import PowerCut
 from tests.sim.databases import Database
 from tests.sim.loop import GRAIN_S, Alarm
+from tests.sim.streams import Streams
 from tests.sim.wires import Connection
 
 _TIMERS = replace(
@@ -61,8 +67,8 @@ _NEWER_REPORT_FIELDS = ("max_rules", "holds_rules", "version", "flush_us")
 class Process:
     """Version 0.1.0 is played by this code, with `--hold-rules 1` and that version's reports."""
 
-    def __init__(self, machine) -> None:
-        self._machine, self._loop = machine, machine.wires.loop
+    def __init__(self, machine, identity: Identity) -> None:
+        self.machine, self._loop = machine, machine.wires.loop
         self._inbox: list[Callable[[], None]] = []
         self.knows_time: set[int] = set()
         """The shards whose time it has kept as their leader, or has been told in a report."""
@@ -74,7 +80,7 @@ class Process:
         self.node = node = Node(
             machine.name,
             machine.formation,
-            {name: name for name in machine.formation.nodes},
+            machine.peers,
             machine.directory,
             policy=Policy(hold_rules=1 if machine.is_old else None),
             clocks=Clocks(now, lambda: now() - origin, machine.wall_s),
@@ -84,11 +90,11 @@ class Process:
             bounds=_BOUNDS,
             disk=machine.disk,
         )
-        self._databases = {}
-        for shard, host in node.hosts.all.items():
-            machine.witness.watch(machine.name, shard, host.replica, self.knows_time)
-            directory = replica_directory(machine.directory, shard)
-            self._databases[shard] = Database(host.replica, directory)
+        self._databases: dict[int, Database] = {}
+        for host in node.hosts.all.values():
+            self._watch(host)
+        self._handshake = Handshake(identity, node.placement, node.peers, has_tls=False)
+        self.streams = Streams(self, self._handshake)
         self.stepper = node.stepper
         resolver = Resolver(node.router, self, node.policy)
         self._capacity = Capacity(
@@ -99,9 +105,10 @@ class Process:
         self._services = {
             "Admin": admin,
             "Broker": broker,
+            "Cluster": ClusterService(node),
             "Jobs": JobsService(node, resolver, broker, admin),
             # Raft's frames travel as packets, so only its unary calls are used.
-            "Peer": PeerService(node.router, self, resolver, self, None, None),
+            "Peer": PeerService(node.router, self, resolver, self._handshake, None, None),
         }
         on_damage = partial(self.pass_event, self.stepper.report_damage)
         self._relay = OutboxRelay(node.router, self, on_damage)
@@ -112,11 +119,17 @@ class Process:
         self._inbox.append(partial(call, *arguments))
         self._wake()
 
-    def receive(self, peer: str, frame: PeerFrame, connection: int) -> None:
-        self.stepper.receive(peer, frame, connection)
+    def receive(self, peer, frame: PeerFrame, connection: int) -> None:
+        if not self.streams.accepts(peer):
+            return
+        self.stepper.receive(peer.name, frame, connection)
         for told in (replica for report in frame.reports for replica in report.replicas):
-            if told.HasField("time_ms"):
+            if told.HasField("time_ms") and told.shard in self.node.hosts.all:
                 self.knows_time.add(told.shard)
+
+    def transfer_leaderships(self) -> None:
+        for host in self.node.hosts.all.values():
+            host.replica.transfer_leadership()
 
     def stop(self, *, lose_save: bool) -> None:
         self._alarm.cancel()
@@ -127,19 +140,25 @@ class Process:
         for database in self._databases.values():
             database.abandon(lose_save=lose_save)
 
+    def _watch(self, host: AnyHost) -> None:
+        self.knows_time.discard(host.shard)
+        self.machine.witness.watch(self.node, host.shard, host.replica, self.knows_time)
+        directory = replica_directory(self.machine.directory, host.shard)
+        self._databases[host.shard] = Database(host.replica, directory)
+
     # Steps.
 
     def _wake(self) -> None:
         self._alarm.set(self._loop.time())
 
     def _step(self) -> None:
-        if self._machine.process is not self:
+        if self.machine.process is not self:
             return
         try:
             self._work()
         except PowerCut:
-            self._machine.witness.note(f"{self._machine.name} loses power in the middle of a step")
-            self._machine.cut_power()
+            self.machine.witness.note(f"{self.machine.name} loses power in the middle of a step")
+            self.machine.cut_power()
             return
         self._alarm.cancel()
         self._alarm.set(max(self.stepper.next_step(), self._loop.time() + GRAIN_S / 2))
@@ -156,39 +175,87 @@ class Process:
         self._send()
         stepper.apply()
         for shard, job in stepper.take_jobs():
-            took_s = self._machine.rng.choice([0, 0, 0, 0.1]) + self._machine.draw_flush_s()
-            self._loop.call_later(took_s, self.pass_event, self._finish_job, shard, job)
+            took_s = self.machine.rng.choice([0, 0, 0, 0.1]) + self.machine.draw_flush_s()
+            if shard == HOLDINGS:
+                self._start_holdings_job(job, took_s + self.machine.slow_holdings_s)
+            else:
+                self._loop.call_later(took_s, self.pass_event, self._finish_job, shard, job)
+        self._remember_cluster()
         self._relay.start_deliveries(self.node.hosts.catalog.leader)
         self._hand_on_relay.start_deliveries(self.node.hosts.shards.values())
 
     def _send(self) -> None:
         for peers, frame in self.stepper.take_messages():
-            if self._machine.is_old and not self._machine.by_hold:
+            if self.machine.is_old and not self.machine.by_hold:
                 for report, field in itertools.product(frame.reports, _NEWER_REPORT_FIELDS):
                     report.ClearField(field)
             for peer in peers:
-                self._machine.send(peer, frame)
+                self.machine.send(peer, frame)
 
     def _start_flush(self, shard: int, job: Callable[[], None]) -> None:
         """One that takes time reaches the disk at some moment within it, while steps go on."""
-        took_s = self._machine.draw_flush_s()
+        took_s = self.machine.draw_flush_s()
         if not took_s:
             self.stepper.flush_done(shard, job, None, took_s)
             return
-        self._machine.witness.counts["late flushes"] += 1
-        self._loop.call_later(took_s * self._machine.rng.random(), self.pass_event, job)
+        self.machine.witness.counts["late flushes"] += 1
+        self._loop.call_later(took_s * self.machine.rng.random(), self.pass_event, job)
         done = partial(self.stepper.flush_done, shard, job, None, took_s)
         self._loop.call_later(took_s, self.pass_event, done)
 
     def _finish_job(self, shard: int, job: Callable[[], None]) -> None:
         applier = self.node.hosts.all[shard].replica._raft.applier
-        self._machine.witness.counts["saves"] += applier._is_saving
+        self.machine.witness.counts["saves"] += applier._is_saving
         with suppress(DamagedError):  # The job keeps its error for `job_done`.
             job()
         self.stepper.job_done(shard, None)
         self._databases[shard].remember()
 
+    def _start_holdings_job(self, job: Callable[[], None], took_s: float) -> None:
+        machine, hosts = self.machine, self.node.hosts
+        leaving = self._databases.keys() - hosts.all.keys()
+        stored = read_placement(machine.directory)
+        for shard in leaving:
+            machine.witness.discarded(self.node, shard, self._databases[shard].replica, stored)
+        unwanted = hosts.all.keys() - self.node.placement.current.held_by(machine.name)
+        if unwanted and machine.slow_departure_s:
+            took_s, machine.slow_departure_s = took_s + machine.slow_departure_s, 0.0
+            machine.lag_catalog(took_s + 0.2)
+
+        def finish() -> None:
+            fuse = machine.disk.fuse
+            if getattr(job._work, "func", None) == self.node._host_shard:
+                machine.disk.fuse = None  # Nothing could close the files of half a replica.
+                job()
+                machine.disk.fuse = fuse
+            self.stepper.job_done(HOLDINGS, None)
+            for shard in leaving:
+                del self._databases[shard]
+            for shard in hosts.all.keys() - self._databases.keys():
+                machine.witness.members.opened(machine.name, shard, stored)
+                self._watch(hosts.all[shard])
+
+        self._loop.call_later(took_s, self.pass_event, finish)
+
+    def _remember_cluster(self) -> None:
+        cluster_id = self.node.router.catalog.state.cluster_id
+        if cluster_id and cluster_id != self._handshake.identity.cluster_id:
+            self._handshake.set_cluster_id(cluster_id)
+            with closing(DataDirectory(self.machine.directory)) as directory:
+                directory.write(self._handshake.identity)
+
     # Calls.
+
+    def answer_join(self, name: str) -> PeerFrame | None:
+        """At once, since the call never waits. None if it is refused."""
+        caller.set(OPEN)
+        try:
+            self._services["Peer"].join(JoinRequest(node=name)).send(None)
+        except StopIteration as returned:
+            return returned.value
+        except RefusedError:
+            return None
+        raise AssertionError("Join has waited")
 
     def serve(
         self, method: str, request: object, finish: Callable[[object], None]
@@ -216,9 +283,11 @@ class Process:
 
     async def call(self, peer: str, method: str, request: Proto, response: type) -> Proto:
         results: asyncio.Queue[object] = asyncio.Queue()
-        machine = self._machine
+        if peer not in self.streams.outgoing:
+            raise RefusedError(Refusal.NO_LEADER, f"node {peer} cannot be reached")
+        machine, address = self.machine, self.streams.outgoing[peer].machine.address
         connection = Connection(
-            machine.wires, machine.name, peer, f"Peer.{method}", request, results.put_nowait
+            machine.wires, machine.host, address, f"Peer.{method}", request, results.put_nowait
         )
         self._loop.call_later(_PEER_TIMEOUT_S, results.put_nowait, None)
         result = await results.get()
@@ -226,6 +295,3 @@ class Process:
         if not isinstance(result, response):
             raise result or RefusedError(Refusal.NO_LEADER, f"node {peer} did not answer")
         return result
-
-    def check_cluster_id(self, cluster_id: str) -> None:
-        """In place of the `Handshake`'s check. A run has only one cluster."""

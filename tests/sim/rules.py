@@ -64,7 +64,7 @@ class RulesWitness:
     def opened(self, node: str, shard: int, replica: Replica, *, at_start: bool) -> None:
         """A replica has another database: its process has started, or the file was replaced."""
         rules = replica.machine.rules
-        if not at_start and rules > self._by_replica[node, shard]:
+        if not at_start and rules > self._by_replica.get((node, shard), FIRST):
             self._counts["activations by a snapshot"] += 1
         self._stored(node, shard, rules)
         if self.old_nodes:
@@ -72,6 +72,9 @@ class RulesWitness:
             names = {name for (name,) in store._db.execute("SELECT name FROM sqlite_master")}
             newer = names & {table.name for table in store._schema.tables if table.since > FIRST}
             assert not newer, f"stored early: {node} has {newer}, {self._while_old}"
+
+    def discarded(self, node: str, shard: int) -> None:
+        self._by_replica.pop((node, shard), None)
 
     def proposed(self, node: str, shard: int, command: bytes) -> None:
         entry = (CatalogEntry if shard == CATALOG else Entry).FromString(command)
@@ -84,7 +87,7 @@ class RulesWitness:
                 self._counts["entries from a new leader for old followers"] += 1
             elif any(other not in self.old_nodes for other, _ in self._by_replica):
                 self._counts["entries from an old leader for new followers"] += 1
-        if rules > self._by_replica[node, shard]:
+        if rules > self._by_replica.get((node, shard), FIRST):
             self._counts["activations proposed"] += 1
             self._was_proposed = True
             self.on_activation()
@@ -99,7 +102,7 @@ class RulesWitness:
     def applied(self, node: str, shard: int, index: int, rules: int) -> None:
         first = self._after_entry.setdefault((shard, index), rules)
         assert first == rules, f"rules differ: {rules} and {first} at {index} of shard {shard}"
-        self._counts["activations applied"] += rules > self._by_replica[node, shard]
+        self._counts["activations applied"] += rules > self._by_replica.get((node, shard), FIRST)
         self._stored(node, shard, rules)
 
     def _stored(self, node: str, shard: int, rules: int) -> None:

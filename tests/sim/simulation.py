@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from tenure_broker.log import batch_cache, batch_store
 from tenure_broker.queue import transitions
 from tenure_broker.storage import payload_files, snapshot, tables
 from tenure_cluster.config.formation import Formation
+from tenure_cluster.config.placement import Placement
 from tenure_cluster.raft.storage import segment
 from tenure_proto._rules import NEWEST
 from tenure_proto.formats import DamagedError
@@ -34,11 +36,15 @@ from tests.sim.jobs.workload import JobWorkload, declare_controlled
 from tests.sim.knockouts import Patch
 from tests.sim.loop import SimulatedLoop
 from tests.sim.machine import Machine
+from tests.sim.membership import checks as member_checks
+from tests.sim.membership.faults import MovingStorm
+from tests.sim.membership.margins import Margins
+from tests.sim.membership.operator import Operator
 from tests.sim.plan import Plan
 from tests.sim.reminders import Reminders, declare_reminders
 from tests.sim.rollout import Rollout
 from tests.sim.suspects import declare_suspects, run_suspect
-from tests.sim.wires import Wires
+from tests.sim.wires import Wires, address_of
 from tests.sim.witness import Witness
 from tests.sim.workload import NoProgressError, Pace, Workload, declare
 
@@ -49,6 +55,7 @@ _SLOW_PACE = _PACE._replace(pause_s=1.2)
 _ACTIVATION_S, _CONTROLLED_S = 5.0, 2.0
 """How long a storm may wait for the first limits, and how long it then goes on at least."""
 _PATIENCE_S = 30.0
+_STORY_S = 300.0
 _SECTOR_BYTES = 64
 """Most frames are smaller than a real sector, and so could not be torn."""
 _MEMORY = Path("/dev/shm")
@@ -71,15 +78,25 @@ class Result:
 
 
 def plan_of(seed: int) -> Plan:
-    return Plan.draw(random.Random(seed))
+    plan, _ = _draw(seed)
+    return plan
+
+
+def seeds_where(wanted: Callable[[Plan], object], first: int = 0) -> Iterator[int]:
+    return (seed for seed in count(first) if wanted(plan_of(seed)))
+
+
+def _draw(seed: int) -> tuple[Plan, random.Random]:
+    """The odd seeds change the members."""
+    rng = random.Random(seed)
+    plan = Plan.draw(rng)
+    return plan.with_changing_members(rng) if seed % 2 else plan, rng
 
 
 def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False) -> Result:
     """`patches` change the product for the run, but not for forming the cluster before it."""
-    rng = random.Random(seed)
-    plan = Plan.draw(rng)
-    old_nodes = tuple(plan.names) if plan.old_nodes else ()
-    files = _formed(Plan(plan.names, plan.group, (), old_nodes, controls_jobs=plan.controls_jobs))
+    plan, rng = _draw(seed)
+    files = _formed(plan.at_forming())
     faults: Counter[str] = Counter()
     with (
         pytest.MonkeyPatch.context() as product,
@@ -94,7 +111,8 @@ def simulate(seed: int, *, patches: Iterable[Patch] = (), verbose: bool = False)
         except Exception as failure:
             error = failure
         counts = cluster.witness.counts
-        counts[f"runs on {len(plan.names)} nodes"] += 1
+        where = "that change members, from" if plan.story else "on"
+        counts[f"runs {where} {len(plan.names)} node{'s' * (len(plan.names) > 1)}"] += 1
         counts[f"runs with {'an ordered' if plan.group.ordered else 'a plain'} group"] += 1
         counts["runs with job control"] += plan.controls_jobs
         if plan.old_nodes:
@@ -107,7 +125,7 @@ def _formed(plan: Plan) -> dict[Path, bytes]:
     """The files of a cluster that has the streams and groups. Forming costs as much as a run."""
     with SimulatedCluster(plan, random.Random(0)) as cluster:
         cluster.loop.run(cluster.form())
-        paths = sorted(cluster.root.glob("*/*/current/**/*"))
+        paths = sorted([*cluster.root.glob("*/*/current/**/*"), *cluster.root.glob("*/node.json")])
         return {
             path.relative_to(cluster.root): path.read_bytes() for path in paths if path.is_file()
         }
@@ -123,24 +141,31 @@ class SimulatedCluster:
         scratch = tempfile.TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None)
         self.root = Path(stack.enter_context(scratch))
         self.loop = SimulatedLoop()
-        self.witness = Witness(self.loop.time, verbose=self._verbose)
+        plan = self._plan
+        formation = Formation(tuple(plan.names), plan.shards, plan.replicas or len(plan.names))
+        founding = Placement.of(formation, {name: address_of(name) for name in plan.names})
+        self.witness = Witness(self.loop.time, founding, verbose=self._verbose)
         self.witness.rules.old_nodes.update(self._plan.old_nodes)
         stack.enter_context(_scaled_down())
         stack.enter_context(_logs_heard(self.witness, self.loop))
         stack.enter_context(closing(self.loop))
         self._wires = Wires(self.loop, self._rng)
-        names, by_hold = self._plan.names, self._plan.by_hold
-        formation = Formation(tuple(names), shards=self._plan.shards, replicas=len(names))
-        self.machines = [
-            Machine(
-                name, formation, self.root, self._wires, self.witness, self._rng, by_hold=by_hold
-            )
-            for name in names
-        ]
-        for machine in self.machines:
-            self._wires.machines[machine.name] = machine
-            stack.callback(machine.cut_power)
+        for name in plan.names:
+            shared = formation, self.root, self._wires, self.witness, self._rng
+            Machine(name, *shared, by_hold=plan.by_hold)
+        self._margins = Margins(self.witness.members, self._wires.machines)
+        stack.callback(self._cut_all_power)
         return self
+
+    @property
+    def machines(self) -> list[Machine]:
+        """Those that are members."""
+        return list(filter(self.witness.members.is_member, self._wires.machines.values()))
+
+    def _cut_all_power(self) -> None:
+        for machine in self._wires.machines.values():
+            machine.kept_down = True
+            machine.cut_power()
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
@@ -155,7 +180,7 @@ class SimulatedCluster:
         client, _ = self.start()
         if self._plan.controls_jobs:
             await declare_controlled(client)
-        else:
+        elif not self._plan.story:
             await self._declare_suspects_long_ago(client)
             await declare_reminders(client)
         await declare(client, [self._plan.group], shards=self._plan.shards)
@@ -172,8 +197,20 @@ class SimulatedCluster:
             machine.wall_error_s = 0
 
     async def weather_storm(self, faults: Counter[str]) -> None:
-        story = self._control_jobs if self._plan.controls_jobs else self._remind_and_suspect
-        await story(self.start(), faults)
+        clients = self.start()
+        if self._plan.story:
+            self._operator = Operator(
+                clients[0], self._wires, self._margins, self.witness, self._rng
+            )
+            self.loop.spawn(self._operator.tend())
+        if self._plan.controls_jobs:
+            await self._control_jobs(clients, faults)
+        elif self._plan.story:
+            await self._work(clients, _PACE, faults, self._roll_out, lambda: None)
+        else:
+            await self._remind_and_suspect(clients, faults)
+        if self._plan.story:
+            await self._check_members(clients[1])
         self.witness.check_rebuilds()
 
     async def _remind_and_suspect(
@@ -226,10 +263,16 @@ class SimulatedCluster:
     ) -> None:
         """Run the main workload through the storm, check it, and wait for the newest rules."""
         workload = Workload(clients, [self._plan.group], pace, self._rng)
-        storm = Storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
+        new_storm = partial(MovingStorm, self._margins) if self._plan.story else Storm
+        storm = new_storm(self._wires, _CLIENTS, workload, self.witness, self._rng)
+
+        async def meanwhile() -> None:
+            await asyncio.gather(during_storm(), self._operate())
 
         async def blow() -> None:
-            await storm.blow(self._plan.faults, self.loop.spawn(during_storm()))
+            await storm.blow(self._plan.faults, self.loop.spawn(meanwhile()))
+            if self._plan.story:
+                await self._settle()
             after_storm()
 
         try:
@@ -245,7 +288,31 @@ class SimulatedCluster:
         await self._until(self._has_newest_rules, "not activated: a replica still has old rules")
 
     async def _roll_out(self) -> None:
-        await Rollout(self._plan, self._wires.machines, self.witness, self._rng).run()
+        founders = {name: self._wires.machines[name] for name in self._plan.names}
+        await Rollout(self._plan, founders, self.witness, self._rng).run()
+
+    async def _operate(self) -> None:
+        if self._plan.story:
+            try:
+                await asyncio.wait_for(getattr(self._operator, self._plan.story)(), _STORY_S)
+            except TimeoutError:
+                raise NoProgressError("no progress: the operator's commands wait") from None
+
+    async def _settle(self) -> None:
+        def is_settled() -> bool:
+            return self.witness.members.placement.is_settled
+
+        await self._until(is_settled, "not settled: a move has not ended")
+        await self._operator.finish()
+        await self._until(is_settled, "not settled: a move has not ended")
+
+    async def _check_members(self, client: SimulatedClient) -> None:
+        await member_checks.use_every_shard(client, self.witness.members.placement.shards)
+        await member_checks.bring_back(self._operator.removed_machines(), self.machines)
+        await self._converge()
+        self._operator.check_model()
+        found = list(member_checks.misplacements(self.witness.members.placement, self.machines))
+        assert not found, "\n".join(found[:5])
 
     def start(self) -> list[SimulatedClient]:
         for machine in self.machines:
@@ -264,18 +331,24 @@ class SimulatedCluster:
             await asyncio.sleep(0.03)
 
     def _has_newest_rules(self) -> bool:
-        nodes = [machine.process.node for machine in self.machines]
+        nodes = [machine.process.node for machine in self.machines if machine.process]
         hosts = [host for node in nodes for host in node.hosts.all.values()]
         return all(host.replica.machine.rules == NEWEST for host in hosts)
 
     def _agree(self) -> bool:
-        processes = [machine.process for machine in self.machines]
-        for shard in processes[0].node.hosts.all:
+        placement = self.witness.members.placement
+        if not member_checks.holdings_match(placement, self.machines):
+            return False
+        holders = {
+            shard: [each.process for each in self.machines if shard in each.process.node.hosts.all]
+            for shard in placement.groups
+        }
+        for shard, processes in holders.items():
             hosts = [process.node.hosts.all[shard] for process in processes]
             ends = {end for host in hosts for end in (host.applied_index, host.replica.last_index)}
             if len(ends) > 1 or not all(host.replica.leader for host in hosts):
                 return False
-        for shard in processes[0].node.hosts.all:
+        for shard, processes in holders.items():
             rows = []
             for process in processes:
                 state = process.node.hosts.all[shard].replica.machine

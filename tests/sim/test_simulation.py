@@ -2,8 +2,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from functools import cache
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,8 @@ import pytest
 from tests.sim.faults import KINDS
 from tests.sim.jobs.knockouts import KNOCKOUTS as JOB_KNOCKOUTS
 from tests.sim.knockouts import KNOCKOUTS
-from tests.sim.simulation import plan_of, simulate
+from tests.sim.search import assert_caught, intact
+from tests.sim.simulation import seeds_where, simulate
 
 ROOT = Path(__file__).parents[2]
 JOB_CONTROL_SITUATIONS = {
@@ -32,13 +32,10 @@ JOB_CONTROL_SITUATIONS = {
     ),
 }
 
-intact = cache(simulate)
-"""The tests share their runs of the product as it is."""
-
 
 @pytest.mark.timeout(900)
 def test_eventful_seeds_break_no_promise():
-    results = [intact(seed) for seed in range(200)]
+    results = list(map(intact, islice(seeds_where(lambda plan: not plan.story), 150)))
 
     failures = [result.describe_failure() for result in results if result.error]
     assert not failures, "\n".join(failures)
@@ -70,15 +67,16 @@ def test_eventful_seeds_break_no_promise():
 @pytest.mark.parametrize(
     "wanted",
     [
-        lambda plan: not (plan.old_nodes or plan.controls_jobs),
+        lambda plan: not (plan.old_nodes or plan.controls_jobs or plan.story),
         lambda plan: plan.step_back and not plan.controls_jobs,
         lambda plan: plan.old_nodes and plan.controls_jobs,
+        lambda plan: plan.story == "wander" and "wipe" in plan.faults,
     ],
-    ids=["new cluster", "upgrade with a step back", "job control"],
+    ids=["new cluster", "upgrade with a step back", "job control", "changes of members"],
 )
 def test_a_seed_replays_in_another_process_with_other_hashes(wanted):
-    seed = next(seed for seed in count(1) if wanted(plan_of(seed)))
-    other = intact(seed + 100)
+    seed = next(seeds_where(wanted, 1))
+    other = intact(0)
     here = simulate(seed)
 
     there = subprocess.run(
@@ -97,18 +95,9 @@ def test_a_seed_replays_in_another_process_with_other_hashes(wanted):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("safeguard", [*KNOCKOUTS, *JOB_KNOCKOUTS])
 def test_a_missing_safeguard_is_caught(safeguard):
-    knockout = (KNOCKOUTS | JOB_KNOCKOUTS)[safeguard]
+    is_of_jobs = safeguard in JOB_KNOCKOUTS
 
-    def matters_in(seed):
-        plan = plan_of(seed)
-        return plan.controls_jobs == (safeguard in JOB_KNOCKOUTS) and knockout.matters_in(plan)
-
-    seeds = islice(filter(matters_in, count()), 300)
-    results = (simulate(seed, patches=knockout.patches) for seed in seeds)
-    caught = next(
-        (each for each in results if str(each.error).startswith(knockout.caught_as)), None
+    assert_caught(
+        (KNOCKOUTS | JOB_KNOCKOUTS)[safeguard],
+        among=lambda plan: plan.controls_jobs == is_of_jobs and not plan.story,
     )
-
-    assert caught, "no seed noticed"
-    assert f"--replay {caught.seed}" in caught.describe_failure()
-    assert intact(caught.seed).error is None

@@ -5,6 +5,7 @@ does, but either direction may go silent, and it may break with anything still o
 """
 
 import asyncio
+import itertools
 import random
 from collections import deque
 from collections.abc import Callable
@@ -24,7 +25,11 @@ _LATENCY_S = 0.001
 class Sent(NamedTuple):
     frame: PeerFrame
     life: int
-    """Which of its machine's processes sent it. That stands in for the number of a connection."""
+    """Which process sent it. That stands in for the number of a connection."""
+
+
+def address_of(host: str) -> str:
+    return f"{host}:1"
 
 
 class Wires:
@@ -32,9 +37,14 @@ class Wires:
         self.loop = loop
         self.network: Network[Sent] = Network(loop.time, rng)
         self.machines = {}
-        """Each `Machine` by name."""
+        """Each `Machine` by its host."""
+        self.lives = itertools.count(1)
         self.connections: dict[Connection, None] = {}
         self._alarm = Alarm(loop, self._deliver)
+
+    def at(self, address: str):
+        """The `Machine` there, if any."""
+        return self.machines.get(address.partition(":")[0])
 
     def send(self, source: str, target: str, sent: Sent) -> None:
         self.network.send(source, target, sent)
@@ -86,14 +96,15 @@ class Connection:
         self,
         wires: Wires,
         caller: str,
-        node: str,
+        address: str,
         method: str,
         request: Proto | None,
         ended: Callable[[object], None],
         receive: Callable[[Proto], None] | None = None,
     ) -> None:
-        self.machine = wires.machines[node]
-        self.up, self.down = Pipe(wires, caller, node), Pipe(wires, node, caller)
+        self.machine = wires.at(address)
+        host = self.machine.host
+        self.up, self.down = Pipe(wires, caller, host), Pipe(wires, host, caller)
         self._wires, self._ended, self._receive = wires, ended, receive
         self._frames: asyncio.Queue[Proto] = asyncio.Queue()
         self._service: asyncio.Task[None] | None = None
