@@ -8,6 +8,7 @@ import pytest
 from tenure_cluster.embedded import EmbeddedNode
 from tenure_cluster.local import LocalCluster
 from tenure_cluster.settings import Settings
+from tests.addresses import hold_dead_address
 from tests.secured import secured_cluster
 
 # These need Playwright or other toolchains, so they run only when named, as by their tasks.
@@ -43,6 +44,12 @@ def cluster(tmp_path):
         log = nodes.log_file(name).read_text()
         print(f"--- node {name}\n{log}")
         assert "Traceback" not in log
+
+
+@pytest.fixture(scope="module")
+def dead_address():
+    with hold_dead_address() as address:
+        yield address
 
 
 @pytest.fixture(scope="module")

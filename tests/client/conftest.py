@@ -1,6 +1,5 @@
 import contextlib
 import logging
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -39,14 +38,6 @@ def relay():
     """Start relays to any address, which are closed when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda *to, **how: stack.enter_context(contextlib.closing(Relay(*to, **how)))
-
-
-@pytest.fixture
-def dead_address():
-    """A port that this test holds, and on which nothing listens."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import contextlib
 import functools
 import itertools
 import signal
-import socket
 import string
 
 from tenure_proto.routing import route
+from tests.addresses import hold_dead_address
 from tests.conformance.driver import Driver
 from tests.relay import Relay
 from tests.waiting import PATIENCE, until
@@ -108,9 +108,7 @@ class Stage(contextlib.ExitStack):
 
     def dead_endpoint(self):
         """One that refuses connections."""
-        bound = self.enter_context(socket.socket())
-        bound.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{bound.getsockname()[1]}"
+        return self.enter_context(hold_dead_address())
 
     def relay(self, **options):
         """A relay in front of the serving endpoint."""

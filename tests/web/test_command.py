@@ -21,14 +21,6 @@ from tests.web.wire import Wire
 
 
 @pytest.fixture(scope="module")
-def nowhere():
-    """An address that is taken, and at which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
-@pytest.fixture(scope="module")
 def files(tmp_path_factory):
     files = tmp_path_factory.mktemp("certificates") / "files"
     command = [sys.executable, "-m", "tenure_cluster", "init-security", files]
@@ -41,14 +33,14 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture
-def fail(files, nowhere, monkeypatch, capsys):
+def fail(files, dead_address, monkeypatch, capsys):
     """Run the command in this process, and return its status and the one line that it prints."""
     monkeypatch.chdir(files)
-    monkeypatch.setenv("TENURE_ADDRESS", nowhere)
+    monkeypatch.setenv("TENURE_ADDRESS", dead_address)
 
     def fail(arguments):
         # If the mistake went unnoticed, the taken port would still end the command.
-        listen = [] if "--listen" in arguments else ["--listen", nowhere]
+        listen = [] if "--listen" in arguments else ["--listen", dead_address]
         status = app.run(["web", *listen, *arguments.split()])
         printed = capsys.readouterr()
         assert printed.out == ""
@@ -105,8 +97,8 @@ def test_it_names_the_missing_extra(fail, monkeypatch):
     assert (status, "tenure[web]" in line) == (1, True)
 
 
-def test_it_starts_while_the_cluster_is_down_and_may_listen_anywhere_if_insecure(nowhere):
-    with gateway_to(nowhere, "--insecure", "--timeout=0.2", listen="0.0.0.0:0") as gateway:
+def test_it_starts_while_the_cluster_is_down_and_may_listen_anywhere_if_insecure(dead_address):
+    with gateway_to(dead_address, "--insecure", "--timeout=0.2", listen="0.0.0.0:0") as gateway:
         with Wire(gateway, wire.HEALTH) as caller:
             assert caller.reply()[0] == 200
         with Wire(
@@ -131,8 +123,8 @@ def test_with_tls_it_may_listen_anywhere_and_speaks_nothing_else(node, files, st
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads another process's limits")
-def test_it_raises_its_limit_on_files_and_stops_with_its_parent(nowhere):
-    command = [sys.executable, "-m", "tenure._cli", "web", "--address", nowhere]
+def test_it_raises_its_limit_on_files_and_stops_with_its_parent(dead_address):
+    command = [sys.executable, "-m", "tenure._cli", "web", "--address", dead_address]
     command += ["--listen=127.0.0.1:0", "--stop-with-parent"]
     shell = ["sh", "-c", 'ulimit -Sn 100 && ulimit -Hn 900 && exec "$@"', "sh"]
     with subprocess.Popen([*shell, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as web:
@@ -194,10 +186,10 @@ def test_stopping_finishes_writes_and_ends_waits(pausable, stream, stop):
         assert gateway.log_file.read_text() == ""
 
 
-def test_a_request_that_outlasts_the_stop_is_answered_as_unknown(nowhere):
+def test_a_request_that_outlasts_the_stop_is_answered_as_unknown(dead_address):
     publish = wire.post("/v1/streams/s/records?timeout=60", {"records": [{"text": ""}]})
     with (
-        gateway_to(nowhere, "--timeout=0.1", bounds={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
+        gateway_to(dead_address, "--timeout=0.1", bounds={"CLOSING_TIMEOUT_S": 0.2}) as gateway,
         Wire(gateway, publish) as caller,
     ):
         assert gateway.http.get("/healthz").is_success
@@ -206,9 +198,9 @@ def test_a_request_that_outlasts_the_stop_is_answered_as_unknown(nowhere):
         assert gateway.process.wait(PATIENCE) == 0
 
 
-def test_a_second_ctrl_c_does_not_wait(nowhere):
+def test_a_second_ctrl_c_does_not_wait(dead_address):
     publish = wire.post("/v1/streams/s/records", {"records": [{"text": ""}]})
-    with gateway_to(nowhere, "--timeout=10m") as gateway, Wire(gateway, publish):
+    with gateway_to(dead_address, "--timeout=10m") as gateway, Wire(gateway, publish):
         assert gateway.http.get("/healthz").is_success
         gateway.process.send_signal(signal.SIGINT)
         until(lambda: not is_listening(gateway))

@@ -78,14 +78,12 @@ async def test_a_stopping_gateway_is_healthy_but_not_ready(inside):
     assert (await inside.request("GET", "/healthz").reply())[0] == 200
 
 
-def test_without_a_node_it_is_not_ready_and_certainly_stores_nothing():
-    with socket.socket() as unlistening:
-        unlistening.bind(("127.0.0.1", 0))
-        with gateway_to(f"127.0.0.1:{unlistening.getsockname()[1]}") as gateway:
-            http, body = gateway.http, {"records": [{"text": ""}] * 2}
-            ok(http.get("/healthz"))
-            detail = problem(http.get("/readyz?timeout=0.1"), 503, "NO_LEADER")["detail"]
-            problem(http.post("/v1/streams/a/records?timeout=0.1", json=body), 503, "NO_LEADER")
+def test_without_a_node_it_is_not_ready_and_certainly_stores_nothing(dead_address):
+    with gateway_to(dead_address) as gateway:
+        http, body = gateway.http, {"records": [{"text": ""}] * 2}
+        ok(http.get("/healthz"))
+        detail = problem(http.get("/readyz?timeout=0.1"), 503, "NO_LEADER")["detail"]
+        problem(http.post("/v1/streams/a/records?timeout=0.1", json=body), 503, "NO_LEADER")
 
     assert "127.0.0.1" not in detail
 

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import socket
 from datetime import timedelta
 
 import pytest
@@ -189,12 +188,10 @@ def test_under_the_fixture_a_task_never_reaches_the_workers_own_address(tenure_s
         assert elsewhere.streams() == []
 
 
-def test_an_unreachable_cluster_is_unavailable():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        app = tenure.Worker(f"127.0.0.1:{closed.getsockname()[1]}")
-        with pytest.raises(tenure.Unavailable):
-            app.task(stream="sums")(lambda: None).using(timeout=0.2).enqueue()
+def test_an_unreachable_cluster_is_unavailable(dead_address):
+    app = tenure.Worker(dead_address)
+    with pytest.raises(tenure.Unavailable):
+        app.task(stream="sums")(lambda: None).using(timeout=0.2).enqueue()
 
 
 def test_a_hand_on_cannot_be_dropped_by_completing_early(app, tenure_server):
