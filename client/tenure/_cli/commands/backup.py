@@ -34,7 +34,7 @@ from tenure._core.net.rules import JOB_CONTROL
 from tenure._core.transport import Rpc
 from tenure._display import formatting
 from tenure_proto import backups
-from tenure_proto._files import flush
+from tenure_proto._files import evict, flush, flush_descriptor
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import BackupRequest, BackupResponse
 from tenure_proto.v1.backup_pb2 import BackupHeader
@@ -189,10 +189,8 @@ def _call(client: Client, rpc: Rpc[BackupResponse], request: BackupRequest) -> B
 def _verify(file: BinaryIO, path: Path) -> None:
     with output.progress("Checking"):
         file.flush()
-        os.fsync(file.fileno())
-        if hasattr(os, "posix_fadvise"):
-            # Evict the file from the page cache, so that what is verified is on the disk.
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        flush_descriptor(file.fileno())
+        evict(file.fileno())  # So that what is verified is on the disk.
         file.seek(0)
         for _ in backups.Reader(file, path).chunks():
             pass
