@@ -38,6 +38,14 @@ class NewGroup(NamedTuple):
         return text
 
 
+async def group_exists(core: Core, stream: str, group: str, deadline: float) -> bool:
+    try:
+        await core.routes.resolve(stream, group, deadline)
+    except NotFound:
+        return False
+    return True
+
+
 async def ensure_group(
     core: Core,
     stream: str,
@@ -55,14 +63,11 @@ async def ensure_group(
     `announce` is called before the attempt. While a shard is down, the catalog commits a creation
     and holds back the reply, so the caller may never hear of it, and next time the group exists.
     """
-    try:
-        await core.routes.resolve(stream, group, deadline)
-    except NotFound:
-        announce(f"stream {stream!r} has no group {group!r}; trying to create it")
-    else:
+    if await group_exists(core, stream, group, deadline):
         if declaration is not None:
             await declaration(core)
         return None
+    announce(f"stream {stream!r} has no group {group!r}; trying to create it")
     records, others = None, []
     try:
         if declaration is not None:

@@ -9,7 +9,6 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import Any
 from tenure._api import groups
 from tenure._api.async_client import AsyncClient
 from tenure._api.client import Client
+from tenure._api.new_groups import group_exists
 from tenure._core.core import Core
 from tenure._core.promises import Promise
 from tenure._types import arguments
@@ -25,7 +25,6 @@ from tenure._types.arguments import Duration
 from tenure._types.errors import (
     Conflict,
     InvalidArgument,
-    NotFound,
     OutcomeUnknown,
     PermissionDenied,
     Unavailable,
@@ -82,8 +81,7 @@ class TaskQueue:
 
     async def _create_group(self, deadline: float, core: Core) -> None:
         try:
-            with suppress(NotFound):
-                await core.routes.resolve(self.stream, GROUP, deadline)
+            if await group_exists(core, self.stream, GROUP, deadline):
                 return
             timeout_s = deadline - core.scheduler.now()
             await groups.declaration(self.stream, GROUP, timeout_s, ordered=self._ordered)(core)
