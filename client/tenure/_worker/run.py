@@ -78,6 +78,7 @@ class WorkerRun:
         self._hook_thread = SideThread("tenure-hooks")
         self._observe = observe
         self._client = client
+        """Never read, but a client that is garbage collected closes its driver."""
         self._driver = client._driver()
         self._scheduler = self._driver.core.scheduler
         self._loop = loop
