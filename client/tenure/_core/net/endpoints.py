@@ -71,6 +71,8 @@ class Endpoint:
     socket_serial: int = 0
     """Differs for each connection that the client has made, counting those that gRPC remade."""
     replies: int = 0
+    unanswered: int = 0
+    """How many probes in a row have timed out."""
     asked_at: float = -math.inf
     heard_at: float = -math.inf
     probe: Call | None = None

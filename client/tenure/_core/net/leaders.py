@@ -37,7 +37,10 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 ANY_NODE = -2
 """In place of a shard, for a call that any node answers."""
 
-_PROBE_TIMEOUT_S = 1.5
+_PROBE_TIMEOUTS_S = (1.5, 3.0, 6.0)
+"""By how many probes in a row got no answer. A timeout drops the connection, so with a fixed one a
+crowd of clients that slows the node, or a proxy before it, would keep it too slow for ever."""
+_NO_ANSWER = Failure(Fault.BROKEN, "no answer")
 _FOREIGN = Failure(Fault.BROKEN, "it belongs to another cluster")
 
 
@@ -144,6 +147,7 @@ class Cluster:
                 endpoint.probe = None
                 call.cancel()
                 timer.cancel()
+                endpoint.unanswered = endpoint.unanswered + 1 if reply is _NO_ANSWER else 0
                 self._probed(address, reply)
 
         endpoint.asked_at = now
@@ -152,9 +156,8 @@ class Cluster:
             endpoint.socket_serial = next(self._socket_serials)
         call: Call = self.transport.call(address, STATUS, StatusRequest(), done)
         endpoint.probe = call
-        timer: Timer = self.scheduler.at(
-            now + _PROBE_TIMEOUT_S, lambda: done(Failure(Fault.BROKEN, "no answer"))
-        )
+        timeout_s = _PROBE_TIMEOUTS_S[min(endpoint.unanswered, len(_PROBE_TIMEOUTS_S) - 1)]
+        timer: Timer = self.scheduler.at(now + timeout_s, lambda: done(_NO_ANSWER))
 
     def served(self, shard: int, address: str) -> None:
         """Note that the shard's leader has answered, which ends any outage."""

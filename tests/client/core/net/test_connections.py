@@ -1,6 +1,7 @@
 """One node, and a network that fails."""
 
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -32,6 +33,16 @@ def test_a_call_waits_for_a_node_that_is_starting(connect, start_server, meanwhi
     publishing = meanwhile(connect(first.address).publish, "s", "early")
     start_server(listen=first.address)
     assert publishing.result().offset == 0
+
+
+@one_client
+def test_a_node_that_is_slow_to_answer_each_new_connection_is_reached(server, connect, relay):
+    def new_gate():
+        opens_at = time.monotonic() + 1.7
+        return lambda data, inbound: time.sleep(max(0, opens_at - time.monotonic()))
+
+    between = relay(server.address, new_gate=new_gate)
+    assert connect(between.address).publish("s", "x", timeout=20).offset == 0
 
 
 def test_a_publish_whose_answer_was_lost_is_stored_once(client, server, connect, relay, meanwhile):
