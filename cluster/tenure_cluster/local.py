@@ -100,7 +100,9 @@ class LocalCluster:
         command = [sys.executable, "-m", "tenure_cluster", "run", "--node", name]
         if name in self._joined:
             others = ",".join(address for node, address in self.addresses.items() if node != name)
-            command += ["--listen", self.addresses[name], "--join", others]
+            command += ["--join", others]
+            if not any(option.startswith("--listen") for option in options):
+                command += ["--listen", self.addresses[name]]
         else:
             founders = (node for node in self.addresses if node in self._founders)
             command += ["--peers", ",".join(f"{node}={self.addresses[node]}" for node in founders)]

@@ -18,6 +18,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="of faults (default: 60)")
     parser.add_argument("--nodes", type=int, choices=[3, 5], default=3)
+    parser.add_argument(
+        "--replace", action="store_true", help="meanwhile replace every node, again and again"
+    )
     options = parser.parse_args()
     if not 0 < options.seconds <= 36_000:
         parser.error("--seconds must be above 0 and at most 36000")
@@ -25,7 +28,8 @@ def main() -> int:
     logging.getLogger("tenure").setLevel(logging.ERROR)
     directory = Path(tempfile.mkdtemp(prefix="tenure-chaos-"))
     print(f"The nodes' data and logs are in {directory}, and are kept if the run fails.")
-    status = report(asyncio.run(run(directory, options.seconds, options.nodes)))
+    verdict = asyncio.run(run(directory, options.seconds, options.nodes, replace=options.replace))
+    status = report(verdict)
     if status == 0:
         shutil.rmtree(directory)
     return status

@@ -4,14 +4,14 @@ import asyncio
 import random
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tenure import AsyncClient, Unavailable
-from tenure_cluster.local import LocalCluster
 from tenure_proto.units import MIB
+from tests.chaos.cluster import RelayedCluster
 from tests.chaos.disks import Disks
-from tests.chaos.partitions import CLIENTS, Partitions
+from tests.chaos.partitions import CLIENTS
 from tests.chaos.surges import Surges
 from tests.cluster.vitals import peak_memory
 from tests.sim.workload import Workload
@@ -30,49 +30,51 @@ KINDS = (
     "burst_of_clients",
 )
 _MAX_MEMORY_BYTES = 512 * MIB
-_RECOVERY_S = 120.0
+RECOVERY_S = 120.0
 
 
 class Nemesis:
     def __init__(
-        self,
-        cluster: LocalCluster,
-        partitions: Partitions,
-        client: AsyncClient,
-        workload: Workload,
-        rng: random.Random,
+        self, cluster: RelayedCluster, client: AsyncClient, workload: Workload, rng: random.Random
     ) -> None:
         self.injected: Counter[str] = Counter()
         self.disks = Disks(cluster)
-        self.surges = Surges(cluster.address, client, rng)
+        self.surges = Surges(cluster, client, rng)
         self.peak_memory_bytes = 0
         """The most that any node has had. Only Linux tells."""
-        self._cluster, self._partitions, self._client = cluster, partitions, client
+        self._cluster, self._partitions, self._client = cluster, cluster.partitions, client
         self._workload, self._rng = workload, rng
+        self._began = 0.0
 
     async def run(self, seconds: float) -> None:
         """Inject faults for `seconds`, and then until every kind has been used."""
         now, rng = asyncio.get_running_loop().time, self._rng
         await self.surges.declare()
-        began, kinds = now(), self._kinds()
+        self._began, kinds = now(), self._kinds()
         longest_s = min(seconds / 12, 6.0)
-        while now() < began + seconds or len(self.injected) < len(KINDS):
-            leader = await self._a_leader()
+        while now() < self._began + seconds or not self._has_done_enough():
             await self._next_confirmation()
-            for node in [leader, rng.choice(self._cluster.names)][: rng.choice([1, 1, 2])]:
+            target = await self._begin_round()
+            for node in [target, rng.choice(self._cluster.names)][: rng.choice([1, 1, 2])]:
                 kind = next(kinds)
                 self.injected[kind] += 1
-                print(f"{now() - began:7.1f} s  {kind.replace('_', ' ')}: {node}", flush=True)
+                self._say(f"{kind.replace('_', ' ')}: {node}")
                 getattr(self, f"_{kind}")(node)
             await asyncio.sleep(rng.uniform(0.3, 1) * longest_s)
             await self._heal()
             await asyncio.sleep(rng.uniform(0, longest_s / 2))
 
-    def _kinds(self) -> Iterator[str]:
-        while True:
-            yield from self._rng.sample(KINDS, len(KINDS))
+    def _say(self, text: str) -> None:
+        print(f"{asyncio.get_running_loop().time() - self._began:7.1f} s  {text}", flush=True)
 
-    async def _a_leader(self) -> str:
+    def _has_done_enough(self) -> bool:
+        return len(self.injected) == len(KINDS)
+
+    def _kinds(self) -> Iterator[str]:
+        return in_shuffled_rounds(KINDS, self._rng)
+
+    async def _begin_round(self) -> str:
+        """Return the node that the first fault is for: a leader."""
         leaders = []
         with suppress(Unavailable):
             status = await self._client.status()
@@ -82,13 +84,12 @@ class Nemesis:
     async def _next_confirmation(self) -> None:
         self._workload.confirmation.clear()
         try:
-            await asyncio.wait_for(self._workload.confirmation.wait(), _RECOVERY_S)
+            await asyncio.wait_for(self._workload.confirmation.wait(), RECOVERY_S)
         except TimeoutError:
-            raise AssertionError(f"no progress: nothing confirmed for {_RECOVERY_S} s") from None
+            raise AssertionError(f"no progress: nothing confirmed for {RECOVERY_S} s") from None
 
     async def _heal(self) -> None:
         cluster = self._cluster
-        cluster.check_running()
         self._partitions.heal()
         self.disks.heal()
         for name in cluster.names:
@@ -96,10 +97,14 @@ class Nemesis:
                 cluster.resume(name)
             else:
                 cluster.start(name)
-        await asyncio.to_thread(cluster.wait_until_ready)
+        await self._wait_until_ready()
         await self.surges.finish()
         for name in cluster.names:
             self._check_memory(name)
+
+    async def _wait_until_ready(self) -> None:
+        self._cluster.check_running()
+        await asyncio.to_thread(self._cluster.wait_until_ready)
 
     def _check_memory(self, node: str) -> None:
         if sys.platform == "linux":
@@ -147,3 +152,8 @@ class Nemesis:
 
     def _burst_of_clients(self, _: str) -> None:
         self.surges.start_burst()
+
+
+def in_shuffled_rounds(choices: Sequence[str], rng: random.Random) -> Iterator[str]:
+    while True:
+        yield from rng.sample(choices, len(choices))

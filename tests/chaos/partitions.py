@@ -1,8 +1,8 @@
 """Network partitions without root: nodes and clients reach each node through a relay on loopback.
 
 To cut one pair of nodes, a relay must know who has dialled it, and on loopback the source address
-does not say. But the first message that a node sends is its `Hello`, which contains its own
-address, and gRPC sends that uncompressed.
+does not say. But the first message that a node sends is its `Hello`, which has its own address
+before any other, and gRPC sends that uncompressed.
 """
 
 import threading
@@ -36,6 +36,9 @@ class Partitions:
             f"127.0.0.1:{real_port}", port=int(port), new_gate=partial(self._new_gate, node)
         )
 
+    def drop_relay(self, node: str) -> None:
+        self._relays.pop(node).close()
+
     def cut(self, source: str, target: str) -> None:
         """Hold back all that one sends to the other, as TCP does when its packets are lost."""
         self._cuts.add((source, target))
@@ -61,7 +64,7 @@ class Partitions:
         self.heal()
 
     def _new_gate(self, node: str) -> Callable[[bytes, bool], None]:
-        caller = _Caller(self._addresses)
+        caller = _Caller(dict(self._addresses))
 
         def gate(data: bytes, inbound: bool) -> None:
             if inbound and caller.name is None:
@@ -89,6 +92,7 @@ class _Caller:
         while len(rest) >= (end := _FRAME_HEADER_BYTES + int.from_bytes(rest[:3])):
             frame, rest = rest[:end], rest[end:]
             if frame[3] == _DATA_FRAME:
-                named = (node for node, at in self._addresses.items() if at.encode() in frame)
-                self.name = next(named, CLIENTS)
+                places = {frame.find(at.encode()): node for node, at in self._addresses.items()}
+                places.pop(-1, None)
+                self.name = places[min(places)] if places else CLIENTS
                 return

@@ -9,6 +9,7 @@ import random
 from collections import Counter
 
 from tenure import AsyncClient
+from tenure_cluster.local import LocalCluster
 from tenure_proto.limits import DEFAULT_PAYLOAD_BYTES
 from tenure_proto.units import KIB, MIB
 
@@ -19,9 +20,9 @@ _PATIENCE_S = 180.0
 
 
 class Surges:
-    def __init__(self, address: str, client: AsyncClient, rng: random.Random) -> None:
+    def __init__(self, cluster: LocalCluster, client: AsyncClient, rng: random.Random) -> None:
         self.counts: Counter[str] = Counter()
-        self._address, self._client, self._rng = address, client, rng
+        self._cluster, self._client, self._rng = cluster, client, rng
         self._running: list[asyncio.Task[None]] = []
         self._confirmed: dict[int, bytes] = {}
         self._shard = self._next_offset = 0
@@ -54,7 +55,7 @@ class Surges:
         offset = await self._publish(self._client, payload)
 
         async def read() -> None:
-            async with AsyncClient(self._address) as client:
+            async with AsyncClient(self._cluster.address) as client:
                 record = await client.read(STREAM, self._shard, offset, timeout=_PATIENCE_S)
             check({offset: payload}, {record.offset: record.payload})
 
@@ -62,7 +63,7 @@ class Surges:
         self.counts["large records"] += 1
 
     async def _visit(self) -> None:
-        async with AsyncClient(self._address) as client:
+        async with AsyncClient(self._cluster.address) as client:
             await self._publish(client, self._rng.randbytes(self._rng.choice([16, 100 * KIB])))
         self.counts["clients in bursts"] += 1
 

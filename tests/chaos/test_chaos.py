@@ -6,9 +6,10 @@ import pytest
 from tenure import AsyncClient, Client, Ledger
 from tests.chaos import surges
 from tests.chaos.__main__ import report
+from tests.chaos.cluster import RelayedCluster
 from tests.chaos.disks import Disks
 from tests.chaos.nemesis import KINDS
-from tests.chaos.run import Verdict, relayed_cluster, run
+from tests.chaos.run import Verdict, run
 from tests.cluster import pipeline
 from tests.sim.history import Group, GroupHistory, History, Job, Outcome, Publish, Reading
 
@@ -24,11 +25,17 @@ async def test_a_short_run_of_every_fault_breaks_no_promise(tmp_path):
     assert verdict.counts["hand-ons to another shard"] > 0
 
 
+@pytest.mark.timeout(600)
+async def test_replacing_every_node_amid_faults_breaks_no_promise(tmp_path):
+    verdict = await run(tmp_path, seconds=5, replace=True)
+
+    assert report(verdict) == 0
+    assert not any((tmp_path / name).exists() for name in "abc")
+    assert verdict.counts["hand-ons to another shard"] > 0
+
+
 def test_a_slow_disk_and_a_delayed_link_each_hold_up_a_publish(tmp_path):
-    with (
-        relayed_cluster(tmp_path, nodes=1) as (cluster, partitions),
-        Client(cluster.address) as client,
-    ):
+    with RelayedCluster(tmp_path, nodes=1) as cluster, Client(cluster.address) as client:
 
         def seconds_to_publish():
             began = time.monotonic()
@@ -41,7 +48,7 @@ def test_a_slow_disk_and_a_delayed_link_each_hold_up_a_publish(tmp_path):
         assert seconds_to_publish() >= 0.2
         assert disks.slow_flushes > 0
         disks.heal()
-        partitions.delay("a", 0.1)
+        cluster.partitions.delay("a", 0.1)
         assert seconds_to_publish() >= 0.2
 
 
@@ -60,7 +67,7 @@ def test_a_hand_on_that_is_lost_repeated_or_invented_fails(arrived, problem):
 
 
 async def test_a_cut_silences_one_node_to_one_other(tmp_path):
-    with relayed_cluster(tmp_path) as (cluster, partitions):
+    with RelayedCluster(tmp_path) as cluster:
 
         async def wait_until(listener, *, hears):
             async with AsyncClient(cluster.addresses[listener]) as client:
@@ -68,10 +75,10 @@ async def test_a_cut_silences_one_node_to_one_other(tmp_path):
                     await asyncio.sleep(0.05)
 
         await wait_until("b", hears={"a", "b", "c"})
-        partitions.cut("a", "b")
+        cluster.partitions.cut("a", "b")
         await wait_until("b", hears={"b", "c"})
         await wait_until("c", hears={"a", "b", "c"})
-        partitions.heal()
+        cluster.partitions.heal()
         await wait_until("b", hears={"a", "b", "c"})
 
 
