@@ -45,8 +45,6 @@ class Bounds:
     in_flight_bytes: int = 8 * MIB
     """Sending to a follower pauses once this much is unacknowledged."""
     snapshot_in_flight_bytes: int = 4 * MIB
-    move_bytes_per_s: int = 64 * MIB
-    """How fast a learner is sent a snapshot. A voter's is not throttled: it is a missing copy."""
     apply_bytes: int = 512 * KIB
     """One call of `apply` ends once it has applied this much."""
     cache_bytes: int = 8 * MIB
@@ -64,6 +62,8 @@ class Bounds:
     """At most this much of the entries for a follower can be ahead of a heartbeat."""
     large_entry_bytes: int = 8 * KIB
     """The machine is told where the journal holds an entry of at least this size."""
+    move_bytes_per_s: int = 64 * MIB
+    """How fast a learner is sent a snapshot. A voter's is not throttled: it is a missing copy."""
 
 
 @dataclass(frozen=True)

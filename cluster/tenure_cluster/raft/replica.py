@@ -21,8 +21,8 @@ The protocol itself is in `Consensus`. This module adds the handling of failures
 
 import math
 import random
-from collections.abc import Callable, Generator, Iterator
-from functools import wraps
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -73,8 +73,9 @@ def _guarded(
 class Replica(Generic[M]):
     """A replica that owns `directory`. With None it runs in memory, and can have no peers.
 
-    `recorded`, `may_found` and `preferred` are as in `Options`. `label` names the group in errors
-    and log lines. Those go to `log`, or else to structlog's default logger.
+    `recorded`, `may_found` and `preferred` are as in `Options`. A host whose group never changes
+    may give its `members` in place of `recorded`. `label` names the group in errors and log lines.
+    Those go to `log`, or else to structlog's default logger.
 
     Any call may raise `ReplicaStoppedError`, after which every call but `close` does. Any call
     may also find damage, after which the replica is an empty follower with a new `machine`.
@@ -85,7 +86,8 @@ class Replica(Generic[M]):
         self,
         *,
         name: str,
-        recorded: Callable[[], Configuration],
+        recorded: Callable[[], Configuration] | None = None,
+        members: Sequence[str] = (),
         directory: Path | None,
         machine_type: MachineType[M],
         clock: Callable[[], float],
@@ -98,6 +100,10 @@ class Replica(Generic[M]):
         disk: Disk = _DISK,
         log: FilteringBoundLogger | None = None,
     ) -> None:
+        if recorded is None:
+            if name not in members:
+                raise ValueError(f"{name} is not a member of {label}")
+            recorded = partial(Configuration, frozenset(members))
         if directory is None and not recorded().has_only(name):
             raise ValueError(f"{label} has several members, so it needs a directory")
         log = (log or structlog.get_logger()).bind(shard=label, node=name)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tenure_cluster.raft import Configuration, Disk, Replica, ReplicaStoppedError
+from tenure_cluster.raft import Disk, Replica, ReplicaStoppedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.cluster.raft.group import SMALL, numbered
 from tests.cluster.raft.machine import tape_type
@@ -19,7 +19,7 @@ UNTRIMMED = replace(SMALL, hold_bytes=2**30, catch_up_hold_bytes=2**30)
 def lone(directory, clock, members="a"):
     return Replica(
         name="a",
-        recorded=lambda: Configuration(frozenset(members)),
+        members=list(members),
         directory=directory,
         machine_type=tape_type(Disk()),
         clock=clock,
@@ -27,6 +27,11 @@ def lone(directory, clock, members="a"):
         label="shard 0",
         bounds=SMALL,
     )
+
+
+def test_a_replica_must_be_among_its_fixed_members(tmp_path):
+    with pytest.raises(ValueError, match="a is not a member of shard 0"):
+        lone(tmp_path, Clock(), members="bc")
 
 
 def test_entries_leave_before_the_leaders_flush_and_share_it(form):
