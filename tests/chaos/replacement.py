@@ -146,6 +146,8 @@ class ReplacingNemesis(Nemesis):
         await self._command("cancel_moves")
         await self._status()
         self._retiring.clear()
+        while len(self._staying()) > self._size + 1:  # It has undone earlier removals too.
+            await self._retire(self._staying()[0])
 
     async def _add_shard(self) -> None:
         if self._shards < _MAX_SHARDS:
