@@ -9,7 +9,33 @@ every node knows a newer one and none was started with `--hold-rules`. Until the
 back to older code. The cluster then activates the newer version, and never returns to the old.
 """
 
+from collections.abc import Iterable
+
 FIRST = 1
 """The oldest version. A node that reports none knows only this one."""
 NEWEST = 2
 """The newest version that this code can apply. It can also apply all earlier ones."""
+
+
+# A node and a client both refuse a feature of newer rules, and do so in these words.
+
+
+def needs(feature: str, rules: int) -> str:
+    return f"{feature} needs rules {rules} or later"
+
+
+def unsupported(feature: str, rules: int, active: int, reasons: Iterable[str]) -> str:
+    """Each reason names a node that holds the cluster back."""
+    return f"{needs(feature, rules)}, but the cluster runs rules {active}: {'; '.join(reasons)}"
+
+
+def not_heard_from(node: str) -> str:
+    return f"node {node} has not been heard from"
+
+
+def held_at(node: str, max_rules: int) -> str:
+    return f"node {node} runs with --hold-rules {max_rules}"
+
+
+def too_old(node: str, version: str, max_rules: int) -> str:
+    return f"node {node} runs version {version}, which knows rules up to {max_rules}"

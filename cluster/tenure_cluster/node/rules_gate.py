@@ -15,6 +15,7 @@ from importlib.metadata import version
 import structlog
 
 from tenure_cluster.node.peer_status import PeerTable
+from tenure_proto import _rules
 from tenure_proto._rules import FIRST, NEWEST
 from tenure_proto.refusals import RefusedError
 from tenure_proto.v1.peer_pb2 import Report
@@ -71,15 +72,14 @@ class RulesGate:
         """Refuse a request for a feature unless the cluster runs the rules that it needs."""
         if rules <= self.active:
             return
-        needs = f"{feature} needs rules {rules} or later"
+        needs = _rules.needs(feature, rules)
         if self._may_be_behind(rules):
             raise RefusedError(Refusal.BUSY, f"{needs}, and this node is catching up; try again")
         reasons = [why for node in self._peers if (why := self._holds_back(node, rules))]
         if not reasons:
             raise RefusedError(Refusal.BUSY, f"{needs}, which are being activated; try again")
         raise RefusedError(
-            Refusal.UNSUPPORTED,
-            f"{needs}, but the cluster runs rules {self.active}: {'; '.join(reasons)}",
+            Refusal.UNSUPPORTED, _rules.unsupported(feature, rules, self.active, reasons)
         )
 
     def _may_be_behind(self, rules: int) -> bool:
@@ -93,12 +93,12 @@ class RulesGate:
         if peer.report.leaving and self._peers.is_up(node):
             return f"node {node} is shutting down"
         if not self._peers.is_current(node):
-            return f"node {node} has not been heard from"
+            return _rules.not_heard_from(node)
         if peer.max_rules >= rules:
             return None
         if peer.report.holds_rules:
-            return f"node {node} runs with --hold-rules {peer.max_rules}"
-        return f"node {node} runs version {peer.version}, which knows rules up to {peer.max_rules}"
+            return _rules.held_at(node, peer.max_rules)
+        return _rules.too_old(node, peer.version, peer.max_rules)
 
     def _warn_of_late_hold(self) -> None:
         if self._hold is not None and self._hold < self.active:

@@ -8,6 +8,7 @@ from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE, Cluster
 from tenure._core.transport import STATUS
 from tenure._types.errors import Unsupported
+from tenure_proto import _rules
 from tenure_proto.v1.admin_pb2 import NodeStatus, StatusRequest, StatusResponse
 
 JOB_CONTROL = 2
@@ -29,20 +30,17 @@ async def require_job_control(cluster: Cluster, feature: str, deadline: float) -
             return
         reasons = [why for node in status.nodes if (why := _holds_back(node, status))]
         if not reasons and status.cluster_id and scheduler.now() >= give_up_at:
-            reasons = [f"node {n.name} has not been heard from" for n in status.nodes if not n.up]
+            reasons = [_rules.not_heard_from(n.name) for n in status.nodes if not n.up]
         if reasons:
-            raise Unsupported(
-                f"{feature} needs rules {JOB_CONTROL} or later, "
-                f"but the cluster runs rules {cluster.rules}: {'; '.join(reasons)}"
-            )
+            raise Unsupported(_rules.unsupported(feature, JOB_CONTROL, cluster.rules, reasons))
         await scheduler.wait(until=min(deadline, scheduler.now() + _PAUSE_S))
 
 
 def _holds_back(node: NodeStatus, status: StatusResponse) -> str | None:
     if node.name == status.node and not status.rules:
-        return f"node {node.name} runs version 0.1.0, which knows rules up to 1"
+        return _rules.too_old(node.name, "0.1.0", _rules.FIRST)
     if not 0 < node.max_rules < JOB_CONTROL:
         return None
     if node.holds_rules:
-        return f"node {node.name} runs with --hold-rules {node.max_rules}"
-    return f"node {node.name} runs version {node.version}, which knows rules up to {node.max_rules}"
+        return _rules.held_at(node.name, node.max_rules)
+    return _rules.too_old(node.name, node.version, node.max_rules)
