@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tests.bench.results import Results, Series
-from tests.bench.rows import ROWS
+from tests.bench.rows import ROWS, SHARD_COUNTS
 from tests.bench.systems import TENURE
 
 RATE = "messages/s"
 _MOST_MIB = 256
+_MOST_MIB_IN_A_MOVE = 512
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,15 @@ def _polls(row: str, title: str) -> tuple[Claim, ...]:
     )
 
 
+def _by_shards(figure: str, title: str, unit: str) -> list[Claim]:
+    return [Claim(f"shards-{n}-{figure}", f"{n} shards: {title}", unit) for n in SHARD_COUNTS]
+
+
+def _move_memory(figure: str, title: str) -> Claim:
+    return Claim(f"move-memory-{figure}", f"Peak memory, {title}", "MiB", "<", _MOST_MIB_IN_A_MOVE)
+
+
+_BEFORE_THE_MOVE = Baseline("before", ("move-before",), (TENURE,))
 _BARE_ROUTE = Baseline("the bare route", ("http-bare",), (TENURE,))
 _ONE_SLOT = Baseline("no prefetch", ("one-slot",), (TENURE,))
 _OUR_SIGKILL = Baseline("SIGKILL", ("kill",), (TENURE,))
@@ -159,6 +169,25 @@ AT_SCALE = (
     Claim("delete", "Deleting 1 million", "s"),
 )
 
+WITH_MORE_SHARDS = (
+    *_by_shards("idle", "busiest idle node", "% of a core"),
+    Claim("nine-nodes", "48 shards on nine nodes: busiest idle node", "% of a core"),
+    *_by_shards("one", "one busy stream", RATE),
+    *_by_shards("spread", "48 busy streams", RATE),
+    *_by_shards("memory", "peak memory", "MiB"),
+)
+
+DURING_A_MOVE = (
+    Claim("move-before", "Traffic before the move", RATE),
+    Claim("move-during", "Traffic during the move", RATE, "≥", 0.5, _BEFORE_THE_MOVE),
+    Claim("move-slowest", "Its slowest second", RATE),
+    Claim("move-call", "Longest call", "ms", "≤", 1000),
+    Claim("move-seconds", "Length of the move", "s"),
+    _move_memory("source", "the node that leaves"),
+    _move_memory("target", "the node that arrives"),
+    _move_memory("others", "the other two"),
+)
+
 THROUGH_THE_GATEWAY = (
     Claim("http", "Single publishes over 64 connections", "requests/s", "≥", 0.5, _BARE_ROUTE),
     Claim("http-bare", "A bare FastAPI route", "requests/s"),
@@ -178,6 +207,8 @@ SECTIONS = {
     "Against the peers": AGAINST_PEERS,
     "Against Tenure's own figures": AGAINST_ITSELF,
     "At scale": AT_SCALE,
+    "With more shards": WITH_MORE_SHARDS,
+    "Moving a shard of 2 GiB": DURING_A_MOVE,
     "Through the gateway": THROUGH_THE_GATEWAY,
     "In other languages": IN_OTHER_LANGUAGES,
 }

@@ -12,12 +12,17 @@ from pathlib import Path
 from tests.bench import chart, table
 from tests.bench.load import Sizes
 from tests.bench.results import Results
-from tests.bench.rows import ROWS, SCALE, SPEED
+from tests.bench.rows import GROWTH, ROWS, SCALE, SPEED
 from tests.bench.schedule import Run
 from tests.bench.systems import SYSTEMS, TENURE, TOOLS
 
 # The drain row measures the backlog on its way, so a run of everything fills it only once.
-_SUITES = {"speed": SPEED, "scale": SCALE, "all": [name for name in ROWS if name != "backlog"]}
+_SUITES = {
+    "speed": SPEED,
+    "scale": SCALE,
+    "growth": GROWTH,
+    "all": [name for name in ROWS if name != "backlog"],
+}
 _BEGIN, _END = "<!-- results -->", "<!-- end of results -->"
 
 
@@ -80,7 +85,9 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    suites = (f"Rows of {suite}: {', '.join(_SUITES[suite])}." for suite in ("speed", "scale"))
+    suites = (
+        f"Rows of {suite}: {', '.join(_SUITES[suite])}." for suite in _SUITES if suite != "all"
+    )
     parser = argparse.ArgumentParser(
         prog="python -m tests.bench",
         description=__doc__,

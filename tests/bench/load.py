@@ -12,6 +12,8 @@ class TrialError(Exception):
 class Pace(Enum):
     FLOOD = auto()
     """As fast as the window allows."""
+    TIMED_FLOOD = auto()
+    """The same, and the longest call is noted."""
     SINGLE = auto()
     """Each publish waits until the one before is confirmed and has arrived."""
     STEADY = auto()

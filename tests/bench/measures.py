@@ -64,14 +64,14 @@ def gap(figure: str, fault: signal.Signals, cluster: Cluster, sizes: Sizes) -> I
     yield Sample(figure, min(gap_s, _LONGEST_GAP_S) * 1000, outcome.conditions, note)
 
 
-def idle(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
+def idle(cluster: Cluster, sizes: Sizes, figure: str = "idle") -> Iterator[Sample]:
     """The percentage of a core that the busiest node uses while a consumer waits for work."""
     with Trial(cluster, Load(Pace.NONE)) as trial:
         trial.run_for(sizes.seconds / 3)  # What earlier trials left to write is not idling.
         meter = Meter(cluster)
         trial.run_for(sizes.seconds)
         conditions = meter.read()
-    yield Sample("idle", 100 * max(conditions.cpu_s.values()) / conditions.seconds, conditions)
+    yield Sample(figure, 100 * max(conditions.cpu_s.values()) / conditions.seconds, conditions)
 
 
 def _projected_s(trial: Trial) -> float:

@@ -18,7 +18,12 @@ _MOST_MESSAGES = 2**30
 class Progress(ctypes.Structure):
     """Shared by the processes of a trial. Each field has one writer."""
 
-    _fields_ = (("sent", ctypes.c_int64), ("arrived", ctypes.c_int64), ("stop", ctypes.c_bool))
+    _fields_ = (
+        ("sent", ctypes.c_int64),
+        ("arrived", ctypes.c_int64),
+        ("stop", ctypes.c_bool),
+        ("longest_call_s", ctypes.c_double),
+    )
 
 
 def number_of(payload: bytes) -> int:

@@ -41,6 +41,9 @@ async def produce(parent: Parent, driver: Driver, progress: Progress) -> None:
                 await asyncio.gather(*(_publish_and_wait(each, payloads) for each in drivers))
             case Pace.FLOOD:
                 await driver.flood(payloads)
+            case Pace.TIMED_FLOOD:
+                window = range(driver.load.window)
+                await asyncio.gather(*(_publish_timed(driver, payloads, progress) for _ in window))
             case Pace.SINGLE:
                 await _publish_singly(driver, _stamped(payloads, times), progress)
             case Pace.STEADY:
@@ -55,7 +58,8 @@ async def produce(parent: Parent, driver: Driver, progress: Progress) -> None:
 async def consume(parent: Parent, driver: Driver, progress: Progress) -> None:
     """Consume from the parent's first cue to its second."""
     load = driver.load
-    arrivals = Arrivals(load.payload_bytes, progress, timed=load.pace is not Pace.FLOOD)
+    is_flood = load.pace in (Pace.FLOOD, Pace.TIMED_FLOOD)
+    arrivals = Arrivals(load.payload_bytes, progress, timed=not is_flood)
     parent.tell()
     await parent.cue()
     async with asyncio.TaskGroup() as tasks:
@@ -74,6 +78,14 @@ def _stamped(payloads: Iterator[bytes], times: dict[int, float]) -> Iterator[byt
 async def _publish_and_wait(driver: Driver, payloads: Iterator[bytes]) -> None:
     for payload in payloads:
         await driver.publish(payload)
+
+
+async def _publish_timed(driver: Driver, payloads: Iterator[bytes], progress: Progress) -> None:
+    for payload in payloads:
+        began = time.monotonic()
+        await driver.publish(payload)
+        if (took_s := time.monotonic() - began) > progress.longest_call_s:
+            progress.longest_call_s = took_s
 
 
 async def _publish_singly(driver: Driver, payloads: Iterator[bytes], progress: Progress) -> None:

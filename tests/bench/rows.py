@@ -8,6 +8,7 @@ from functools import partial
 from tests.bench import (
     celery_rate,
     gateway,
+    growth,
     job_scale,
     languages,
     measures,
@@ -62,6 +63,12 @@ def _gap(
 def _polls(row: str, groups: int) -> Row:
     figures = tuple(f"{row}-{name}" for name in gateway.POLL_FIGURES)
     return Row(partial(gateway.waiting_polls, row, groups), figures, once=True)
+
+
+def _shards(count: int) -> Row:
+    row = f"shards-{count}"
+    figures = tuple(f"{row}-{name}" for name in growth.SHARD_FIGURES)
+    return Row(partial(growth.shards, row), figures, options={"shards": count})
 
 
 def _language(name: str) -> Row:
@@ -129,4 +136,15 @@ SCALE = {
     "spread-polls": _polls("spread-polls", groups=2000),
 }
 
-ROWS = SPEED | SCALE
+SHARD_COUNTS = (3, 12, 48)
+GROWTH = {
+    **{f"shards-{count}": _shards(count) for count in SHARD_COUNTS},
+    "nine-nodes": Row(
+        partial(measures.idle, figure="nine-nodes"),
+        ("nine-nodes",),
+        options={"size": 9, "shards": 48},
+    ),
+    "move": Row(growth.move, growth.MOVE_FIGURES, once=True, options={"shards": 1}),
+}
+
+ROWS = SPEED | SCALE | GROWTH

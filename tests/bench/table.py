@@ -56,7 +56,7 @@ def _target(claim: Claim, results: Results) -> str:
     if claim.relation is None:
         ours = results.get(claim.figure, TENURE)
         return "no election" if ours and ours.elections is not None else ""
-    return f"{claim.relation} {claim.bound:.3g}" + (
+    return f"{claim.relation} {claim.bound:,.{3 if claim.bound < 1000 else 6}g}" + (
         f" of {claim.baseline.title}" if claim.baseline else ""
     )
 

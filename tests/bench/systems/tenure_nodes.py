@@ -1,4 +1,4 @@
-"""Three Tenure nodes, on their defaults."""
+"""Tenure nodes: three, on their defaults, unless a row asks for others."""
 
 import contextlib
 import itertools
@@ -13,7 +13,6 @@ from typing import TypeVar
 import uvloop
 
 import tenure
-from tenure_cluster.config.formation import Formation
 from tenure_cluster.local import LocalCluster
 from tests.bench import slow_flush
 from tests.bench.load import Load, TrialError
@@ -27,9 +26,12 @@ _SETTLE_TIMEOUT_S = 30
 
 
 @contextlib.contextmanager
-def running(directory: Path, *, flush_ms: int = 0) -> Iterator["TenureCluster"]:
+def running(
+    directory: Path, *, flush_ms: int = 0, size: int = 3, shards: int = 0
+) -> Iterator["TenureCluster"]:
     environment = slow_flush.environment(directory, flush_ms) if flush_ms else {}
-    with LocalCluster(directory, environment=environment) as nodes:
+    options = [f"--shards={shards}"] if shards else []
+    with LocalCluster(directory, nodes=size, options=options, environment=environment) as nodes:
         cluster = TenureCluster(nodes)
         try:
             cluster.settle()
@@ -107,8 +109,8 @@ class TenureCluster:
 
     def _settled(self) -> bool:
         status = self.client.status()
-        formation = Formation(tuple(self.nodes.names), len(status.shards), len(self.nodes.names))
-        return all(each.leader == formation.members(each.id)[0] for each in _raft_groups(status))
+        groups = _raft_groups(status)
+        return not status.moves and all(each.leader == each.preferred_leader for each in groups)
 
 
 def _raft_groups(status: tenure.Status) -> list[tenure.ShardStatus]:
