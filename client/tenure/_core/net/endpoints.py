@@ -14,7 +14,7 @@ A port mapping, which always leads to the same node, therefore sees few of them.
 jitter, or clients that dial in step could each be given the same node every time.
 
 Nodes come and go, so the table holds only the addresses that the user gave, those of the nodes that
-the cluster lists, and hints: the last few that removed nodes have redirected to, and those that the
+the cluster lists, and hints: the last few that nodes have redirected to, and those that the
 address book had while no node answered. The next list of the nodes replaces the hints.
 """
 
@@ -137,12 +137,14 @@ class Endpoints(dict[str, Endpoint]):
         if new_cluster or version >= self._newest_version:
             self._newest_nodes, self._newest_version = nodes, version
         self._nodes = list({node.name: node for node in (*self._newest_nodes, *nodes)}.values())
-        listed = {node.name for node in self._nodes}
         for text in before.difference(self.advertised()).intersection(self._given):
             address = self._addresses[text]
-            address.is_retired = address.last_node not in listed
+            address.is_retired = address.last_node not in self.listed()
         self._redirects.clear()
         self._remembered = ()
+
+    def listed(self) -> set[str]:
+        return {node.name for node in self._nodes}
 
     def advertised(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(text for node in self._nodes for text in node.addresses))
@@ -157,7 +159,7 @@ class Endpoints(dict[str, Endpoint]):
             self.forget_unused()
 
     def redirect(self, text: str) -> bool:
-        """Take the address to which a removed node points. Returns whether it is news."""
+        """Take an address to which a node points. Returns whether it is news."""
         if not text or text in self._redirects:
             return False
         self._redirects.append(text)
@@ -165,7 +167,7 @@ class Endpoints(dict[str, Endpoint]):
         return True
 
     def of_unlisted_nodes(self) -> list[str]:
-        listed = {node.name for node in self._nodes}
+        listed = self.listed()
         return [name for name, each in self.items() if each.node and each.node not in listed]
 
     def forget_unused(self) -> None:

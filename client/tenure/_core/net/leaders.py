@@ -189,6 +189,9 @@ class Cluster:
                 # No node redirects to itself: gRPC has reconnected, and a balancer chose another.
                 self._disconnect(address, None)
             self._learn_leader(shard, leader, int(term))
+            # The sender may be switched off before it can list the nodes again.
+            if leader not in self.endpoints.listed():
+                self.endpoints.redirect(failure.metadata.get("address", ""))
 
     def confirm_unimplemented(
         self, shard: int, address: str, method: str, suspects: set[str]
@@ -330,6 +333,7 @@ class Cluster:
 
     def _learn_leader(self, shard: int, node: str, term: int) -> None:
         known = self._leaders.get(shard)
-        if node and (known is None or term > known.term):
+        # Two names for one term come only from a removed node, which has to guess at the leader.
+        if node and (known is None or (term >= known.term and known != (node, term))):
             self._leaders[shard] = _Leader(node, term)
             self._changed.wake()
