@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
 	"tenure/internal/pb"
 )
 
@@ -76,6 +79,22 @@ func TestOnlyALiveSeedLeadsToAnotherCluster(t *testing.T) {
 		}
 		if c.isForeign(address, &pb.StatusResponse{ClusterId: "ours"}) {
 			t.Errorf("our cluster at %s is taken for another", address)
+		}
+	}
+}
+
+func TestAConnectionIsLeftOnceItsNodeIsNoLongerListed(t *testing.T) {
+	conn, err := grpc.NewClient(targetPrefix+"a:1", grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := newCluster(context.Background(), []string{"a:1"}, nil, nil)
+	l := c.leader(0)
+	l.current, l.wasListed = conn, true
+	for _, address := range []string{"a:1", "b:1"} {
+		c.learnAddresses(&pb.StatusResponse{ClusterId: "ours", Nodes: []*pb.NodeStatus{{Addresses: []string{address}}}})
+		if l.leaveIfRemoved(); l.next != address || (l.current == conn) != (address == "a:1") {
+			t.Errorf("with %s listed, the connection is %v and goes to %s", address, l.current, l.next)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-"""The deployments and the drivers, each made once for a run."""
+"""The deployments and the drivers, each made once for a run unless a scenario uses it up."""
 
 import contextlib
 import functools
@@ -39,9 +39,9 @@ def _without_skip(report):
 
 
 @contextlib.contextmanager
-def _deployed(directory, *options):
+def _deployed(directory, *options, size=3):
     with (
-        LocalCluster(directory, options=options) as nodes,
+        LocalCluster(directory, nodes=size, options=options) as nodes,
         tenure.Client(nodes.address) as admin,
         Deployment(nodes, admin) as deployment,
     ):
@@ -68,6 +68,13 @@ def misadvertised(tmp_path_factory):
 def unreplicated(tmp_path_factory):
     """Each shard is on one node, so that one can be lost while the others serve."""
     with _deployed(tmp_path_factory.mktemp("unreplicated"), "--replicas=1") as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def single(tmp_path):
+    """One node with one shard, for one scenario to grow or to replace."""
+    with _deployed(tmp_path / "single", "--shards=1", size=1) as deployment:
         yield deployment
 
 

@@ -1,7 +1,8 @@
-"""Three nodes and their gateways, which many scenarios share."""
+"""A cluster and its gateways, which many scenarios may share."""
 
 import contextlib
 
+from tests.waiting import until
 from tests.web.gateways import gateway_to
 
 _GATEWAYS = 2
@@ -15,6 +16,7 @@ class Deployment(contextlib.ExitStack):
         """A Python client with every right, for setting scenes and seeing what became of them."""
         self.secured = secured
         self._gateways = []
+        self._removed = set()
 
     @property
     def gateways(self):
@@ -36,8 +38,20 @@ class Deployment(contextlib.ExitStack):
             options += ["--tls-key", identity / "node.key"]
         return gateway_to(address, *options)
 
+    def add_node(self, name):
+        self.admin.add_node(name, self.nodes.reserve(name))
+        self.nodes.join(name)
+        self.nodes.wait_until_ready(name)
+
+    def remove_node(self, name):
+        """Return once it is no longer listed. It still runs."""
+        self._removed.add(name)
+        self.admin.remove_node(name)
+        until(lambda: name not in [node.name for node in self.admin.status().nodes])
+
     def heal(self):
         """Bring back the nodes that were killed or frozen."""
-        for name in self.nodes.names:
+        members = [name for name in self.nodes.names if name not in self._removed]
+        for name in members:
             (self.nodes.resume if name in self.nodes.processes else self.nodes.start)(name)
-        self.nodes.wait_until_ready()
+        self.nodes.wait_until_ready(*members)

@@ -1,10 +1,12 @@
-"""The one scenario that takes all the clients at once."""
+"""The scenarios that take all the clients at once."""
 
 import contextlib
 import itertools
 
 from tests.conformance import languages
 from tests.conformance.stage import GROUP
+from tests.relay import Relay
+from tests.waiting import until
 
 PAYLOAD = bytes(range(256))
 KEY = "Zoë \N{PACKAGE}"
@@ -29,3 +31,30 @@ def test_a_job_passes_through_all_five(new_stage):
 
         assert (payload, key, headers) == (PAYLOAD, KEY, dict.fromkeys(languages.NAMES, KEY))
         assert [stage.ledger().completed for stage in stages] == [1] * len(stages)
+
+
+def test_idle_clients_follow_though_every_node_is_replaced(new_stage, single):
+    """Each client, or its gateway, is given a relay, which shows when it has had the news."""
+
+    def connect(stage):
+        heard = []
+        relay = Relay(old, new_gate=lambda: lambda data, inbound: heard.append(data))
+        stage.callback(relay.close)
+        client = stage.connect([stage.endpoint_for(relay.address)])
+        client.publish(stage.stream, "before")
+        return client, heard
+
+    old = single.nodes.addresses["a"]
+    with contextlib.ExitStack() as running:
+        stages = [running.enter_context(new_stage(name, "single")) for name in languages.NAMES]
+        clients, overheard = zip(*map(connect, stages), strict=True)
+
+        single.add_node("b")
+        new = single.nodes.addresses["b"].encode()
+        until(lambda: all(new in b"".join(heard) for heard in overheard))
+        single.remove_node("a")
+        single.nodes.kill("a")
+
+        for stage, client in zip(stages, clients, strict=True):
+            client.publish(stage.stream, "after")
+            assert stage.stored() == [b"before", b"after"]

@@ -292,6 +292,21 @@ mod tests {
         assert_eq!(tried(&nodes, false), ["balancer:1", "theirs:1"]);
     }
 
+    #[tokio::test]
+    async fn a_node_counts_as_removed_only_if_it_was_listed() {
+        let nodes = Nodes::new("a:1", "", None).unwrap();
+        let connection = |was_listed| {
+            let channel = nodes.endpoint("a:1").unwrap().connect_lazy();
+            let service = InterceptedService::new(channel, nodes.token.clone());
+            Connection { address: "a:1".into(), was_listed, service }
+        };
+        for (version, listed, is_removed) in [(1, "a:1", false), (2, "b:1", true)] {
+            nodes.learn(listed, &status("ours", version, listed)).unwrap();
+            assert_eq!(nodes.has_removed(&connection(true)), is_removed);
+            assert!(!nodes.has_removed(&connection(false)));
+        }
+    }
+
     fn status(cluster_id: &str, placement_version: u64, address: &str) -> StatusResponse {
         let (cluster_id, addresses) = (cluster_id.into(), vec![address.into()]);
         let nodes = vec![NodeStatus { addresses, ..Default::default() }];
