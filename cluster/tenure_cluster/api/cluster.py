@@ -39,7 +39,9 @@ class ClusterService:
         zone = request.zone if request.HasField("zone") else None
         _check_node(request.name, address, zone)
         return await self._edit(
-            partial(placement_edits.update_node, name=request.name, address=address, zone=zone)
+            lambda placement: placement_edits.update_node(
+                placement, request.name, address, zone, self._node.peers.up()
+            )
         )
 
     async def remove_node(self, request: pb.RemoveNodeRequest) -> pb.PlacementChanged:

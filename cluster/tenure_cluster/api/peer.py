@@ -75,8 +75,9 @@ class PeerService:
             raise not_found(f"the cluster has no node {quoted(request.node)}")
         if request.node in placement.lost:
             raise invalid(f"node {request.node} is being removed as lost")
-        if request.node == self._router.name:
-            raise invalid(f"node {request.node} is running, at {answer.hello.address}")
+        if self._router.is_running(request.node):
+            address = self._router.addresses()[request.node]
+            raise invalid(f"node {request.node} is running, at {address}")
         if not answer.hello.cluster_id:
             raise RefusedError(Refusal.NO_LEADER, "the cluster has not formed yet")
         # A founder's address may be in no placement, or have been changed by --peers since.

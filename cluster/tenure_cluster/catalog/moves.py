@@ -5,6 +5,14 @@ members, in steps (see `raft.configuration`). After each step it reports the new
 waits until the placement has recorded it. So a group is never more than one step past its record.
 That is what lets a node trust the record when it deletes a replica, or has lost its own files.
 
+This is how a shard's record changes as its replica moves from c to d:
+
+                            planned   target   origin   voters
+    d is added              a b d     a b c             a b c
+    its turn comes          a b d     a b d    a b c    a b c
+    d has caught up         a b d     a b d    a b c    a b c d
+    c is dropped            a b d     a b d             a b d
+
 All of a move's state is in the placement, so the next leader of the catalog simply carries on.
 """
 

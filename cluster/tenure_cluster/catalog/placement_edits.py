@@ -39,10 +39,13 @@ def add_node(placement: Placement, name: str, address: str, zone: str) -> Placem
 
 
 def update_node(
-    placement: Placement, name: str, address: str | None, zone: str | None
+    placement: Placement, name: str, address: str | None, zone: str | None, up: Set[str]
 ) -> Placement:
     member = _member(placement, name)
-    if address is not None:
+    if address is not None and address != member.address:
+        if name in up and len(up) > 1:
+            # A wrong address would cut it off, and might leave no majority to correct that.
+            raise _conflict(f"node {name} is running at {member.address}; stop it first")
         _check_address_is_free(placement, name, address)
         member = member._replace(address=address)
     if zone is None or zone == member.zone:
@@ -102,7 +105,9 @@ def cancel_moves(placement: Placement) -> Placement:
         before = group.origin or group.target
         if shard < placement.open_shards and {*before} <= members.keys() - placement.lost:
             groups[shard] = replace(group, target=before, planned=before, origin=())
-    return replace(placement, members=members, groups=groups)
+    # A cancelled cut in replicas must not come back with the next plan.
+    replicas = max(len(groups[shard].planned) for shard in range(placement.open_shards))
+    return replace(placement, members=members, groups=groups, replicas=replicas)
 
 
 def with_catalog_planned(placement: Placement) -> Placement:

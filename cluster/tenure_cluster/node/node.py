@@ -67,7 +67,9 @@ class Node:
 
         disk = self._replica_options["disk"]
         stored = (data_dir and read_placement(data_dir, disk)) or Placement.of(formation, {})
-        self.placement = placement = PlacementView(name, stored)
+        self.placement = placement = PlacementView(
+            name, stored, lambda: self.hosts.catalog.replica.is_intact
+        )
         self.hosts = hosts = Hosts(self._host_catalog())
         placement.follow(hosts.catalog.replica.machine)
         self.peers = peers = PeerTable(placement.current.addresses, clocks.timer, addresses)
@@ -172,6 +174,11 @@ class Node:
         host.clock = shard_clock
         return host
 
+    def _has_confirmed_a_change(self, shard: int) -> bool:
+        """If so, replicas of it that are all empty have lost their files."""
+        loads = self.hosts.catalog.replica.machine.state.shards
+        return shard < len(loads) and loads[shard].delivered > 0 and not loads[shard].restored
+
     def _open_replica(
         self, shard: int, machine_type: MachineType[M], may_found: Callable[[], bool]
     ) -> Replica[M]:
@@ -179,6 +186,7 @@ class Node:
             name=self.name,
             recorded=lambda: self.placement.current.groups[shard].configuration,
             may_found=may_found,
+            was_founded=lambda: shard != CATALOG and self._has_confirmed_a_change(shard),
             directory=self._data_dir and replica_directory(self._data_dir, shard),
             machine_type=machine_type,
             clock=self.clocks.timer,

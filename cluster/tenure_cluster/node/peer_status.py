@@ -2,8 +2,9 @@
 
 This is the failure detector, and reports are its heartbeats. There are two levels of trust:
 
-    up        A report arrived in the last 2 s, and the stream to that node has not broken since.
-              That is enough for redirects, handovers and status, where a mistake costs a retry.
+    up        A report arrived in the last 2 s, the stream to that node has not broken since, and
+              the last attempt to dial it has not failed. That is enough for redirects, handovers
+              and status, where a mistake costs a retry.
     current   It is up, the connection that carried the report is still open, and the node is not
               shutting down. Activating rules takes this, since it cannot be undone.
 """
@@ -47,6 +48,8 @@ class PeerStatus:
     """The incoming connection that carried `report`. None if it has closed since."""
     was_heard: bool = False
     """Whether any report has arrived since this node started."""
+    dial_failed: bool = False
+    """It may report all the same, if only its address is wrong."""
     up_since: float = 0.0
 
     @property
@@ -127,8 +130,10 @@ class PeerTable:
         return self.is_up(node) and peer.connection is not None and not peer.report.leaving
 
     def is_up(self, node: str) -> bool:
-        heard_at = self[node].heard_at
-        return heard_at is not None and self._clock() - heard_at < _DOWN_AFTER_S
+        peer = self[node]
+        if peer.heard_at is None or peer.dial_failed:
+            return False
+        return self._clock() - peer.heard_at < _DOWN_AFTER_S
 
     def up(self) -> set[str]:
         return set(filter(self.is_up, self._peers))

@@ -12,11 +12,14 @@ log = structlog.get_logger()
 
 
 class PlacementView:
-    def __init__(self, name: str, placement: Placement) -> None:
+    def __init__(
+        self, name: str, placement: Placement, is_catalog_intact: Callable[[], bool] = lambda: False
+    ) -> None:
         self.current = placement
         self.listeners: list[Callable[[], None]] = []
         """Called after each change."""
         self._name = name
+        self._is_catalog_intact = is_catalog_intact
 
     @property
     def is_removed(self) -> bool:
@@ -27,6 +30,10 @@ class PlacementView:
     def others(self) -> list[str]:
         """The nodes that this one talks to."""
         return [] if self.is_removed else sorted(self.current.members.keys() - {self._name})
+
+    def is_founder(self) -> bool:
+        """Whether this node votes in a catalog that has the members it was formed with."""
+        return self.current.version == 0 and self._is_catalog_intact()
 
     def follow(self, catalog: Catalog) -> Placement:
         """Learn from this node's copy of the catalog, and return the current placement."""

@@ -32,6 +32,9 @@ class Router:
         """Where this node dials each of the nodes."""
         return {node: self._peers[node].address for node in self._peers}
 
+    def is_running(self, node: str) -> bool:
+        return node == self.name or self._peers.is_current(node)
+
     def require_membership(self) -> None:
         """Send the caller to another node if this one has been removed."""
         if self.placement.is_removed:

@@ -5,7 +5,8 @@ same cluster id. A new or wiped node has no id until it has the catalog, so an e
 Such a node keeps to the first id that it meets, so that it cannot bridge two clusters.
 
 The placement goes with the hello. That is how a node that has been away learns of the nodes that
-have come since, or that it has been removed.
+have come since, or that it has been removed. A node that has just founded a catalog believes none
+until it has its id: it would otherwise vote in another cluster's catalog, with no rejoin survey.
 """
 
 from dataclasses import replace
@@ -21,6 +22,7 @@ from tenure_proto.refusals import invalid, quoted
 from tenure_proto.v1.peer_pb2 import Hello, PeerFrame
 
 PROTOCOL = 1
+_JOIN_ADVICE = "if its disk was replaced, empty its data directory and start it with --join"
 
 
 class Handshake:
@@ -37,6 +39,14 @@ class Handshake:
         """A node that has no cluster id yet accepts peers of this cluster, and of no other."""
         self._foreign_clusters: dict[str, str] = {}
         """By node, the id of the other cluster that it claims to belong to."""
+        self._claimants: set[str] = set()
+        """The nodes of another cluster that take this lone node for one of theirs."""
+        self._is_stray = False
+
+    @property
+    def address(self) -> str:
+        """Where this node tells its peers to dial it."""
+        return self._peers[self.identity.node].address
 
     def greeting(self) -> PeerFrame:
         """The first frame of a stream, from either end."""
@@ -67,6 +77,7 @@ class Handshake:
         if expected is not None and hello.node != expected:
             raise invalid(f"{node} answers at the address of node {expected}")
         formation = Formation(tuple(hello.nodes), hello.shards, hello.replicas)
+        self._check_not_stray(greeting)
         if formation == own.formation and self._may_learn_from(greeting):
             self._placement.learn(Placement.from_wire(greeting.placement))
         self._check_member(hello)
@@ -80,6 +91,11 @@ class Handshake:
 
     def check_data_dir(self, data_dir: Path) -> None:
         """Stop this node if a majority is of one other cluster: it has the wrong data."""
+        if self._is_stray:
+            raise StartError(
+                f"this node runs alone, but {quoted(', '.join(sorted(self._claimants)))} count it "
+                f"in their cluster; stop those, or {_JOIN_ADVICE}"
+            )
         others = list(self._foreign_clusters.values())
         members = len(self._placement.current.members)
         for other in others:
@@ -93,11 +109,22 @@ class Handshake:
         hello, own_id = greeting.hello, self.identity.cluster_id or self._first_cluster_met
         return (
             greeting.placement.version > self._placement.current.version
+            and (self.identity.cluster_id != "" or not self._placement.is_founder())
             and hello.cluster_id != ""
             and own_id in ("", hello.cluster_id)
             and (hello.node in self._placement.others or not self._has_tls)
             and is_well_formed(greeting.placement)
         )
+
+    def _check_not_stray(self, greeting: PeerFrame) -> None:
+        """A first node that is emptied and started without --join forms a cluster of its own."""
+        own, hello, placement = self.identity, greeting.hello, self._placement.current
+        is_alone = placement.version == 0 and len(placement.members) == 1
+        members = {member.name for member in greeting.placement.members}
+        if is_alone and own.node in members and hello.cluster_id not in ("", own.cluster_id):
+            self._claimants = {*self._claimants, hello.node} & members
+            self._is_stray |= 2 * len(self._claimants) >= len(members)
+            raise invalid(f"node {own.node} runs alone; {_JOIN_ADVICE}")
 
     def _check_member(self, hello: Hello) -> None:
         own, placement = self.identity.node, self._placement.current

@@ -44,6 +44,7 @@ _CALL_TIMEOUT_S = 2.0
 _SMALL_CALL_BYTES = MIB // 4
 """No heartbeat has to queue behind a larger request."""
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+_DIAL_ERRORS = (grpc.aio.AioRpcError, asyncio.InvalidStateError, RefusedError, TimeoutError)
 
 CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -83,6 +84,7 @@ class Transport:
         self._has_new_streams = asyncio.Event()
         self._logged_errors: dict[str, str] = {}
         """The last error logged for each peer, so that a retry does not log it again."""
+        self._own_address = handshake.address
         self._follow_placement()
         placement.listeners.append(self._follow_placement)
 
@@ -142,6 +144,11 @@ class Transport:
 
     def _follow_placement(self) -> None:
         others = self._placement.others
+        if self._own_address != self._handshake.address:
+            # The peers dial the address that was in its last hello, so it greets them anew.
+            self._own_address = self._handshake.address
+            for stream in (*self._main.values(), *self._bulk.values()):
+                stream.hang_up()
         for streams in (self._main, self._bulk):
             for node in streams.keys() - {*others}:
                 self._logged_errors.pop(node, None)
@@ -162,14 +169,16 @@ class Transport:
             raise
         self._logged_errors.pop(node, None)
 
-    def _log_dial_error(
-        self, node: str, stream: "_PeerStream", error: grpc.aio.AioRpcError
-    ) -> None:
-        """Without this, an untrusted certificate would look just like a node that is down."""
-        why = error.details() or error.code().name
-        if stream is self._main.get(node) and self._logged_errors.get(node) != why:
-            self._logged_errors[node] = why
-            log.warning("cannot reach a peer", peer=node, why=why)
+    def _note_failed_dial(self, node: str, stream: "_PeerStream", error: Exception) -> None:
+        if stream is not self._main.get(node):
+            return
+        self._peers[node].dial_failed = True
+        if isinstance(error, grpc.aio.AioRpcError):
+            # Without this, an untrusted certificate would look just like a node that is down.
+            why = error.details() or error.code().name
+            if self._logged_errors.get(node) != why:
+                self._logged_errors[node] = why
+                log.warning("cannot reach a peer", peer=node, why=why)
 
     def _dial(self, node: str, address: str) -> grpc.aio.Channel:
         if self._tls is None:
@@ -192,13 +201,11 @@ class Transport:
                 try:
                     await self._talk(node, stream, channel)
                     pause_s = _FIRST_PAUSE_S
-                except grpc.aio.AioRpcError as error:
-                    self._log_dial_error(node, stream, error)
-                    pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-                except (asyncio.InvalidStateError, RefusedError, TimeoutError):
+                except _DIAL_ERRORS as error:
+                    self._note_failed_dial(node, stream, error)
                     pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
                 except asyncio.CancelledError:
-                    # gRPC raises this too, for a call that `point_at` has cancelled.
+                    # gRPC raises this too, for a call that `hang_up` has cancelled.
                     if _being_cancelled():
                         raise
             with contextlib.suppress(TimeoutError):
@@ -232,6 +239,7 @@ class Transport:
             return
         if stream.channel is not None:
             log.info("peer connected", peer=node)
+            self._peers[node].dial_failed = False
             self._on_up(node)
         else:
             log.warning("peer lost", peer=node)
@@ -255,9 +263,13 @@ class _PeerStream:
     def point_at(self, address: str) -> None:
         if address != self.address:
             self.address = address
-            self.redial.set()
-            if self.call is not None:
-                self.call.cancel()
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        """End the call, and have it made again at once."""
+        self.redial.set()
+        if self.call is not None:
+            self.call.cancel()
 
     def send(self, frame: bytes) -> None:
         if self.channel is not None and self._queued_bytes < _MAX_QUEUED_BYTES:

@@ -75,6 +75,8 @@ class Options:
     """The newest committed configuration that the host knows, or else the founding one."""
     may_found: Callable[[], bool]
     """Whether the host is sure that `recorded` would show any change of members so far."""
+    was_founded: Callable[[], bool]
+    """Whether the host knows that the group has run before."""
     preferred: str | None
     """The member that should win the first election."""
     clock: Callable[[], float]

@@ -259,7 +259,8 @@ class Rejoin:
         messages = self._replies.values()
         used = (message.term > 0 or message.survey_reply.set_aside for message in messages)
         has_changed = max(self._committed().version, self._options.recorded().version) > 0
-        return not (self._engine.term > 0 or self._has_set_aside or has_changed or any(used))
+        has_run = self._engine.term > 0 or self._options.was_founded()
+        return not (has_run or self._has_set_aside or has_changed or any(used))
 
     def _join(self, vote_floor: Position) -> None:
         for peer, message in self._replies.items():

@@ -73,9 +73,9 @@ def _guarded(
 class Replica(Generic[M]):
     """A replica that owns `directory`. With None it runs in memory, and can have no peers.
 
-    `recorded`, `may_found` and `preferred` are as in `Options`. A host whose group never changes
-    may give its `members` in place of `recorded`. `label` names the group in errors and log lines.
-    Those go to `log`, or else to structlog's default logger.
+    `recorded`, `may_found`, `was_founded` and `preferred` are as in `Options`. A host whose group
+    never changes may give its `members` in place of `recorded`. `label` names the group in errors
+    and log lines. Those go to `log`, or else to structlog's default logger.
 
     Any call may raise `ReplicaStoppedError`, after which every call but `close` does. Any call
     may also find damage, after which the replica is an empty follower with a new `machine`.
@@ -94,6 +94,7 @@ class Replica(Generic[M]):
         rng: random.Random,
         label: str,
         may_found: Callable[[], bool] = lambda: True,
+        was_founded: Callable[[], bool] = lambda: False,
         preferred: str | None = None,
         timers: Timers = _TIMERS,
         bounds: Bounds = _BOUNDS,
@@ -107,7 +108,9 @@ class Replica(Generic[M]):
         if directory is None and not recorded().has_only(name):
             raise ValueError(f"{label} has several members, so it needs a directory")
         log = (log or structlog.get_logger()).bind(shard=label, node=name)
-        options = Options(name, recorded, may_found, preferred, clock, rng, timers, bounds, log)
+        options = Options(
+            name, recorded, may_found, was_founded, preferred, clock, rng, timers, bounds, log
+        )
         self._options = options
         self._label = label
         self._files = (

@@ -126,6 +126,7 @@ class Server:
         """Serve until `stop`, or raise what made it impossible to go on."""
         await self._grpc.start()
         log.info("node started", node=self.node.name, address=self.address)
+        self._warn_of_another_port()
         loops = (self._step_loop(), self._housekeeping_loop(), self._transport.run())
         tasks = [asyncio.create_task(loop) for loop in (*loops, self._connection_watch.run())]
         for task in tasks:
@@ -246,6 +247,16 @@ class Server:
             **({} if is_placed else {settings.name: _reachable(self.address)}),
             **settings.peers,
         }
+
+    def _warn_of_another_port(self) -> None:
+        """It is no error, since something may forward that port."""
+        dialled = self._handshake.address
+        if dialled and split_address(dialled)[1] != split_address(self.address)[1]:
+            log.warning(
+                "the other nodes dial a port that this node does not listen on",
+                address=dialled,
+                remedy=f"tenure node set {self.node.name} --new-address HOST:PORT",
+            )
 
     def _add_services(self) -> None:
         node, router, transport = self.node, self.node.router, self._transport

@@ -128,6 +128,14 @@ def test_cancelling_undoes_the_moves_and_keeps_a_retiring_node():
     assert [{*each.voters} for each in shards(placement)] == [{*e.voters} for e in shards(before)]
 
 
+@pytest.mark.parametrize(("before", "wanted"), [(3, 1), (1, 3)])
+def test_a_cancelled_change_of_replicas_does_not_come_back_with_the_next_plan(before, wanted):
+    placement = edits.update_cluster(formed("abc", replicas=before), wanted, None, set())
+    placement = rested(edits.cancel_moves(stepped(placement)))
+    placement = rested(edits.update_node(placement, "b", None, "west", set()))
+    assert {len(shard.voters) for shard in shards(placement)} == {before} == {placement.replicas}
+
+
 def test_cancelling_does_not_stop_the_repair_after_a_loss():
     placement = stepped(edits.remove_node(formed("abcd"), "a", lost=True), down="a")
     assert counts(rested(edits.cancel_moves(placement), down="a")) == dict.fromkeys("bcd", 6)
@@ -143,8 +151,9 @@ def test_a_catalog_that_was_formed_with_more_than_five_voters_sheds_them():
     [
         (lambda p: edits.add_node(p, "a", "x:1", ""), "already a node a, at a:1"),
         (lambda p: edits.add_node(p, "e", "a:1", ""), "node a is already at a:1"),
-        (lambda p: edits.update_node(p, "b", "a:1", None), "node a is already at a:1"),
-        (lambda p: edits.update_node(p, "e", None, "x"), "no node 'e'"),
+        (lambda p: edits.update_node(p, "b", "a:1", None, set()), "node a is already at a:1"),
+        (lambda p: edits.update_node(p, "e", None, "x", set()), "no node 'e'"),
+        (lambda p: edits.update_node(p, "b", "x:1", None, {*"ab"}), "running at b:1; stop it"),
         (lambda p: edits.remove_node(p, "b", lost=False), "too few nodes are left for 3"),
         (lambda p: edits.add_node(p, "d", "d:1", ""), "still being removed"),
         (lambda p: edits.update_cluster(p, 4, None, set()), "the cluster has 3"),
@@ -166,7 +175,7 @@ def random_edit(rng, placement):
         [
             lambda p: edits.add_node(p, name, f"{name}:1", zone),
             lambda p: edits.add_node(p, name, f"{name}:1", zone),
-            lambda p: edits.update_node(p, name, None, zone),
+            lambda p: edits.update_node(p, name, None, zone, set()),
             lambda p: edits.remove_node(p, name, lost=lost),
             lambda p: edits.update_cluster(p, replicas, count, p.members.keys() - p.lost),
             edits.cancel_moves,

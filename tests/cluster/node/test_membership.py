@@ -8,6 +8,7 @@ import pytest
 
 import tenure
 from tenure_cluster.embedded import EmbeddedNode
+from tenure_cluster.errors import StartError
 from tenure_cluster.local import LocalCluster, free_ports
 from tenure_cluster.security import starter
 from tenure_cluster.server import joining
@@ -160,6 +161,52 @@ def test_a_changed_cluster_outlasts_a_restart_and_replaced_disks_with_its_first_
             nodes.wait_until_ready()
             assert shards_on_disk(nodes, name) == held
             load.goes_on()
+
+
+def test_a_node_at_a_wrong_address_is_down_until_that_is_corrected(tmp_path):
+    with running(tmp_path, nodes=1) as nodes, tenure.Client(nodes.address) as client:
+        client.add_node("b", f"127.0.0.1:{free_ports(1)[0]}")
+        nodes.reserve("b")
+        nodes.join("b")
+        until(lambda: "peer connected" in nodes.log_file("b").read_text())
+        assert "tenure node set b --new-address" in nodes.log_file("b").read_text()
+        assert {move.waiting_for for move in client.status().moves} == {("b",)}
+        settled(client, client.update_node("b", address=nodes.addresses["b"]), "ab")
+
+        with pytest.raises(tenure.Conflict, match="stop it first"):
+            client.update_node("b", address="127.0.0.1:1")
+        with pytest.raises(StartError, match=f"node b is running, at {nodes.addresses['b']}"):
+            joining.ask_once("b", [nodes.addresses["a"]], None)
+
+
+def test_a_first_node_that_is_emptied_and_started_alone_is_told_to_join(tmp_path):
+    with running(tmp_path, nodes=1) as nodes, tenure.Client(nodes.address) as client:
+        client.publish("jobs", "kept")
+        for name in "bc":
+            add(nodes, client, name)
+        settled(client, client.update_cluster(replicas=3), "abc")
+        nodes.kill("a")
+        shutil.rmtree(nodes.data_dir("a"))
+        nodes.start("a")
+        assert "start it with --join" in last_words(nodes, "a")
+        shutil.rmtree(nodes.data_dir("a"))
+        nodes.join("a")
+        nodes.wait_until_ready()
+        assert [record.text for record in client.replay("jobs")] == ["kept"]
+
+
+def test_a_shard_that_has_lost_its_only_copy_is_not_founded_anew(tmp_path):
+    with running(tmp_path, options=["--replicas=1"]) as nodes:
+        with tenure.Client(nodes.address) as client:
+            client.declare_stream("jobs", shards=3)
+        nodes.kill("c")
+        shutil.rmtree(nodes.data_dir("c"))
+        nodes.start("c")
+        until(lambda: "needs accept-loss: c lost their files" in nodes.log_file("c").read_text())
+        nodes.stop("c")
+        assert tenure_server("accept-loss", "--data-dir", nodes.data_dir("c"), "--yes").status == 0
+        nodes.start("c")
+        nodes.wait_until_ready()
 
 
 def test_a_move_waits_for_its_node_and_can_be_cancelled(server):

@@ -203,8 +203,9 @@ def fails_without(name: str, match: str | None = None) -> Callable:
                 return
             monkeypatch.setattr(*KNOCKOUTS[name])
             failures = (AssertionError, ReplicaStoppedError, pytest.fail.Exception)
-            with pytest.raises(failures, match=match):
+            with pytest.raises(failures, match=match) as failure:
                 scenario(form)
+            assert "Timeout" not in str(failure.value), "it hung instead"
 
         return test
 

@@ -112,7 +112,7 @@ class Journal:
 
     def find_configurations(self, saved_index: int) -> None:
         """Fill `configurations` after a start, from the entries that the database lacks."""
-        index = saved_index
+        index = max(saved_index, self.base.index)
         while index < self.last.index:
             for entry in self._entries_from(index + 1):
                 self._note_configuration(entry)
