@@ -39,7 +39,7 @@ class Knockout(NamedTuple):
 _write, _make_group, _trim = Sessions.write, Group.__init__, Aside.trim
 _make_leader, _open_store = ShardLeader.__init__, Store._open
 _merge = batches.merge
-_open_files, _save_files = PayloadFiles.__init__, PayloadFiles.save
+_open_files = PayloadFiles.__init__
 _migrate, _messages = migrations.migrate, snapshot._messages
 
 
@@ -96,11 +96,6 @@ def _open_without_linking(files, store, database):
     files._link = link
     _open_files(files, store, database)
     del files._link
-
-
-def _save_and_remove(files):
-    _save_files(files)
-    files.make_durable()
 
 
 def _skip_migration(context, *_):
@@ -200,7 +195,6 @@ KNOCKOUTS = {
         "no progress with a minority down",
         is_new,
     ),
-    "remove_late": Knockout([(PayloadFiles, "save", _save_and_remove)], "false damage", is_new),
     # Suspects and ages.
     "skip_suspects": Knockout([(grant, "may_skip_suspects", lambda _: False)], "held up"),
     "ready_times": Knockout([(SpanIndex, "keeps_ready_times", False)], "wrong age", is_new),

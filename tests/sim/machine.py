@@ -50,7 +50,7 @@ class Machine:
         self.slow_holdings_s = 0.0
         """What a fault adds to storing the placement, and to opening or deleting a replica."""
         self.slow_departure_s = 0.0
-        """The same, once, when it learns that a replica must go. Its catalog lags meanwhile."""
+        """The same, if it is the next to learn that a replica must go. Its catalog lags too."""
         self.by_hold = by_hold
         """See `Plan.by_hold`."""
         self.kept_down = False

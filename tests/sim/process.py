@@ -219,8 +219,10 @@ class Process:
             machine.witness.discarded(self.node, shard, self._databases[shard].replica, stored)
         unwanted = hosts.all.keys() - self.node.placement.current.held_by(machine.name)
         if unwanted and machine.slow_departure_s:
-            took_s, machine.slow_departure_s = took_s + machine.slow_departure_s, 0.0
+            took_s += machine.slow_departure_s
             machine.lag_catalog(took_s + 0.2)
+            for each in machine.wires.machines.values():
+                each.slow_departure_s = 0.0  # The catalog must keep a majority.
 
         def finish() -> None:
             fuse = machine.disk.fuse

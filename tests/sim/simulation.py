@@ -55,7 +55,7 @@ _SLOW_PACE = _PACE._replace(pause_s=1.2)
 _ACTIVATION_S, _CONTROLLED_S = 5.0, 2.0
 """How long a storm may wait for the first limits, and how long it then goes on at least."""
 _PATIENCE_S = 30.0
-_STORY_S = 300.0
+_STORY_S = 120.0
 _SECTOR_BYTES = 64
 """Most frames are smaller than a real sector, and so could not be torn."""
 _MEMORY = Path("/dev/shm")
@@ -223,8 +223,8 @@ class SimulatedCluster:
         await self._work(clients, _PACE, faults, self._roll_out, producer.cancel)
         calm.set()
         await suspect
-        await self._until(reminders.all_due_jobs_ran, "delayed job lost: it never ran")
-        await self._until(reminders.logs_are_empty, "retention stuck: finished jobs are still kept")
+        await self.until(reminders.all_due_jobs_ran, "delayed job lost: it never ran")
+        await self.until(reminders.logs_are_empty, "retention stuck: finished jobs are still kept")
         worker.cancel()
         await self._converge()
         reminders.check_kept()
@@ -242,11 +242,11 @@ class SimulatedCluster:
             await asyncio.sleep(_CONTROLLED_S)
 
         await self._work(clients, _SLOW_PACE, faults, meet_job_control, jobs.calm.set)
-        await self._until(running.done, "jobs stuck: the controlled group has not drained")
+        await self.until(running.done, "jobs stuck: the controlled group has not drained")
         now_ms = min(machine.wall_s() for machine in self.machines) * SECOND_MS
-        await self._until(lambda: seen.slots.next_ms > now_ms, "schedule stuck: a slot is overdue")
+        await self.until(lambda: seen.slots.next_ms > now_ms, "schedule stuck: a slot is overdue")
         await jobs.stop_schedule()
-        await self._until(lambda: not seen.outboxes.total(), "outbox stuck: records still wait")
+        await self.until(lambda: not seen.outboxes.total(), "outbox stuck: records still wait")
         await jobs.read_back()
         self.witness.note(repr((seen.history.settlements, seen.history.endings)))
         found = job_checks.violations(seen.history, self.witness.counts)
@@ -285,7 +285,7 @@ class SimulatedCluster:
             self.witness.note(repr(event))
         found = violations(history)
         assert not found, "\n".join(found[:5])
-        await self._until(self._has_newest_rules, "not activated: a replica still has old rules")
+        await self.until(self._has_newest_rules, "not activated: a replica still has old rules")
 
     async def _roll_out(self) -> None:
         founders = {name: self._wires.machines[name] for name in self._plan.names}
@@ -302,9 +302,9 @@ class SimulatedCluster:
         def is_settled() -> bool:
             return self.witness.members.placement.is_settled
 
-        await self._until(is_settled, "not settled: a move has not ended")
+        await self.until(is_settled, "not settled: a move has not ended")
         await self._operator.finish()
-        await self._until(is_settled, "not settled: a move has not ended")
+        await self.until(is_settled, "not settled: a move has not ended")
 
     async def _check_members(self, client: SimulatedClient) -> None:
         await member_checks.use_every_shard(client, self.witness.members.placement.shards)
@@ -321,9 +321,9 @@ class SimulatedCluster:
 
     async def _converge(self) -> None:
         """Wait until every replica takes part and is up to date, and compare all their rows."""
-        await self._until(self._agree, "no progress: a replica has not caught up")
+        await self.until(self._agree, "no progress: a replica has not caught up")
 
-    async def _until(self, condition: Callable[[], bool], failure: str) -> None:
+    async def until(self, condition: Callable[[], bool], failure: str) -> None:
         deadline = self.loop.time() + _PATIENCE_S
         while not condition():
             if self.loop.time() > deadline:

@@ -1,6 +1,7 @@
 """The storm of a run that changes members. It has all the other faults, and aims some at moves."""
 
 import asyncio
+from collections.abc import Sequence
 
 from tests.sim.faults import LOSSES_OF_FILES, Storm
 from tests.sim.loop import GRAIN_S
@@ -20,6 +21,11 @@ class MovingStorm(Storm):
     @property
     def _machines(self) -> list[Machine]:
         return list(filter(self._witness.members.is_member, self._wires.machines.values()))
+
+    async def blow(self, kinds: Sequence[str], until: asyncio.Task[None]) -> None:
+        if "stall_departures" in kinds:  # It is a trap, which must be set in time.
+            self._inject("stall_departures", self._victim())
+        await super().blow(kinds, until)
 
     async def _strike(self, kind: str, machine: Machine) -> None:
         if kind == "ambush_change":
@@ -108,5 +114,6 @@ class MovingStorm(Storm):
         machine.slow_holdings_s = self._rng.choice([0.5, 2.0])
 
     def _stall_departures(self, _: Machine) -> None:
+        """Long enough for a node to be a voter again by the time that it would delete its copy."""
         for machine in self._machines:
-            machine.slow_departure_s = 3.0
+            machine.slow_departure_s = 8.0

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from tenure import AsyncClient, Conflict, OutcomeUnknown, Unavailable, Unsupported
+from tenure_proto._rules import FIRST
+from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import NODE_STATE_ACTIVE, NODE_STATE_RETIRING
 from tests.sim.machine import Machine
 from tests.sim.membership.margins import Margins
@@ -135,7 +137,9 @@ class Operator:
         rng, members = self._rng, self._placement.members
         name = name or rng.choice(sorted(self._active.keys() | self._retiring.keys() & members))
         machine = self.machines[name]
-        if not self._margins.allow_loss(name):
+        # Rules 2 wait for every node, and no node can be removed before them.
+        is_upgraded = self._witness.rules.newest_on(CATALOG) > FIRST
+        if not (is_upgraded and self._margins.allow_loss(name)):
             if name in self._active:
                 await self._remove(name)
             return

@@ -1,12 +1,17 @@
+import asyncio
+import random
 from collections import Counter
 from itertools import islice
 
 import pytest
 
+from tenure_cluster.node.holdings import Holdings
+from tests.sim.history import Group
 from tests.sim.membership.faults import KINDS
 from tests.sim.membership.knockouts import KNOCKOUTS
+from tests.sim.plan import Plan
 from tests.sim.search import assert_caught, intact
-from tests.sim.simulation import seeds_where
+from tests.sim.simulation import SimulatedCluster, seeds_where
 
 SEEDS = list(islice(seeds_where(lambda plan: plan.story), 40))
 
@@ -46,3 +51,32 @@ def test_a_fair_share_of_seeds_get_far(situation, least_share):
 @pytest.mark.parametrize("safeguard", KNOCKOUTS)
 def test_a_missing_safeguard_is_caught(safeguard):
     assert_caught(KNOCKOUTS[safeguard], among=lambda plan: plan.story)
+
+
+def leave_and_return():
+    """A node is a voter again before it has stored the placement that dropped it."""
+    plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
+    with SimulatedCluster(plan, random.Random(0)) as cluster:
+
+        async def story():
+            client, _ = cluster.start()
+            await client.declare_stream("jobs")
+            for machine in cluster.machines:
+                machine.slow_departure_s = 8.0
+            for replicas in (2, 3):
+                await client.update_cluster(replicas=replicas)
+                await cluster.until(lambda: cluster.witness.members.placement.is_settled, "stuck")
+            await asyncio.sleep(8.0)
+
+        cluster.loop.run(story())
+        return cluster.witness.counts
+
+
+def test_a_node_keeps_a_replica_that_is_newer_than_its_placement(monkeypatch):
+    counts = leave_and_return()
+    assert (counts["voters removed"], counts["voters promoted"]) == (1, 1)
+    assert not counts["replicas deleted"]
+
+    monkeypatch.setattr(Holdings, "_may_discard", lambda _, host: host.replica.is_idle)
+    with pytest.raises(AssertionError, match="deleted a copy"):
+        leave_and_return()
