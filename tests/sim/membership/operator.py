@@ -47,6 +47,7 @@ class Operator:
         """Each node's zone."""
         self._retiring: dict[str, str] = {}
         self._replicas, self._shards = self._placement.replicas, self._placement.shards
+        self._earlier_replicas: set[int] = set()
 
     @property
     def _placement(self):
@@ -80,7 +81,7 @@ class Operator:
             await self._rest(4)
 
     async def finish(self) -> None:
-        """After cancelled moves, this has the replicas and zones that were asked for restored."""
+        """After cancelled moves, this evens out the replicas over the nodes and zones again."""
         await self._command("evenings out", self._client.update_cluster)
 
     async def tend(self) -> None:
@@ -178,6 +179,7 @@ class Operator:
         await self.set_replicas(self._rng.randint(1, min(len(self._active), 5)))
 
     async def set_replicas(self, replicas: int) -> None:
+        self._earlier_replicas.add(self._replicas)
         self._replicas = min(max(replicas, self._margins.fewest_voters), len(self._active))
         with self._margins.lowering(self._replicas < self._placement.replicas):
             await self._command(
@@ -211,6 +213,9 @@ class Operator:
         }
         if call == self._client.cancel_moves:
             self._active, self._retiring = self._active | self._retiring, {}
+            # Which count comes back depends on how far the moves had got.
+            if placement.replicas in self._earlier_replicas:
+                self._replicas = placement.replicas
         self.check_model()
 
     def check_model(self) -> None:
