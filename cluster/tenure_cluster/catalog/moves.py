@@ -76,7 +76,11 @@ def _with_moves_ended(placement: Placement) -> Placement:
 
 
 def _with_moves_started(placement: Placement, up: Set[str]) -> Placement:
-    groups = dict(placement.groups)
+    # A move that is under way follows a new plan at once, and may so need a turn again.
+    groups = {
+        shard: _started(group) if group.is_moving and not _has_planned_nodes(group) else group
+        for shard, group in placement.groups.items()
+    }
     running = sum(_takes_a_turn(shard, group, up) for shard, group in groups.items())
     waiting = [shard for shard, group in groups.items() if group.planned != group.target]
     # A shard that has lost a copy goes first. A new shard has no data, so it is quick.
@@ -85,14 +89,16 @@ def _with_moves_started(placement: Placement, up: Set[str]) -> Placement:
     )
     for shard in waiting:
         group = groups[shard]
-        if {*group.planned} == {*group.target}:  # Only the preferred leader changes.
+        if _has_planned_nodes(group):  # Only the preferred leader changes.
             groups[shard] = replace(group, target=group.planned)
-        elif group.is_moving:
-            groups[shard] = _started(group)
         elif (shard == CATALOG or running < MAX_MOVES) and _can_start(placement, shard, up):
             groups[shard] = _started(group)
             running += _takes_a_turn(shard, groups[shard], up)
     return replace(placement, groups=groups)
+
+
+def _has_planned_nodes(group: ShardPlacement) -> bool:
+    return {*group.planned} == {*group.target}
 
 
 def _takes_a_turn(shard: int, group: ShardPlacement, up: Set[str]) -> bool:

@@ -83,6 +83,18 @@ def test_no_move_starts_to_a_node_that_is_down_and_none_holds_up_the_others():
     assert rested(placement).is_settled
 
 
+def test_a_stuck_move_that_is_given_a_new_target_takes_a_turn_again():
+    placement = added(formed("abc", shards=3), "de")
+    first, second, third = shards(placement)
+    stuck = replace(third, target=(*"abe",), planned=(*"abd",), origin=(*"abc",))
+    groups = {0: replace(first, planned=(*"abd",)), 1: replace(second, planned=(*"abd",)), 2: stuck}
+
+    placement = advanced(replace(placement, groups={**placement.groups, **groups}), down="e")
+
+    assert moving(placement) == [0, 2]
+    assert placement.groups[2].target == (*"abd",)
+
+
 def test_the_shards_that_have_lost_a_copy_go_first():
     placement = added(formed("abcde", shards=10), "fgh")
     placement = advanced(edits.remove_node(placement, "e", lost=True), down="e")
