@@ -184,7 +184,7 @@ class Node:
     ) -> Replica[M]:
         return Replica(
             name=self.name,
-            recorded=lambda: self.placement.current.groups[shard].configuration,
+            recorded=lambda: self.placement.last_as_member.groups[shard].configuration,
             may_found=may_found,
             was_founded=lambda: shard != CATALOG and self._has_confirmed_a_change(shard),
             directory=self._data_dir and replica_directory(self._data_dir, shard),

@@ -16,6 +16,8 @@ class PlacementView:
         self, name: str, placement: Placement, is_catalog_intact: Callable[[], bool] = lambda: False
     ) -> None:
         self.current = placement
+        self.last_as_member = placement
+        """What its replicas go by. In a later one, its name may stand for another node."""
         self.listeners: list[Callable[[], None]] = []
         """Called after each change."""
         self._name = name
@@ -50,7 +52,9 @@ class PlacementView:
         before, self.current = self.current, replace(placement, members=members)
         if self.is_removed:
             log.warning("this node was removed from the cluster; switch it off", node=self._name)
-        elif members.keys() != before.members.keys():
-            log.info("nodes changed", node=self._name, nodes=",".join(sorted(members)))
+        else:
+            self.last_as_member = self.current
+            if members.keys() != before.members.keys():
+                log.info("nodes changed", node=self._name, nodes=",".join(sorted(members)))
         for listener in self.listeners:
             listener()

@@ -111,9 +111,10 @@ class Router:
     def _redirect_from_removed(self, shard: int, term: int) -> RefusedError:
         """It hears from nobody, so it can only name the node that was to lead."""
         placement = self.placement.current
-        node = next(
-            filter(placement.members.get, (*placement.groups[shard].target, *placement.members))
-        )
+        nodes = (*placement.groups[shard].target, *placement.members)
+        node = next(filter(placement.members.get, nodes), None)
+        if node is None:  # The only node is a new one of the same name.
+            return RefusedError(Refusal.NO_LEADER, f"node {self.name} was removed from the cluster")
         address = self._peers[node].advertised or placement.members[node].address
         message = f"node {self.name} was removed from the cluster; try node {node}, at {address}"
         return _not_leader(message, shard, node, address, term)

@@ -1,11 +1,14 @@
 import asyncio
 import random
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 import pytest
 
+from tenure_cluster.config.placement import Member, ShardPlacement
 from tenure_cluster.node.holdings import Holdings
+from tenure_cluster.raft import Configuration
 from tests.sim.history import Group
 from tests.sim.membership.faults import KINDS
 from tests.sim.membership.knockouts import KNOCKOUTS
@@ -80,3 +83,26 @@ def test_a_node_keeps_a_replica_that_is_newer_than_its_placement(monkeypatch):
     monkeypatch.setattr(Holdings, "_may_discard", lambda _, host: host.replica.is_idle)
     with pytest.raises(AssertionError, match="deleted a copy"):
         leave_and_return()
+
+
+def test_a_removed_node_does_not_take_the_place_of_its_namesake_as_sole_voter():
+    plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
+    with SimulatedCluster(plan, random.Random(0)) as cluster:
+        *others, removed = cluster.machines
+
+        async def story():
+            client, _ = cluster.start()
+            await client.declare_stream("jobs")
+            for machine in others:
+                machine.kill()
+            node = removed.process.node
+            alone = ShardPlacement(Configuration(frozenset("c"), version=9), ("c",), ("c",))
+            now = node.placement.current
+            members, groups = {"c": Member("c2:1", added_in=5)}, dict.fromkeys(now.groups, alone)
+            node.placement.learn(replace(now, version=30, members=members, groups=groups))
+            await asyncio.sleep(5)
+
+            assert "was removed" in node.router.redirect(0).message
+            assert not any(host.replica.is_leader for host in node.hosts.all.values())
+
+        cluster.loop.run(story())
