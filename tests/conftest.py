@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -40,9 +41,10 @@ def cluster(tmp_path):
     nodes = LocalCluster(tmp_path / "cluster")
     with nodes:
         yield nodes
-    for name in nodes.names:
-        log = nodes.log_file(name).read_text()
-        print(f"--- node {name}\n{log}")
+    # A node that was only reserved has no log.
+    for file in filter(Path.exists, map(nodes.log_file, nodes.names)):
+        log = file.read_text()
+        print(f"--- {file.name}\n{log}")
         assert "Traceback" not in log
 
 
