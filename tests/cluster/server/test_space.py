@@ -86,7 +86,7 @@ def small_disk(tmp_path, monkeypatch):
 
     def disk_usage(_):
         used = size_of(tmp_path)
-        return SimpleNamespace(total=disk.total, used=used, free=disk.total - used)
+        return SimpleNamespace(total=disk.total, used=used, free=max(0, disk.total - used))
 
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     return disk
