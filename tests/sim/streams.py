@@ -54,9 +54,12 @@ class Streams:
         for name in others:
             machine = self._machine.wires.at(peers[name].address)
             if machine is None or machine.process is None:
-                continue  # Whatever starts there has everybody dial again.
-            if self.outgoing.get(name) is not machine.process and not self._open(name, machine):
-                self._dial_later()
+                # Whatever starts there has everybody dial again.
+                peers[name].dial_failed = name not in self.outgoing
+            elif self.outgoing.get(name) is not machine.process:
+                peers[name].dial_failed = not self._open(name, machine)
+                if peers[name].dial_failed:
+                    self._dial_later()
 
     def _dial_later(self) -> None:
         def redial() -> None:

@@ -116,6 +116,7 @@ class Operator:
             machine.kept_down = True
         self._departed.add(machine)
         self._active[name] = zone
+        self._retiring.pop(name, None)
         what = "nodes added again" if namesake else "nodes added"
         await self._command(what, self._client.add_node, name, machine.address, zone=zone)
         self._departed.discard(machine)
