@@ -114,6 +114,9 @@ class Operator:
             host = f"{name}{next(self._serials)}" if namesake else name
             machine = self.machines[self._founders[0]].another(name, host)
             machine.kept_down = True
+            if namesake is not None and not (namesake.directory / "node.json").exists():
+                # An empty node joins by its name alone, so two must never be started under one.
+                namesake.kept_down = True
         self._departed.add(machine)
         self._active[name] = zone
         self._retiring.pop(name, None)
