@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from tenure_broker import timers
-from tenure_broker.commands import grant, retention
+from tenure_broker.commands import grant, job_ids, retention
 from tenure_broker.log.aside import Aside
 from tenure_broker.log.dedupe import Dedupe, NewIds
 from tenure_broker.log.id_index import IdIndex
@@ -207,7 +207,12 @@ KNOCKOUTS = {
     "new_retention": Knockout(
         [(retention, "_pinning_states", lambda _: WAITING)], "retention stuck", is_new
     ),
-    "kept_aside": Knockout([(Aside, "trim", _trim_long_delays)], "delayed job lost", is_new),
+    # Keeping the ids of jobs reads their records, so it would stop the replicas first.
+    "kept_aside": Knockout(
+        [(Aside, "trim", _trim_long_delays), (job_ids, "keep_below", lambda *_: True)],
+        "delayed job lost",
+        is_new,
+    ),
     "rescheduled_streams": Knockout(
         [(timers, "migrate_streams", _skip_migration)], "retention stuck", upgrades
     ),
