@@ -176,7 +176,7 @@ class Node:
 
     def _has_confirmed_a_change(self, shard: int) -> bool:
         """If so, replicas of it that are all empty have lost their files."""
-        loads = self.hosts.catalog.replica.machine.state.shards
+        loads = self.router.catalog.state.shards
         return shard < len(loads) and loads[shard].delivered > 0 and not loads[shard].restored
 
     def _open_replica(

@@ -13,7 +13,7 @@ log = structlog.get_logger()
 
 class PlacementView:
     def __init__(
-        self, name: str, placement: Placement, is_catalog_intact: Callable[[], bool] = lambda: False
+        self, name: str, placement: Placement, is_catalog_intact: Callable[[], bool]
     ) -> None:
         self.current = placement
         self.last_as_member = placement

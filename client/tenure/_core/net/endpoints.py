@@ -137,9 +137,10 @@ class Endpoints(dict[str, Endpoint]):
         if new_cluster or version >= self._newest_version:
             self._newest_nodes, self._newest_version = nodes, version
         self._nodes = list({node.name: node for node in (*self._newest_nodes, *nodes)}.values())
+        listed = self.listed()
         for text in before.difference(self.advertised()).intersection(self._given):
             address = self._addresses[text]
-            address.is_retired = address.last_node not in self.listed()
+            address.is_retired = address.last_node not in listed
         self._redirects.clear()
         self._remembered = ()
 
