@@ -22,6 +22,7 @@ KINDS = (
 )
 LOSSES_OF_FILES = ("wipe", "flip_bit", "truncate")
 _ROUNDS = 3
+_LONGEST_S = 60.0
 _PATIENCE_S = 30.0
 
 
@@ -46,17 +47,24 @@ class Storm:
         return list(self._wires.machines.values())
 
     async def blow(self, kinds: Sequence[str], until: asyncio.Task[None]) -> None:
-        """Strike a few times, and go on until one round has begun after a task has ended."""
-        rng = self._rng
+        """Strike a few times, and go on until one round has begun after a task has ended.
+
+        Faults can starve that task for ever, so after a while they stop, and it must then end.
+        """
+        rng, loop = self._rng, self._wires.loop
         await self._next_confirmation()
-        rounds_left = _ROUNDS
-        while rounds_left:
+        rounds_left, stop_at = _ROUNDS, loop.time() + _LONGEST_S
+        while rounds_left and loop.time() < stop_at:
             rounds_left = max(rounds_left - 1, 0 if until.done() else 1)
             await self._strike(rng.choice(kinds), self._victim())
             await asyncio.sleep(rng.choice([0.03, 0.1, 0.3, 1.3]))
             if rng.random() < 0.6:
                 self._heal(wholly=False)
                 await self._next_confirmation()
+        if not until.done():
+            self._witness.counts["storms that were cut short"] += 1
+            self._heal(wholly=True)
+            await until
         await self._leave_minority_down()
         self._heal(wholly=True)
 
