@@ -63,7 +63,7 @@ def _ask(name: str, tls: Tls | None, address: str) -> Admitted | str:
         try:
             frame: PeerFrame = call(JoinRequest(node=name), timeout=_CALL_TIMEOUT_S)
         except grpc.RpcError as error:
-            return _explain(name, address, error)
+            return _explain(name, address, error, has_tls=tls is not None)
     hello = frame.hello
     if not is_well_formed(frame.placement):
         return f"{address} gave no placement"
@@ -73,12 +73,14 @@ def _ask(name: str, tls: Tls | None, address: str) -> Admitted | str:
     )
 
 
-def _explain(name: str, address: str, error: grpc.RpcError) -> str:
+def _explain(name: str, address: str, error: grpc.RpcError, *, has_tls: bool) -> str:
     refusal = refusal_of(error)
     if refusal is None and error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return f"{address} is not a node that can be joined; upgrade the cluster first"
     if refusal is None:
-        return f"no node answers at {address} ({error.details()})"
+        # A cluster and a node that differ in their use of TLS cannot hear each other either.
+        how = "with TLS" if has_tls else "without TLS"
+        return f"no node answers at {address} {how} ({error.details()})"
     if refusal.reason in (Refusal.NOT_FOUND, Refusal.PERMISSION_DENIED):
         return f"{refusal.message}; first run: tenure node add {name} HOST:PORT"
     return refusal.message

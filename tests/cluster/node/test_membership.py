@@ -265,6 +265,8 @@ def test_with_tls_joining_takes_an_admin_token_and_a_certificate_for_the_name(
     with secured_cluster(tmp_path) as secured, secured.client() as client:
         nodes, address = secured.nodes, secured.nodes.reserve("d")
         list(starter.create(secured.files, ["d"], []))
+        plain = "run", "--node=d", f"--data-dir={tmp_path}/d", f"--listen={address}"
+        assert "without TLS" in tenure_server(*plain, f"--join={nodes.addresses['a']}").err
         assert "tenure node add d" in join_with_files_of("d").err
         token = secured.grant("jobs-only", admin=["jobs"])
         with secured.client(token) as lesser, pytest.raises(tenure.PermissionDenied):
