@@ -234,14 +234,19 @@ class Settings:
         if self.tokens and not self.tls_cert:
             raise StartError("--tokens needs --tls-cert, or tokens would travel in the clear")
         if self.tls_cert and (len(self.peers) > 1 or self.join):
-            if not self.tls_ca:
-                raise StartError("--tls-cert needs --tls-ca, to check the peers by")
-            for address in (self.listen_address, *self.peers.values(), *self.join):
-                if split_address(address).port + self.peer_port_offset > MAX_PORT:
-                    raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
+            check_tls_for_peers(self, self.listen_address, *self.peers.values(), *self.join)
         host = split_address(self.listen_address).host
         if not (self.tokens or self.insecure or is_loopback(host)):
             raise StartError(
                 f"listening on {self.listen_address} gives anyone who reaches it full access; "
                 "set --tls-cert and --tokens, or pass --insecure to accept that"
             )
+
+
+def check_tls_for_peers(settings: Settings, *addresses: str) -> None:
+    """Raise `StartError` unless the nodes at these addresses could be peers over TLS."""
+    if not settings.tls_ca:
+        raise StartError("--tls-cert needs --tls-ca, to check the peers by")
+    for address in addresses:
+        if split_address(address).port + settings.peer_port_offset > MAX_PORT:
+            raise StartError(f"--peer-port-offset leads beyond port {MAX_PORT} from {address}")

@@ -90,7 +90,11 @@ class Handshake:
             raise invalid(f"node {self.identity.node} is not of cluster {quoted(cluster_id)}")
 
     def check_data_dir(self, data_dir: Path) -> None:
-        """Stop this node if a majority is of one other cluster: it has the wrong data."""
+        """Stop this node if a majority is of one other cluster: it has the wrong data.
+
+        A node with peers counts among the members that it knows. A lone one knows none, so it
+        counts among those that the other cluster's placement lists.
+        """
         if self._is_stray:
             raise StartError(
                 f"this node runs alone, but {quoted(', '.join(sorted(self._claimants)))} count it "

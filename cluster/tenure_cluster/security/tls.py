@@ -12,7 +12,7 @@ import grpc
 
 from tenure_cluster.errors import StartError
 from tenure_cluster.security.reloading import Reloading, read
-from tenure_cluster.settings import Settings
+from tenure_cluster.settings import Settings, check_tls_for_peers
 from tenure_proto._addresses import Address, split_address
 from tenure_proto._serving import server_context
 
@@ -32,22 +32,24 @@ class Tls:
     def __init__(self, settings: Settings) -> None:
         certificate, key, authorities = settings.tls_cert, settings.tls_key, settings.tls_ca
         assert certificate is not None and key is not None
-        self._offset = settings.peer_port_offset
-        self._name = settings.name
-        self._certificate = certificate
+        self._settings = settings
         self._takes_peers = False
 
         def load() -> _PemFiles:
             pem = _load(certificate, key, authorities)
             if self._takes_peers:
-                self._check_for_peers(pem)
+                self._check_name(pem)
             return pem
 
         self._pem = Reloading([path for path in (certificate, key, authorities) if path], load)
 
-    def take_peers(self) -> None:
-        """Raise `StartError` unless the files are fit for a cluster. Later ones must be too."""
-        self._check_for_peers(self._pem.value)
+    def take_peers(self, address: str) -> None:
+        """Raise `StartError` unless a node at this address is fit for a cluster.
+
+        A certificate that is reloaded later must be so too.
+        """
+        check_tls_for_peers(self._settings, address)
+        self._check_name(self._pem.value)
         self._takes_peers = True
 
     def refresh(self) -> None:
@@ -56,7 +58,7 @@ class Tls:
     def peer_address(self, address: str) -> str:
         """The address at which peers reach the node that serves clients at this one."""
         host, port = split_address(address)
-        return str(Address(host, port + self._offset))
+        return str(Address(host, port + self._settings.peer_port_offset))
 
     def for_server(self, *, mutual: bool) -> grpc.ServerCredentials:
         """Return credentials for a port. New connections get a reloaded certificate."""
@@ -80,13 +82,10 @@ class Tls:
         pem = self._pem.value
         return grpc.ssl_channel_credentials(pem.authorities, pem.key, pem.certificate)
 
-    def _check_for_peers(self, pem: _PemFiles) -> None:
-        if pem.authorities is None:
-            raise StartError("--tls-cert needs --tls-ca, to check the peers by")
-        if self._name not in _dns_names(pem.certificate):
-            raise StartError(
-                f"{self._certificate} must have the node's name, {self._name}, as a DNS name"
-            )
+    def _check_name(self, pem: _PemFiles) -> None:
+        name, certificate = self._settings.name, self._settings.tls_cert
+        if name not in _dns_names(pem.certificate):
+            raise StartError(f"{certificate} must have the node's name, {name}, as a DNS name")
 
 
 def _load(certificate: Path, key: Path, authorities: Path | None) -> _PemFiles:

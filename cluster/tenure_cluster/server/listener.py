@@ -11,7 +11,7 @@ import grpc
 from tenure_cluster.errors import StartError
 from tenure_cluster.security.tls import Tls
 from tenure_cluster.server.open_files import ConnectionLimits, connection_limits
-from tenure_proto._addresses import MAX_PORT, split_address
+from tenure_proto._addresses import split_address
 from tenure_proto.limits import MAX_MESSAGE_BYTES
 
 _OPTIONS = (
@@ -74,10 +74,8 @@ def listen(address: str, tls: Tls | None, *, replicas: int, peers: int) -> Liste
 
 
 def _listen_for_peers(server: grpc.aio.Server, address: str, tls: Tls) -> int:
-    tls.take_peers()
+    tls.take_peers(address)
     for_peers = tls.peer_address(address)
-    if int(for_peers.rpartition(":")[2]) > MAX_PORT:
-        raise StartError(f"--peer-port-offset leads beyond port 65535 from {address}")
     check_free(for_peers)
     try:
         return server.add_secure_port(for_peers, tls.for_server(mutual=True))

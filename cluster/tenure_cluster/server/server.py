@@ -76,7 +76,7 @@ class Server:
             for address in filter(None, (settings.listen_address, settings.metrics_listen)):
                 check_free(address)
             if self._tls is not None and (len(settings.peers) > 1 or settings.join):
-                self._tls.take_peers()
+                self._tls.take_peers(settings.listen_address)
             identity, placement = enrol(self._directory, settings, self._tls)
             self._listen(settings, placement)
             self.node = node = Node(
