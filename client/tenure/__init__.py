@@ -55,7 +55,8 @@ from tenure._types.results import (
 )
 from tenure._worker.clients import current_client
 from tenure._worker.current import current_message
-from tenure._worker.handlers import Backoff, Fail, HandlerFunction
+from tenure._worker.failures import Fail
+from tenure._worker.handlers import Backoff, HandlerFunction
 from tenure._worker.tasks.job_handle import JobHandle
 from tenure._worker.tasks.task import AsyncTask, Task, TaskDecorator, TaskOptions
 from tenure._worker.worker import Worker

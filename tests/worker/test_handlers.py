@@ -15,7 +15,7 @@ from opentelemetry.semconv._incubating.attributes import messaging_attributes as
 
 import tenure
 from tenure import Ledger
-from tenure._worker.handlers import default_backoff
+from tenure._worker.handlers import default_backoff_s
 from tests.waiting import eventually, until
 from tests.worker import scripted, traced
 
@@ -156,7 +156,7 @@ def test_the_default_backoff_applies_unless_a_good_one_is_given(backoff, tenure_
     ("attempts", "least", "most"), [(1, 7.5, 12.5), (3, 120, 200), (2**31, 2700, 3600)]
 )
 def test_the_default_backoff_grows_with_jitter_up_to_an_hour(attempts, least, most):
-    delays = {default_backoff(attempts) for _ in range(100)}
+    delays = {default_backoff_s(attempts) for _ in range(100)}
     assert len(delays) > 90
     assert least <= min(delays) <= max(delays) <= most
 

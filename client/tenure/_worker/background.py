@@ -11,8 +11,8 @@ from tenure._core.promises import Callback
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._worker.clients import Clients
+from tenure._worker.failures import describe
 from tenure._worker.functions import check_function, is_async, name_of
-from tenure._worker.handlers import describe
 from tenure._worker.logs import log
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 10.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from tenure._types import addresses
 from tenure._types.errors import InvalidArgument, TenureError
 from tenure._worker import foreground, handler_forks, logs
-from tenure._worker.handlers import describe
+from tenure._worker.failures import describe
 from tenure._worker.worker import Worker
 
 

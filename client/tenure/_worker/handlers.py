@@ -1,24 +1,21 @@
-"""A handler with its settings, and what becomes of a message when it fails."""
+"""A handler with its settings, and the backoff between its attempts."""
 
 import math
 import random
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from tenure._core.consume.lease_window import MAX_SLOTS
 from tenure._core.core import Plan
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument
-from tenure._types.outgoing import Completion
 from tenure._types.records import Message
 from tenure._types.results import Schedule
 from tenure._worker.declarations import Declaration
 from tenure._worker.functions import check_function, check_importable, is_async
 from tenure._worker.logs import log
-from tenure_proto import limits
 
 HandlerFunction = Callable[[Message], Any]
 BatchFunction = Callable[[list[Message]], Any]
@@ -30,45 +27,6 @@ DEFAULT_TIMEOUT_S = 3600
 _FIRST_BACKOFF_S = 10
 _MAX_BACKOFF_S = 3600
 _JITTER = 0.25
-
-
-class Fail(Exception):
-    """Raise it in a handler to make the message a dead letter at once, with this reason."""
-
-
-class WorkNotRun(Exception):
-    """A handler has returned work that the worker cannot carry out. Its text is the reason."""
-
-
-@dataclass(frozen=True, slots=True)
-class FailedAttempt:
-    """Why an attempt did not complete its message."""
-
-    reason: str
-    final: bool = False
-    """The handler raised `Fail`, so there is no retry."""
-    error: BaseException | None = None
-    trace: str = ""
-    """The traceback, if the error was raised in another process."""
-    kept_trace: str = ""
-    """The end of the traceback, for a dead letter."""
-
-    @classmethod
-    def of(cls, error: BaseException) -> Self:
-        # A TaskGroup wraps even a single error, and its own text says nothing.
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        kept_trace = arguments.traceback_of(error)
-        if isinstance(error, Fail):
-            reason = limits.cut_reason(_text_of(error)) or "Fail"
-            return cls(reason, final=True, kept_trace=kept_trace)
-        if isinstance(error, WorkNotRun):
-            return cls(str(error))
-        return cls(describe(error), error=error, kept_trace=kept_trace)
-
-
-Outcome = FailedAttempt | Completion | None
-"""How a call of a handler ended. None is a success with no result and nothing to hand on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,30 +103,14 @@ class Handler:
             check_importable(function)
 
 
-def default_backoff(attempts: int) -> float:
+def default_backoff_s(attempts: int) -> float:
     # The exponent is capped because a group may allow billions of attempts.
     plain_s = min(_FIRST_BACKOFF_S * 4.0 ** min(attempts - 1, 16), _MAX_BACKOFF_S)
     return random.uniform(plain_s * (1 - _JITTER), min(plain_s * (1 + _JITTER), _MAX_BACKOFF_S))
 
 
 def default_backoff_ms(attempts: int) -> int:
-    return _delay_ms(default_backoff(attempts))
-
-
-def describe(error: BaseException) -> str:
-    text = _text_of(error)
-    return limits.cut_reason(type(error).__name__ + (f": {text}" if text else ""))
-
-
-def trace_of(error: BaseException | None) -> str:
-    return "".join(traceback.format_exception(error)).rstrip() if error else ""
-
-
-def _text_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return ""
+    return _delay_ms(default_backoff_s(attempts))
 
 
 def _delay_ms(backoff: Duration) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 from tenure._types.errors import TenureError
 from tenure._types.records import Message
+from tenure._worker.failures import describe
 from tenure._worker.functions import check_parameter, name_of
-from tenure._worker.handlers import describe
 from tenure._worker.logs import log
 
 Hook = Callable[[], Any]

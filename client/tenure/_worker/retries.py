@@ -11,7 +11,8 @@ from functools import partial
 from tenure._io.side_thread import SideThread
 from tenure._io.thread_driver import ThreadDriver
 from tenure._types.records import Action, Message
-from tenure._worker.handlers import FailedAttempt, Handler, default_backoff_ms
+from tenure._worker.failures import FailedAttempt
+from tenure._worker.handlers import Handler, default_backoff_ms
 from tenure._worker.logs import log
 from tenure_proto.v1.commands_pb2 import FAIL, RETRY, RETRY_AFTER
 
@@ -89,7 +90,7 @@ class Retries:
         log.warning(
             "%s failed with %r; %s%s",
             *(self._handler.name_job(messages), failure.reason, fate),
-            failure.trace and f"\n{failure.trace}",
+            failure.child_traceback and f"\n{failure.child_traceback}",
             exc_info=failure.error,
         )
         return [_action(failure, delays[each.attempts]) for each in messages]
@@ -101,4 +102,4 @@ def _delays(messages: list[Message], backoff_ms: Callable[[int], int]) -> _Delay
 
 def _action(failure: FailedAttempt, delay_ms: int) -> Action:
     verb = FAIL if failure.final else RETRY_AFTER if delay_ms else RETRY
-    return Action(verb, delay_ms, failure.reason, failure.kept_trace)
+    return Action(verb, delay_ms, failure.reason, failure.kept_traceback)

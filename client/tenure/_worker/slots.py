@@ -34,7 +34,8 @@ from tenure._io.thread_driver import ThreadDriver
 from tenure._types.errors import TenureError
 from tenure._types.records import COMPLETION, Action, Message, Settle
 from tenure._worker.current import guard_hand_ons
-from tenure._worker.handlers import FailedAttempt, Handler, Outcome, describe
+from tenure._worker.failures import FailedAttempt, Outcome, describe
+from tenure._worker.handlers import Handler
 from tenure._worker.logs import log
 from tenure._worker.retries import Retries
 from tenure_proto.v1.commands_pb2 import COMPLETE, RETRY

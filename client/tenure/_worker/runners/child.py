@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 import threading
+import traceback
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -25,7 +26,7 @@ from tenure._types.errors import LeaseLost, TenureError
 from tenure._types.records import Action, Message, Origin
 from tenure._worker import handler_forks, logs
 from tenure._worker.current import guard_hand_ons
-from tenure._worker.handlers import FailedAttempt, trace_of
+from tenure._worker.failures import FailedAttempt
 from tenure._worker.hooks import Hooks
 from tenure._worker.runners.invoke import Invoker
 
@@ -85,8 +86,10 @@ class _Parent:
         while True:
             self._messages = [self._unpack(*each) for each in enumerate(self._pipe.recv())]
             outcome = contextvars.copy_context().run(invoker.call_plain, self._messages)
-            if isinstance(outcome, FailedAttempt):
-                outcome = replace(outcome, error=None, trace=trace_of(outcome.error))
+            if isinstance(outcome, FailedAttempt) and outcome.error is not None:
+                # An exception loses its traceback when it is pickled, if it can be pickled at all.
+                text = "".join(traceback.format_exception(outcome.error)).rstrip()
+                outcome = replace(outcome, error=None, child_traceback=text)
             # What the handler printed would be lost if a later job got this process killed.
             with suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()

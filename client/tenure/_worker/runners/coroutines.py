@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from tenure._types.errors import TenureError
-from tenure._worker.handlers import FailedAttempt
+from tenure._worker.failures import FailedAttempt
 from tenure._worker.hooks import Hooks
 from tenure._worker.logs import log
 from tenure._worker.runners.invoke import Invoker

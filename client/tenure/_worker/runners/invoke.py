@@ -15,8 +15,9 @@ from typing import Any, Self
 from tenure._types.outgoing import Completion
 from tenure._types.records import Message
 from tenure._worker.current import RunningJob, running_job
+from tenure._worker.failures import FailedAttempt, Outcome
 from tenure._worker.handler_forks import ChildrenExit
-from tenure._worker.handlers import FailedAttempt, Handler, Outcome
+from tenure._worker.handlers import Handler
 from tenure._worker.hooks import Hooks
 from tenure._worker.runners.results import finish_async, finish_plain
 

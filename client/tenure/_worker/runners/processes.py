@@ -24,7 +24,7 @@ from tenure._types import addresses
 from tenure._types.errors import TenureError
 from tenure._types.records import Message
 from tenure._worker import logs
-from tenure._worker.handlers import FailedAttempt, Outcome, describe
+from tenure._worker.failures import FailedAttempt, Outcome, describe
 from tenure._worker.hooks import SHUTDOWN_S, Hooks
 from tenure._worker.logs import log
 from tenure._worker.runners import child

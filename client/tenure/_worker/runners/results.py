@@ -27,7 +27,7 @@ from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
 from tenure._io.greenlets import wrap_future
-from tenure._worker.handlers import WorkNotRun
+from tenure._worker.failures import WorkNotRun
 
 
 class _Kind(Enum):

@@ -26,7 +26,7 @@ from typing_extensions import TypedDict
 from tenure._types.errors import InvalidArgument, TenureError
 from tenure._types.records import Message
 from tenure._worker.current import current_job
-from tenure._worker.handlers import Fail
+from tenure._worker.failures import Fail
 from tenure._worker.runners.results import value_of_async, value_of_plain
 from tenure._worker.tasks import round_trip
 from tenure_proto.limits import MAX_RESULT_BYTES
