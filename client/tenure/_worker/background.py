@@ -67,12 +67,12 @@ class BackgroundThread:
                 pause_s = 0 if self.background.function() else self.background.interval_s
             except BaseException as error:
                 self.failures += 1
-                first_in_a_row = None if backoff_s else error
+                is_first_in_a_row = not backoff_s
                 pause_s = backoff_s = min(2 * backoff_s or _FIRST_BACKOFF_S, _MAX_BACKOFF_S)
                 log.warning(
                     "%s failed with %r; next call in %g s",
                     *(name, describe(error), pause_s),
-                    exc_info=first_in_a_row,
+                    exc_info=error if is_first_in_a_row else None,
                 )
             else:
                 if backoff_s:

@@ -35,10 +35,11 @@ class Clients:
         return self._new(Client, address or self._addresses or addresses.default())
 
     def for_tasks(self) -> _Pair:
-        """Jobs are enqueued where they are run, even if that is not the worker's own address."""
+        """`--address` and the test fixture redirect these too, so jobs go where the worker runs."""
         return self._pair_at(addresses.override())
 
     def call_as_current(self, function: Callable[[], object]) -> object:
+        """Call a function in which `current_client` gives one of these clients."""
         token = _current.set(self)
         try:
             return function()

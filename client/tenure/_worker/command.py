@@ -24,7 +24,7 @@ def run(
     """
     foreground.favour_renewals()  # First, so that the user's module can override it.
     # The command treats SIGTERM like Ctrl-C until the worker starts, and the module may fork.
-    handler_forks.keep_from_children(signal.default_int_handler)
+    handler_forks.reset_in_children(signal.default_int_handler)
     try:
         if address is not None:
             # The handlers' own clients and processes must not talk to some other cluster.

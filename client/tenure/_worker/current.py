@@ -1,4 +1,4 @@
-"""The job that is running, and what it has put by for its completion.
+"""The job that is running, and the result and hand-ons that its completion will carry.
 
 A task's result and its `enqueue_on_completion` calls are only noted here. The worker sends them
 with the completion, after the middleware has ended, so a commit that fails there publishes nothing.
@@ -31,14 +31,14 @@ class RunningJob:
         self._hand_ons.setdefault(stream, []).append(record)
 
     def finish(self) -> Completion | None:
-        """Its function has returned. Raises `TooLarge` if it hands on too much."""
+        """Call it once the function has returned. Raises `TooLarge` if it hands on too much."""
         self._why_no_hand_on = "the job's function has returned already"
         if self.result is None and self._hand_ons is None:
             return None
         return prepare_completion(self.result, self._hand_ons)
 
     def note_settlement(self, verb: Verb) -> None:
-        """The job is settling its message itself."""
+        """The job is settling its own message. A completion must not leave its hand-ons behind."""
         if verb == COMPLETE:
             if self._hand_ons is not None:
                 raise RuntimeError(

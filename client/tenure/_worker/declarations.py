@@ -13,7 +13,7 @@ from tenure._worker.logs import log
 
 @dataclass(frozen=True)
 class Declaration:
-    """It is a plan, which declares the group. With `may_update` it changes what differs."""
+    """A `Plan` that declares a group. With `may_update` it changes any settings that differ."""
 
     stream: str
     group: str

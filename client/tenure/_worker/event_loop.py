@@ -1,4 +1,4 @@
-"""An event loop for async handlers, where the program has none to lend."""
+"""An event loop for async handlers, for a worker that does not run on the program's own."""
 
 import asyncio
 import threading

@@ -16,11 +16,11 @@ from tenure._worker.registry import Registry
 from tenure._worker.run import WorkerRun
 
 _SIGNAL_CHECK_S = 0.2
-"""A signal that lands on another thread does not wake the main one."""
+"""How often the main thread looks for signals. One that lands on another does not wake it."""
 
 
 def favour_renewals() -> None:
-    """They compete for the GIL with every busy handler."""
+    """Switch threads more often, since lease renewals compete with busy handlers for the GIL."""
     sys.setswitchinterval(0.001)
 
 
@@ -44,7 +44,7 @@ def serve(registry: Registry, client: Client, grace_s: float, metrics_listen: st
         def respond(number: int, frame: object) -> None:
             next(responses)()
 
-        handler_forks.keep_from_children(respond)
+        handler_forks.reset_in_children(respond)
         for number in handler_forks.STOP_SIGNALS:
             before = signal.signal(number, respond)
             resources.callback(signal.signal, number, before)

@@ -16,7 +16,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def check_function(what: str, function: Callable[..., Any], parameter: str | None = None) -> None:
-    """It must do its work when it is called, with this one argument or else with none."""
+    """Raise `TypeError` for a generator, or unless it takes just `parameter`, or else nothing."""
     check_runnable(what, function)
     check_parameter(function, parameter)
 

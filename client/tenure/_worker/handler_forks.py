@@ -1,4 +1,10 @@
-"""A process that a handler forks is a copy of the worker, but must behave as an ordinary child."""
+"""Making a process that a job forks behave as an ordinary child, although it copies the worker.
+
+Two things would go wrong. The child would inherit the worker's signal handlers, so SIGTERM would
+not end it, and `multiprocessing` stops its children with SIGTERM and then waits for them. Hooks
+around each fork therefore reset those signal handlers in the child. And a child that returned from
+the job's function would go on as a second worker, which `ChildrenExit` prevents.
+"""
 
 import os
 import signal
@@ -20,7 +26,7 @@ _DEFAULTS: dict[signal.Signals, SignalHandler | signal.Handlers] = {
 STOP_SIGNALS = tuple(_DEFAULTS)
 
 _depth = 0
-"""How many forks lie behind this process. It is cheaper to read for each job than the pid."""
+"""It is one more in a forked child than in its parent, and is cheaper to read than the pid."""
 
 
 class _Fork(NamedTuple):
@@ -30,33 +36,30 @@ class _Fork(NamedTuple):
     signal_mask: set[int | signal.Signals]
 
 
-_workers_handlers: list[SignalHandler] = []
-_applications_handlers: list[object] = []
+_worker_signal_handlers: list[SignalHandler] = []
+_application_signal_handlers: list[object] = []
 _in_job = ContextVar("in_job", default=False)
 _fork: ContextVar[_Fork | None] = ContextVar("fork", default=None)
 
 
-def keep_from_children(handler: SignalHandler) -> None:
-    """Give forked children the default in place of this handler of the stop signals.
-
-    `multiprocessing` stops its children with SIGTERM, and then waits for them.
-    """
-    _workers_handlers.append(handler)
+def reset_in_children(handler: SignalHandler) -> None:
+    """In forked children, replace this handler of SIGTERM or SIGINT with the default."""
+    _worker_signal_handlers.append(handler)
 
 
-def keep_current_from_children(jobs: Context) -> Callable[[], None]:
-    """Do the same for the application's handlers, until the function returned is called.
+def reset_current_in_children(jobs: Context) -> Callable[[], None]:
+    """Do the same for the application's own signal handlers. Returns a function that ends this.
 
-    The children that the application forks on its main thread still inherit them. Any other thread
-    may be forking for a job, as the one does with which a Pool replaces its processes.
+    It applies to forks in the context `jobs`, and to forks on any thread but the main one, since
+    a job's `multiprocessing.Pool` replaces its processes from a thread of its own.
     """
     jobs.run(_in_job.set, True)
     handlers = list(filter(callable, map(signal.getsignal, STOP_SIGNALS)))
-    _applications_handlers.extend(handlers)
+    _application_signal_handlers.extend(handlers)
 
     def stop() -> None:
         for handler in handlers:
-            _applications_handlers.remove(handler)
+            _application_signal_handlers.remove(handler)
 
     return stop
 
@@ -92,9 +95,9 @@ def _exit_with(error: BaseException | None) -> NoReturn:
 
 
 def _before() -> None:
-    unwanted: list[object] = [*_workers_handlers]
+    unwanted: list[object] = [*_worker_signal_handlers]
     if _in_job.get() or threading.current_thread() is not threading.main_thread():
-        unwanted += _applications_handlers
+        unwanted += _application_signal_handlers
     if unwanted:
         # A signal that reached the child before its handlers were reset would be lost.
         _fork.set(_Fork(unwanted, signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)))
@@ -110,7 +113,7 @@ def _in_child() -> None:
     global _depth
     _depth += 1
     if (fork := _fork.get()) is not None:
-        # Through this file an event loop of the parent's would take the child's signals as its own.
+        # Or the child's signals would reach the parent's event loop, through the shared descriptor.
         signal.set_wakeup_fd(-1)
         for number, default in _DEFAULTS.items():
             if signal.getsignal(number) in fork.unwanted_handlers:

@@ -19,7 +19,7 @@ from tenure._types.errors import InvalidArgument, TenureError
 from tenure._worker.handlers import Handler
 from tenure._worker.logs import log
 from tenure._worker.run import WorkerRun
-from tenure._worker.slots import Ending, Observer
+from tenure._worker.slots import Observer, OutcomeLabel
 from tenure_proto._addresses import Address, split_address
 from tenure_proto._metrics_port import MetricsPort
 
@@ -46,11 +46,11 @@ class WorkerMetrics:
 
     def observer(self, handler: Handler) -> Observer:
         labels = _labels_of(handler)
-        jobs = {ending: self._jobs.labels(*labels, ending.value) for ending in Ending}
+        jobs = {label: self._jobs.labels(*labels, label.value) for label in OutcomeLabel}
         durations = self._durations.labels(*labels)
 
-        def observe(ending: Ending, messages: int, took_s: float) -> None:
-            jobs[ending].inc(messages)
+        def observe(label: OutcomeLabel, messages: int, took_s: float) -> None:
+            jobs[label].inc(messages)
             durations.observe(took_s)
 
         return observe

@@ -17,9 +17,10 @@ from tenure._worker.logs import log
 from tenure_proto.v1.commands_pb2 import FAIL, RETRY, RETRY_AFTER
 
 _BACKOFF_PATIENCE_S = 5.0
+"""How long `retry_soon` waits for the backoff function, before it uses the default."""
 
 _Delays = dict[int, int]
-"""Milliseconds, by the number of attempts. So the messages of a batch come back together."""
+"""Milliseconds, by the number of attempts. A batch's messages share a delay, jitter included."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class Retries:
             self._retry(pending, None)
 
     def _retry(self, pending: _Pending, delays: _Delays | None) -> None:
-        """The first call counts. None means that the backoff function has not answered."""
+        """Settle the messages, unless that is done. Without `delays`, the default applies."""
         if pending not in self._pending:
             return
         self._pending.remove(pending)

@@ -41,6 +41,7 @@ _UNWIND_S = 1.0
 """How long interrupted jobs get to run their `finally` blocks."""
 _LOG_FLUSH_S = 1.0
 _HELD_UP_S = 5.0
+"""The worker is unhealthy if its client's thread takes longer than this to answer."""
 
 
 class WorkerRun:
@@ -74,7 +75,8 @@ class WorkerRun:
         ]
         self._handlers = list(registry.handlers)
         self._hooks = registry.hooks
-        self._own_hooks = registry.hooks if registry.needs_hooks_here() else Hooks()
+        self._local_hooks = registry.hooks if registry.needs_hooks_here() else Hooks()
+        """The hooks to call in this process. Child processes call them for themselves."""
         self._hook_thread = SideThread("tenure-hooks")
         self._observe = observe
         self._client = client
@@ -83,7 +85,7 @@ class WorkerRun:
         self._scheduler = self._driver.core.scheduler
         self._loop = loop
         self._context = contextvars.copy_context()
-        self._leave_signals_alone = handler_forks.keep_current_from_children(self._context)
+        self._stop_resetting_signals = handler_forks.reset_current_in_children(self._context)
         self._grace_s = grace_s
         self._start_timeout_s = start_timeout_s
         self._stop: Promise[None] = Promise()
@@ -106,7 +108,7 @@ class WorkerRun:
         return not any(slots.unfinished for slots in self.slots)
 
     def why_unhealthy(self) -> str | None:
-        """What only a restart can mend."""
+        """Return a fault that only a restart can mend, if there is one."""
         answered = threading.Event()
         self._driver.post(answered.set)
         if not answered.wait(_HELD_UP_S):
@@ -123,7 +125,7 @@ class WorkerRun:
         task.then(lambda: self._end(task.error))
 
     async def _run(self, core: Core) -> None:
-        starting_up = self._call_hooks(self._own_hooks.start_up, self._own_hooks.on_startup)
+        starting_up = self._call_hooks(self._local_hooks.start_up, self._local_hooks.on_startup)
         try:
             await self._scheduler.wait(starting_up, self._stop)
             if not self._stop.done():
@@ -213,7 +215,7 @@ class WorkerRun:
 
     async def _shut_down(self, starting_up: Promise[None]) -> None:
         """Call the shutdown hooks, unless start-up failed, and wait for those of the children."""
-        deadline, hooks = self._scheduler.now() + SHUTDOWN_S, self._own_hooks
+        deadline, hooks = self._scheduler.now() + SHUTDOWN_S, self._local_hooks
         if hooks.on_shutdown:
             await self._scheduler.wait(starting_up, until=deadline)
         if starting_up.done() and starting_up.error is None:
@@ -225,7 +227,7 @@ class WorkerRun:
         await self._until(lambda: not any(each.is_shutting_down() for each in runners), deadline)
 
     def _call_hooks(self, call: Callable[[RunCoroutine], None], hooks: Sized) -> Promise[None]:
-        """They run on a thread of their own, and the async ones on the handlers' event loop."""
+        """Call hooks on a thread of their own. The async ones go to the handlers' event loop."""
         called: Promise[None] = Promise()
 
         def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> None:
@@ -259,7 +261,7 @@ class WorkerRun:
 
     def _end(self, error: BaseException | None) -> None:
         self._driver.close_soon(0)
-        self._leave_signals_alone()
+        self._stop_resetting_signals()
         if error is None:
             self.ended.set_result(None)
         else:

@@ -66,13 +66,15 @@ class Invocation:
     """If the handler failed, each message's settlement in place of the completion."""
 
 
-class Ending(StrEnum):
+class OutcomeLabel(StrEnum):
+    """How an invocation ended, as the `outcome` label of the metrics gives it."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
 
 
-Observer = Callable[[Ending, int, float], None]
+Observer = Callable[[OutcomeLabel, int, float], None]
 """Is told how an invocation ended, how many messages it had, and how many seconds it took."""
 
 
@@ -118,7 +120,7 @@ class Slots:
         self._observer = observer
         self._closed: Promise[None] = Promise()
         self._beginning = threading.Lock()
-        """Between runners' threads. The client's thread never waits for it."""
+        """It keeps two runner threads from taking one slot. The client's thread never takes it."""
         self._in_slots: set[Invocation] = set()
         self._invocations: set[Invocation] = set()
         """Those in slots, those that are stuck, and those whose end is posted but not yet seen."""
@@ -256,8 +258,8 @@ class Slots:
                 for message, action in zip(messages, invocation.failures, strict=True):
                     self._settle(message, action)
             if self._observer:
-                ending = Ending.SUCCEEDED if invocation.failures is None else Ending.FAILED
-                self._observer(ending, len(messages), invocation.took_s)
+                label = OutcomeLabel.FAILED if invocation.failures else OutcomeLabel.SUCCEEDED
+                self._observer(label, len(messages), invocation.took_s)
         self.receiver.wake()
 
     def _settle(self, message: Message, action: Action) -> None:
@@ -289,7 +291,10 @@ class Slots:
         return [each for each in self._invocations.copy() if not (each.ended or each.interrupted)]
 
     def _enforce_time_limit(self) -> None:
-        """One timer serves all invocations: one that begins later cannot be due before it fires."""
+        """Time out the overdue invocations, and set the timer for the next.
+
+        One timer serves them all, since an invocation that begins later is also due later.
+        """
         now, limit_s = time.monotonic(), self.handler.timeout_s
         due = now + limit_s
         for invocation in self._still_running():
@@ -305,7 +310,7 @@ class Slots:
         self.retries.retry_soon(messages, FailedAttempt(f"timed out after {limit_s:g} s"))
         self._interrupt(invocation)
         if self._observer:
-            self._observer(Ending.TIMED_OUT, len(messages), limit_s)
+            self._observer(OutcomeLabel.TIMED_OUT, len(messages), limit_s)
         patience_s = _STUCK_AFTER_S if self.runner.can_interrupt else 0
         self.after(patience_s, partial(self._give_up_on, invocation))
 
@@ -316,6 +321,7 @@ class Slots:
         self.receiver.wake()
 
     def _give_up_on(self, invocation: Invocation) -> None:
+        """If an interrupted invocation still runs, count it as stuck and free its slot."""
         if invocation.ended or self._closed.done():
             return
         invocation.stuck = True

@@ -127,7 +127,7 @@ def test_the_async_client_says_why_it_cannot_work(program):
 def test_a_handler_that_returns_a_greenlet_fails_with_it(program):
     source = """
         import gevent
-        from tenure._worker.runners.results import finish_plain
+        from tenure._worker.runners.return_values import finish_plain
         try:
             finish_plain([gevent.spawn(int, "no number")])
         except ValueError:

@@ -49,6 +49,7 @@ class PackedMessage(NamedTuple):
 
 
 def pack(message: Message) -> PackedMessage:
+    """Give the message an origin of its own, so that the rest of its batch is not pickled too."""
     whole = message._origin
     origin = Origin(whole.stream, whole.shard, message.offset, whole.published_at_ms)
     origin.keys, origin.ids = [message.key or ""], [message.id or ""]
@@ -76,6 +77,8 @@ class PackedProgram:
 
 
 class _Parent:
+    """The parent process, as the child sees it: it sends the jobs, and settles their messages."""
+
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
         self._pipe_lock = threading.Lock()
@@ -125,17 +128,17 @@ def serve(
     override: addresses.Override | None,
     listings: dict[tuple[str, ...], Listing],
 ) -> None:
-    """The first thing that it sends is None once it is ready, or else a start-up hook's error."""
+    """A child's main function. It first sends None when it is ready, or a start-up hook's error."""
     shared_address_book.update(listings)
     if hasattr(os, "setsid"):
         os.setsid()
-    # Unknown to `threading`: gevent cannot patch a module in mid-import if it sees a second thread.
+    # Not a `threading.Thread`: if gevent sees a second thread, it cannot patch during an import.
     _thread.start_new_thread(_die_with_parent, ())
     addresses.set_override(override)
     # This imports the handler's module, which may never return. The bytes are the parent's own.
     program: Program = pickle.loads(packed)
     # A service manager may signal every process, but only the parent may cut a job short.
-    handler_forks.keep_from_children(_ignore)
+    handler_forks.reset_in_children(_ignore)
     for number in handler_forks.STOP_SIGNALS:
         signal.signal(number, _ignore)
     Logger.overrule_disabled = True
@@ -154,7 +157,7 @@ def serve(
 
 
 def _ignore(number: int, frame: object) -> None:
-    """Unlike SIG_IGN, a handler does not pass to the programs that a job runs."""
+    """Unlike SIG_IGN, this is not inherited by the programs that a job runs."""
 
 
 def _die_with_parent() -> None:

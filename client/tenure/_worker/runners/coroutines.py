@@ -1,4 +1,9 @@
-"""Running an async handler on an event loop."""
+"""Running an async handler on an event loop.
+
+An asyncio task costs more than a small job does, so each task runs one job after another. It ends
+when no message waits, when a job has changed its context or been cancelled, or to let the rest of
+the loop run. New tasks are then started for any messages that are left.
+"""
 
 import asyncio
 import contextvars
@@ -22,8 +27,6 @@ _BLOCKED_S = 60.0
 
 
 class Coroutines:
-    """An asyncio task costs more than a small job does, so each runs jobs until none is waiting."""
-
     can_interrupt = True
 
     def __init__(
@@ -93,7 +96,7 @@ class Coroutines:
                 return
 
     def _interrupt(self, task: asyncio.Task[None], invocation: Invocation) -> None:
-        """Cancel the task, and see later whether the job has left the others a place to run.
+        """Cancel the task, and stop the worker if the loop or its executor then stays blocked.
 
         A cancellation does not end a thread of `asyncio.to_thread`, and the loop has only a few.
         """

@@ -19,7 +19,7 @@ from tenure._worker.failures import FailedAttempt, Outcome
 from tenure._worker.handler_forks import ChildrenExit
 from tenure._worker.handlers import Handler
 from tenure._worker.hooks import Hooks
-from tenure._worker.runners.results import finish_async, finish_plain
+from tenure._worker.runners.return_values import finish_async, finish_plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Invoker:
         return cls(handler.function, handler.group, takes_batch, tuple(hooks.middleware))
 
     def call_plain(self, messages: list[Message]) -> Outcome:
-        """Run it in a copy of the context, which it changes."""
+        """This sets `running_job` and leaves it set, so call it in a copy of the context."""
         first = messages[0]
         running_job.set(job := RunningJob(first, self.takes_batch))
         try:
@@ -54,7 +54,7 @@ class Invoker:
         return completion
 
     async def call_async(self, messages: list[Message]) -> Completion | None:
-        """If it returns, it leaves the context as the handler has left it."""
+        """This resets `running_job` if it returns, so that the task can go on to another job."""
         first = messages[0]
         token = running_job.set(job := RunningJob(first, self.takes_batch))
         argument = messages if self.takes_batch else first

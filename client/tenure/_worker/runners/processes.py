@@ -36,7 +36,7 @@ _START_TRIES = 3
 _MIN_IMPORT_S, _MAX_IMPORT_S = 60.0, 600.0
 """Within these bounds, a child may take as long to import the handler as a job may take."""
 _LIVENESS_CHECK_S = 0.5
-"""A child's pipe outlives it if a process that it forked has inherited the other end."""
+"""How often to check that a child lives. Its pipe stays open if a process that it forked has it."""
 
 _reaping = threading.Lock()
 """Starting a process reaps all that have exited, and would race with reading an exit status."""
@@ -111,10 +111,8 @@ class Child:
         """Kill it along with whatever it has started."""
         self._killed = True
         with _reaping:
-            if self._process.pid and self._process.is_alive():
-                if hasattr(os, "killpg"):
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(self._process.pid, signal.SIGKILL)
+            if self._process.is_alive():
+                self._kill_process_group()
                 self._process.kill()
 
     def retire(self) -> None:
@@ -126,10 +124,9 @@ class Child:
         self._pipe.close()
         if not wait([self._process.sentinel], patience_s):
             self.kill()
-        elif self._process.pid and hasattr(os, "killpg"):
+        else:
             # Kill what a crashed job had started, or that would keep running beside the retry.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._kill_process_group()
         self._killed = True
         with _reaping:
             self._process.join(_EXIT_S)
@@ -140,6 +137,11 @@ class Child:
         if status < 0:
             return f"was killed by signal {-status} ({signal.strsignal(-status)})"
         return f"exited with status {status}"
+
+    def _kill_process_group(self) -> None:
+        if self._process.pid and hasattr(os, "killpg"):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def _is_alive(self) -> bool:
         with _reaping:
@@ -159,7 +161,7 @@ class Processes(Threads):
         super().__init__(context, hooks, slots)
         self._program = child.Program(self._invoker, hooks)
         self._children: set[Child] = set()
-        """Those that are starting too, since they may yet run their hooks."""
+        """It includes those that are still starting, since they may yet run their hooks."""
         # A program that exits without stopping its worker would wait for the children for ever.
         atexit.register(slots.close_soon)
 

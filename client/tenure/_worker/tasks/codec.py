@@ -27,7 +27,7 @@ from tenure._types.errors import InvalidArgument, TenureError
 from tenure._types.records import Message
 from tenure._worker.current import current_job
 from tenure._worker.failures import Fail
-from tenure._worker.runners.results import value_of_async, value_of_plain
+from tenure._worker.runners.return_values import value_of_async, value_of_plain
 from tenure._worker.tasks import round_trip
 from tenure_proto.limits import MAX_RESULT_BYTES
 
@@ -54,7 +54,7 @@ class Codec:
         self._needs_positions = bool(kinds & {Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL})
 
     def __reduce__(self) -> tuple[Callable[..., "Codec"], tuple[object, ...]]:
-        if self._is_behind_its_task():  # Pickle would refuse the function, whose name is taken.
+        if self._is_behind_its_task():  # Pickle would look the function up, and find the task.
             return _codec_of_task, _import_path(self._function)
         return Codec, (self._function,)
 
@@ -95,6 +95,7 @@ class Codec:
         self._keep_result(await value_of_async(self._call(message)))
 
     def _is_behind_its_task(self) -> bool:
+        """Whether the function's name in its module now means its task, as after `@app.task`."""
         codec = getattr(_named(*_import_path(self._function)), "_codec", None)
         return codec is not None and codec._function is self._function
 
@@ -141,7 +142,7 @@ class Codec:
         return self._model_of("the result", self._hints.get("return", Any))
 
     def _model_of(self, what: str, hint: Any) -> _Model:
-        """Not a `TypeAdapter`: on a `TypedDict` that reads bytes as base64, but writes UTF-8."""
+        """A `TypeAdapter` of a `TypedDict` would read bytes as base64, but write them as UTF-8."""
         namespace = {
             "__module__": __name__,
             "__annotations__": {"root": hint},
@@ -203,7 +204,7 @@ def _encode(model: _Model, value: object) -> bytes:
             kinds = (type(each).__name__ for each in (difference.sent, difference.received))
             change = "this {} would be read back from JSON as a different {}".format(*kinds)
             raise _Misfit(_at(difference.path, change))
-    # Validation has taken such a str for base64.
+    # Validation decodes a str as base64 where bytes are wanted, which the caller did not mean.
     for path, given, taken in round_trip.differences(value, valid.root):
         if isinstance(given, str) and isinstance(taken, bytes):
             raise _Misfit(_at(path, "Input should be bytes, not a str"))

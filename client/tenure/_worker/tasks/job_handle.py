@@ -69,7 +69,7 @@ class JobHandle(Generic[R]):
 
 @contextmanager
 def _advising_to_wait(wait: Duration) -> Iterator[None]:
-    """Futures and Celery call it `timeout`, so it is easily left out."""
+    """Add a hint to `NotFinished`, since those who know Celery give `timeout` and not `wait`."""
     try:
         yield
     except NotFinished as error:

@@ -34,6 +34,7 @@ from tenure._worker.clients import Clients
 GROUP = "workers"
 
 _ASK_AGAIN_S = 60.0
+"""How long to go without creating the group, after the cluster has denied that."""
 
 
 class TaskQueue:
@@ -42,7 +43,7 @@ class TaskQueue:
         self._ordered = ordered
         self._clients = clients
         self._creations: dict[Core, Promise[None]] = {}
-        """Those under way. Concurrent enqueues share one."""
+        """The creations of the group that are under way. Concurrent enqueues share one."""
         self._denied_until = 0.0
 
     def client(self, timeout: Duration | None = None) -> Client:
@@ -89,7 +90,7 @@ class TaskQueue:
             pass  # Somebody has just created it.
         except PermissionDenied:  # The token may allow only publishing.
             self._denied_until = time.monotonic() + _ASK_AGAIN_S
-        except OutcomeUnknown as error:  # Only of the group. The job is certainly not stored.
+        except OutcomeUnknown as error:  # The group is in doubt, but the job was never sent.
             raise Unavailable(str(error)) from None
 
 

@@ -69,6 +69,7 @@ _STANDARD_MODULES = ("builtins", "itertools", "collections", "_collections")
 
 
 def finish_plain(result: object) -> None:
+    """Wait for any work in a plain handler's return value, or raise `WorkNotRun`."""
     results = [result]
     for work in _work_among(results):
         if _kind_of(work) is _Kind.HANDLE:
@@ -83,6 +84,7 @@ def finish_plain(result: object) -> None:
 
 
 async def finish_async(result: object) -> None:
+    """The same for an async handler, which can await coroutines too."""
     results = [result]
     for work in _work_among(results):
         if _kind_of(work) is _Kind.HANDLE:
@@ -129,7 +131,10 @@ def _work_among(results: list[Any]) -> Iterator[Any]:
 
 
 def _possible_work(items: Iterable[object]) -> list[object]:
-    """Last first. A database row or a callback among the items is just data."""
+    """The items that may hold work, in reverse order, since the caller pops them.
+
+    A database row or a callback among them is just data.
+    """
     found = []
     for item in reversed(list(items)):
         kind = _kind_of(item)
@@ -158,7 +163,7 @@ def _classify(cls: type) -> _Kind:
             return kind
     if cls.__module__ in _STANDARD_MODULES and issubclass(cls, Iterator | MappingView):
         return _Kind.WRAPPER
-    # An object that needs only to be called is a put-off call. Mocks and models take arguments.
+    # An object whose `__call__` takes no arguments is a deferred call. Mocks and models take some.
     call = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
     if isinstance(call, FunctionType) and list(inspect.signature(call).parameters) == ["self"]:
         return _Kind.FUNCTION
@@ -166,7 +171,7 @@ def _classify(cls: type) -> _Kind:
 
 
 def _is_callback(item: object) -> bool:
-    """A method, or a function that still needs arguments, is not taken for a put-off call."""
+    """A method, or a function that still needs arguments, is not taken for a deferred call."""
     if isinstance(item, FunctionType):
         return item.__code__.co_argcount > len(item.__defaults__ or ())
     return isinstance(item, MethodType)
