@@ -1,4 +1,4 @@
-"""Publishing the rows that a relay has leased of one stream.
+"""Publishing the rows that a relay has leased for one stream.
 
 They go in rounds, and no round has two rows of one key. A stream that is nearly full can refuse a
 record and take a smaller one that was sent just after it, so a key's next row is sent only once
@@ -31,8 +31,9 @@ class Outcome:
 
     published: list[int] = field(default_factory=list)
     parked: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """The rows that can never be published as they are, by the text of the error."""
     put_off: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    """These two are by the text of the error."""
+    """The rows to try again after a pause, by the text of the error."""
 
     def tried(self) -> set[int]:
         return set(self.published).union(*self.parked.values(), *self.put_off.values())

@@ -59,7 +59,7 @@ class Relay:
         self._last_stream = ""
         """Streams take turns by name, and this one had the last."""
         self._undeleted: tuple[list[int], str] | None = None
-        """Rows that are published, and their holder. They outlast an outage of the database."""
+        """Published rows and their holder, kept until the database has confirmed their deletion."""
         self._lock = threading.Lock()
 
     def relay(self) -> bool:

@@ -21,6 +21,8 @@ _FAILED = "failures = failures + 1, error = :error"
 
 
 class Dialect(NamedTuple):
+    """The SQL that differs between the databases."""
+
     now_ms: str
     unlocked: str
     """Narrows a `{condition}` to the rows of `{table}` that nobody has locked."""
@@ -68,10 +70,10 @@ class OutboxTable:
     def __init__(self, execute: Execute, quoted_name: str, dialect: Dialect) -> None:
         self._execute = execute
         self._name = quoted_name
-        self._now, self._unlocked = dialect
+        self._now, self._unlocked = dialect.now_ms, dialect.unlocked
 
     def free_streams(self, after: str, limit: int) -> list[str]:
-        """The next streams by name whose first row is not held. It skips from stream to stream."""
+        """The next streams by name whose first row is not held, found by a loose index scan."""
         next_stream = f"SELECT min(stream) FROM {self._name} WHERE parked = false AND stream >"
         first_hold = self._first_rows("held_until_ms", "streams.name", 1)
         sql = f"""
@@ -138,7 +140,7 @@ class OutboxTable:
 
 
 def _still_held(ids: Iterable[int]) -> str:
-    """By now a row may be another relay's, or after a restore its id may be another row's."""
+    """An id is not enough: another relay may have the row now, or a restore have reused the id."""
     return f"id IN ({_listed(ids)}) AND holder = :holder"
 
 

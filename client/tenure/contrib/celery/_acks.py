@@ -1,10 +1,10 @@
 """Sending the acknowledgements of short tasks in batches.
 
 Each acknowledgement frees a place in the prefetch, which the shard fills with a Raft entry of its
-own. For tasks of a millisecond those entries cost more than the tasks. So one that closely follows
-another waits for company, for a few milliseconds at most. Once half the prefetch has gathered it is
-sent, so that new tasks arrive while the other half runs. But if the tasks are so short that the
-other half would end first, that gains nothing, and the whole prefetch goes together.
+own. For tasks of a millisecond those entries cost more than the tasks. So an acknowledgement that
+closely follows another is held for a batch, for a few milliseconds at most. The batch is sent once
+it has half the prefetch, so that new tasks arrive while the other half runs. But if the other half
+would end before they could arrive, that gains nothing, and the whole prefetch goes in one batch.
 """
 
 import threading
@@ -57,7 +57,7 @@ class AckBatcher:
                     self._changed.wait(None if self._is_idle else left_s)
 
     def _flush(self) -> None:
-        """As in AMQP, nobody waits for the answer. Closing the consumer does."""
+        """As in AMQP, this does not wait for the answers. Closing the consumer waits for them."""
         self._due_at = time.monotonic() + _LINGER_S
         messages, self._waiting = self._waiting, []
         for message in messages:

@@ -19,7 +19,7 @@ from amqp.exceptions import NotFound
 
 import tenure
 from tenure.contrib.celery import _timing, _work_queues
-from tenure.contrib.celery._bindings import Binding, Bindings
+from tenure.contrib.celery._bindings import EXCHANGE_TYPES, Binding, Bindings
 from tenure.contrib.celery._envelope import Envelope
 from tenure.contrib.celery._errors import log, unsupported
 from tenure.contrib.celery._names import StreamNames
@@ -32,7 +32,7 @@ from tenure.contrib.celery._temporary_queues import (
 
 _MAX_PRIORITY = 100
 _MAX_REMEMBERED = 10_000
-"""Of declared streams, and of failed publishes."""
+"""The bound on the declared streams that a process remembers, and on the failed publishes."""
 _TRANSIENT = 1
 """AMQP's delivery mode for a message that may be lost."""
 _EVENT_ROUTING_TIMEOUT_S = 0.25
@@ -66,12 +66,12 @@ class Broker:
         self.client = _client_for(settings)
         self.bindings = Bindings(self.client, self.names.bindings)
         self.temporary_queues = TemporaryQueues(self.client, self.names)
-        self.exchange_types = {f"amq.{kind}": kind for kind in ("direct", "topic", "fanout")}
-        """Of the exchanges that this process has declared."""
+        self.exchange_types = {f"amq.{kind}": kind for kind in EXCHANGE_TYPES}
+        """By name, the type of each exchange that this process has declared."""
         self._lock = threading.Lock()
         self._declared: set[str] = set()
         self._failed_ids: dict[bytes, str] = {}
-        """By the digest of the payload, the oldest first."""
+        """The record ids of failed publishes, by the digest of the payload, the oldest first."""
 
     def declare_work_queue(self, queue: str) -> None:
         stream = self.names.queue(queue)
@@ -146,7 +146,7 @@ class Broker:
     def _send(
         self, stream: str, send: Callable[[str], object], declare: Callable[[], None]
     ) -> None:
-        """A stream that a publish created would have neither its group nor its bounds."""
+        """Declare the stream first: one that a publish created would lack its group and bounds."""
         if stream not in self._declared:
             declare()
         try:

@@ -34,7 +34,7 @@ _NEEDLESS_QUEUE_ARGUMENTS = frozenset(
         *("x-quorum-initial-group-size", "x-queue-leader-locator"),
     )
 )
-"""Every queue is replicated, is on disk and has priorities. An unused one is kept."""
+"""These are ignored: every queue is replicated and on disk, has priorities, and never expires."""
 
 
 class Connection(Protocol):
@@ -45,7 +45,9 @@ class Connection(Protocol):
     def close_channel(self, channel: Any) -> None: ...
 
 
-class _Subscriber(NamedTuple):
+class _Registration(NamedTuple):
+    """What one `basic_consume` has set up."""
+
     consumer: Consumer
     callback: Callable[[Message], object]
     no_ack: bool
@@ -60,8 +62,8 @@ class Channel(base.StdChannel):
         self._wake = connection.wake
         self._pid = os.getpid()
         self._prefetch = 0
-        self._subscribers: dict[str, _Subscriber] = {}
-        """By consumer tag, the longest unserved first."""
+        self._registrations: dict[str, _Registration] = {}
+        """By consumer tag. The one that has waited longest for its turn is first."""
         self._unacked: dict[int, Delivery] = {}
         self._delivery_tags = itertools.count(1)
 
@@ -80,7 +82,7 @@ class Channel(base.StdChannel):
             return
         connection.close_channel(self)
         if self._pid == os.getpid():  # In a forked child, the messages are the parent's.
-            for tag in list(self._subscribers):
+            for tag in list(self._registrations):
                 self.basic_cancel(tag)
             with suppress(amqp.AMQPError):
                 self._settle_all(Settlement.RELEASE)
@@ -235,12 +237,12 @@ class Channel(base.StdChannel):
     def basic_qos(
         self, prefetch_size: int = 0, prefetch_count: int = 0, apply_global: bool = False
     ) -> None:
-        """The count holds for each consumer, and for those that are running too."""
+        """The count applies to each consumer by itself, including those that have started."""
         if prefetch_size:
             raise unsupported("a prefetch in bytes")
         self._prefetch = prefetch_count
-        for subscriber in list(self._subscribers.values()):
-            subscriber.consumer.set_prefetch(prefetch_count)
+        for registration in list(self._registrations.values()):
+            registration.consumer.set_prefetch(prefetch_count)
 
     @as_kombu_errors()
     def basic_consume(
@@ -264,7 +266,7 @@ class Channel(base.StdChannel):
             consumer = _work_queues.WorkQueueConsumer(
                 broker.client, broker.names.queue(queue), self._settings, self._prefetch, self._wake
             )
-        self._subscribers[tag] = _Subscriber(consumer, callback, no_ack)
+        self._registrations[tag] = _Registration(consumer, callback, no_ack)
         if no_ack:
             self.no_ack_consumers.add(tag)
         self._wake()
@@ -272,9 +274,9 @@ class Channel(base.StdChannel):
 
     def basic_cancel(self, consumer_tag: str) -> None:
         self.no_ack_consumers.discard(consumer_tag)
-        subscriber = self._subscribers.pop(consumer_tag, None)
-        if subscriber and self._pid == os.getpid():
-            subscriber.consumer.cancel()
+        registration = self._registrations.pop(consumer_tag, None)
+        if registration and self._pid == os.getpid():
+            registration.consumer.cancel()
 
     @as_kombu_errors()
     def basic_get(self, queue: str, no_ack: bool = False) -> Message | None:
@@ -287,12 +289,12 @@ class Channel(base.StdChannel):
 
     def deliver_one(self) -> bool:
         """Give one message to its callback, if any has arrived. The queues take turns."""
-        for tag, subscriber in list(self._subscribers.items()):
-            if delivery := subscriber.consumer.take():
-                if self._subscribers.pop(tag, None):
-                    self._subscribers[tag] = subscriber
-                message = self._hand_out(delivery, subscriber.no_ack, {"consumer_tag": tag})
-                subscriber.callback(message)
+        for tag, registration in list(self._registrations.items()):
+            if delivery := registration.consumer.take():
+                if self._registrations.pop(tag, None):
+                    self._registrations[tag] = registration
+                message = self._hand_out(delivery, registration.no_ack, {"consumer_tag": tag})
+                registration.callback(message)
                 return True
         return False
 

@@ -23,7 +23,7 @@ _KOMBU_OPTIONS = (
 )
 """kombu reads these itself, and copies each publish's retry policy in among them."""
 _NEEDLESS_OPTIONS = ("confirm_publish", "visibility_timeout", "polling_interval")
-"""They work round faults of other brokers."""
+"""These are ignored, since they only work round faults of other brokers."""
 
 
 @dataclass(frozen=True)

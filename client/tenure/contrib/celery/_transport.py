@@ -25,7 +25,7 @@ from tenure.contrib.celery._errors import as_kombu_errors
 from tenure.contrib.celery._settings import SCHEME, Settings
 
 _MAX_TURN_S = 0.02
-"""Then the event loop gets on with its timers, its pool and any shutdown.
+"""How long deliveries may go on before the event loop gets back to its timers and its pool.
 
 A count would not do, since under the solo pool a delivery lasts as long as its task.
 """
@@ -55,7 +55,7 @@ class Transport(base.Transport):
         self._connect_timeout_s = client.connect_timeout
         self._pid = os.getpid()
         self._channels: list[Channel] = []
-        """The longest unserved is first."""
+        """The one that has waited longest for its turn is first."""
         self._channel_ids = itertools.count(1)
         self._woken = threading.Event()
         self._loop: Any = None

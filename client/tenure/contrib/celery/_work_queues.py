@@ -34,7 +34,7 @@ _DEFAULT_MAX_ATTEMPTS = 20
 """More than Tenure's usual, since a killed worker costs every task that it had prefetched one."""
 _KEEP_FINISHED_S = 3600
 _UNLIMITED_PREFETCH = 1000
-"""What stands for AMQP's prefetch of 0."""
+"""It is used in place of AMQP's prefetch of 0, which means no limit."""
 _MAX_PREFETCH = 65_535
 _MAX_EARLY_S = 60
 """A task that arrives earlier than this goes back to the broker. Celery holds any other."""
@@ -75,12 +75,11 @@ class WorkQueueConsumer:
         self._lock = threading.RLock()
         self._arrived: deque[tenure.BlockingMessage] = deque()
         self._unsettled = 0
-        """How many of the messages that were taken."""
+        """How many messages `take` has returned that are not settled yet."""
         self._is_cancelled = False
-        self._ending: str | None = None
-        """Why no more will arrive."""
-        self._window = _window(prefetch)
-        consumer = client.consume(stream, GROUP, prefetch=self._window, max_hold=math.inf)
+        self._why_stopped: str | None = None
+        self._prefetch = _bounded(prefetch)
+        consumer = client.consume(stream, GROUP, prefetch=self._prefetch, max_hold=math.inf)
         self._messages = consumer.__enter__()
         self._acks = AckBatcher()
         threading.Thread(target=self._receive, name="tenure-celery", daemon=True).start()
@@ -92,14 +91,14 @@ class WorkQueueConsumer:
                 if envelope := _unwrap(message):
                     self._unsettled += 1
                     return Delivery(envelope, message.attempts > 1, partial(self._settle, message))
-        if self._ending is not None:
+        if self._why_stopped is not None:
             # Celery then reconnects, which declares a deleted queue again.
-            raise RecoverableConnectionError(self._ending)
+            raise RecoverableConnectionError(self._why_stopped)
         return None
 
     def set_prefetch(self, prefetch: int) -> None:
-        self._window = _window(prefetch)
-        self._messages.set_prefetch(self._window)
+        self._prefetch = _bounded(prefetch)
+        self._messages.set_prefetch(self._prefetch)
 
     def cancel(self) -> None:
         # In this order, or what is released would come straight back.
@@ -120,16 +119,16 @@ class WorkQueueConsumer:
                     else:
                         self._arrived.append(message)
                 self._wake()
-            self._ending = "the client has closed"
+            self._why_stopped = "the client has closed"
         except tenure.TenureError as error:
-            self._ending = str(error)
+            self._why_stopped = str(error)
         self._wake()
 
     def _settle(self, message: tenure.BlockingMessage, settlement: Settlement) -> None:
         with self._lock:
             self._unsettled -= 1
             if settlement is Settlement.ACK:
-                self._acks.add(message, self._window, is_last=not self._unsettled)
+                self._acks.add(message, self._prefetch, is_last=not self._unsettled)
             else:
                 _settle(message, settlement, confirm=False)
         self._close_if_done()
@@ -143,7 +142,7 @@ class WorkQueueConsumer:
 
 
 def _apply_options(client: tenure.Client, stream: str, settings: Settings) -> None:
-    """A worker's options replace the queue's settings. Only a change takes the right to update."""
+    """Give the queue a worker's options. Declaring comes first, since it needs fewer rights."""
     lease_s, max_attempts = settings.lease_s, settings.max_attempts
     if lease_s or max_attempts:
         try:
@@ -152,7 +151,7 @@ def _apply_options(client: tenure.Client, stream: str, settings: Settings) -> No
             client.update_group(stream, GROUP, lease=lease_s, max_attempts=max_attempts)
 
 
-def _window(prefetch: int) -> int:
+def _bounded(prefetch: int) -> int:
     return min(prefetch or _UNLIMITED_PREFETCH, _MAX_PREFETCH)
 
 

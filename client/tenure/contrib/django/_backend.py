@@ -164,7 +164,7 @@ class Backend(BaseTaskBackend):
 
         for other in task_backends.all():
             if other.alias == self.alias:
-                return  # The later of two reports it.
+                return  # Of two that clash, only the later one reports it.
             if isinstance(other, Backend):
                 with suppress(InvalidTaskBackend):
                     if streams_of(other) == streams_of(self):

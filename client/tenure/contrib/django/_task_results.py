@@ -53,7 +53,7 @@ def task_result(
     error: TaskError | None = None,
     return_value: object = None,
 ) -> AnyTaskResult:
-    """`attempt` is the latest. Where it is not known, `worker_ids` has an entry for each."""
+    """`attempt` is the latest one. Without it, `worker_ids` must have an entry for each attempt."""
     started_at = finished_at = None
     if attempt is not None:
         worker_ids = [UNKNOWN_WORKER] * (attempt.number - 1) + [attempt.worker_id]
