@@ -13,7 +13,7 @@ _MAX_BACKLOG = 200
 """On a busy machine the consumer is the slower, and the end waits for it."""
 
 
-class Load:
+class SteadyLoad:
     """One thread publishes the numbers from 0 on, `batch` at a time, and another completes them."""
 
     def __init__(self, client, stream=STREAM, batch=1):
@@ -86,5 +86,8 @@ class Load:
 
 @contextlib.contextmanager
 def under_load(address, shards=3, *, stream=STREAM, batch=1):
-    with tenure.Client(address) as client, Load(client, stream, batch).running(shards) as load:
+    with (
+        tenure.Client(address) as client,
+        SteadyLoad(client, stream, batch).running(shards) as load,
+    ):
         yield load

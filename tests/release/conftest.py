@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.programs.surface import PACKAGES
 from tests.release.versions import MixedCluster, Version
 
 CHECKOUT = Path(__file__).parents[2]
-PACKAGES = ["tenure", "tenure_broker", "tenure_cluster", "tenure_proto"]
 
 
 def pytest_itemcollected(item):

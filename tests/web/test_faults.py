@@ -44,7 +44,7 @@ class History:
         return {name: jobs for name, jobs in found.items() if jobs}
 
 
-class Load:
+class HttpLoad:
     def __init__(self, stream, gateways):
         self.history = History()
         self.urls = [gateway.url for gateway in gateways]
@@ -159,7 +159,7 @@ def test_nothing_is_lost_or_repeated_through_faults(nodes, client, stream):
     with (
         gateway_to(nodes.address, "--timeout=0.5") as doomed,
         gateway_to(nodes.address, "--timeout=0.5") as survivor,
-        Load(stream, [doomed, survivor]).running() as load,
+        HttpLoad(stream, [doomed, survivor]).running() as load,
     ):
         load.advance()
         nodes.kill(leader := leader_of(client, stream))

@@ -12,7 +12,7 @@ import django
 import pytest
 
 from tests.docs.test_samples import BLOCK, ROOT
-from tests.waiting import PATIENCE, until
+from tests.project import Project
 
 # `task test:newest` names backend/, and pytest ignores nothing that is named.
 collect_ignore = ["project", *(["backend"] if django.VERSION < (6,) else [])]
@@ -20,18 +20,15 @@ collect_ignore = ["project", *(["backend"] if django.VERSION < (6,) else [])]
 PAGE = ROOT / "docs/how-to/run-django-tasks.md"
 
 
-class Project:
+class DjangoProject(Project):
     def __init__(self, directory, address, stack):
-        self.directory = directory
-        self._stack = stack
+        super().__init__(directory, stack)
         self._environment = {
             **{k: v for k, v in os.environ.items() if not k.startswith(("TENURE_", "PYTEST_"))},
             "DJANGO_SETTINGS_MODULE": "settings",
         }
         self.use(address)
-        shutil.copytree(Path(__file__).with_name("project"), directory)
-        (directory / "notes").touch()
-        (directory / "log").touch()
+        shutil.copytree(Path(__file__).with_name("project"), directory, dirs_exist_ok=True)
 
     def use(self, address):
         self._environment["TENURE_ADDRESS"] = address
@@ -78,35 +75,16 @@ class Project:
         return ran.stderr
 
     def start(self, *arguments):
-        with (self.directory / "log").open("a") as log:
-            process = subprocess.Popen(
-                [sys.executable, *arguments], cwd=self.directory, env=self._environment, stderr=log
-            )
-        self._stack.callback(process.wait, PATIENCE)
-        self._stack.callback(process.kill)
-        return process
+        return self._spawn([sys.executable, *arguments], self._environment)
 
     def start_worker(self, *options):
         return self.start("manage.py", "tenure_worker", *options)
-
-    def open(self, gate):
-        (self.directory / gate).touch()
-
-    def notes(self):
-        return (self.directory / "notes").read_text().splitlines()
-
-    def await_notes(self, count):
-        until(lambda: len(self.notes()) >= count)
-        return self.notes()
-
-    def log(self):
-        return (self.directory / "log").read_text()
 
 
 @pytest.fixture
 def project(tmp_path, server):
     with contextlib.ExitStack() as stack:
-        project = Project(tmp_path / "project", server.address, stack)
+        project = DjangoProject(tmp_path / "project", server.address, stack)
         if django.VERSION < (6,):
             project.configure("del TASKS")
         yield project
