@@ -19,7 +19,7 @@ from tests.bench.systems.tenure_nodes import TenureCluster
 MILLION = 1_000_000
 _BATCH = 1000
 _BATCHES_AT_ONCE = 8
-_DRAIN_BOXES = 10
+_DRAIN_TRIALS = 10
 """The drain may last this many times as long as an ordinary trial."""
 
 
@@ -28,7 +28,7 @@ def backlog(cluster: TenureCluster, sizes: Sizes, *, drain: bool = True) -> Iter
     stream, progress, peak_mib = driver.streams[0], Progress(), 0.0
     payloads = numbered(driver.load.payload_bytes, progress)
     for label, count in (("1m", sizes.shrunk(MILLION)), ("10m", sizes.shrunk(10 * MILLION))):
-        cluster.settle()
+        cluster.await_balance()
         meter = Meter(cluster)
         fill(cluster, stream, itertools.islice(payloads, count - progress.sent))
         expect(cluster, stream, ready=count)
@@ -79,8 +79,8 @@ def _restart(cluster: TenureCluster, stream: str, ready: int) -> float:
 def _drain(cluster: TenureCluster, driver: TenureDriver, count: int, sizes: Sizes) -> Sample:
     """It follows a cold start, so the records come from the disk."""
     progress, stream = RawValue(Progress), driver.streams[0]
-    longest_s = _DRAIN_BOXES * sizes.seconds
-    cluster.settle()
+    longest_s = _DRAIN_TRIALS * sizes.seconds
+    cluster.await_balance()
     with Child("consumer", roles.consume, driver, progress) as consumer:
         consumer.news()
         meter = Meter(cluster, consumer)

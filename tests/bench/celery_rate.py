@@ -13,12 +13,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 from tests.bench.celery_program import VARIABLE, make_app, open_runs
 from tests.bench.child import Child, Parent
 from tests.bench.load import Load, Sizes, TrialError
-from tests.bench.meter import Meter
+from tests.bench.meter import Meter, Process
 from tests.bench.results import Sample
 from tests.bench.systems.contract import Cluster
 from tests.bench.trial import PATIENCE_S
@@ -29,7 +28,7 @@ _CHILDREN = 2
 _WARM_UPS = 200
 _MOST_TASKS = 2**24
 _TEXT = "x" * Load().payload_bytes
-_GLANCE_S = 0.005
+_POLL_S = 0.005
 
 
 def measure(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
@@ -42,7 +41,7 @@ def measure(cluster: Cluster, sizes: Sizes) -> Iterator[Sample]:
         with _worker(program) as worker, Child("producer", _produce, program, sizes) as producer:
             producer.news()
             _await_runs(lambda: runs.find(b"\0"), _WARM_UPS)
-            meter = Meter(cluster, producer, SimpleNamespace(name="worker", pid=worker.pid))
+            meter = Meter(cluster, producer, Process("worker", worker.pid))
             producer.cue()
             sent = producer.news()
             _await_runs(lambda: runs.find(b"\0"), sent)
@@ -103,4 +102,4 @@ def _await_runs(first_not_run: Callable[[], int], count: int) -> None:
             reached, moved_at = number, time.monotonic()
         elif time.monotonic() > moved_at + PATIENCE_S:
             raise TrialError(f"task {number:,} never ran")
-        time.sleep(_GLANCE_S)
+        time.sleep(_POLL_S)

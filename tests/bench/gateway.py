@@ -16,7 +16,7 @@ import tenure
 from tests.bench import http_load, machine
 from tests.bench.backlog import expect, peak_memory_mib
 from tests.bench.child import Child
-from tests.bench.load import Load, Sizes, TrialError
+from tests.bench.load import Load, Sizes, TrialError, wait_until
 from tests.bench.meter import Meter
 from tests.bench.results import Conditions, Sample
 from tests.bench.scale import LONGEST_STEP_S
@@ -26,7 +26,6 @@ RATE_FIGURES = ("http-bare", "http-unread", "http")
 POLL_FIGURES = ("memory", "cpu", "node-memory", "node-cpu", "publish", "served")
 _CONNECTIONS = 64
 _POLLS = 2000
-_GLANCE_S = 0.5
 
 
 class _Server(NamedTuple):
@@ -102,11 +101,10 @@ def _hold_polls(
 
 
 def _await_consumers(cluster: TenureCluster, count: int) -> None:
-    deadline = time.monotonic() + LONGEST_STEP_S
-    while (waiting := sum(each.consumers for each in cluster.client.ledgers().values())) != count:
-        if time.monotonic() > deadline:
-            raise TrialError(f"{waiting:,} of {count:,} polls wait at the nodes")
-        time.sleep(_GLANCE_S)
+    def all_wait() -> bool:
+        return sum(each.consumers for each in cluster.client.ledgers().values()) == count
+
+    wait_until(all_wait, LONGEST_STEP_S, f"not all {count:,} polls wait at the nodes", pause_s=0.5)
 
 
 async def _publish_one_each(client: tenure.AsyncClient, polled: list[str]) -> None:

@@ -33,8 +33,8 @@ _SHARD_BYTES = 2 * GIB
 _SPREAD_STREAMS = 48
 _NEW_NODE = "d"
 _LONGEST_MOVE_S = 600
-_GLANCE_S = 0.1
-_BEFORE_BOXES = 3
+_POLL_S = 0.1
+_BEFORE_TRIALS = 3
 """The rate before the move is taken over this many times the length of an ordinary trial."""
 
 
@@ -48,7 +48,7 @@ def move(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     client.add_node(_NEW_NODE, nodes.reserve(_NEW_NODE))
     nodes.join(_NEW_NODE)
     nodes.wait_until_ready(_NEW_NODE)
-    cluster.settle()
+    cluster.await_balance()
 
     def has_moved() -> bool:
         if time.monotonic() > meter.started_at + _LONGEST_MOVE_S:
@@ -58,7 +58,7 @@ def move(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     with Trial(cluster, Load(Pace.TIMED_FLOOD)) as trial:
         trial.run_for(sizes.seconds)
         before, end = _Watch(cluster, trial, stream), time.monotonic()
-        before.run_until(lambda: time.monotonic() > end + _BEFORE_BOXES * sizes.seconds)
+        before.run_until(lambda: time.monotonic() > end + _BEFORE_TRIALS * sizes.seconds)
 
         during, meter = _Watch(cluster, trial, stream), Meter(cluster)
         client.remove_node(source)
@@ -113,7 +113,7 @@ class _Watch:
             for job in self._timed(lambda: self._client.poll(self._stream, GROUP, limit=1)):
                 self._timed(lambda job=job: self._client.complete_many([job]))
                 self.completed += 1
-            self._trial.run_for(_GLANCE_S)
+            self._trial.run_for(_POLL_S)
             self._arrived[time.monotonic()] = self._trial.progress.arrived
             if condition():
                 return

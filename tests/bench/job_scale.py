@@ -1,12 +1,11 @@
 """The loads with control over jobs under which memory must stay bounded, and fairness must hold."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
 import tenure
 from tests.bench.backlog import expect, fill
-from tests.bench.load import Sizes, TrialError
+from tests.bench.load import Sizes, TrialError, wait_until
 from tests.bench.meter import Meter
 from tests.bench.results import Sample
 from tests.bench.scale import LONGEST_STEP_S, begin, memory, payloads_of, settle_all
@@ -15,7 +14,6 @@ from tests.bench.systems.tenure_driver import GROUP
 from tests.bench.systems.tenure_nodes import TenureCluster
 
 _TENANTS = 10
-_PAUSE_S = 0.1
 
 
 def keys(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -46,7 +44,8 @@ def expiring(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     wait_s, numbered = sizes.shrunk(30), enumerate(payloads_of(count))
     records = (tenure.Outgoing(each, expires=wait_s + at % 1000 / 1000) for at, each in numbered)
     fill(cluster, stream, records)
-    _await(lambda: cluster.client.ledger(stream, GROUP).expired == count, "not all have expired")
+    ledger = partial(cluster.client.ledger, stream, GROUP)
+    wait_until(lambda: ledger().expired == count, LONGEST_STEP_S, "not all have expired")
     yield memory("memory-expiring", cluster, meter, sizes)
 
 
@@ -55,7 +54,8 @@ def schedules(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     names = [f"schedule-{number}" for number in range(sizes.shrunk(10_000))]
     options = {"stream": stream, "every": sizes.shrunk(10)}
     cluster.run(lambda client: for_each(names, partial(client.declare_schedule, **options)))
-    _await(lambda: all(each.last_at for each in cluster.client.schedules()), "not all have fired")
+    listed = cluster.client.schedules
+    wait_until(lambda: all(each.last_at for each in listed()), LONGEST_STEP_S, "not all have fired")
     yield memory("memory-schedules", cluster, meter, sizes)
 
 
@@ -81,11 +81,3 @@ def tenants(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     expect(cluster, stream, completed=count + 1)
     conditions = meter.read()
     yield Sample("drain-fair", left / conditions.seconds, conditions, sizes.shrink_note)
-
-
-def _await(condition, otherwise: str) -> None:
-    deadline = time.monotonic() + LONGEST_STEP_S
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TrialError(f"{otherwise} after {LONGEST_STEP_S} s")
-        time.sleep(_PAUSE_S)

@@ -9,11 +9,10 @@ import time
 from base64 import b64encode
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.bench.gateway import running_gateway
 from tests.bench.load import Load, Sizes, TrialError
-from tests.bench.meter import Meter
+from tests.bench.meter import Meter, Process
 from tests.bench.payloads import filler
 from tests.bench.results import Conditions, Sample
 from tests.bench.systems.tenure_driver import BATCHES_PER_WINDOW, GROUP
@@ -25,12 +24,7 @@ from tests.conformance.driver import Driver
 TOOLCHAINS = {"rust": "cargo", "go": "go", "typescript": "tsc", "csharp": "dotnet"}
 _WARM_UP_S = 1.0
 """For the sake of compilers that work at run time."""
-_GLANCE_S = 0.002
-
-
-class _Process(NamedTuple):
-    name: str
-    pid: int
+_POLL_S = 0.002
 
 
 def missing(name: str) -> str | None:
@@ -48,8 +42,8 @@ def rate(name: str, cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
             environment, metered = {"TENURE_URL": f"http://127.0.0.1:{gateway.port}"}, [gateway]
         producer = running.enter_context(Driver(_build(name), environment))
         consumer = running.enter_context(Driver(_build(name), environment))
-        metered += [_Process("producer", producer.process.pid)]
-        metered += [_Process("consumer", consumer.process.pid)]
+        metered += [Process("producer", producer.process.pid)]
+        metered += [Process("consumer", consumer.process.pid)]
         trial = functools.partial(_trial, cluster, producer, consumer, metered, window, batch)
         trial(min(_WARM_UP_S, sizes.seconds))
         count, conditions = trial(sizes.seconds)
@@ -60,7 +54,7 @@ def _trial(
     cluster: TenureCluster,
     producer: Driver,
     consumer: Driver,
-    metered: list[_Process],
+    metered: list[Process],
     window: int,
     batch: int,
     seconds: float,
@@ -78,7 +72,7 @@ def _trial(
             raise TrialError(f"only {completed:,} of {sent:,} messages were completed")
         # Each look at the ledger costs the nodes CPU, so they are few until the end is near.
         left_s = meter.elapsed_s() * (sent - completed) / sent
-        time.sleep(max(left_s / 4, _GLANCE_S))
+        time.sleep(max(left_s / 4, _POLL_S))
     conditions = meter.read()
     messages.close()
     if (arrived := draining.wait()) != {"distinct": sent, "damaged": 0}:

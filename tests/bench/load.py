@@ -1,5 +1,7 @@
 """What a trial asks of a system, and how large the trials of a run are."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -7,6 +9,16 @@ from pathlib import Path
 
 class TrialError(Exception):
     """A trial has no figure: a message was lost, a process died, or nothing moved."""
+
+
+def wait_until(
+    condition: Callable[[], bool], limit_s: float, otherwise: str, pause_s: float = 0.1
+) -> None:
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TrialError(f"{otherwise} after {limit_s} s")
+        time.sleep(pause_s)
 
 
 class Pace(Enum):

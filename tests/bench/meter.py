@@ -1,6 +1,7 @@
 """What goes on beside a figure: CPU time and elections."""
 
 import time
+from typing import NamedTuple
 
 from tests.bench.child import Child
 from tests.bench.machine import cpu_seconds
@@ -8,10 +9,17 @@ from tests.bench.results import Conditions
 from tests.bench.systems.contract import Cluster
 
 
+class Process(NamedTuple):
+    """A process to meter that is not a `Child`."""
+
+    name: str
+    pid: int
+
+
 class Meter:
     """Counts from its creation."""
 
-    def __init__(self, cluster: Cluster, *children: Child) -> None:
+    def __init__(self, cluster: Cluster, *children: Child | Process) -> None:
         self._cluster = cluster
         self._terms = cluster.terms()
         self._pids = {**cluster.pids, **{child.name: child.pid for child in children}}

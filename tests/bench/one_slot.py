@@ -14,7 +14,7 @@ from tests.bench.results import Sample
 from tests.bench.systems.tenure_driver import GROUP
 from tests.bench.systems.tenure_nodes import TenureCluster
 
-_PAUSE_S = 0.05
+_POLL_S = 0.05
 
 
 class _Variant(NamedTuple):
@@ -62,6 +62,6 @@ async def _work(parent: Parent, address: str, stream: str, variant: _Variant, co
     async with tenure.AsyncClient(address) as client, app.running():
         began_at = time.monotonic()
         while (await client.ledger(stream, GROUP)).completed < count:
-            await asyncio.sleep(_PAUSE_S)
+            await asyncio.sleep(_POLL_S)
         parent.tell(time.monotonic() - began_at)
         await parent.cue()

@@ -63,8 +63,7 @@ def dead(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
 def ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     stream, count, meter = begin(cluster, sizes)
     fill(cluster, stream, map(_with_id, payloads_of(count)))
-    if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
-        raise TrialError("the first id was forgotten")
+    _check_first_id_is_known(cluster, stream)
     expect(cluster, stream, ready=count)
 
     bulk = Meter(cluster)
@@ -91,8 +90,7 @@ def id_writes(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     yield publish("id-writes-1m")
     fill(cluster, stream, itertools.islice(items, 3 * count))
     yield publish("id-writes-5m")
-    if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
-        raise TrialError("the first id was forgotten")
+    _check_first_id_is_known(cluster, stream)
 
 
 def restart_with_ids(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -127,7 +125,7 @@ def _restart_one(
             nodes.wait_until_ready(name)
             seconds = time.monotonic() - began
             yield Sample(f"restart-{kind}-{size}", seconds, Conditions(seconds), sizes.shrink_note)
-            cluster.settle()
+            cluster.await_balance()
 
 
 def streams(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
@@ -161,6 +159,11 @@ def payloads_of(count: int) -> Iterator[bytes]:
 
 def _with_id(payload: bytes) -> tenure.Outgoing:
     return tenure.Outgoing(payload, id=scattered_id(number_of(payload)))
+
+
+def _check_first_id_is_known(cluster: TenureCluster, stream: str) -> None:
+    if not cluster.client.publish(stream, b"again", id=scattered_id(0)).duplicate:
+        raise TrialError("the first id was forgotten")
 
 
 def _written_bytes(cluster: TenureCluster) -> float:

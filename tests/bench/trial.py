@@ -18,7 +18,7 @@ from tests.bench.systems.contract import Cluster
 PATIENCE_S = 20.0
 """How long a trial may stand still before it is given up."""
 
-_GLANCE_S = 0.02
+_POLL_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Trial:
         while not condition():
             self._producer.check()
             self._consumer.check()
-            time.sleep(_GLANCE_S)
+            time.sleep(_POLL_S)
 
     def run_for(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -91,5 +91,5 @@ class Trial:
                 arrived, moved_at = self.progress.arrived, time.monotonic()
             elif time.monotonic() > moved_at + PATIENCE_S:
                 return None
-            time.sleep(_GLANCE_S)
+            time.sleep(_POLL_S)
         return self._producer.news()

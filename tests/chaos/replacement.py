@@ -27,7 +27,7 @@ _SPARE_NODES = 2
 _MAX_SHARDS = 8
 _MOVE_S = 1.5
 """About how long a small shard takes to move."""
-_GLANCE_S = 0.1
+_POLL_S = 0.1
 
 
 class ReplacingNemesis(Nemesis):
@@ -110,7 +110,7 @@ class ReplacingNemesis(Nemesis):
                 assert now() < deadline, f"no progress: node {name} is not ready"
                 has_exited = cluster.processes[name].poll() is not None
                 assert name in self._retiring or not has_exited, f"crashed: node {name} has exited"
-                await asyncio.sleep(_GLANCE_S)
+                await asyncio.sleep(_POLL_S)
                 await self._status()
 
     async def _is_ready(self, name: str) -> bool:
@@ -199,7 +199,7 @@ class ReplacingNemesis(Nemesis):
                         self._follow(status)
                         if condition(status):
                             return status
-                    await asyncio.sleep(_GLANCE_S)
+                    await asyncio.sleep(_POLL_S)
         except TimeoutError:
             seen = status and (status.nodes, status.moves)
             raise AssertionError(f"no progress: waited {RECOVERY_S} s for {what}: {seen}") from None

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import signal
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from importlib.metadata import version
@@ -15,14 +14,14 @@ import uvloop
 import tenure
 from tenure_cluster.local import LocalCluster
 from tests.bench import slow_flush
-from tests.bench.load import Load, TrialError
+from tests.bench.load import Load, wait_until
 from tests.bench.systems.contract import CeleryQueue
 from tests.bench.systems.streams import for_each
 from tests.bench.systems.tenure_driver import GROUP, TenureDriver, count_unfinished
 
 T = TypeVar("T")
 
-_SETTLE_TIMEOUT_S = 30
+_BALANCE_TIMEOUT_S = 30
 
 
 @contextlib.contextmanager
@@ -34,7 +33,7 @@ def running(
     with LocalCluster(directory, nodes=size, options=options, environment=environment) as nodes:
         cluster = TenureCluster(nodes)
         try:
-            cluster.settle()
+            cluster.await_balance()
             if flush_ms:
                 slow_flush.verify(cluster.client, flush_ms)
             yield cluster
@@ -94,20 +93,16 @@ class TenureCluster:
 
         return uvloop.run(connected())
 
-    def settle(self) -> None:
-        """Wait until each shard has its preferred leader, or a hand-over would count against us."""
-        deadline = time.monotonic() + _SETTLE_TIMEOUT_S
-        while not self._settled():
-            if time.monotonic() > deadline:
-                raise TrialError(f"the leaders have not settled in {_SETTLE_TIMEOUT_S} s")
-            time.sleep(0.1)
+    def await_balance(self) -> None:
+        """Wait until each shard has its preferred leader, or a handover would count against us."""
+        wait_until(self._is_balanced, _BALANCE_TIMEOUT_S, "not all preferred leaders lead")
 
     def kill(self) -> None:
         self.client.close(timeout=0)
         for name in list(self.nodes.processes):
             self.nodes.kill(name)
 
-    def _settled(self) -> bool:
+    def _is_balanced(self) -> bool:
         status = self.client.status()
         groups = _raft_groups(status)
         return not status.moves and all(each.leader == each.preferred_leader for each in groups)
