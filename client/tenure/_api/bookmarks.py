@@ -99,11 +99,11 @@ class BookmarkedReader(LogReader):
         await super()._page(shard)
         self._fetch_bytes = min(2 * self._fetch_bytes, MAX_FETCH_BYTES)
 
-    async def _pin(self, route: Route, deadline: float) -> None:
+    async def _resolve_start(self, route: Route, deadline: float) -> None:
         log = f"{zlib.crc32(route.cluster_id.encode()):08x}-{route.stream_id:x}"
         if self._log not in (None, log):
             raise NotFound(f"stream {route.stream!r} is no longer the one that was being read")
-        await super()._pin(route, deadline)
+        await super()._resolve_start(route, deadline)
         shards = (*self._shard_order, *route.shard_ids)
         firsts = {shard: self._progress[shard].first_offset for shard in shards}
         self._unfinished = [shard for shard in firsts if shard in self._unfinished]

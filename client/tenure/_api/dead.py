@@ -70,10 +70,8 @@ def dead_summary(
             )
             for count in page.counts:
                 has_room = count.reason in found or len(found) < _MAX_REASONS
-                reason, died_at = (
-                    count.reason if has_room else None,
-                    results.moment(count.died_at_ms),
-                )
+                reason = count.reason if has_room else None
+                died_at = results.moment(count.died_at_ms)
                 so_far = found.get(reason, DeadReason(reason, 0, died_at))
                 letters = so_far.letters + count.letters
                 found[reason] = DeadReason(reason, letters, max(died_at, so_far.died_at))

@@ -33,7 +33,7 @@ def _switch(name: str) -> _Setting:
     return name, partial(arguments.boolean, name)
 
 
-_FIRST_SETTINGS: dict[str, _Setting] = {
+_RULES_1_SETTINGS: dict[str, _Setting] = {
     "lease": ("lease_ms", partial(arguments.lease_ms, "lease")),
     "max_attempts": (
         "max_attempts",
@@ -42,7 +42,7 @@ _FIRST_SETTINGS: dict[str, _Setting] = {
     "ordered": _switch("ordered"),
     "start": ("start", arguments.start),
 }
-_SETTINGS: dict[str, _Setting] = _FIRST_SETTINGS | {
+_SETTINGS: dict[str, _Setting] = _RULES_1_SETTINGS | {
     "max_inflight": _count("max_inflight"),
     "rate": ("rate", arguments.rate),
     "burst": _count("burst"),
@@ -263,8 +263,8 @@ def update(
 
 
 def _change(
-    first_rpc: rpcs.Rpc[Any],
-    newer_rpc: rpcs.Rpc[Any],
+    rules_1_rpc: rpcs.Rpc[Any],
+    rules_2_rpc: rpcs.Rpc[Any],
     stream: str,
     group: str,
     timeout: Duration | None,
@@ -278,8 +278,8 @@ def _change(
         field, read = _SETTINGS[name]
         fields[field] = read(value)
     request = pb.GroupRequest(stream=stream, name=group, settings=GroupSettings(**fields))
-    feature = next((f"the setting {name}" for name in given if name not in _FIRST_SETTINGS), "")
-    rpc = newer_rpc if feature else first_rpc
+    feature = next((f"the setting {name}" for name in given if name not in _RULES_1_SETTINGS), "")
+    rpc = rules_2_rpc if feature else rules_1_rpc
     return changes.change(rpc, request, stream, results.group_info, timeout, feature)
 
 

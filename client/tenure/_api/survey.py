@@ -138,9 +138,8 @@ async def stream_sizes(
             request = StreamSizesRequest(
                 shard=shard, streams=names[start : start + _SIZES_PER_CALL]
             )
-            for index, size in (
-                await _call(core, shard, rpcs.GET_STREAM_SIZES, request)
-            ).sizes.items():
+            reply = await _call(core, shard, rpcs.GET_STREAM_SIZES, request)
+            for index, size in reply.sizes.items():
                 sizes[request.streams[index]][shard] = size
 
     reads = {shard: read(shard, names) for shard, names in by_shard.items()}

@@ -118,7 +118,7 @@ class _Progress:
     """The offset at which to stop."""
     log_end: int
     """Where the log ended at the last reply."""
-    socket_serial: int | None = None
+    connection_serial: int | None = None
     """Of the connection on which the last page came."""
     last_published_at_ms: int | None = None
     """Of the record before `start`, if it was read."""
@@ -143,11 +143,11 @@ class LogReader(_Reader[Record]):
             self._stream,
             "",
             deadline,
-            lambda route: self._pin(route, deadline),
+            lambda route: self._resolve_start(route, deadline),
             create=self._creates,
         )
 
-    async def _pin(self, route: Route, deadline: float) -> None:
+    async def _resolve_start(self, route: Route, deadline: float) -> None:
         """Turn a start such as "new" into offsets, so that a retried fetch skips nothing."""
         self._route, self._unfinished = route, []
         offsets = {each.shard: Position(offset=each.offset) for each in self._start.offsets}
@@ -155,32 +155,32 @@ class LogReader(_Reader[Record]):
             route.check_shard(shard)
         for shard in route.shard_ids:
             start = offsets.get(shard, self._start.position)
-            pinned = await self._fetch(shard, FetchRequest(start=start), deadline)
+            found = await self._fetch(shard, FetchRequest(start=start), deadline)
             # Retention may move the beginning before this shard's turn in a replay comes.
             if self.endless or not start.HasField("beginning"):
-                start = Position(offset=pinned.next_offset)
-            stop = math.inf if self.endless else pinned.end_offset
-            self._progress[shard] = _Progress(start, pinned.next_offset, stop, pinned.end_offset)
-            if pinned.next_offset < stop:
+                start = Position(offset=found.next_offset)
+            stop = math.inf if self.endless else found.end_offset
+            self._progress[shard] = _Progress(start, found.next_offset, stop, found.end_offset)
+            if found.next_offset < stop:
                 self._unfinished.append(shard)
 
     async def _page(self, shard: int) -> None:
         progress = self._progress[shard]
         deadline = math.inf if self.endless else self._core.deadline(self._timeout_s)
         request = FetchRequest(start=progress.start, max_bytes=self._fetch_bytes)
-        sockets: list[int] = []
+        serials: list[int] = []
 
-        def is_interrupted() -> bool:
-            return sockets != [progress.socket_serial]
+        def was_interrupted() -> bool:
+            return serials != [progress.connection_serial]
 
         def before_attempt(address: str) -> None:
             # The last two attempts are enough to show that there was a retry.
-            sockets[:] = [*sockets[-1:], self._core.cluster.endpoints[address].socket_serial]
-            request.wait_ms = _LONG_POLL_MS if self.endless and not is_interrupted() else 0
+            serials[:] = [*serials[-1:], self._core.cluster.endpoints[address].connection_serial]
+            request.wait_ms = _LONG_POLL_MS if self.endless and not was_interrupted() else 0
 
         page = await self._fetch(shard, request, deadline, before_attempt)
         if page.end_offset < progress.log_end or (
-            is_interrupted() and not await self._still_has_last_read(shard, deadline)
+            was_interrupted() and not await self._still_has_last_read(shard, deadline)
         ):
             raise NotFound(
                 f"stream {self._stream!r} has lost records on shard {shard}, as in a restore, "
@@ -191,7 +191,7 @@ class LogReader(_Reader[Record]):
             self._buffer.extend(record for record in records if record.offset < progress.stop)
             progress.last_published_at_ms = chunk.published_at_ms
         progress.start = Position(offset=page.next_offset)
-        progress.log_end, progress.socket_serial = page.end_offset, sockets[-1]
+        progress.log_end, progress.connection_serial = page.end_offset, serials[-1]
         if page.next_offset >= progress.stop:
             self._unfinished.remove(shard)
 

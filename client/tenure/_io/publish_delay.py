@@ -50,7 +50,7 @@ class PublishDelay:
             self._last_return_at = now
             if self._send_at is None:
                 self._send_at = answered_at + _QUICK_S
-        return _Answer(waiter, partial(self._note_answer, thread, answered_at is not None))
+        return _ReportingWaiter(waiter, partial(self._note_answer, thread, answered_at is not None))
 
     def hold_s(self) -> float:
         """How much longer to hold back the publishes. Once this is 0, the caller must send them."""
@@ -77,7 +77,7 @@ class PublishDelay:
             self._awaited.pop(thread, None)
 
 
-class _Answer(Generic[T]):
+class _ReportingWaiter(Generic[T]):
     def __init__(self, waiter: Waiter[T], on_result: Callable[[], None]) -> None:
         self.done = waiter.done
         self.set_exception = waiter.set_exception

@@ -77,7 +77,7 @@ class _Exchange:
         self.frames.put(None)
 
 
-class _HandOnAnswer:
+class _HandOnWaiter:
     """The waiter for an async handler's hand-on, which the handler may never await.
 
     A refusal makes the message unsettled again. This puts that off until the handler has seen the
@@ -212,9 +212,9 @@ class ThreadDriver:
         `await` would end as a completion.
         """
         if confirm and action.completion is not None:
-            answer = _HandOnAnswer(message)
-            self._post_settlement(message, action, answer, timeout)
-            return answer.wait()
+            waiter = _HandOnWaiter(message)
+            self._post_settlement(message, action, waiter, timeout)
+            return waiter.wait()
         confirmed: Future[None] | None = uncancellable_future() if confirm else None
         self._post_settlement(message, action, confirmed, timeout)
         return _await(confirmed)

@@ -39,6 +39,12 @@ def enforce(check: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         raise Failure.of(refusal).error() from None
 
 
+def check_name(what: str, name: str) -> None:
+    if not isinstance(name, str):
+        raise wrong_type(f"the {what} name", "a str", name)
+    enforce(limits.check_name, what, name)
+
+
 @lru_cache(maxsize=4096)
 def check_stream(stream: str) -> None:
     check_name("stream", stream)
@@ -190,9 +196,3 @@ def _signed_seconds(what: str, value: Duration) -> float:
     if isinstance(value, float) and math.isnan(value):
         raise InvalidArgument(f"{what} is nan; it must be a number of seconds")
     return value
-
-
-def check_name(what: str, name: str) -> None:
-    if not isinstance(name, str):
-        raise wrong_type(f"the {what} name", "a str", name)
-    enforce(limits.check_name, what, name)

@@ -49,8 +49,8 @@ class LeaseKey(NamedTuple):
     shard: int
     id: str
 
-    def place(self) -> str:
-        """For a message. A lease that came as a token has no stream."""
+    def describe(self) -> str:
+        """Say where it is, for an error's text. A lease that came as a token has no stream."""
         return f"{self.stream!r}, shard {self.shard}," if self.stream else f"shard {self.shard}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from tenure._core.consume.settle_command import Caller, SettleCommand
+from tenure._core.consume.settle_command import SettleCaller, SettleCommand
 from tenure._core.net.session import Session
 from tenure._types.errors import TooLarge
 from tenure._types.failures import Failure
@@ -43,13 +43,13 @@ class CompleteCommand(SettleCommand):
             and self._records + completion.records <= limits.MAX_HANDED_ON_RECORDS
         )
 
-    def join(self, caller: Caller, completion: Completion) -> None:
+    def join(self, caller: SettleCaller, completion: Completion) -> None:
         self._completions[caller.offset] = completion
         self._records += completion.records
         self._size += completion.size + _OFFSET_BYTES * (1 + completion.records)
         self.add(caller)
 
-    def split(self) -> Iterator[tuple[Caller, Completion]]:
+    def split(self) -> Iterator[tuple[SettleCaller, Completion]]:
         """Take out the completions that have not timed out, to be sent anew."""
         for caller in self.take():
             if not caller.waiter.done():

@@ -17,7 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tenure._core.consume.complete_command import CompleteCommand
-from tenure._core.consume.settle_command import Caller, SettleCommand
+from tenure._core.consume.settle_command import SettleCaller, SettleCommand
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Routes
 from tenure._core.net.rules import JOB_CONTROL, require_job_control
@@ -39,11 +39,11 @@ class LeaseListener(NamedTuple):
     """An offset's completion was refused, and user code has the message back."""
 
 
-class _Answer(NamedTuple):
+class _CompletionWaiter(NamedTuple):
     """The waiter for one completion, which goes ahead even if its caller has left."""
 
     caller: Waiter[None] | None
-    give_back: Callback | None
+    unsettle: Callback | None
 
     def done(self) -> bool:
         return False
@@ -56,8 +56,8 @@ class _Answer(NamedTuple):
         if self.caller is None or self.caller.done():
             log.warning("an unconfirmed settlement failed: %s", error)
             return
-        if self.give_back is not None and not isinstance(error, LeaseLost | OutcomeUnknown):
-            self.give_back()
+        if self.unsettle is not None and not isinstance(error, LeaseLost | OutcomeUnknown):
+            self.unsettle()
         self.caller.set_exception(error)
 
 
@@ -80,8 +80,9 @@ class Completions:
     ) -> None:
         lease, is_first = message._origin.lease, not message._settled
         message._settled = True
-        answer = _Answer(waiter, partial(self._give_back, message) if is_first else None)
-        caller, key = Caller(answer, deadline, message.offset), (lease, tuple(completion.items))
+        unsettle = partial(self._unsettle, message) if is_first else None
+        caller = SettleCaller(_CompletionWaiter(waiter, unsettle), deadline, message.offset)
+        key = lease, tuple(completion.items)
         shared = self._shared.get(key)
         if is_first and shared is not None and shared.has_room_for(completion):
             self._join(shared, caller, completion)
@@ -104,14 +105,17 @@ class Completions:
             command.fail(CLOSED.error())
 
     def _command(
-        self, lease: LeaseKey, streams: tuple[str, ...], parts: Sequence[tuple[Caller, Completion]]
+        self,
+        lease: LeaseKey,
+        streams: tuple[str, ...],
+        parts: Sequence[tuple[SettleCaller, Completion]],
     ) -> CompleteCommand:
         command = CompleteCommand(self._links[lease.shard].session, lease, streams, self._refused)
         for caller, completion in parts:
             self._join(command, caller, completion)
         return command
 
-    def _join(self, command: CompleteCommand, caller: Caller, completion: Completion) -> None:
+    def _join(self, command: CompleteCommand, caller: SettleCaller, completion: Completion) -> None:
         command.join(caller, completion)
         if listener := self._listeners.get(command.lease):
             listener.settled(command, caller.offset)
@@ -120,7 +124,7 @@ class Completions:
         if self._shared.get((command.lease, command.streams)) is command:
             del self._shared[command.lease, command.streams]
 
-    def _give_back(self, message: Message) -> None:
+    def _unsettle(self, message: Message) -> None:
         message._settled = False
         if listener := self._listeners.get(message._origin.lease):
             listener.returned(message.offset)

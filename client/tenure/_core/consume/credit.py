@@ -15,15 +15,15 @@ def share(free: int, attachments: Collection[Attachment]) -> list[int]:
     if len(attachments) == 1:
         return [free]
     credits = [attachment.credit for attachment in attachments]
-    busy = [index for index, attachment in enumerate(attachments) if attachment.has_work]
-    starved = sum(not credits[index] for index in busy)
+    with_work = [index for index, attachment in enumerate(attachments) if attachment.has_work]
+    starved = sum(not credits[index] for index in with_work)
     if sum(credits) + starved > free:
         credits = [
             credit * each.has_work for credit, each in zip(credits, attachments, strict=True)
         ]
     if sum(credits) > free:
         credits = [0] * len(credits)
-    takers = sorted(busy or range(len(credits)), key=credits.__getitem__)
+    takers = sorted(with_work or range(len(credits)), key=credits.__getitem__)
     spare = free - sum(credits)
     for rank, index in enumerate(takers):
         credits[index] += spare // len(takers) + (rank < spare % len(takers))

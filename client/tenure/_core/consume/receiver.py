@@ -86,7 +86,7 @@ class Receiver:
         """A shard has accepted the group, so a later NOT_FOUND means that it was deleted."""
         self._awaited_alone: LeaseKey | None = None
         """The lease of a record that was released because it must be held alone."""
-        self._minds_suspects = False
+        self._has_suspects = False
         """When the credit was last shared, a shard had a suspect."""
         self._detach_timer = Timer()
 
@@ -209,7 +209,7 @@ class Receiver:
             self._awaited_alone = None
         self.window.admit(key, delivery, messages, room)
         # Any other delivery takes as many slots as it does credit, so the shares are still right.
-        unusual = delivery.resent or delivery.alone or self._minds_suspects or len(messages) > room
+        unusual = delivery.resent or delivery.alone or self._has_suspects or len(messages) > room
         if runs_low or unusual:
             self.scheduler.soon(self._share_credit)
 
@@ -218,10 +218,10 @@ class Receiver:
             shard: each for shard, each in self.attachments.items() if self._links[shard].open
         }
         free, held = self.room(), self.window.held
-        self._minds_suspects = self._awaited_alone is not None or any(
+        self._has_suspects = self._awaited_alone is not None or any(
             each.has_suspect for each in reachable.values()
         )
-        if self._minds_suspects and (source := self._draining_for(reachable)):
+        if self._has_suspects and (source := self._draining_for(reachable)):
             credits = [free if each is source and not held else 0 for each in reachable.values()]
         else:
             credits = share(free, reachable.values())

@@ -15,17 +15,17 @@ _COMMAND_BYTES = 128
 _RANGE_BYTES = 12
 
 
-class Caller(NamedTuple):
+class SettleCaller(NamedTuple):
     waiter: Waiter[Any]
     deadline: float
     offset: int
 
 
-new_caller = partial(tuple.__new__, Caller)
+new_caller = partial(tuple.__new__, SettleCaller)
 """Runs no Python code, unlike the constructor."""
 
 
-class SettleCommand(PendingCommand[Caller]):
+class SettleCommand(PendingCommand[SettleCaller]):
     urgent = True
 
     def __init__(self, session: Session, lease: LeaseKey, action: Action) -> None:
@@ -39,7 +39,7 @@ class SettleCommand(PendingCommand[Caller]):
         """The offsets that the lease turned out not to hold, and where each record is instead."""
 
     def describe(self) -> str:
-        return f"the {self._verb()} on {self.lease.place()}"
+        return f"the {self._verb()} on {self.lease.describe()}"
 
     def weight(self) -> tuple[int, int]:
         items = self._count()
@@ -92,7 +92,7 @@ class SettleCommand(PendingCommand[Caller]):
     def _lease_lost(self, offset: int) -> LeaseLost:
         state, lease = self.lost[offset], self.lease
         now = f"the record is {state.title()}" if state else "its group is gone"
-        error = LeaseLost(f"the lease on offset {offset} of {lease.place()} is lost: {now}")
+        error = LeaseLost(f"the lease on offset {offset} of {lease.describe()} is lost: {now}")
         error.state = state
         return error
 
@@ -113,7 +113,7 @@ class BulkSettleCommand(SettleCommand):
         self._bulk = offsets
 
     def answer_to(self, waiter: Waiter[dict[int, LeaseLost]], deadline: float) -> None:
-        self.add(Caller(waiter, deadline, offset=min(self._bulk)))
+        self.add(SettleCaller(waiter, deadline, offset=min(self._bulk)))
 
     def answered(self, outcome: Outcome) -> None:
         lost = {offset: self._lease_lost(offset) for offset in self._note_lost(outcome)}

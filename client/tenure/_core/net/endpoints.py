@@ -66,9 +66,9 @@ class Endpoint:
     node: str = ""
     """The node that answers there. Empty until it has said, and again after a failure."""
     failure: Failure | None = None
-    connection: int = 0
+    redials: int = 0
     """How many times it was dialled anew."""
-    socket_serial: int = 0
+    connection_serial: int = 0
     """Differs for each connection that the client has made, counting those that gRPC remade."""
     replies: int = 0
     unanswered: int = 0

@@ -86,7 +86,7 @@ class Cluster:
         self._refresh = Refresh(
             scheduler, self._probe_last_heard, partial(self.probe_all, HEAD_START_S)
         )
-        self._socket_serials = count(1)
+        self._connection_serials = count(1)
         self._leaders: dict[int, _Leader] = {}
         self._denial: Failure | None = None
         self._changed = Signal()
@@ -153,7 +153,7 @@ class Cluster:
         endpoint.asked_at = now
         # Only a probe makes a connection, since `find` gives out no address that lacks one.
         if not self.transport.is_connected(address):
-            endpoint.socket_serial = next(self._socket_serials)
+            endpoint.connection_serial = next(self._connection_serials)
         call: Call = self.transport.call(address, STATUS, StatusRequest(), done)
         endpoint.probe = call
         timeout_s = _PROBE_TIMEOUTS_S[min(endpoint.unanswered, len(_PROBE_TIMEOUTS_S) - 1)]
@@ -194,22 +194,22 @@ class Cluster:
                 self.endpoints.redirect(failure.metadata.get("address", ""))
 
     def confirm_unimplemented(
-        self, shard: int, address: str, method: str, suspects: set[str]
+        self, shard: int, address: str, method: str, unimplemented_at: set[str]
     ) -> Failure | None:
         """Weigh an UNIMPLEMENTED status. Returns a final failure if the node lacks `method`.
 
         The answer may instead come from a proxy, or from another server that has taken the port.
         So the first one only drops the connection, after which the address must identify itself
         as a node again. A second is believed, unless another address could serve the call.
-        `suspects` is the caller's record of the addresses that have given this answer.
+        `unimplemented_at` is the caller's set of the addresses that have given this answer.
         """
-        repeated = address in suspects
-        suspects.add(address)
+        repeated = address in unimplemented_at
+        unimplemented_at.add(address)
         node = self.endpoints[address].node
         alternatives = any(
             endpoint.node and (shard == ANY_NODE or endpoint.node == node)
             for other, endpoint in self.endpoints.items()
-            if other not in suspects
+            if other not in unimplemented_at
         )
         recently = self.scheduler.now() - HEAD_START_S
         searching = not self.endpoints.all_given_tried() or any(
@@ -259,7 +259,7 @@ class Cluster:
         endpoint = self.endpoints[address]
         if endpoint.node:
             self._changed.wake()
-        endpoint.connection += 1
+        endpoint.redials += 1
         endpoint.node, endpoint.failure = "", failure
 
     def _probed(self, address: str, reply: StatusResponse | Failure) -> None:

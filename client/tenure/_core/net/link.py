@@ -121,7 +121,7 @@ class Link:
 
     async def _stay_connected(self) -> None:
         cluster, shard = self._cluster, self.shard
-        suspects: set[str] = set()
+        unimplemented_at: set[str] = set()
         while self.awaited():
             endless = bool(self._attachments)
             address = await cluster.find(shard, self._scheduler.now() + _SEARCH_S, endless=endless)
@@ -129,10 +129,10 @@ class Link:
                 continue
             failure = address if isinstance(address, Failure) else await self._run_stream(address)
             if failure.reason is Fault.UNIMPLEMENTED:
-                final = cluster.confirm_unimplemented(shard, self.address, "Link", suspects)
+                final = cluster.confirm_unimplemented(shard, self.address, "Link", unimplemented_at)
                 failure = final or failure
             else:
-                suspects.clear()
+                unimplemented_at.clear()
             if not failure.retryable:
                 self.abort(failure)
             elif self.awaited():

@@ -48,7 +48,7 @@ async def watch(
 ) -> Failure | None:
     """Wait until the call ends or is not awaited. Returns a failure if it stalls before that."""
     scheduler, endpoint = cluster.scheduler, cluster.endpoints[call.address]
-    signs, replies, connection = call.signs_of_life(), endpoint.replies, endpoint.connection
+    signs, replies, redials = call.signs_of_life(), endpoint.replies, endpoint.redials
     # Ticks since anything came on the call, and since anything came from its node at all.
     call_ticks = node_ticks = 0
     while True:
@@ -58,7 +58,7 @@ async def watch(
         if signs != (signs := call.signs_of_life()):
             call_ticks = node_ticks = 0
             continue
-        answering = replies != (replies := endpoint.replies) and connection == endpoint.connection
+        answering = replies != (replies := endpoint.replies) and redials == endpoint.redials
         call_ticks, node_ticks = call_ticks + 1, 0 if answering else node_ticks + 1
         if call_ticks == _PING_TICKS:
             call.ping()

@@ -29,12 +29,12 @@ class _Attempt(Generic[Reply]):
         self.ended: Promise[Reply | Failure] = Promise()
         self._cluster = cluster
         self._endpoint = cluster.endpoints[address]
-        self._connection = self._endpoint.connection
+        self._redials = self._endpoint.redials
         self._stall_timeout_s = stall_timeout_s
         self._on_silence = on_silence
 
     def signs_of_life(self) -> int:
-        return self._endpoint.replies if self._endpoint.connection == self._connection else -1
+        return self._endpoint.replies if self._endpoint.redials == self._redials else -1
 
     def awaited(self) -> bool:
         return True
@@ -58,7 +58,7 @@ async def call(
 ) -> Reply:
     """Ask a shard's leader, and repeat until it answers or the deadline passes."""
     unanswered, endless = 0, deadline == math.inf
-    suspects: set[str] = set()
+    unimplemented_at: set[str] = set()
 
     def on_silence() -> None:
         if endless and not rpc.long_polls:
@@ -90,7 +90,9 @@ async def call(
             return reply
         # Unsupported promises that nothing changed, which an unanswered attempt may have.
         if reply.reason is Fault.UNIMPLEMENTED and not may_have_changed:
-            reply = cluster.confirm_unimplemented(shard, address, rpc.method, suspects) or reply
+            reply = (
+                cluster.confirm_unimplemented(shard, address, rpc.method, unimplemented_at) or reply
+            )
         if not reply.retryable:
             cluster.served(shard, address)
             raise _error(reply, may_have_changed)
