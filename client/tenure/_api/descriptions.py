@@ -20,7 +20,7 @@ _FETCH_AT_ONCE = replace(FETCH, long_polls=False)
 
 
 def stream(name: str, timeout_s: float | None) -> Plan[StreamInfo]:
-    """With its size and offsets."""
+    """Describe a stream, with its size and offsets."""
     arguments.check_stream(name)
     request = ResolveRequest(stream=name, fresh=True)
 
@@ -44,7 +44,7 @@ async def sized(
 
 
 def dedupe_window_s(stream: str, timeout_s: float) -> Plan[float]:
-    """It creates the stream if a publish would, and needs no other right."""
+    """Read the dedupe window. Like a publish it creates the stream, and it needs no other right."""
     request = ResolveRequest(stream=stream, create=True, fresh=True)
 
     async def plan(core: Core) -> float:
@@ -55,7 +55,7 @@ def dedupe_window_s(stream: str, timeout_s: float) -> Plan[float]:
 
 
 def check_readable(stream: str, timeout_s: float | None) -> Plan[None]:
-    """Raise `PermissionDenied` without the right to read the stream, and `NotFound` without it."""
+    """Raise `PermissionDenied` if the token may not read the stream, `NotFound` if it is absent."""
     arguments.check_stream(stream)
     # Looking a stream up needs a lesser right. Any node answers a fetch from a shard that the
     # stream is not on, and does so after it has checked the right and found the stream.

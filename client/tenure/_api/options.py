@@ -28,7 +28,7 @@ NOT_ENTERED = "consume() and subscribe() are context managers: iterate inside th
 ENTERED_TWICE = "this iterator has been started already; make the call again for a new one"
 
 shared_address_book = AddressBook()
-"""That of the clients which a worker or a gateway makes as it needs them."""
+"""The one book of all the clients that a worker or a gateway makes as it needs them."""
 
 _clients: weakref.WeakSet["ClientBase"] = weakref.WeakSet()
 
@@ -91,7 +91,7 @@ class ClientBase(ABC):
     ) -> object: ...
 
     def _sharing_addresses(self) -> Self:
-        """Let it find the nodes that other such clients know of, should those given be gone."""
+        """Use `shared_address_book`, to find the cluster even if the given nodes are all gone."""
         self._address_book = shared_address_book
         return self
 

@@ -1,8 +1,8 @@
 """Listing a group's jobs or dead letters a page at a time, for a caller that keeps no state.
 
-An iterator holds a cursor for each shard. A page needs only a place: it goes through the shards in
-ascending order, and through each by offset. So any process can read the next one. Unlike an
-iterator, it also lists what has arrived since the first page.
+An iterator holds a cursor for each shard. Pages go through the shards in ascending order, and
+through each by offset, so one shard and offset say where the next starts. Any process can then read
+it. Unlike an iterator, pages also list what has arrived since the first was read.
 """
 
 from typing import Generic, NamedTuple, TypeVar

@@ -16,7 +16,7 @@ from tenure_proto.v1.commands_pb2 import Command, Sweep
 async def sweep(
     core: Core, request: Sweep, offsets: Mapping[int, Collection[int]] | None, deadline: float
 ) -> int:
-    """Act on these offsets of each shard, or on every shard whole. Returns how many records."""
+    """Sweep the given offsets, by shard, or with None every record. Returns how many it took."""
     route = await core.routes.resolve(request.stream, request.group, deadline, fresh=True)
     for shard in offsets or ():
         route.check_shard(shard)

@@ -1,4 +1,15 @@
-"""The whole client without its I/O. Both clients, the worker and the simulator drive one."""
+"""The whole client without its I/O. Both clients, the worker and the simulator drive one.
+
+A core opens no socket and reads no clock. It asks its `Transport` for those, and a driver in `_io`
+is that transport. The driver also sees to it that one thread at a time is inside the core.
+
+Work enters in one of three ways:
+
+- A publish or a settlement goes straight to `publisher` or `settlements`, with a waiter for its
+  result. These are the hot paths, so they start no coroutine.
+- A call that returns an iterator makes a `Feed`, from which the caller takes items.
+- Any other call is a `Plan`: a function of the core, whose coroutine `start` runs.
+"""
 
 from collections.abc import Callable, Coroutine, Sequence
 from random import Random
@@ -66,7 +77,10 @@ class Core:
         wall_s: Callable[[], float] = lambda: 0,
         address_book: AddressBook | None = None,
     ) -> None:
-        """`settler` returns the client's `Settle`. A weak reference lets the client be freed."""
+        """`settler` is a weak reference to the client's `Settle`, so that the client can be freed.
+
+        `timeout_s` is each call's default, and `wall_s` reads the wall clock.
+        """
         self.settler = settler
         self.random = random
         self.scheduler = Scheduler(transport.now, transport.wake)

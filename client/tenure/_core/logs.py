@@ -1,7 +1,8 @@
 """Loggers that can leave the writing of a record to another thread.
 
 Logging runs the program's own code: its handlers, filters and formatters. That code may block, or
-call the client. So a thread that calls wait for sets `deferral`, and then only queues its records.
+call the client. Neither may happen on the client's own threads, since every call waits for those.
+So they set `deferral`, and their log records are then queued for another thread to write.
 """
 
 import logging
@@ -28,7 +29,7 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
         file, line, function, _stack = logger.findCaller(stacklevel=2)
         error = sys.exception() if exc_info is True else exc_info
         details = None if error is None else (type(error), error, error.__traceback__)
-        # It only keeps the time. The real one comes from the program's record factory, later.
+        # This record only notes the time. `write` makes the real one, with the program's factory.
         stamp = logging.LogRecord(logger.name, level, file, line, msg, None, None)
 
         def write() -> None:

@@ -88,7 +88,7 @@ class Signal:
 
     def __init__(self) -> None:
         self.listener: Callback | None = None
-        """Called at every `wake`, for one who would otherwise need a promise each time."""
+        """Called at every `wake`. It saves a steady waiter from making a new promise each time."""
         self._next: Promise[None] | None = None
 
     def next(self) -> Promise[None]:

@@ -111,7 +111,7 @@ class _Progress:
     """How far a reader has come on one shard."""
 
     start: Position
-    """Of the next page."""
+    """Where the next page starts."""
     first_offset: int
     """Where the reader began."""
     stop: float
@@ -119,9 +119,9 @@ class _Progress:
     log_end: int
     """Where the log ended at the last reply."""
     connection_serial: int | None = None
-    """Of the connection on which the last page came."""
+    """Identifies the connection on which the last page came."""
     last_published_at_ms: int | None = None
-    """Of the record before `start`, if it was read."""
+    """When the record before `start` was published, if the reader has read it."""
 
 
 class LogReader(_Reader[Record]):
@@ -171,6 +171,7 @@ class LogReader(_Reader[Record]):
         serials: list[int] = []
 
         def was_interrupted() -> bool:
+            """This fetch was retried, or is on another connection than the last page was."""
             return serials != [progress.connection_serial]
 
         def before_attempt(address: str) -> None:
@@ -196,14 +197,18 @@ class LogReader(_Reader[Record]):
             self._unfinished.remove(shard)
 
     async def _still_has_last_read(self, shard: int, deadline: float) -> bool:
-        """A record that has taken the offset of the last one read was published at a later time."""
+        """Whether the last record that was read is still at its offset.
+
+        A record that took that offset after a restore was published later. So it is enough that
+        the first later record lies past the offset, and finding that one fetches no payload.
+        """
         progress = self._progress[shard]
         if (published_at_ms := progress.last_published_at_ms) is None:
             return True
         later = FetchRequest(start=Position(time_ms=published_at_ms + 1))
         if (await self._fetch(shard, later, deadline)).next_offset >= progress.start.offset:
             return True
-        # The leader's clock may have stepped back. Only the record itself tells, at its full size.
+        # Or the leader's clock has stepped back. To tell, fetch the whole record and compare times.
         last = FetchRequest(start=Position(offset=progress.start.offset - 1), max_bytes=1)
         chunks = (await self._fetch(shard, last, deadline)).chunks
         return bool(chunks) and chunks[0].published_at_ms == published_at_ms
@@ -247,7 +252,7 @@ class GroupReader(_Reader[T]):
 
     async def open(self) -> None:
         self._unfinished = list(await self.shard_ids())
-        # A shard's first page fixes what of it is listed.
+        # A shard lists only what it had when its first page was read, so read all those now.
         for shard in self._route.shard_ids:
             await self._page(shard)
 

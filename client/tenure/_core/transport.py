@@ -100,7 +100,7 @@ class Transport(Protocol):
         """Start a Broker.Link."""
 
     def is_connected(self, address: str) -> bool:
-        """Whether a connection stands. If none does, the next call makes one without a word."""
+        """Whether the address has a live connection. If not, the next call silently makes one."""
 
     def redial(self, address: str) -> None:
         """Use a new connection for later calls and links. Those under way keep the old one."""

@@ -154,6 +154,7 @@ class _Hooks:
         grpc_state.forked()
 
     def _await_break(self) -> None:
+        """After `_MAX_STREAK_S` of fork upon fork, wait until the drivers have had a break."""
         while True:
             now = time.monotonic()
             if not under_way and now >= self._last_ended_at + _BREAK_S:
@@ -171,14 +172,17 @@ def _until(condition: Callable[[], bool], timeout_s: float) -> bool:
 
 
 def _grpc_has_no_threads() -> bool:
-    """gRPC's last threads start one that shuts it down, which a single listing can miss."""
+    """Look twice: gRPC's last threads start one to shut it down, which one listing can miss."""
     return not any(
         name.startswith(_GRPC_THREAD_NAMES) for _ in range(2) for name in _thread_names()
     )
 
 
 def _has_native_threads() -> bool:
-    """In a new child that means that someone had started gRPC before Tenure, with its handlers."""
+    """Whether threads run that Python did not start.
+
+    In a new child they come from gRPC's fork handlers, so other code had started gRPC with those.
+    """
     return len(_thread_names()) > threading.active_count()
 
 

@@ -62,7 +62,7 @@ class PublishDelay:
         return 0
 
     def _gap_at(self, answered_at: float) -> float:
-        """Each thread that comes back gives the rest more time."""
+        """When to stop waiting for a thread. Each other thread that comes back postpones it."""
         return max(answered_at, self._last_return_at) + _GAP_S
 
     def _note_answer(self, thread: int, was_quick: bool) -> None:

@@ -126,6 +126,7 @@ class ThreadDriver:
         self._exchanges: set[_Exchange] = set()
         self._inbox: queue.SimpleQueue[Callback] = greenlets.make_queue()
         self._current_turn: object | None = None
+        """A new object for each turn. None while the thread waits for work."""
         self._closing: Task[None] | None = None
         self._stopped = False
         self._after_stop = threading.RLock()
@@ -178,7 +179,7 @@ class ThreadDriver:
                 "the call was queued but not awaited, because it interrupted the client itself, "
                 "as a finalizer, a signal handler or a fork hook can"
             )
-        turn, ticks = None, 0
+        turn, ticks = None, 0  # The driver's turn at the last tick, and how long it has lasted.
 
         def check_progress() -> None:
             nonlocal turn, ticks
@@ -300,7 +301,7 @@ class ThreadDriver:
         return deadline
 
     def _waits_for_caller(self) -> bool:
-        """This driver cannot go on until the current thread does."""
+        """The driver waits for the current thread, which is one of its own or is in a fork."""
         return _served.get() is self or bool(forks.own_forks.get())
 
     def _make_thread(self, target: Callback) -> threading.Thread:

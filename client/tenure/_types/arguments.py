@@ -87,7 +87,7 @@ def lease_ms(what: str, value: Duration) -> int:
 
 
 def extension_ms(value: Duration) -> int:
-    """A lease that is to end in a moment, or in the past, ends as soon as a lease can."""
+    """A duration that is negative, or shorter than the shortest lease, becomes that lease."""
     shortest_s = limits.MIN_LEASE_MS / 1000
     return lease_ms("duration", max(seconds_left("duration", value), shortest_s))
 
@@ -100,7 +100,7 @@ def delay_ms(value: Duration) -> int:
 
 
 def date_ms(what: str, value: datetime) -> int:
-    """A time for a record's controls, where 0 would mean none. Any long past is as good."""
+    """A due date or an expiry. The protocol takes 0 for none, so 1970 and before become 1 ms."""
     return max(1, wall_ms(what, value))
 
 

@@ -36,6 +36,7 @@ _RECORD_BYTES = 32
 _CONTROLS_BYTES = 32
 _TEXT_BYTES = 4
 _new_item = partial(tuple.__new__, Item)
+"""Runs no Python code, unlike the constructor."""
 
 
 class JobOptions(TypedDict, total=False):
@@ -238,7 +239,7 @@ def _bytes(what: str, value: object, expected: str) -> bytes:
 
 
 def _expiry_ms(expires: Duration | datetime | None) -> tuple[int, int]:
-    """How long the record lasts, and until when. At most one is not 0."""
+    """Return the expiry as a duration and as a date, of which at least one is 0."""
     if expires is None:
         return 0, 0
     if isinstance(expires, datetime):

@@ -61,8 +61,8 @@ Settle = Callable[["Message", Action, bool, Duration | None], Settled]
 class Origin(Generic[Settled]):
     """What the records of one chunk share, so that each record is a small object.
 
-    `keys`, `ids`, `headers` and `priorities` are columns: each is empty, or has a value for every
-    record.
+    A chunk is a run of records from one batch, as a fetch or a delivery carries it. `keys`, `ids`,
+    `headers` and `priorities` are columns: each is empty, or has a value for every record.
     """
 
     __slots__ = (

@@ -274,7 +274,7 @@ _NODE_STATES = {
 
 
 def moment(wall_ms: int) -> datetime:
-    """Version 0.1.0 stores any number as a group's start. One out of range becomes the nearest."""
+    """Convert a time. One out of range, as 0.1.0 allows for a start, becomes the nearest valid."""
     return EPOCH + timedelta(milliseconds=limits.nearest_time_ms(wall_ms))
 
 

@@ -44,6 +44,7 @@ class _CompletionWaiter(NamedTuple):
 
     caller: Waiter[None] | None
     unsettle: Callback | None
+    """Lets user code settle the message again. None if it had been settled before this."""
 
     def done(self) -> bool:
         return False

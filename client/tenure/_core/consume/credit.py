@@ -6,7 +6,7 @@ from tenure._core.net.attachment import Attachment
 
 
 def share(free: int, attachments: Collection[Attachment]) -> list[int]:
-    """Return each attachment's credit. They are given in order, the longest unserved first.
+    """Return each attachment's credit. Pass first the one whose last delivery was longest ago.
 
     New credit goes to the shards that have work. If none has, it is spread over all of them, so
     that the next record needs no extra round trip. Idle credit is taken back only for a shard that

@@ -69,7 +69,7 @@ class WindowOptions:
     on_ready: Callback = lambda: None
     """Called when there may be more to `take`."""
     busy_slots: Callable[[], int] = lambda: 0
-    """How many slots the owner is using, if it can go on using one after settling its message."""
+    """How many slots the owner counts as taken. A handler may run on after it has settled."""
 
 
 @dataclass(slots=True, eq=False)
@@ -81,6 +81,7 @@ class _Lease:
     alone: bool
     """It is a suspected poison message, and nothing else may be held beside it."""
     record_bytes: int
+    """The mean size of its records."""
     received_at: float
     safe_until: float
     """The shard will not let it lapse before this time."""
@@ -125,8 +126,10 @@ class LeaseWindow:
         self._doubtful: dict[int, deque[str]] = defaultdict(
             lambda: deque(maxlen=_MAX_DOUBTFUL_PER_SHARD)
         )
+        """By shard, the ids of leases that left the window `in_doubt`."""
         self._held_bytes = 0
         self._alone: _Lease | None = None
+        """The latest lease, if it is a suspected poison message."""
         self._last_arrival_at: float | None = None
 
     def __contains__(self, key: LeaseKey) -> bool:
@@ -277,6 +280,7 @@ class LeaseWindow:
         self._remove_if_done(lease)
 
     def _hold_again(self, lease: _Lease, offset: int) -> None:
+        """A completion was refused, so its message takes a slot again and is renewed."""
         if offset not in lease.completing:
             return
         if not lease.held:
@@ -306,6 +310,7 @@ class LeaseWindow:
         return removed
 
     def _give_up(self, lease: _Lease) -> None:
+        """Free a lease's slots without settling it, which leaves it to expire."""
         lease.in_doubt |= bool(lease.held)
         for offset in list(lease.held):
             self._free(lease, offset)

@@ -66,7 +66,7 @@ class Receiver:
         self.changed = self.window.changed
         """Wakes when the buffer or an attachment has changed."""
         self.attachments: dict[int, Attachment] = {}
-        """By shard, the longest unserved first."""
+        """By shard. The one whose last delivery was longest ago is first."""
         self.stopped: Promise[None] = Promise()
         self.error: TenureError | None = None
         """Why it stopped, if it was not told to."""
@@ -196,7 +196,7 @@ class Receiver:
         if key in self.window:
             return
         messages = Message._of_delivery(key, delivery, self._settle)
-        # Move the shard to the back of the line for credit.
+        # Put the shard last in the order for credit.
         attachment = self.attachments[shard] = self.attachments.pop(shard)
         runs_low = not delivery.resent and attachment.charge(len(messages), delivery.size)
         room = self.room()

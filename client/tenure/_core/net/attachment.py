@@ -46,9 +46,12 @@ class Attachment:
         """This consumer's part in running the shard's suspected poison messages."""
         self.has_suspect = False
         self._says_busy = False
+        """Its demands tell the shard that it holds messages, and so cannot take a suspect yet."""
+        # The running totals: what has been delivered, and up to what the shard may grant.
         self._records = self._record_limit = 0
         self._bytes = self._byte_limit = 0
         self._review_at_bytes = 0
+        """The total of bytes delivered at which the credit should be shared out again."""
         self._last_demand: Demand | None = None
 
     @property

@@ -1,4 +1,9 @@
-"""The callers who wait for one request, each with a deadline of its own."""
+"""The callers who wait for one request, each with a deadline of its own.
+
+Many calls can share one request, as publishes share a batch. A timer for each would cost too much.
+So a request keeps only the earliest deadline of its callers, and `Deadlines` keeps one timer for
+the earliest of many requests. When that fires, the callers who are due fail and the rest wait on.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -34,7 +39,7 @@ class Deadlines:
     """One timer for the callers of many requests.
 
     A request that is answered leaves the timer running. The next one's deadline is nearly always
-    later, so a steady flow of requests sets the timer once for each length of their timeout.
+    later, so with a timeout of 30 s a steady flow of requests sets the timer only every 30 s.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:

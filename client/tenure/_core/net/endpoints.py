@@ -69,7 +69,7 @@ class Endpoint:
     redials: int = 0
     """How many times it was dialled anew."""
     connection_serial: int = 0
-    """Differs for each connection that the client has made, counting those that gRPC remade."""
+    """New for each connection. Unlike `redials`, it also changes when gRPC reconnects."""
     replies: int = 0
     unanswered: int = 0
     """How many probes in a row have timed out."""
@@ -89,13 +89,16 @@ class Endpoints(dict[str, Endpoint]):
         self._addresses = {address: Address(given=True) for address in given}
         self._given = {address: self[address] for address in given}
         self._nodes: Sequence[NodeStatus] = ()
+        """The nodes of the newest list, and those of the last list to arrive."""
         self._newest_nodes: Sequence[NodeStatus] = ()
         self._newest_version = 0
         self._redirects: deque[str] = deque(maxlen=_MAX_REDIRECTS)
         self._remembered: Sequence[str] = ()
+        """The addresses from the address book."""
         self._now = now
         self._random = random
         self._head_start_ends = now() + HEAD_START_S
+        """Until then, advertised addresses are probed only once all the given ones were tried."""
 
     def __missing__(self, name: str) -> Endpoint:
         endpoint = self[name] = self.address(name).endpoints[name] = Endpoint()
@@ -145,6 +148,7 @@ class Endpoints(dict[str, Endpoint]):
         self._remembered = ()
 
     def listed(self) -> set[str]:
+        """The names of the cluster's nodes."""
         return {node.name for node in self._nodes}
 
     def advertised(self) -> tuple[str, ...]:
@@ -199,7 +203,7 @@ class Endpoints(dict[str, Endpoint]):
 
     def problems(self) -> list[str]:
         """Say what is wrong at each address where no node answers."""
-        # A guess at the client's own settings is wrong if they work for some node.
+        # A failure's guess blames the client's settings. If any node answers, those are right.
         guessing = self.last_heard() is None
         problems = []
         for text, address in self._addresses.items():
@@ -212,7 +216,7 @@ class Endpoints(dict[str, Endpoint]):
         return problems
 
     def _is_left_to_balancer(self, text: str) -> bool:
-        """While a balancer serves, an advertised address that does not is only seldom tried."""
+        """While a balancer works, an unreachable advertised address is probed only seldom."""
         return (
             not self.address(text).given
             and self._now() < self[text].asked_at + _MAX_BACKOFF_S
@@ -220,6 +224,7 @@ class Endpoints(dict[str, Endpoint]):
         )
 
     def _is_out_of_reach(self, node: NodeStatus) -> bool:
+        """No endpoint leads to the node, and each address that it advertises has had its chance."""
         return self.of_node(node.name) is None and all(
             (endpoint := self.get(text)) is not None
             and (endpoint.tried or not self._just_asked(endpoint))

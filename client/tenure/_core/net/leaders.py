@@ -6,9 +6,9 @@ lower one, and a failed call drops the leader that it was sent to.
 
 An endpoint is used only after the node there has said who it is. So the client works behind port
 mappings and load balancers, where advertised addresses are unreachable, and does not write to
-another cluster that has taken over an address. gRPC would remake a lost connection without a word,
-so the client looks before each use, and the node on a new one must say so again. All endpoints are
-probed at once, so a hung node holds up no search.
+another cluster that has taken over an address. gRPC silently remakes a lost connection, perhaps to
+another node. So the client checks the connection before each use, and probes a new one first. All
+endpoints are probed at once, so a hung node holds up no search.
 
 A search also finds nodes and shards that were added since the last one. A node that was removed
 refuses the probe with a redirect to a member, which is probed in its turn.
@@ -38,8 +38,8 @@ ANY_NODE = -2
 """In place of a shard, for a call that any node answers."""
 
 _PROBE_TIMEOUTS_S = (1.5, 3.0, 6.0)
-"""By how many probes in a row got no answer. A timeout drops the connection, so with a fixed one a
-crowd of clients that slows the node, or a proxy before it, would keep it too slow for ever."""
+"""A probe's timeout grows with each one in a row that got no answer. A timeout makes the client
+reconnect, so with a fixed one a crowd of clients could keep a slow node or proxy overloaded."""
 _NO_ANSWER = Failure(Fault.BROKEN, "no answer")
 _FOREIGN = Failure(Fault.BROKEN, "it belongs to another cluster")
 
@@ -54,7 +54,10 @@ class _Leader(NamedTuple):
 
 
 class Cluster:
-    """Here and for its callers, an `address` is the name of an endpoint."""
+    """What the client knows of its cluster: the id, the rules, the nodes and the leaders.
+
+    Here and for its callers, an `address` is the name of an endpoint.
+    """
 
     def __init__(
         self,
@@ -80,15 +83,16 @@ class Cluster:
         """Called once another cluster, restored or empty, has taken the place of this one."""
         self._shards = 0
         self._former_shards = 0
-        """The most that any cluster had which this one has replaced."""
+        """The most shards that an earlier cluster had. Requests may still wait for those."""
         self._statuses = 0
-        """How many have come from nodes of this cluster, or of those before it."""
+        """How many statuses have been accepted, so that a search can tell when one is new."""
         self._refresh = Refresh(
             scheduler, self._probe_last_heard, partial(self.probe_all, HEAD_START_S)
         )
         self._connection_serials = count(1)
         self._leaders: dict[int, _Leader] = {}
         self._denial: Failure | None = None
+        """A node's refusal of the client's token, which ends the searches under way."""
         self._changed = Signal()
 
     def address_of(self, shard: int) -> str | None:
@@ -189,7 +193,7 @@ class Cluster:
                 # No node redirects to itself: gRPC has reconnected, and a balancer chose another.
                 self._disconnect(address, None)
             self._learn_leader(shard, leader, int(term))
-            # The sender may be switched off before it can list the nodes again.
+            # Keep the new leader's address: the sender may stop before a probe can ask for it.
             if leader not in self.endpoints.listed():
                 self.endpoints.redirect(failure.metadata.get("address", ""))
 
@@ -227,7 +231,8 @@ class Cluster:
         address, outage = self.address_of(shard), self._outages.current.get(name_of(shard))
         causes = []
         if outage and outage.failure:
-            # In a search the probes have newer news, but for the refusal of a node that still runs.
+            # With no leader in reach, the probes' failures are newer than the last attempt's.
+            # That one is then given only if it is a refusal, from a node that still answers.
             refused = self.endpoints[outage.endpoint].node and not outage.failure.unanswered
             causes += [outage.error] if address or refused else []
         if address:
@@ -279,7 +284,11 @@ class Cluster:
                 self._changed.wake()
 
     def _believes_denial(self, address: str) -> bool:
-        """A denial names no cluster, so it may come from another that has taken over an address."""
+        """Whether a node's refusal of the client's token is final.
+
+        It names no cluster, so it may come from another cluster that has taken over the address.
+        It is believed at an address that the user gave, and elsewhere only if no node answers.
+        """
         known = self.endpoints.address(address)
         if known.given:
             return not known.is_retired
@@ -287,7 +296,11 @@ class Cluster:
         return is_all_there_is and (known.was_ours or not self.id)
 
     def _is_ours(self, address: str, cluster_id: str) -> bool:
-        """The client moves to a new cluster only at a given address, once the old one is gone."""
+        """Whether to use the node at an address, which has answered with this `cluster_id`.
+
+        The client moves to another cluster only at an address that the user gave, which used to
+        lead to the old cluster, and only once no node of the old one answers.
+        """
         known = self.endpoints.address(address)
         if known.is_retired or not known.given:
             return (self.id or self._address_book.read(self._given).cluster_id) in ("", cluster_id)

@@ -43,8 +43,8 @@ class Link:
         self._connecting: Task[None] | None = None
         self._frames_received = 0
         self._stalls = 0
-        """Open streams in a row that fell silent. A slow transfer looks the same, so each one
-        doubles the stall timeout."""
+        """How many streams in a row opened and then fell silent. A slow transfer looks the same,
+        so each one doubles the stall timeout."""
 
     def attach(self, attachment: Attachment) -> None:
         """Carry a consumer until its attachment ends."""

@@ -23,7 +23,7 @@ class Refresh:
         """The last pause since the list fell due, or 0 if it has not."""
 
     def listed(self, *, is_current: bool) -> None:
-        """Note that a node has sent its list. One that may be out of date puts no refresh off."""
+        """Note that a node has sent its list. Only a current list postpones the next refresh."""
         if is_current or self._timer is None:
             self._pause_s = 0.0
             self._set_timer(REFRESH_S)

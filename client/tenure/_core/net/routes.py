@@ -37,6 +37,7 @@ class Route:
     next_shard: Callable[[], int]
     """Gives the shards in round-robin order."""
     batch_bytes: int
+    """The size past which a batch takes no more records."""
 
     def check_shard(self, shard: int) -> None:
         if shard not in self.shard_ids:

@@ -1,7 +1,8 @@
 """Finding out whether the cluster runs the rules that a call needs, before the call is sent.
 
-A node that knows those rules would refuse the call with a good message itself. But a 0.1.0 node
-would only call it invalid, and with it whatever shares its batch.
+The rules are the version of the state machine that every replica applies. A node that knows the
+newer rules would refuse the call with a good message itself. But a 0.1.0 node would only call it
+invalid, and with it whatever shares its batch.
 """
 
 from tenure._core.net import unary

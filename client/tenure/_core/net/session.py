@@ -77,7 +77,7 @@ class PendingCommand(Callers[C]):
         self.session.withdraw(self)
 
     def finish(self) -> None:
-        # The callbacks refer to this command. Left in place, they would keep it for the collector.
+        # The callbacks refer to this command. Dropping them breaks that reference cycle.
         callbacks, self.on_finish = self.on_finish, []
         for callback in callbacks:
             callback()
@@ -108,6 +108,7 @@ class Session:
         self.deadlines = Deadlines(scheduler)
         self.diagnose = diagnose
         self.urgent: dict[PendingCommand[Any], None] = {}
+        """The queued settlements. They are sent before anything in `_ordinary`."""
         self._ordinary: dict[PendingCommand[Any], None] = {}
         self._unanswered: deque[_PendingWrite] = deque()
         self._sequence = 0
@@ -153,7 +154,8 @@ class Session:
             if pending.commands:
                 self._number(pending)
                 pending.attempts = 1
-                # Only a lone write, so that those which the leader holds never fill the window.
+                # The leader may delay a write that nobody awaits, to commit it with the next.
+                # Only a lone write is marked so, or delayed ones could reach `_MAX_UNANSWERED`.
                 if len(self._unanswered) == 1 and not any(map(_callers, pending.commands)):
                     frame.unawaited = True
                 frames.append(frame)
@@ -247,7 +249,7 @@ class Session:
         for pending in self._unanswered:
             pending.attempts -= 1
         if failure.reason == Refusal.INVALID_ARGUMENT:
-            # For a whole write, that means out of turn, and this client skips no number.
+            # The write is out of sequence. This client skips no number, so the shard lost some.
             log.warning(
                 "a shard lacks writes that it had confirmed, as after a restore (%s); "
                 "opening a new session",
@@ -257,6 +259,7 @@ class Session:
             self._unanswered.popleft().fail(failure.error())
 
     def _renumber(self, session_id: int) -> None:
+        """Begin a new session, and carry over the writes that certainly were not applied."""
         self.id, self._sequence = session_id, 0
         left, self._unanswered = self._unanswered, deque()
         unknown = OutcomeUnknown("the session ended before the shard's answer arrived")

@@ -24,7 +24,8 @@ _TICK_S = 0.1
 _PING_TICKS = 4
 _PROBE_TICKS = 5
 _ANY_NODE_TICKS = 15
-"""A call that any node can answer waits longer: that another answers first proves no hang."""
+"""A call that any node can answer waits longer before it moves to another node. That one has
+only answered a probe more recently, which does not show that the first is hung."""
 _LIVE_NODE_FACTOR = 5
 """A node that still answers on the same connection is busy, or the transfer is slow."""
 

@@ -48,7 +48,7 @@ class Batch(PendingCommand[Publish]):
         on_stale_route: Callable[["Batch", Failure], None],
         unique_in_flight: set[int],
     ) -> None:
-        """The stream's batches share `unique_in_flight`: the shards where one has `unique`."""
+        """`unique_in_flight` has the shards where a `unique` record of the stream is unanswered."""
         super().__init__(session)
         self.size = COMMAND_BYTES
         self.shard = shard
@@ -79,7 +79,8 @@ class Batch(PendingCommand[Publish]):
                 publish.waiter.set_result(receipt)
 
     def must_wait(self) -> bool:
-        # A shard may be too busy for a unique record and yet store the next batch, out of order.
+        # A shard may refuse a batch with a unique record as BUSY, and that one is then sent again.
+        # A later batch that had been sent meanwhile would be stored ahead of it.
         return self.shard in self._unique_in_flight
 
     def refused(self, failure: Failure) -> None:
@@ -125,7 +126,7 @@ class Batch(PendingCommand[Publish]):
 
 
 class BulkBatch(Batch):
-    """Consecutive records of one `publish_many`. They share a caller, and run no Python each."""
+    """Consecutive records of one `publish_many`. One caller for all saves a loop over them."""
 
     def load(
         self, waiter: GatherSlice, deadline: float, serial: int, items: list[Item], sizes: list[int]

@@ -7,7 +7,8 @@ is made, and the session bounds the writes in flight. `unsent` bounds what waits
 Publishes to one shard are stored in the order made, even across a stale route. When a shard refuses
 a batch for that reason, it and all unsent batches are taken apart and held back. Once the batches
 in flight have been answered, the route is looked up and the held publishes are sent in order.
-A record with controls is held in the same way, until the cluster is known to support them.
+A record with controls (a priority, an expiry, a due date or `unique`) is held in the same way,
+until the cluster is known to support them.
 """
 
 import math
@@ -94,7 +95,7 @@ class _StreamPublisher:
         self.allowance_bytes = SHARE_BYTES
         """How much more may be added before the unsent bytes are counted again."""
         self.past_bound_from: float = math.inf
-        """The serial from which its publishes were let in past `max_unsent_bytes`."""
+        """The serial of the first publish that was let in past `max_unsent_bytes`, if any was."""
         self.watch = StallWatch(self._scheduler, self._progress_marks)
 
     def resume(self) -> None:
@@ -136,7 +137,7 @@ class _StreamPublisher:
         if shard is None:
             shard = route.next_shard()
         batch = self._open_batches.get(shard)
-        # A shard refuses a batch as a whole, and the others in it are not to blame.
+        # A shard refuses a batch as a whole, so a record that it may refuse gets its own.
         goes_alone = has_controls and self._may_be_due_too_late(item)
         if (
             batch is None
@@ -200,6 +201,7 @@ class _StreamPublisher:
         self._report_progress()
 
     def _reroute(self, refused: Batch, failure: Failure) -> None:
+        """Hold the publishes of a refused batch, and of all unsent ones, for a new route."""
         if self._route is not None:
             self._refused, self._route = _RefusedRoute(self._route, failure), None
         unsent = [batch for batch in self._batches if not batch.sent]
@@ -249,6 +251,7 @@ class _StreamPublisher:
         return route
 
     async def _refuse_unsupported(self, deadline: float) -> None:
+        """Fail the held records that have controls, if the cluster's rules are too old for them."""
         if not any(_has_controls(each.item) for each in self.held.callers):
             return
         feature = "a priority, an expiry, unique, or a date as the delay"
@@ -351,7 +354,7 @@ class Publisher:
             raise CLOSED.error()
         publisher = self._active(stream)
         if publisher.allowance_bytes <= 0:
-            self._drop_idle()  # Or each count would pass over them all.
+            self._drop_idle()  # So that adding up the unsent bytes need not visit them.
             allowance_bytes = self._unsent.allowance_bytes(stream)
             # Dropping abandoned publishes may have left the publisher idle.
             publisher = self._active(stream)

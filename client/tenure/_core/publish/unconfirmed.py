@@ -26,7 +26,7 @@ class Unconfirmed:
         # Two totals, so that callers and the core, on different threads, each write only one.
         self._begun_bytes = self._ended_bytes = 0
         self._failures: dict[type, tuple[int, str]] = {}
-        """By kind, how many have not been logged, and the text of the last."""
+        """By class of error: how many failures are yet to be logged, and the text of the last."""
         self._logged_at = -math.inf
 
     @property

@@ -6,9 +6,9 @@ have left are dropped, and a stream that has stalled is refused publishes while 
 Until it stalls they are let in, since a burst on a healthy cluster only needs time. When it does,
 those that came past the bound and still wait are refused as well.
 
-Nothing is counted for a single publish. Each stream has an allowance, and the queues are added up
-only when that is spent. A stream may always have `SHARE_BYTES` waiting, so that a shard which is
-down holds up no other stream. So for stalled streams, not counting the last call to each:
+A running total would slow every publish. Instead each stream has an allowance, and the queues are
+added up only when that is spent. A stream may always have `SHARE_BYTES` waiting, so that a shard
+which is down holds up no other stream. So for stalled streams, not counting the last call to each:
 
     bytes waiting <= max_bytes + SHARE_BYTES * streams
 
@@ -51,7 +51,10 @@ class StallWatch:
     """
 
     def __init__(self, scheduler: Scheduler, marks: Callable[[], Set[object]]) -> None:
-        """`marks` gives a value for each thing that is waited for, which changes as it answers."""
+        """`marks` returns a mark for each shard that is waited for, which changes at each answer.
+
+        So a mark that stays in the set for `STALL_S` is that of a silent shard.
+        """
         self._scheduler = scheduler
         self._marks = marks
         self._quiet_ticks: dict[object, int] = {}
