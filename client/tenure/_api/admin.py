@@ -1,11 +1,11 @@
 """The calls on streams, and on the cluster as a whole, in the same form as those of `calls`."""
 
 from tenure._api import changes, descriptions
-from tenure._core import transport as rpcs
+from tenure._core import rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
-from tenure._types import arguments, results
+from tenure._types import arguments, replies
 from tenure._types.arguments import MAX_INT32, MAX_INT64, Duration
 from tenure._types.results import Status, StreamInfo
 from tenure_proto.refusals import CATALOG
@@ -33,7 +33,7 @@ def declare_stream(
     request = _stream_request(name, max_age, max_bytes, dedupe_window)
     if shards is not None:
         request.settings.shards = arguments.integer("shards", shards, 1, MAX_INT32)
-    return changes.change(rpcs.DECLARE_STREAM, request, name, results.stream_info, timeout)
+    return changes.change(rpcs.DECLARE_STREAM, request, name, replies.stream_info, timeout)
 
 
 def update_stream(
@@ -46,7 +46,7 @@ def update_stream(
 ) -> Plan[StreamInfo]:
     """Change the settings given. Raises `NotFound`, `Unavailable` or `OutcomeUnknown`."""
     request = _stream_request(name, max_age, max_bytes, dedupe_window)
-    return changes.change(rpcs.UPDATE_STREAM, request, name, results.stream_info, timeout)
+    return changes.change(rpcs.UPDATE_STREAM, request, name, replies.stream_info, timeout)
 
 
 def delete_stream(name: str, *, timeout: Duration | None = None) -> Plan[None]:
@@ -74,7 +74,7 @@ def streams(*, with_sizes: bool = False, timeout: Duration | None = None) -> Pla
             found += page.streams[:]
             request.after = found[-1].name
         if not with_sizes:
-            return list(map(results.stream_info, found))
+            return list(map(replies.stream_info, found))
         return await descriptions.sized(core, found, deadline)
 
     return plan
@@ -87,7 +87,7 @@ def status(*, timeout: Duration | None = None) -> Plan[Status]:
     async def plan(core: Core) -> Status:
         request, deadline = pb.StatusRequest(), core.deadline(timeout_s)
         reply = await unary.call(core.cluster, ANY_NODE, rpcs.STATUS, request, deadline)
-        return results.status(reply)
+        return replies.status(reply)
 
     return plan
 

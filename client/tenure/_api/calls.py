@@ -18,7 +18,7 @@ from tenure._core.net import unary
 from tenure._core.net.routes import Route
 from tenure._core.promises import Gather, GatherItem
 from tenure._core.readers import LogReader
-from tenure._core.transport import READ
+from tenure._core.rpcs import READ
 from tenure._types import arguments
 from tenure._types.arguments import Duration, wrong_type
 from tenure._types.errors import LeaseLost, OutcomeUnknown, TenureError, Unavailable

@@ -7,8 +7,8 @@ committed change, so a status that the same node gives afterwards has them all.
 
 from tenure._core.core import Core
 from tenure._core.net import unary
-from tenure._core.transport import LIST_STREAMS, STATUS
-from tenure._types import results
+from tenure._core.rpcs import LIST_STREAMS, STATUS
+from tenure._types import replies
 from tenure._types.results import Status
 from tenure_proto.limits import MAX_NAME_LENGTH
 from tenure_proto.refusals import CATALOG
@@ -29,4 +29,4 @@ async def current_status(core: Core, timeout_s: float | None = None) -> Status:
             cluster, CATALOG, STATUS, StatusRequest(), deadline, before_attempt=note
         )
         if asked[-1] == leader:
-            return results.status(reply)
+            return replies.status(reply)

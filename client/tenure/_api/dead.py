@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from tenure._core import transport as rpcs
+from tenure._core import rpcs
 from tenure._core.bulk import sweep
 from tenure._core.core import Core, FeedPlan, Plan
 from tenure._core.net import unary
 from tenure._core.readers import GroupPageRequest, GroupReader
-from tenure._types import arguments, results
+from tenure._types import arguments, replies, results
 from tenure._types.arguments import Duration
 from tenure._types.results import DeadLetter, DeadReason
 from tenure_proto.v1.admin_pb2 import DeadLettersRequest
@@ -43,7 +43,7 @@ def dead_letters(
             reason=None if reason is None else arguments.text("reason", reason),
         )
     return lambda core: GroupReader(
-        core, rpc, request, lambda page: map(results.dead_letter, page.letters), timeout_s
+        core, rpc, request, lambda page: map(replies.dead_letter, page.letters), timeout_s
     )
 
 

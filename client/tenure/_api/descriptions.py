@@ -7,8 +7,8 @@ from tenure._api import survey
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
-from tenure._core.transport import FETCH, RESOLVE
-from tenure._types import arguments, results
+from tenure._core.rpcs import FETCH, RESOLVE
+from tenure._types import arguments, replies
 from tenure._types.errors import InvalidArgument, Unavailable
 from tenure._types.results import GroupInfo, StreamInfo
 from tenure_proto.refusals import CATALOG
@@ -40,7 +40,7 @@ async def sized(
     sizes, failures = await survey.within(core, left_s, survey.stream_sizes(core, found))
     if failures:
         raise Unavailable("; ".join(failures.values()))
-    return [results.stream_info(each, sizes[each.name]) for each in found]
+    return [replies.stream_info(each, sizes[each.name]) for each in found]
 
 
 def dedupe_window_s(stream: str, timeout_s: float) -> Plan[float]:
@@ -76,6 +76,6 @@ def group(stream: str, name: str, timeout_s: float | None) -> Plan[GroupInfo]:
     async def plan(core: Core) -> GroupInfo:
         deadline = core.deadline(timeout_s)
         reply = await unary.call(core.cluster, CATALOG, RESOLVE, request, deadline)
-        return results.group_info(reply.group)
+        return replies.group_info(reply.group)
 
     return plan

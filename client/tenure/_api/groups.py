@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tenure._api import changes, survey
-from tenure._core import commands
-from tenure._core import transport as rpcs
+from tenure._core import commands, rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.rules import require_job_control
-from tenure._types import arguments, results
+from tenure._types import arguments, replies
 from tenure._types.arguments import MAX_INT32, Duration
 from tenure._types.errors import Conflict, OutcomeUnknown, Unavailable
 from tenure._types.results import ConsumerInfo, GroupInfo, Ledger, Start
@@ -196,7 +195,7 @@ def groups(stream: str, *, timeout: Duration | None = None) -> Plan[list[GroupIn
     async def plan(core: Core) -> list[GroupInfo]:
         deadline = core.deadline(timeout_s)
         reply = await unary.call(core.cluster, CATALOG, rpcs.LIST_GROUPS, request, deadline)
-        return list(map(results.group_info, reply.groups))
+        return list(map(replies.group_info, reply.groups))
 
     return plan
 
@@ -244,7 +243,7 @@ def consumers(
             reply = await unary.call(core.cluster, shard, rpcs.LIST_CONSUMERS, request, deadline)
             for consumer in reply.consumers:
                 by_name.setdefault(consumer.name, []).append(consumer)
-        return [results.consumer(by_name[name]) for name in sorted(by_name)]
+        return [replies.consumer(by_name[name]) for name in sorted(by_name)]
 
     return plan
 
@@ -280,7 +279,7 @@ def _change(
     request = pb.GroupRequest(stream=stream, name=group, settings=GroupSettings(**fields))
     feature = next((f"the setting {name}" for name in given if name not in _RULES_1_SETTINGS), "")
     rpc = rules_2_rpc if feature else rules_1_rpc
-    return changes.change(rpc, request, stream, results.group_info, timeout, feature)
+    return changes.change(rpc, request, stream, replies.group_info, timeout, feature)
 
 
 async def _ledger(core: Core, stream: str, group: str, deadline: float) -> Ledger:
@@ -289,4 +288,4 @@ async def _ledger(core: Core, stream: str, group: str, deadline: float) -> Ledge
     for shard in (await core.routes.resolve(stream, group, deadline, fresh=True)).shard_ids:
         request = pb.LedgerRequest(stream=stream, group=group, shard=shard, with_oldest=True)
         parts.append(await unary.call(core.cluster, shard, rpcs.GET_LEDGER, request, deadline))
-    return results.ledger(parts)
+    return replies.ledger(parts)

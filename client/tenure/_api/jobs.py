@@ -7,14 +7,13 @@ from datetime import datetime
 from operator import attrgetter
 from typing import TypeVar
 
-from tenure._core import commands
-from tenure._core import transport as rpcs
+from tenure._core import commands, rpcs
 from tenure._core.core import Core, FeedPlan, Plan
 from tenure._core.net import unary
 from tenure._core.net.routes import Route
 from tenure._core.net.rules import require_job_control
 from tenure._core.readers import GroupReader
-from tenure._types import arguments, results
+from tenure._types import arguments, replies
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument, JobFailed, NotFinished, NotFound
 from tenure._types.records import Job, Record
@@ -45,7 +44,7 @@ def locate(
 
     async def ask(core: Core, deadline: float) -> Location:
         found = await unary.call(core.cluster, shard, rpcs.LOCATE, request, deadline)
-        return replace(results.location(found), shard=shard, offset=offset)  # 0.1.0 lacks them.
+        return replace(replies.location(found), shard=shard, offset=offset)  # 0.1.0 lacks them.
 
     return _on_shard(stream, group, shard, timeout, ask)
 
@@ -80,7 +79,7 @@ def find(
                     missing.append(error)
             if not found:
                 raise missing[0]
-            return results.location(max(found, key=attrgetter("published_ms")))
+            return replies.location(max(found, key=attrgetter("published_ms")))
 
         return await core.routes.attempt(stream, group, deadline, search)
 
@@ -114,7 +113,7 @@ def peek(
     def jobs_of(page: pb.PeekResponse) -> Iterator[Job]:
         for peeked in page.records:
             job = Job._of(stream, peeked.record)
-            job.location = results.location(peeked.location)
+            job.location = replies.location(peeked.location)
             yield job
 
     return lambda core: GroupReader(core, rpcs.PEEK, request, jobs_of, timeout_s)

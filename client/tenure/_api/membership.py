@@ -7,7 +7,7 @@ it. The moves that carry the change out come afterwards.
 from google.protobuf.message import Message as Proto
 
 from tenure._api import changes
-from tenure._core import transport as rpcs
+from tenure._core import rpcs
 from tenure._core.core import Plan
 from tenure._core.transport import Rpc
 from tenure._types import addresses, arguments

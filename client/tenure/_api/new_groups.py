@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tenure._api import groups
 from tenure._core.core import Core, Plan
-from tenure._core.scheduler import log
+from tenure._core.logs import log
 from tenure._types.errors import NotFound, TenureError
 from tenure._types.results import GroupInfo
 

@@ -5,12 +5,12 @@ from operator import attrgetter
 from typing import Any
 
 from tenure._api import changes, survey
-from tenure._core import transport as rpcs
+from tenure._core import rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
 from tenure._core.net.rules import JOB_CONTROL
-from tenure._types import arguments, results
+from tenure._types import arguments, replies
 from tenure._types.arguments import Duration
 from tenure._types.errors import InvalidArgument
 from tenure._types.outgoing import UNSET, Payload, prepare
@@ -65,7 +65,7 @@ def declare_schedule(
     record.headers.update(headers or {})  # Not those of the trace that happens to be active.
     record.controls.CopyFrom(Controls(**item.controls._asdict()))
     return changes.change(
-        rpcs.DECLARE_SCHEDULE, request, stream, results.schedule, timeout, _FEATURE
+        rpcs.DECLARE_SCHEDULE, request, stream, replies.schedule, timeout, _FEATURE
     )
 
 
@@ -92,7 +92,7 @@ def schedules(*, timeout: Duration | None = None) -> Plan[list[Schedule]]:
         while requests:
             request = requests.pop()
             page = await unary.call(cluster, request.shard, rpcs.LIST_SCHEDULES, request, deadline)
-            found += map(results.schedule, page.schedules)
+            found += map(replies.schedule, page.schedules)
             if page.cursor:
                 requests.append(pb.SchedulesRequest(shard=request.shard, cursor=page.cursor))
         return sorted(found, key=attrgetter("name"))

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.message import Message as Proto
 
 from tenure._api.current_status import current_status
-from tenure._core import transport as rpcs
+from tenure._core import rpcs
 from tenure._core.core import Core
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE, name_of
 from tenure._core.scheduler import Task
 from tenure._core.transport import Reply, Rpc
-from tenure._types import arguments, results
+from tenure._types import arguments, replies, results
 from tenure._types.errors import NotFound, Unavailable, Unsupported
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
@@ -32,7 +32,6 @@ from tenure_proto.v1.settings_pb2 import GroupInfo, StreamInfo
 
 T = TypeVar("T")
 
-_GET_LEDGERS = Rpc("Admin", "GetLedgers", pb.LedgersResponse)
 _LEDGERS_PER_CALL = 200
 _SIZES_PER_CALL = 1000
 _CALLS_AT_ONCE = 16
@@ -58,10 +57,10 @@ class Survey:
         """Yield the groups by name. One with any part out of reach has no ledger."""
         for info, shard_ids, ledgers in self.listed:
             if len(ledgers) == len(shard_ids):
-                yield results.group_info(info), results.ledger(ledgers)
+                yield replies.group_info(info), replies.ledger(ledgers)
             # If its shards all answered, a group that one lacks is being created or deleted.
             elif not self.failures.keys().isdisjoint(shard_ids):
-                yield results.group_info(info), None
+                yield replies.group_info(info), None
 
 
 async def survey(
@@ -232,7 +231,7 @@ async def _read_ledgers(core: Core, shard: int, groups: Sequence[_Listed]) -> No
         names = [pb.GroupName(stream=each.info.stream, group=each.info.name) for each in batch]
         try:
             reply = await _call(
-                core, shard, _GET_LEDGERS, pb.LedgersRequest(shard=shard, groups=names)
+                core, shard, rpcs.GET_LEDGERS, pb.LedgersRequest(shard=shard, groups=names)
             )
         except Unsupported:
             await _for_each(core, groups[start:], read_one)

@@ -9,7 +9,7 @@ from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
 from tenure._core.net.rules import require_job_control
 from tenure._display.parsing import ShardOffset
-from tenure._types import results
+from tenure._types import replies
 from tenure_proto.v1 import settings_pb2
 
 
@@ -29,11 +29,11 @@ def status_before(client: Client, change: str) -> Status:
 def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:
     """Also return a line on why the list may be out of date, if it may."""
     streams, failures = client._driver().run(list_streams)
-    return [results.stream_info(each) for each in streams], describe_gap(failures)
+    return [replies.stream_info(each) for each in streams], describe_gap(failures)
 
 
 def stream_info(client: Client, stream: str) -> StreamInfo:
-    return results.stream_info(client._driver().run(lambda core: look_up_stream(core, stream)))
+    return replies.stream_info(client._driver().run(lambda core: look_up_stream(core, stream)))
 
 
 def with_sizes(client: Client, streams: list[StreamInfo]) -> tuple[list[StreamInfo], str | None]:
@@ -49,7 +49,7 @@ def with_sizes(client: Client, streams: list[StreamInfo]) -> tuple[list[StreamIn
     sized = []
     for stream, info in zip(streams, asked, strict=True):
         is_whole = len(sizes[stream.name]) == stream.shards
-        found = results.stream_info(info, sizes[stream.name] if is_whole else None)
+        found = replies.stream_info(info, sizes[stream.name] if is_whole else None)
         sized.append(replace(stream, size_bytes=found.size_bytes, offsets=found.offsets))
     return sized, f"some sizes are unknown: {'; '.join(failures.values())}" if failures else None
 

@@ -49,3 +49,6 @@ class Logger(logging.LoggerAdapter[logging.Logger]):
             write()
         else:
             defer(write)
+
+
+log = Logger("tenure")

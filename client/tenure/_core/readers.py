@@ -22,8 +22,9 @@ from tenure._core.core import Core
 from tenure._core.net import unary
 from tenure._core.net.routes import Route
 from tenure._core.promises import Promise, Waiter
+from tenure._core.rpcs import FETCH
 from tenure._core.scheduler import Task
-from tenure._core.transport import FETCH, Rpc
+from tenure._core.transport import Rpc
 from tenure._types.errors import InvalidArgument, NotFound
 from tenure._types.failures import CLOSED
 from tenure._types.records import Record

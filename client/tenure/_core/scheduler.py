@@ -19,12 +19,10 @@ import math
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from tenure._core.logs import Logger
+from tenure._core.logs import log
 from tenure._core.promises import Callback, Promise
 from tenure._types.errors import TenureError, Unavailable
 from tenure._types.failures import CLOSED
-
-log = Logger("tenure")
 
 T = TypeVar("T")
 

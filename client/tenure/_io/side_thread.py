@@ -6,13 +6,11 @@ import threading
 import traceback
 from collections import deque
 
-from tenure._core.logs import Logger
+from tenure._core.logs import log
 from tenure._core.promises import Callback
 from tenure._io.latch import exiting
 
 _CAPACITY = 10_000
-
-_log = Logger("tenure")
 
 
 class SideThread:
@@ -64,7 +62,7 @@ class SideThread:
                     self._queue.popleft()()
                     if self._dropped and not self._queue:
                         dropped, self._dropped = self._dropped, 0
-                        _log.warning("%s fell behind, and skipped %d items", self._name, dropped)
+                        log.warning("%s fell behind, and skipped %d items", self._name, dropped)
                 except BaseException:
                     traceback.print_exc()
             self._running.release()

@@ -28,8 +28,9 @@ from google.protobuf.message import Message as Proto
 
 from tenure._core import logs
 from tenure._core.core import HASTY_CLOSE_S, Core, Plan
+from tenure._core.logs import log
 from tenure._core.promises import Callback, Waiter
-from tenure._core.scheduler import Task, log
+from tenure._core.scheduler import Task
 from tenure._core.transport import Call, LinkCall, Reply, Rpc, Transport
 from tenure._io import channels, forks, greenlets
 from tenure._io.credentials import Credentials

@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 from tenure._core.consume.complete_command import CompleteCommand
 from tenure._core.consume.settle_command import SettleCaller, SettleCommand
+from tenure._core.logs import log
 from tenure._core.net.link import Links
 from tenure._core.net.routes import STALE_PAUSE_S, Routes
 from tenure._core.net.rules import JOB_CONTROL, require_job_control
 from tenure._core.promises import Callback, Promise, Waiter
-from tenure._core.scheduler import log
 from tenure._types.errors import LeaseLost, OutcomeUnknown, TenureError
 from tenure._types.failures import CLOSED, Failure
 from tenure._types.outgoing import Completion

@@ -39,8 +39,9 @@ from tenure._core.consume.complete_command import CompleteCommand
 from tenure._core.consume.completions import LeaseListener
 from tenure._core.consume.settle_command import SettleCommand
 from tenure._core.consume.settlements import Settlements
+from tenure._core.logs import log
 from tenure._core.promises import Callback, Signal
-from tenure._core.scheduler import Scheduler, Timer, log
+from tenure._core.scheduler import Scheduler, Timer
 from tenure._types.records import Action, LeaseKey, Message
 from tenure_proto.units import MIB
 from tenure_proto.v1.commands_pb2 import EXTEND, RELEASE, RETRY

@@ -3,12 +3,13 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+from tenure._core.logs import log
 from tenure._core.net.session import PendingCommand, Session
 from tenure._core.promises import Waiter
-from tenure._core.scheduler import log
-from tenure._types import results
+from tenure._types import replies
 from tenure._types.errors import LeaseLost, TenureError
 from tenure._types.records import Action, LeaseKey
+from tenure._types.results import State
 from tenure_proto.v1.commands_pb2 import EXTEND, Command, Outcome, Verb
 
 _COMMAND_BYTES = 128
@@ -35,7 +36,7 @@ class SettleCommand(PendingCommand[SettleCaller]):
         self.unawaited: list[int] = []
         """The offsets that no caller waits for. They have no deadline."""
         self.applied = False
-        self.lost: dict[int, results.State | None] = {}
+        self.lost: dict[int, State | None] = {}
         """The offsets that the lease turned out not to hold, and where each record is instead."""
 
     def describe(self) -> str:
@@ -82,11 +83,11 @@ class SettleCommand(PendingCommand[SettleCaller]):
         # Cancelled callers count too, or their records would stay leased until they expire.
         return {*self.unawaited, *[each.offset for each in self.callers]}
 
-    def _note_lost(self, outcome: Outcome) -> dict[int, results.State | None]:
+    def _note_lost(self, outcome: Outcome) -> dict[int, State | None]:
         self.applied = True
         for run in outcome.settled.lost:
             offsets = range(run.first_offset, run.first_offset + run.count)
-            self.lost.update(dict.fromkeys(offsets, results.state(run.state)))
+            self.lost.update(dict.fromkeys(offsets, replies.state(run.state)))
         return self.lost
 
     def _lease_lost(self, offset: int) -> LeaseLost:

@@ -16,10 +16,10 @@ from collections.abc import Iterable
 
 from tenure._core.consume.completions import Completions, LeaseListener
 from tenure._core.consume.settle_command import BulkSettleCommand, SettleCommand, new_caller
+from tenure._core.logs import log
 from tenure._core.net.link import Links
 from tenure._core.net.routes import Routes
 from tenure._core.promises import Waiter
-from tenure._core.scheduler import log
 from tenure._types.errors import LeaseLost
 from tenure._types.failures import CLOSED
 from tenure._types.records import Action, LeaseKey, Message

@@ -21,14 +21,16 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
+from tenure._core.logs import log
 from tenure._core.net.address_book import AddressBook, Listing
 from tenure._core.net.call_slots import CallSlots
 from tenure._core.net.endpoints import HEAD_START_S, Endpoints
 from tenure._core.net.outages import Outages
 from tenure._core.net.refresh import Refresh
 from tenure._core.promises import Callback, Signal
-from tenure._core.scheduler import Scheduler, Timer, log
-from tenure._core.transport import STATUS, Call, Transport, dialled
+from tenure._core.rpcs import STATUS
+from tenure._core.scheduler import Scheduler, Timer
+from tenure._core.transport import Call, Transport, dialled
 from tenure._types.failures import REPLACED, Failure, Fault
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1.admin_pb2 import StatusRequest, StatusResponse

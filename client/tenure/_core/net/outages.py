@@ -18,7 +18,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenure._core.scheduler import log
+from tenure._core.logs import log
 from tenure._core.transport import dialled
 from tenure._types.failures import Failure, Fault
 from tenure_proto.v1.refusal_pb2 import Refusal

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE, Cluster
-from tenure._core.transport import RESOLVE
+from tenure._core.rpcs import RESOLVE
 from tenure._types.errors import InvalidArgument, NotFound
 from tenure_proto.limits import MAX_BATCH_BYTES
 from tenure_proto.refusals import CATALOG

@@ -7,7 +7,7 @@ invalid, and with it whatever shares its batch.
 
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE, Cluster
-from tenure._core.transport import STATUS
+from tenure._core.rpcs import STATUS
 from tenure._types.errors import Unsupported
 from tenure_proto import _rules
 from tenure_proto.v1.admin_pb2 import NodeStatus, StatusRequest, StatusResponse

@@ -24,9 +24,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from tenure._core.logs import log
 from tenure._core.net.callers import C, Callers, Deadlines
 from tenure._core.promises import Callback
-from tenure._core.scheduler import Scheduler, log
+from tenure._core.scheduler import Scheduler
 from tenure._types.errors import OutcomeUnknown, TenureError
 from tenure._types.failures import REPLACED, Failure
 from tenure_proto import limits

@@ -10,9 +10,10 @@ logged every `_LOG_GAP_S` and at the close.
 import math
 from typing import NamedTuple
 
+from tenure._core.logs import log
 from tenure._core.promises import Waiter
 from tenure._core.publish.unsent import CALLER_BYTES
-from tenure._core.scheduler import Scheduler, log
+from tenure._core.scheduler import Scheduler
 from tenure_proto.units import MIB
 
 MAX_UNCONFIRMED_BYTES = 16 * MIB

@@ -24,7 +24,7 @@ from starlette.types import Receive, Scope, Send
 
 from tenure._api.async_client import AsyncClient
 from tenure._core.core import Plan
-from tenure._core.scheduler import log
+from tenure._core.logs import log
 from tenure._types.errors import TenureError
 from tenure._web import names  # noqa: F401 (it registers the convertor for {stream:name})
 from tenure._web.api import validation

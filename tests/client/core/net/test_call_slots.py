@@ -6,7 +6,7 @@ import pytest
 
 import tenure
 from tenure._core.net.call_slots import SLOTS
-from tenure._core.transport import STATUS
+from tenure._core.rpcs import STATUS
 from tests.waiting import PATIENCE, eventually
 
 

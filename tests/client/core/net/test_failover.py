@@ -10,7 +10,7 @@ import tenure
 from tenure import Ledger
 from tenure._api import calls
 from tenure._core.core import Core
-from tenure._core.transport import GET_RESULT
+from tenure._core.rpcs import GET_RESULT
 from tenure._io.credentials import CredentialOptions
 from tenure._io.thread_driver import ThreadDriver
 from tenure_cluster.local import LocalCluster

@@ -9,7 +9,7 @@ import asyncio
 import time
 from typing import NamedTuple, Self
 
-from tenure._core.scheduler import log
+from tenure._core.logs import log
 from tenure._types.errors import PermissionDenied, TenureError
 from tenure._web.clients import Clients
 from tenure._web.dashboard.monitoring.monitor import STATUS_TIMEOUT_S, Monitor

@@ -12,7 +12,7 @@ from tenure._api import survey
 from tenure._api.async_client import AsyncClient
 from tenure._core.core import Core
 from tenure._display.parsing import parse_seconds
-from tenure._types import arguments, results
+from tenure._types import arguments, replies
 from tenure._types.errors import Unavailable
 from tenure._types.results import StreamInfo
 from tenure._web.dashboard import urls
@@ -55,7 +55,7 @@ async def _read_streams(client: AsyncClient, only: str | None) -> list[_Stream]:
         sizes, _ = await survey.stream_sizes(core, infos)
         whole = {each.name for each in infos if len(sizes[each.name]) == len(each.shard_ids)}
         return [
-            _Stream(results.stream_info(each, sizes[each.name] if each.name in whole else None))
+            _Stream(replies.stream_info(each, sizes[each.name] if each.name in whole else None))
             for each in infos
         ]
 
