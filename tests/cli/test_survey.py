@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tenure import AsyncClient, Client, OutcomeUnknown, Unavailable
-from tenure._api import survey
+from tenure._api.reads import leaderless
 from tenure_cluster.api import admin
 from tenure_cluster.local import LocalCluster, free_ports
 from tenure_proto.limits import MAX_NAME_LENGTH
@@ -33,9 +33,9 @@ def test_many_streams_take_few_calls_and_top_finds_the_only_backlog(server, clie
     streams = [f"s{number:04}" for number in range(1100)]
     declare(server.address, streams)
     client.publish_many(streams[-1], ["job"] * 3)
-    calls, call = [], survey._call
+    calls, call = [], leaderless.call
     monkeypatch.setattr(
-        survey, "_call", lambda *arguments: calls.append(arguments[2].method) or call(*arguments)
+        leaderless, "call", lambda *arguments: calls.append(arguments[2].method) or call(*arguments)
     )
 
     listed = tenure("group", "list", "--json").json

@@ -8,9 +8,10 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls, dead, jobs, membership
-from tenure._api import groups as group_calls
-from tenure._api import schedules as schedule_calls
+from tenure._api.calls import cluster, dead, jobs, records
+from tenure._api.calls import groups as group_calls
+from tenure._api.calls import schedules as schedule_calls
+from tenure._api.calls import streams as stream_calls
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
 from tenure._core.core import HASTY_CLOSE_S, Feed, FeedPlan, Plan
 from tenure._io.asyncio_driver import AsyncioDriver
@@ -71,7 +72,7 @@ class AsyncIteration(Generic[T]):
         It keeps those that it holds, and renews their leases. At 0 it takes no more, and releases
         those that it has not handed out. So running work can finish before the consumer closes.
         """
-        plan = calls.set_prefetch(self._feed, prefetch)
+        plan = records.set_prefetch(self._feed, prefetch)
         await self._driver.run(plan)
 
     async def _more(self, feed: Feed[T]) -> bool:
@@ -213,25 +214,25 @@ class AsyncClient(ClientBase):
             await room
         return None
 
-    publish_many = _awaited(calls.publish_many)
-    poll = _awaited(calls.Leasing[Coroutine[Any, Any, None]].poll)
-    complete_many = _awaited(calls.complete_many)
-    consume = _iterated(calls.Leasing[Coroutine[Any, Any, None]].consume)
-    subscribe = _iterated(calls.subscribe)
-    replay = _iterated(calls.replay)
-    read = _awaited(calls.read)
+    publish_many = _awaited(records.publish_many)
+    poll = _awaited(records.Leasing[Coroutine[Any, Any, None]].poll)
+    complete_many = _awaited(records.complete_many)
+    consume = _iterated(records.Leasing[Coroutine[Any, Any, None]].consume)
+    subscribe = _iterated(records.subscribe)
+    replay = _iterated(records.replay)
+    read = _awaited(records.read)
 
-    declare_stream = _awaited(admin.declare_stream)
-    update_stream = _awaited(admin.update_stream)
-    delete_stream = _awaited(admin.delete_stream)
-    streams = _awaited(admin.streams)
-    status = _awaited(admin.status)
+    declare_stream = _awaited(stream_calls.declare_stream)
+    update_stream = _awaited(stream_calls.update_stream)
+    delete_stream = _awaited(stream_calls.delete_stream)
+    streams = _awaited(stream_calls.streams)
 
-    add_node = _awaited(membership.add_node)
-    update_node = _awaited(membership.update_node)
-    remove_node = _awaited(membership.remove_node)
-    update_cluster = _awaited(membership.update_cluster)
-    cancel_moves = _awaited(membership.cancel_moves)
+    status = _awaited(cluster.status)
+    add_node = _awaited(cluster.add_node)
+    update_node = _awaited(cluster.update_node)
+    remove_node = _awaited(cluster.remove_node)
+    update_cluster = _awaited(cluster.update_cluster)
+    cancel_moves = _awaited(cluster.cancel_moves)
 
     declare_group = _awaited(group_calls.declare_group)
     update_group = _awaited(group_calls.update_group)

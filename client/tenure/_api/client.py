@@ -9,10 +9,11 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
-from tenure._api import admin, calls, dead, jobs, membership
-from tenure._api import groups as group_calls
-from tenure._api import schedules as schedule_calls
 from tenure._api.async_client import AsyncClient, AsyncIteration
+from tenure._api.calls import cluster, dead, jobs, records
+from tenure._api.calls import groups as group_calls
+from tenure._api.calls import schedules as schedule_calls
+from tenure._api.calls import streams as stream_calls
 from tenure._api.options import ENTERED_TWICE, NOT_ENTERED, ClientBase, PublishOptions, named_after
 from tenure._core.core import HASTY_CLOSE_S, Core, Feed, FeedPlan, Plan
 from tenure._io.latch import Latch
@@ -64,7 +65,7 @@ class Iteration(Generic[T]):
         self._close(self._client._close_timeout_s(timeout))
 
     def set_prefetch(self, prefetch: int) -> None:
-        plan = calls.set_prefetch(self._feed, prefetch)
+        plan = records.set_prefetch(self._feed, prefetch)
         self._check_process()
         self._driver.run(plan)
 
@@ -201,25 +202,25 @@ class Client(ClientBase):
         return None if room is None else driver.wait(room, deadline)
 
     publish.__doc__ = AsyncClient.publish.__doc__
-    publish_many = _blocking(calls.publish_many)
-    poll = _blocking(calls.Leasing[None].poll)
-    complete_many = _blocking(calls.complete_many)
-    consume = _iterated(calls.Leasing[None].consume)
-    subscribe = _iterated(calls.subscribe)
-    replay = _iterated(calls.replay, at_once=True)
-    read = _blocking(calls.read)
+    publish_many = _blocking(records.publish_many)
+    poll = _blocking(records.Leasing[None].poll)
+    complete_many = _blocking(records.complete_many)
+    consume = _iterated(records.Leasing[None].consume)
+    subscribe = _iterated(records.subscribe)
+    replay = _iterated(records.replay, at_once=True)
+    read = _blocking(records.read)
 
-    declare_stream = _blocking(admin.declare_stream)
-    update_stream = _blocking(admin.update_stream)
-    delete_stream = _blocking(admin.delete_stream)
-    streams = _blocking(admin.streams)
-    status = _blocking(admin.status)
+    declare_stream = _blocking(stream_calls.declare_stream)
+    update_stream = _blocking(stream_calls.update_stream)
+    delete_stream = _blocking(stream_calls.delete_stream)
+    streams = _blocking(stream_calls.streams)
 
-    add_node = _blocking(membership.add_node)
-    update_node = _blocking(membership.update_node)
-    remove_node = _blocking(membership.remove_node)
-    update_cluster = _blocking(membership.update_cluster)
-    cancel_moves = _blocking(membership.cancel_moves)
+    status = _blocking(cluster.status)
+    add_node = _blocking(cluster.add_node)
+    update_node = _blocking(cluster.update_node)
+    remove_node = _blocking(cluster.remove_node)
+    update_cluster = _blocking(cluster.update_cluster)
+    cancel_moves = _blocking(cluster.cancel_moves)
 
     declare_group = _blocking(group_calls.declare_group)
     update_group = _blocking(group_calls.update_group)

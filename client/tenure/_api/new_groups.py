@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tenure._api import groups
+from tenure._api.calls import groups
 from tenure._core.core import Core, Plan
 from tenure._core.logs import log
 from tenure._types.errors import NotFound, TenureError

@@ -7,7 +7,7 @@ from functools import partial
 from rich.text import Text
 
 from tenure import Client, GroupInfo, Ledger, NotFound
-from tenure._api.survey import survey
+from tenure._api.reads.survey import survey
 from tenure._cli import output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row

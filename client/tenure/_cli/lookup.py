@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tenure import Client, Status, StreamInfo, Unsupported
-from tenure._api import current_status as status_calls
-from tenure._api.survey import list_streams, look_up_stream, stream_sizes
+from tenure._api.reads import current_status as status_calls
+from tenure._api.reads.listings import list_streams, look_up_stream, stream_sizes
 from tenure._cli.backlogs import describe_gap
 from tenure._cli.exits import usage_error
 from tenure._core.net.rules import require_job_control

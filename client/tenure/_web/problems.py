@@ -6,7 +6,7 @@ from typing import Self
 
 from starlette.responses import JSONResponse
 
-from tenure._api.repeats import RepeatDeclined
+from tenure._api.stateless.repeats import RepeatDeclined
 from tenure._types import errors
 from tenure_proto.v1.refusal_pb2 import Refusal
 

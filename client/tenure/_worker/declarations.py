@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
-from tenure._api import groups
+from tenure._api.calls import groups
 from tenure._core.core import Core, Plan
 from tenure._types.errors import Conflict
 from tenure._types.results import GroupInfo

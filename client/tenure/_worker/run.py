@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from tenure._api import groups
+from tenure._api.calls import groups
 from tenure._api.client import Client
 from tenure._api.new_groups import ensure_group
 from tenure._core.core import CLOSE_S, Core

@@ -5,7 +5,7 @@ import logging
 import pytest
 
 import tenure
-from tenure._api import groups
+from tenure._api.calls import groups
 from tenure._worker import worker
 from tenure_cluster.local import LocalCluster
 from tests import commands

@@ -10,7 +10,7 @@ from pathlib import Path
 from mypy import api
 
 import tenure
-from tenure._api import admin, calls, dead, groups, jobs, schedules
+from tenure._api.calls import cluster, dead, groups, jobs, records, schedules, streams
 from tenure._api.options import PublishOptions
 
 ROOT = Path(__file__).parents[3]
@@ -133,7 +133,7 @@ def public_functions_and_fields():
     ours = {
         base for each in classes for base in each.__mro__ if base.__module__.startswith("tenure._")
     }
-    for owner in [*ours, calls.Leasing, calls, admin, dead, groups, jobs, schedules]:
+    for owner in [*ours, records.Leasing, records, streams, cluster, dead, groups, jobs, schedules]:
         tree = ast.parse(textwrap.dedent(inspect.getsource(owner)))
         for node in (tree if inspect.ismodule(owner) else tree.body[0]).body:
             name = node.target.id if isinstance(node, ast.AnnAssign) else getattr(node, "name", "_")

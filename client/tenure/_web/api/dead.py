@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typing_extensions import TypedDict
 
-from tenure._api import dead
+from tenure._api.calls import dead
 from tenure._types.errors import InvalidArgument
 from tenure._types.results import DeadLetter, DeadReason
 from tenure._web.api import paging

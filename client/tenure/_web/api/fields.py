@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
-from tenure._api.bookmarks import OFFSETS, parse_offsets
+from tenure._api.stateless.bookmarks import OFFSETS, parse_offsets
 from tenure._types import results
 from tenure._types.arguments import MAX_INT32
 from tenure_proto import limits

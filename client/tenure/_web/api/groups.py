@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
-from tenure._api import descriptions
+from tenure._api.reads import descriptions
 from tenure._types.results import ConsumerInfo, GroupInfo, Ledger
 from tenure._web.api import paging
 from tenure._web.api.fields import (

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typing_extensions import TypedDict
 
-from tenure._api import jobs
+from tenure._api.calls import jobs
 from tenure._types.errors import JobFailed, NotFinished
 from tenure._types.results import Location, Receipt
 from tenure._web.api import paging

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from tenure._api import lease_tokens, pages
+from tenure._api.stateless import lease_tokens, pages
 from tenure._types import arguments, records
 from tenure._types.errors import LeaseLost, TenureError
 from tenure._types.outgoing import Completion, prepare_completion

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from tenure._api import pages
+from tenure._api.stateless import pages
 from tenure._core.core import FeedPlan
 from tenure._types.errors import InvalidArgument
 from tenure._web.api.fields import MAX_PAGE_ITEMS, doc

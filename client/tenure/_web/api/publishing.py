@@ -4,8 +4,8 @@ from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict
 
-from tenure._api import repeats
-from tenure._api.prepared import publish_prepared
+from tenure._api.calls.prepared import publish_prepared
+from tenure._api.stateless import repeats
 from tenure._types import arguments, results
 from tenure._types.errors import TenureError
 from tenure._types.outgoing import Outgoing, Prepared, prepare, prepare_many, prepare_one

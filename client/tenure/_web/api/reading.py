@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic_core import to_json
 
-from tenure._api import descriptions, pages
 from tenure._api.async_client import AsyncIteration
-from tenure._api.bookmarks import Bookmark, BookmarkedReader
+from tenure._api.reads import descriptions
+from tenure._api.stateless import pages
+from tenure._api.stateless.bookmarks import Bookmark, BookmarkedReader
 from tenure._types import records, results
 from tenure._types.errors import NotFound, Unavailable
 from tenure._web.api.fields import MAX_WAIT_S, STREAM, Offset, Shard, StartInQuery, StreamName, doc

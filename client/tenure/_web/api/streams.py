@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typing_extensions import TypedDict
 
-from tenure._api import descriptions
+from tenure._api.reads import descriptions
 from tenure._types.arguments import MAX_INT32, MAX_INT64
 from tenure._types.results import StreamInfo
 from tenure._web.api import paging

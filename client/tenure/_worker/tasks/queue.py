@@ -14,8 +14,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from tenure._api import groups
 from tenure._api.async_client import AsyncClient
+from tenure._api.calls import groups
 from tenure._api.client import Client
 from tenure._api.new_groups import group_exists
 from tenure._core.core import Core

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tenure._api import groups, schedules
+from tenure._api.calls import groups, schedules
 from tenure._types import arguments
 from tenure._types.arguments import Duration
 from tenure._worker.clients import Clients

@@ -15,7 +15,7 @@ from typing import (
     overload,
 )
 
-from tenure._api.jobs import place_of
+from tenure._api.calls.jobs import shard_and_offset
 from tenure._types.arguments import Duration
 from tenure._types.outgoing import JobOptions, Outgoing, prepare
 from tenure._types.records import Record
@@ -125,7 +125,7 @@ class Task(Generic[P, R]):
     def job(self, receipt: Receipt | Location | Record | DeadLetter) -> JobHandle[R]:
         """Return the handle of a job that was enqueued earlier."""
         if not isinstance(receipt, Receipt):
-            receipt = Receipt(*place_of(self.stream, receipt))
+            receipt = Receipt(*shard_and_offset(self.stream, receipt))
         return JobHandle(self._queue, receipt, self._codec.decode_result)
 
     def find(self, id: str, *, key: str | None = None) -> JobHandle[R]:

@@ -8,7 +8,7 @@ import pytest
 
 import tenure
 from tenure import Ledger
-from tenure._api import calls
+from tenure._api.calls.records import publish_many
 from tenure._core.core import Core
 from tenure._core.rpcs import GET_RESULT
 from tenure._io.credentials import CredentialOptions
@@ -210,7 +210,7 @@ def test_two_minutes_of_outage_neither_hammer_the_nodes_nor_slow_the_return(
         leader_of(client, stream)
 
     def publish():
-        publishing = meanwhile(driver.run, calls.publish_many(stream, ["x"]))
+        publishing = meanwhile(driver.run, publish_many(stream, ["x"]))
         streams = driver.core.publisher.streams
         until(lambda: (stream in streams and not streams[stream].idle) or publishing.done())
         return publishing

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tenure._api.async_client import AsyncClient
-from tenure._api.survey import survey
+from tenure._api.reads.survey import survey
 from tenure._display import formatting
 from tenure._types.results import GroupInfo, Ledger
 from tenure._web.dashboard.monitoring import history

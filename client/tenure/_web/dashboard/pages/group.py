@@ -5,9 +5,10 @@ from typing import NamedTuple, TypeVar
 
 from starlette.responses import Response
 
-from tenure._api import dead, jobs, pages
 from tenure._api.async_client import AsyncClient
-from tenure._api.pages import Page
+from tenure._api.calls import dead, jobs
+from tenure._api.stateless import pages
+from tenure._api.stateless.pages import Page
 from tenure._display.parsing import parse_shard_offset
 from tenure._types.results import DeadLetter, Location
 from tenure._web.dashboard.display.charts import Charts

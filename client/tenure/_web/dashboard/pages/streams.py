@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from tenure._api import survey
 from tenure._api.async_client import AsyncClient
+from tenure._api.reads import listings
 from tenure._core.core import Core
 from tenure._display.parsing import parse_seconds
 from tenure._types import arguments, replies
@@ -49,10 +49,10 @@ _COLUMNS: dict[str, Callable[[_Stream], Any]] = {
 async def _read_streams(client: AsyncClient, only: str | None) -> list[_Stream]:
     async def plan(core: Core) -> list[_Stream]:
         if only is None:
-            infos, _ = await survey.list_streams(core)
+            infos, _ = await listings.list_streams(core)
         else:
-            infos = [await survey.look_up_stream(core, only)]
-        sizes, _ = await survey.stream_sizes(core, infos)
+            infos = [await listings.look_up_stream(core, only)]
+        sizes, _ = await listings.stream_sizes(core, infos)
         whole = {each.name for each in infos if len(sizes[each.name]) == len(each.shard_ids)}
         return [
             _Stream(replies.stream_info(each, sizes[each.name] if each.name in whole else None))

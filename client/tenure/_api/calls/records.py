@@ -1,15 +1,11 @@
-"""The calls that move records, written once for both clients.
-
-Each checks its arguments in the caller's thread and returns a plan for the core to run. Its
-signature and docstring become those of the clients' method.
-"""
+"""The calls that move records: publishing many, leasing, completing many, and reading."""
 
 import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Generic
 
-from tenure._api.prepared import publish_prepared
+from tenure._api.calls.prepared import publish_prepared
 from tenure._core.consume.consumer import Consumer
 from tenure._core.consume.lease_window import MAX_SLOTS, WindowOptions
 from tenure._core.consume.poll import poll

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tenure._api import survey
+from tenure._api.reads import leaderless, listings
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.leaders import ANY_NODE
@@ -37,7 +37,7 @@ async def sized(
 ) -> list[StreamInfo]:
     """Ask the shards for the streams' sizes and offsets."""
     left_s = deadline - core.scheduler.now()
-    sizes, failures = await survey.within(core, left_s, survey.stream_sizes(core, found))
+    sizes, failures = await leaderless.within(core, left_s, listings.stream_sizes(core, found))
     if failures:
         raise Unavailable("; ".join(failures.values()))
     return [replies.stream_info(each, sizes[each.name]) for each in found]

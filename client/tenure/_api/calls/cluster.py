@@ -1,18 +1,34 @@
-"""The calls that grow and shrink the cluster, in the same form as those of `calls`.
+"""The cluster's status, and the calls that grow and shrink it.
 
-Each returns once its change is recorded, with the first `placement_version` at which a status shows
-it. The moves that carry the change out come afterwards.
+A change returns once it is recorded, with the first `placement_version` at which a status shows it.
+The moves that carry the change out come afterwards.
 """
 
 from google.protobuf.message import Message as Proto
 
-from tenure._api import changes
+from tenure._api.calls import changes
 from tenure._core import rpcs
-from tenure._core.core import Plan
+from tenure._core.core import Core, Plan
+from tenure._core.net import unary
+from tenure._core.net.leaders import ANY_NODE
 from tenure._core.transport import Rpc
-from tenure._types import addresses, arguments
+from tenure._types import addresses, arguments, replies
 from tenure._types.arguments import MAX_INT32, Duration
+from tenure._types.results import Status
 from tenure_proto.v1 import cluster_pb2 as pb
+from tenure_proto.v1.admin_pb2 import StatusRequest
+
+
+def status(*, timeout: Duration | None = None) -> Plan[Status]:
+    """Return the nodes, shards, leaders and moves as one node sees them. Raises `Unavailable`."""
+    timeout_s = arguments.timeout_s(timeout)
+
+    async def plan(core: Core) -> Status:
+        request, deadline = StatusRequest(), core.deadline(timeout_s)
+        reply = await unary.call(core.cluster, ANY_NODE, rpcs.STATUS, request, deadline)
+        return replies.status(reply)
+
+    return plan
 
 
 def add_node(

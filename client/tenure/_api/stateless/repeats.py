@@ -10,8 +10,8 @@ on its way. It is created as that try would create it, and then its window decid
 
 from copy import copy
 
-from tenure._api import descriptions
-from tenure._api.prepared import publish_prepared
+from tenure._api.calls.prepared import publish_prepared
+from tenure._api.reads import descriptions
 from tenure._core.core import Core, Plan
 from tenure._types.errors import OutcomeUnknown, TenureError
 from tenure._types.outgoing import Prepared

@@ -1,4 +1,4 @@
-"""The calls on dead letters, and the purge, in the same form as those of `calls`."""
+"""The calls on dead letters, and the purge."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,14 +1,16 @@
-"""The calls that declare, change and count groups, in the same form as those of `calls`."""
+"""The calls that declare, change and count groups."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from tenure._api import changes, survey
+from tenure._api.calls import changes
+from tenure._api.reads import leaderless, survey
 from tenure._core import commands, rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
 from tenure._core.net.rules import require_job_control
+from tenure._core.transport import Rpc
 from tenure._types import arguments, replies
 from tenure._types.arguments import MAX_INT32, Duration
 from tenure._types.errors import Conflict, OutcomeUnknown, Unavailable
@@ -220,7 +222,7 @@ def ledgers(
 
     async def plan(core: Core) -> dict[tuple[str, str], Ledger]:
         reading = survey.survey(core, streams, missing_ok=False, group_name=None)
-        found = await survey.within(core, timeout_s, reading)
+        found = await leaderless.within(core, timeout_s, reading)
         if failures := [why for shard, why in found.failures.items() if shard != CATALOG]:
             raise Unavailable("; ".join(failures))
         return {(info.stream, info.name): ledger for info, ledger in found.groups() if ledger}
@@ -262,8 +264,8 @@ def update(
 
 
 def _change(
-    rules_1_rpc: rpcs.Rpc[Any],
-    rules_2_rpc: rpcs.Rpc[Any],
+    rules_1_rpc: Rpc[Any],
+    rules_2_rpc: Rpc[Any],
     stream: str,
     group: str,
     timeout: Duration | None,

@@ -1,4 +1,4 @@
-"""The calls that look at or change single jobs, in the same form as those of `calls`."""
+"""The calls that look at or change single jobs."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
@@ -127,7 +127,7 @@ def cancel(
     Raises `NotFound` if there is no such group, `Unavailable` or `OutcomeUnknown`.
     """
     arguments.check_group(stream, group)
-    shard, offset = place_of(stream, job)
+    shard, offset = shard_and_offset(stream, job)
     command = Command(cancel=Cancel(stream=stream, group=group, offset=offset))
     return _amend(stream, group, shard, command, timeout)
 
@@ -147,7 +147,7 @@ def reschedule(
     Raises `NotFound` if there is no such group, `Unavailable` or `OutcomeUnknown`.
     """
     arguments.check_group(stream, group)
-    shard, offset = place_of(stream, job)
+    shard, offset = shard_and_offset(stream, job)
     command = Command(reschedule=Reschedule(stream=stream, group=group, offset=offset))
     if isinstance(delay, datetime):
         command.reschedule.due_at_ms = arguments.date_ms("delay", delay)
@@ -171,7 +171,10 @@ def result(
     `timeout`.
     """
     arguments.check_group(stream, group)
-    (shard, offset), wait_s = place_of(stream, receipt), arguments.seconds_left("wait", wait)
+    (shard, offset), wait_s = (
+        shard_and_offset(stream, receipt),
+        arguments.seconds_left("wait", wait),
+    )
     name = f"the job at offset {offset} of {stream!r}, shard {shard},"
 
     async def ask(core: Core, deadline: float) -> bytes | None:
@@ -198,7 +201,7 @@ def result(
     return _on_shard(stream, group, shard, timeout, ask, "a result")
 
 
-def place_of(stream: str, job: object) -> tuple[int, int]:
+def shard_and_offset(stream: str, job: object) -> tuple[int, int]:
     if not isinstance(job, Receipt | Location | Record | DeadLetter):
         raise arguments.wrong_type("the job", "a Receipt, a Location or a Record", job)
     if isinstance(job, Record) and job.stream != stream:

@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tenure._api import admin, survey
+from tenure._api.calls import cluster
+from tenure._api.reads import leaderless, listings
 from tenure._core.core import Core, Plan
 from tenure._core.promises import Promise
 from tenure._types import arguments
@@ -117,11 +118,11 @@ def _key(lease: LeaseId) -> LeaseKey:
 
 
 async def _check_shards(core: Core, shards: set[int], timeout_s: float | None) -> None:
-    status = await admin.status(timeout=timeout_s)(core)
+    status = await cluster.status(timeout=timeout_s)(core)
     if not status.shards:
         raise Unavailable("the cluster has not formed yet")
     missing = shards - {shard.id for shard in status.shards}
     if missing:  # The node that answered may not have heard of a new shard yet.
-        missing -= set(await survey.within(core, timeout_s, survey.list_shards(core)))
+        missing -= set(await leaderless.within(core, timeout_s, listings.list_shards(core)))
     if missing:
         raise InvalidArgument(f"a token names shard {min(missing)}, which the cluster lacks")

@@ -1,10 +1,11 @@
-"""The calls on schedules, in the same form as those of `calls`."""
+"""The calls on schedules."""
 
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from tenure._api import changes, survey
+from tenure._api.calls import changes
+from tenure._api.reads import leaderless, listings
 from tenure._core import rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
@@ -87,7 +88,7 @@ def schedules(*, timeout: Duration | None = None) -> Plan[list[Schedule]]:
         if status.cluster_id and max(status.rules, cluster.rules) < JOB_CONTROL:
             return found
         left_s = deadline - core.scheduler.now()
-        shards = await survey.within(core, left_s, survey.list_shards(core))
+        shards = await leaderless.within(core, left_s, listings.list_shards(core))
         requests = [pb.SchedulesRequest(shard=shard) for shard in shards]
         while requests:
             request = requests.pop()

@@ -1,13 +1,13 @@
-"""The calls on streams, and on the cluster as a whole, in the same form as those of `calls`."""
+"""The calls that declare, change and list streams."""
 
-from tenure._api import changes, descriptions
+from tenure._api.calls import changes
+from tenure._api.reads import descriptions
 from tenure._core import rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
-from tenure._core.net.leaders import ANY_NODE
 from tenure._types import arguments, replies
 from tenure._types.arguments import MAX_INT32, MAX_INT64, Duration
-from tenure._types.results import Status, StreamInfo
+from tenure._types.results import StreamInfo
 from tenure_proto.refusals import CATALOG
 from tenure_proto.v1 import admin_pb2 as pb
 from tenure_proto.v1.settings_pb2 import StreamSettings
@@ -76,18 +76,6 @@ def streams(*, with_sizes: bool = False, timeout: Duration | None = None) -> Pla
         if not with_sizes:
             return list(map(replies.stream_info, found))
         return await descriptions.sized(core, found, deadline)
-
-    return plan
-
-
-def status(*, timeout: Duration | None = None) -> Plan[Status]:
-    """Return the nodes, shards, leaders and moves as one node sees them. Raises `Unavailable`."""
-    timeout_s = arguments.timeout_s(timeout)
-
-    async def plan(core: Core) -> Status:
-        request, deadline = pb.StatusRequest(), core.deadline(timeout_s)
-        reply = await unary.call(core.cluster, ANY_NODE, rpcs.STATUS, request, deadline)
-        return replies.status(reply)
 
     return plan
 
