@@ -189,11 +189,10 @@ class Consensus(Generic[M]):
 
     def _trim(self) -> None:
         """Compact the log: drop what the database holds, except what a slow member needs."""
-        bounds, saved_index = self._options.bounds, self.applier.durable_index
-        hold_bytes = bounds.hold_bytes
+        saved_index, hold_bytes = self.applier.durable_index, self._options.bounds.hold_bytes
         replication = self.leader.replication if self.leader else None
-        if replication and replication.is_catching_up(saved_index, self._options.clock()):
-            hold_bytes = bounds.catch_up_hold_bytes
+        if replication:
+            hold_bytes = replication.hold_bytes(saved_index, self._options.clock())
         # A follower keeps entries for the others too, since it may be the next leader.
         wanted_index = (replication or self._follower).replicated_index
         self.journal.trim(saved_index, wanted_index, hold_bytes)

@@ -38,6 +38,7 @@ class Progress:
     commit_notice_at: float = math.inf
     """When to send it a heartbeat with the new commit index, if nothing else is sent by then."""
     upload: Upload | None = None
+    _uploaded_bytes: int = 0
     next_upload_at: float = -math.inf
     """After a failed snapshot, the earliest time for another."""
 
@@ -45,6 +46,11 @@ class Progress:
     def has_bulk(self) -> bool:
         """Whether entries that were sent as bulk are in flight."""
         return self.bulk_index > self.match_index
+
+    @property
+    def snapshot_bytes(self) -> int:
+        """How much it has been sent of its latest snapshot."""
+        return self.upload.sent_bytes if self.upload else self._uploaded_bytes
 
     def counted(self, held_index: int) -> int:
         """How much of its log counts towards a commit.
@@ -82,4 +88,5 @@ class Progress:
     def end_upload(self) -> None:
         if self.upload is not None:
             upload, self.upload = self.upload, None
+            self._uploaded_bytes = upload.sent_bytes
             upload.close()

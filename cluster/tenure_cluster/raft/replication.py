@@ -82,11 +82,19 @@ class Replication:
         ]
         return min(needs, default=self._journal.last.index)
 
-    def is_catching_up(self, index: int, now: float) -> bool:
-        """Whether some follower is behind `index` and has answered lately."""
-        since = now - self._options.timers.snapshot_give_up_s
-        followers = self.followers.values()
-        return any(each.match_index < index and each.heard_at > since for each in followers)
+    def hold_bytes(self, saved_index: int, now: float) -> int:
+        """How much saved journal to keep for the followers that are behind.
+
+        One that answers is allowed more, and as much again as its snapshot has taken so far. So a
+        snapshot of any size outruns the trimming, if it is sent faster than the log grows.
+        """
+        bounds, since = self._options.bounds, now - self._options.timers.snapshot_give_up_s
+        allowances = (
+            bounds.catch_up_hold_bytes + follower.snapshot_bytes
+            for follower in self.followers.values()
+            if follower.match_index < saved_index and follower.heard_at > since
+        )
+        return max(allowances, default=bounds.hold_bytes)
 
     def track_members(self) -> None:
         """Follow a new configuration, which is in the last entry unless the term has just begun."""

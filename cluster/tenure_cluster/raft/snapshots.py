@@ -41,6 +41,7 @@ class Upload:
     ) -> None:
         self.transfer = transfer
         self.position = snapshot.position
+        self.sent_bytes = 0
         self._options = options
         self._term = term
         self._export, self._configuration = snapshot.chunks, snapshot.configuration
@@ -73,6 +74,7 @@ class Upload:
             data = data or b""
             messages.append(self._encode(data))
             self._in_flight.append(_Chunk(messages[-1], len(data)))
+            self.sent_bytes += len(data)
             self._read_at = now + len(data) / self._bytes_per_s
         return messages
 

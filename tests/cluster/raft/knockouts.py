@@ -163,7 +163,8 @@ KNOCKOUTS = {
     "install_first": (Election, "_may_lead", _may_lead_while_installing),
     "reconcile": (ReplicaDirectory, "_match_database", lambda *_: None),
     "committed_terms": (Follower, "_check_committed", lambda *_: None),
-    "hold_back": (Replication, "is_catching_up", lambda *_: False),
+    "hold_back": (Replication, "hold_bytes", lambda *_: 0),
+    "hold_for_snapshot": (Progress, "snapshot_bytes", 0),
     # Changes of members.
     "one_change": (Leader, "_has_committed_configuration", lambda _: True),
     "commit_first": (Leader, "_has_committed_own_entry", lambda _: True),

@@ -122,6 +122,22 @@ def test_a_slow_snapshot_under_load_is_sent_once(form):
     assert len({packet.message.snapshot_chunk.transfer for packet in chunks}) == 1
 
 
+@fails_without("hold_for_snapshot")
+def test_a_snapshot_ends_though_more_than_the_usual_hold_is_written_meanwhile(form):
+    """The learner is sent 8 KiB a second, while the log grows by less than half of that."""
+    bounds = replace(SMALL, catch_up_hold_bytes=8192, move_bytes_per_s=8192)
+    group = form(spares="d", bounds=bounds)
+    group.write(*numbered(600))
+    chunks = record(group, "snapshot_chunk")
+    group.start("d")
+    group.aim("abc", learners="d")
+    for written in range(600, 800):
+        group.write(*numbered(1, start=written))
+        group.run(0.1)
+    assert len({packet.message.snapshot_chunk.transfer for packet in chunks}) == 1
+    assert len(group["d"].machine.commands) > 790
+
+
 def test_a_leader_that_cannot_export_rebuilds_itself(form):
     group = leave_behind(form)
     group["a"].machine.fault = DamagedError("state.db has a bad row")
