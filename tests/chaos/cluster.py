@@ -1,11 +1,14 @@
 """Real nodes, each of which advertises its relay's address and listens on another port."""
 
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from tenure_cluster.local import LocalCluster, free_ports
 from tests.chaos import disks
 from tests.chaos.partitions import Partitions
+from tests.cluster.vitals import peak_memory
 
 
 class RelayedCluster(LocalCluster):
@@ -13,6 +16,8 @@ class RelayedCluster(LocalCluster):
         super().__init__(directory, nodes=nodes, environment=disks.ENVIRONMENT)
         self.founders = frozenset(self.names)
         self.partitions = Partitions(self.addresses)
+        self.peak_memory_bytes = 0
+        """The most that any node has had, even one that was then killed. Only Linux tells."""
         self._real_ports: dict[str, int] = {}
 
     @property
@@ -24,6 +29,15 @@ class RelayedCluster(LocalCluster):
             [self._real_ports[name]] = free_ports(1)
             self.partitions.relay(name, self._real_ports[name])
         super().start(name, f"--listen=127.0.0.1:{self._real_ports[name]}", *options)
+
+    def kill(self, name: str) -> None:
+        self.read_peak_memory()
+        super().kill(name)
+
+    def read_peak_memory(self) -> None:
+        for name in self.processes if sys.platform == "linux" else ():
+            with suppress(ProcessLookupError):  # A removed node exits by itself.
+                self.peak_memory_bytes = max(self.peak_memory_bytes, peak_memory(self, name))
 
     def wipe(self, name: str) -> None:
         if name in self.processes:

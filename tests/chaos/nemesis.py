@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +12,6 @@ from tests.chaos.cluster import RelayedCluster
 from tests.chaos.disks import Disks
 from tests.chaos.partitions import CLIENTS
 from tests.chaos.surges import Surges
-from tests.cluster.vitals import peak_memory
 from tests.sim.workload import Workload
 
 KINDS = (
@@ -40,8 +38,6 @@ class Nemesis:
         self.injected: Counter[str] = Counter()
         self.disks = Disks(cluster)
         self.surges = Surges(cluster, client, rng)
-        self.peak_memory_bytes = 0
-        """The most that any node has had. Only Linux tells."""
         self._cluster, self._partitions, self._client = cluster, cluster.partitions, client
         self._workload, self._rng = workload, rng
         self._began = 0.0
@@ -99,18 +95,16 @@ class Nemesis:
                 cluster.start(name)
         await self._wait_until_ready()
         await self.surges.finish()
-        for name in cluster.names:
-            self._check_memory(name)
+        self._check_memory()
 
     async def _wait_until_ready(self) -> None:
         self._cluster.check_running()
         await asyncio.to_thread(self._cluster.wait_until_ready)
 
-    def _check_memory(self, node: str) -> None:
-        if sys.platform == "linux":
-            peak_bytes = peak_memory(self._cluster, node)
-            self.peak_memory_bytes = max(self.peak_memory_bytes, peak_bytes)
-            assert peak_bytes < _MAX_MEMORY_BYTES, f"node {node} took {peak_bytes // MIB} MiB"
+    def _check_memory(self) -> None:
+        self._cluster.read_peak_memory()
+        peak_bytes = self._cluster.peak_memory_bytes
+        assert peak_bytes < _MAX_MEMORY_BYTES, f"a node took {peak_bytes // MIB} MiB"
 
     def _kill(self, node: str) -> None:
         if node in self._cluster.processes:

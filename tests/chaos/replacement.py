@@ -51,7 +51,10 @@ class ReplacingNemesis(Nemesis):
         """The newest of the placement that any answer has shown."""
 
     async def run(self, seconds: float) -> None:
-        """Go on for `seconds`, and then until the first nodes have all been told to go."""
+        """Go on for `seconds`, and then until the first nodes have all been told to go.
+
+        By then a disk has also been wiped, and a node lost.
+        """
         await self._fill_a_segment_of_each_journal()
         await super().run(seconds)
         status = await self._wait_for("the last moves", self._is_settled)
@@ -60,6 +63,7 @@ class ReplacingNemesis(Nemesis):
         for shard in status.shards:
             assert len(shard.replicas) == status.replicas, f"unfinished: {shard}"
         await self._wait_until_ready()
+        self._check_memory()
 
     async def _fill_a_segment_of_each_journal(self) -> None:
         """Once that is trimmed, these shards move by snapshot. New ones move by their logs."""
@@ -69,11 +73,15 @@ class ReplacingNemesis(Nemesis):
             await self._client.publish_many("ballast", [bytes(MIB)] * self._shards)
 
     def _has_done_enough(self) -> bool:
-        return self._cluster.founders.isdisjoint(self._staying())
+        has_lost_files = self.injected["wipe"] and self.injected["remove_node_as_lost"]
+        return bool(has_lost_files) and self._cluster.founders.isdisjoint(self._staying())
 
     def _kinds(self) -> Iterator[str]:
-        kinds = in_shuffled_rounds(_KINDS, self._rng)
-        return (kind for kind in kinds if kind != "wipe" or self._may_wipe)
+        for kind in in_shuffled_rounds(_KINDS, self._rng):
+            if self._may_wipe and not self.injected["wipe"]:
+                yield "wipe"  # So that even a short run has one.
+            elif kind != "wipe" or self._may_wipe:
+                yield kind
 
     async def _begin_round(self) -> str:
         """Make a change, and return a move's source or target, or a leader."""
@@ -206,6 +214,7 @@ class ReplacingNemesis(Nemesis):
 
     def _follow(self, status: Status) -> None:
         self._version, cluster = status.placement_version, self._cluster
+        cluster.read_peak_memory()  # A move's source is about to exit.
         members = {node.name for node in status.nodes}
         for name in {*cluster.names} - members:
             assert name in self._retiring, f"node {name} was dropped unasked"

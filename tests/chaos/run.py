@@ -64,7 +64,7 @@ async def run(directory: Path, seconds: float, nodes: int = 3, *, replace: bool 
         "elections": logs.count("elected leader"),
         "transfers held up by a partition": cluster.partitions.held_back,
         "slow flushes": nemesis.disks.slow_flushes,
-        "MiB of memory in a node at most": nemesis.peak_memory_bytes // MIB,
+        "MiB of memory in a node at most": cluster.peak_memory_bytes // MIB,
         "changes of a group's members": logs.count("changing members"),
         "snapshots sent": logs.count("sending snapshot"),
         **nemesis.surges.counts,

@@ -31,6 +31,9 @@ async def test_replacing_every_node_amid_faults_breaks_no_promise(tmp_path):
 
     assert report(verdict) == 0
     assert not any((tmp_path / name).exists() for name in "abc")
+    assert verdict.faults["wipe"] and verdict.faults["remove_node_as_lost"]
+    assert any(fault.startswith("aimed at") for fault in verdict.faults)
+    assert verdict.counts["snapshots sent"] > 0
     assert verdict.counts["hand-ons to another shard"] > 0
 
 

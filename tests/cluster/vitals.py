@@ -102,8 +102,12 @@ def count_elections(cluster):
 
 
 def peak_memory(cluster, name):
-    status = Path(f"/proc/{cluster.processes[name].pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB
+    """Raises `ProcessLookupError` if the node has exited."""
+    process = cluster.processes[name]
+    status = Path(f"/proc/{process.pid}/status").read_text() if process.poll() is None else ""
+    if (found := re.search(r"VmHWM:\s*(\d+)", status)) is None:
+        raise ProcessLookupError(name)
+    return int(found[1]) * KIB
 
 
 def watch_memory(cluster, name):
