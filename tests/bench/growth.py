@@ -49,6 +49,7 @@ def move(cluster: TenureCluster, sizes: Sizes) -> Iterator[Sample]:
     nodes.join(_NEW_NODE)
     nodes.wait_until_ready(_NEW_NODE)
     cluster.await_balance()
+    machine.evict_from_page_cache(nodes.data_dir(source))
 
     def has_moved() -> bool:
         if time.monotonic() > meter.started_at + _LONGEST_MOVE_S:
