@@ -18,6 +18,7 @@ from tenure_cluster.raft.entries import Position
 from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.sim.jobs.witness import JobsWitness
+from tests.sim.membership.rejoins import RejoinWitness
 from tests.sim.membership.witness import MembersWitness
 from tests.sim.rules import RulesWitness
 
@@ -82,6 +83,7 @@ class Witness:
         is_displaced = self._displacement(owner, shard)
         # A rebuild starts a new run of the protocol, which has promised nothing yet.
         acknowledged: Counter[tuple[object, int]] = Counter()
+        rejoins = RejoinWitness(node, shard, replica, members, self.counts)
         machine = replica.machine
         self.rules.opened(node, shard, replica, at_start=True)
 
@@ -94,12 +96,15 @@ class Witness:
         def overheard() -> list[tuple[str, RaftMessage]]:
             if not is_displaced():
                 members.note_commits(shard, replica)
+                rejoins.check()
             messages = take_messages()
             for peer, message in messages:
                 if message.HasField("snapshot_chunk"):
                     self.rules.sent(node, peer, message.snapshot_chunk)
                 run = replica._raft, message.term
                 acknowledged[run] = max(acknowledged[run], message.append_reply.verified_index)
+                if message.append_reply.verified_index and replica.is_intact:
+                    members.groups[shard].note_sound_copy(node, message.append_reply.verified_index)
             return messages
 
         def watched() -> Iterator[Applied]:
@@ -168,7 +173,6 @@ class Witness:
 
         def note_flushed() -> None:
             journal = replica._raft.journal
-            self.members.groups[shard].flushed_through |= {node: journal.durable_index}
             for index in range(journal.durable_index, journal.base.index, -1):
                 holders = self._flushed[shard, journal.position(index)]
                 if node in holders:
@@ -184,6 +188,8 @@ class Witness:
 
     def _check_entry(self, node: str, shard: int, entry: Applied, replica: Replica) -> None:
         self._compare(node, shard, entry)
+        record = self.members.groups[shard]
+        record.last_applied = max(record.last_applied, Position(entry.term, entry.index))
         if shard == CATALOG:
             self.members.applied_to_catalog(replica)
         self.jobs.applied(shard, entry, replica.machine)

@@ -40,6 +40,8 @@ class MovingStorm(Storm):
         if struck and self._witness.members.is_moving:
             self._witness.counts["faults during a move"] += 1
             self._witness.counts["wipes during a move"] += kind == "wipe"
+            is_second = kind == "wipe" and len(self._margins.fragile) > 1
+            self._witness.counts["wipes while another node had failed"] += is_second
         return struck
 
     def _may_lose_files(self, kind: str, machine: Machine) -> Machine | None:

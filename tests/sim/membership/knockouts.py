@@ -26,6 +26,13 @@ def _remove_first(now, goal, leader, sound):
     return min(leaving) if leaving else _next_change(now, goal, leader, sound)
 
 
+def _remove_while_unsound(now, goal, leader, sound):
+    leaving = now.voters - goal.voters - {leader}
+    if leaving and goal.voters <= now.voters:
+        return min(leaving)
+    return _next_change(now, goal, leader, sound)
+
+
 def _know_catalog_at_once(hosts, catalog):
     _make_hosts(hosts, catalog)
     hosts.knows_catalog = True
@@ -43,6 +50,10 @@ def _act_and_then_store(holdings):
 
 def _leads_by_rules_2(host):
     return host.leader is not None and host.replica.machine.rules >= 2
+
+
+def _wipes(plan):
+    return "wipe" in plan.faults or "wipe_in_the_dark" in plan.faults
 
 
 def _wipes_sole_founder(plan):
@@ -63,6 +74,12 @@ KNOCKOUTS = {
     ),
     "announcement_held": Knockout([RAFT["announcement_held"]], "promoted early"),
     "promote_first": Knockout([(configuration, "_next_change", _remove_first)], "fewer copies"),
+    "others_are_sound": Knockout(
+        [(configuration, "_next_change", _remove_while_unsound)], "fewer sound copies"
+    ),
+    # The survey.
+    "told_configuration": Knockout([RAFT["told_configuration"]], "rejoined blind", _wipes),
+    "vouch_for_learners": Knockout([RAFT["vouch_for_learners"]], "rejoined blind", _wipes),
     # The node.
     "lock_step": Knockout([_LOCK_STEP], "ahead of the record"),
     "few_moves": Knockout([(moves, "MAX_MOVES", 3)], "too many moves"),

@@ -4,7 +4,7 @@ A node is fragile from such a fault until it has recovered or has been removed. 
 unnoticed, so only a node that was wiped can be known to have recovered.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 
 from tenure_proto.refusals import CATALOG
@@ -50,17 +50,34 @@ class Margins:
 
     def allow_harm(self, name: str, *, wipe: bool) -> bool:
         """Return whether the node may lose files now, and if so take it that it does."""
-        # One of two voters can rebuild from the other.
-        is_allowed = self._is_spare(name, least_voters=3 if self.fragile & self._lost else 2)
-        if is_allowed and wipe:
-            self._wiped.add(name)
-            self._damaged.discard(name)
-        elif is_allowed:
-            self._damaged.add(name)
-        return is_allowed
+        members, fragile = self._members, self.fragile | {name}
+        if wipe:
+            # An empty learner harms no group, since it is promoted only once it has caught up.
+            groups = [
+                shard
+                for shard in members.placement.groups
+                if any(name in voters for voters in members.present_voter_sets(shard))
+            ]
+            is_allowed = all(self._can_spare(shard, fragile, self._lost) for shard in groups)
+        else:
+            # Damage may lie unnoticed until later moves have put all these nodes in one group.
+            is_allowed = all(
+                self._can_spare(shard, fragile, self._lost, may_meet=len(fragile) > 1)
+                for shard in members.placement.groups
+            )
+        if not is_allowed or self._is_lowering:
+            return False
+        self._damaged.discard(name)
+        (self._wiped if wipe else self._damaged).add(name)
+        return True
 
     def allow_loss(self, name: str) -> bool:
-        is_allowed = self._is_spare(name, least_voters=3, or_unborn=True)
+        members, fragile, lost = self._members, self.fragile | {name}, self._lost | {name}
+        is_allowed = not self._is_lowering and all(
+            self._can_spare(shard, fragile, lost)
+            for shard in members.placement.groups
+            if shard < members.placement.open_shards or not members.is_unborn(shard)
+        )
         if is_allowed:
             self._lost.add(name)
         return is_allowed
@@ -70,21 +87,16 @@ class Margins:
         for names in (self._wiped, self._damaged, self._lost):
             names.discard(name)
 
-    def _is_spare(self, name: str, least_voters: int, *, or_unborn: bool = False) -> bool:
-        members, fragile = self._members, self.fragile | {name}
-        if len(fragile) > 1:
-            least_voters = 2 * len(fragile) + 1
-        for shard in members.placement.groups:
-            sets = members.voter_sets(shard)
-            if or_unborn and shard >= members.placement.open_shards and members.is_unborn(shard):
-                continue
-            is_involved = len(fragile) > 1 or any(name in voters for voters in sets)
-            if is_involved and any(
-                len(voters) < least_voters and (least_voters > 2 or name in voters)
-                for voters in sets
-            ):
-                return False
-        return not self._is_lowering
+    def _can_spare(
+        self, shard: int, fragile: Set[str], lost: Set[str], *, may_meet: bool = False
+    ) -> bool:
+        """Whether a group can recover by itself from the failure of all the fragile nodes."""
+        sets = self._members.voter_sets(shard)
+        failed = fragile if may_meet else fragile & set().union(*sets)
+        if len(failed) == 1 and failed.isdisjoint(lost):
+            # One of two voters can rebuild from the other.
+            return failed not in sets
+        return all(len(voters) > 2 * len(failed) for voters in sets)
 
     def _has_recovered(self, machine: Machine) -> bool:
         if machine.process is None or not self._members.is_member(machine):

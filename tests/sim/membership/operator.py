@@ -42,6 +42,7 @@ class Operator:
         self._new_names = iter("fghijklmnopqrstuvwxyz")
         self._serials = itertools.count(2)
         self._departed: set[Machine] = set()
+        self._has_cancelled = False
         # The model.
         self._active = dict.fromkeys(self.machines, "")
         """Each node's zone."""
@@ -61,6 +62,7 @@ class Operator:
             await self.set_replicas(3)
         commands = [self._add, self._remove, self._remove, self._lose, self._lose, self._cancel]
         commands += [self._add_shards, self._add_shards, self._change_replicas, self._change_zone]
+        commands += [self._lose_target]
         for _ in range(self._rng.randint(2, 4)):
             await self._rng.choice(commands)()
 
@@ -82,7 +84,8 @@ class Operator:
 
     async def finish(self) -> None:
         """After cancelled moves, this evens out the replicas over the nodes and zones again."""
-        await self._command("evenings out", self._client.update_cluster)
+        if self._has_cancelled:
+            await self._command("evenings out", self._client.update_cluster)
 
     async def tend(self) -> None:
         """Do what an operator does to machines, until cancelled."""
@@ -129,12 +132,12 @@ class Operator:
         self._wires.loop.call_later(rng.choice([0, 0, 1]), machine.start)
         await self._rest()
 
-    async def _remove(self, name: str = "") -> None:
+    async def _remove(self, name: str = "", longest_rest_s: float | None = None) -> None:
         name = name or self._rng.choice(sorted(self._active))
         await self._make_room()
         self._retiring[name] = self._active.pop(name)
         await self._command("nodes removed", self._client.remove_node, name)
-        await self._rest()
+        await self._rest(longest_rest_s)
 
     async def _lose(self, name: str = "") -> None:
         """Mostly the node is gone for good. But it may come back, or never have stopped."""
@@ -148,6 +151,8 @@ class Operator:
             if name in self._active:
                 await self._remove(name)
             return
+        is_target = name in self._witness.members.arriving()
+        self._witness.counts["targets of a move that were lost"] += is_target
         if rng.random() < 0.8:
             self._witness.note(f"operator: {name} is gone")
             machine.cut_power()
@@ -160,9 +165,18 @@ class Operator:
             machine.kept_down = False
         await self._rest()
 
-    async def _make_room(self) -> None:
-        """Add a node, if one fewer would be too few."""
-        if len(self._active) <= max(self._replicas, self._margins.fewest_voters):
+    async def _lose_target(self) -> None:
+        """Start a move, and give up the node that it goes to."""
+        await self._make_room(leaving=2)
+        await self._make_room(leaving=2)
+        holders = self._active.keys() & self._placement.groups[0].target
+        await self._remove(self._rng.choice(sorted(holders or self._active)), longest_rest_s=0.3)
+        if targets := self._active.keys() & self._witness.members.arriving():
+            await self._lose(self._rng.choice(sorted(targets)))
+
+    async def _make_room(self, leaving: int = 1) -> None:
+        """Add a node, if too few would be left."""
+        if len(self._active) - leaving < max(self._replicas, self._margins.fewest_voters):
             await self._add()
 
     async def _cancel(self) -> None:
@@ -171,6 +185,7 @@ class Operator:
         if not self._margins.fragile:
             with self._margins.lowering():
                 what = "moves cancelled" if self._witness.members.is_moving else ""
+                self._has_cancelled = True
                 await self._command(what, self._client.cancel_moves)
             await self._rest()
 

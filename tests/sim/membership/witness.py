@@ -29,8 +29,13 @@ class GroupRecord:
         self.committed = [Change(Position(0, 0), founding)]
         """By version."""
         self.proposed: list[Change] = []
-        self.flushed_through: Counter[str] = Counter()
-        """By node, the last index that it has ever had on disk."""
+        self.last_applied = ORIGIN
+        """By any replica."""
+        self.sound_through: Counter[str] = Counter()
+        """By node, the last index that it has ever acknowledged while it was intact."""
+
+    def note_sound_copy(self, node: str, index: int) -> None:
+        self.sound_through[node] = max(self.sound_through[node], index)
 
     @property
     def newest(self) -> Configuration:
@@ -78,13 +83,23 @@ class MembersWitness:
         """Whether a new shard has yet to change its members, so that another node may found it."""
         return not self.groups[shard].proposed
 
-    def voter_sets(self, shard: int) -> list[Set[str]]:
-        """Every set of voters that a group has, may be about to have, or is working towards."""
+    def present_voter_sets(self, shard: int) -> list[Set[str]]:
+        """Every set of voters that a group has, or may be about to have."""
         record, group = self.groups[shard], self.placement.groups[shard]
         configurations = [group.configuration, record.newest]
         configurations += [each.configuration for each in record.uncommitted()]
-        sets = [voters for each in configurations for voters in (each.voters, each.next_voters)]
-        return sets + [{*nodes} for nodes in (group.target, group.planned, group.origin) if nodes]
+        return [voters for each in configurations for voters in (each.voters, each.next_voters)]
+
+    def voter_sets(self, shard: int) -> list[Set[str]]:
+        """Those, and the ones that it is working towards or may return to."""
+        group = self.placement.groups[shard]
+        aims = [{*nodes} for nodes in (group.target, group.planned, group.origin) if nodes]
+        return self.present_voter_sets(shard) + aims
+
+    def arriving(self) -> set[str]:
+        """The nodes that a shard is moving to."""
+        groups = (self.placement.groups[shard] for shard in range(self.placement.shards))
+        return {node for each in groups for node in {*each.target} - each.configuration.voters}
 
     # The placement.
 
@@ -151,13 +166,16 @@ class MembersWitness:
         recorded = self.placement.groups[shard].configuration
         assert after.version <= recorded.version + 1, f"ahead of the record: {what}"
         assert after.voters ^ before.voters <= {before.changing}, f"unannounced: {what}"
-        for promoted in after.voters - before.voters:
-            has_copy = record.flushed_through[promoted] >= previous_at.index
-            assert has_copy, f"promoted early: {what}"
+        # A node may have been wiped since it acknowledged, but no leader can know that yet.
+        sound = {name for name, index in record.sound_through.items() if index >= previous_at.index}
+        assert after.voters - before.voters <= sound, f"promoted early: {what}"
         lost = node.placement.current.lost
         target = {*node.placement.current.groups[shard].target}
         fewest = min(len(before.voters - lost), len(target - lost))
         assert len(after.voters - lost) >= fewest, f"fewer copies: {what}, for {target}"
+        if before.voters - after.voters - lost:
+            unsound = target - sound - {node.name}
+            assert not unsound, f"fewer sound copies: {what}, though {unsound} may have none"
         record.proposed.append(Change(journal.last, after))
         self._counts["voters promoted"] += len(after.voters - before.voters)
         self._counts["voters removed"] += len(before.voters - after.voters)
