@@ -51,6 +51,7 @@ def test_one_node_grows_to_three_and_then_loses_its_first_two(one_node, monkeypa
     monkeypatch.setenv("TENURE_ADDRESS", nodes.address)
     assert run("cluster set --replicas 3 --shards 3 --wait").rows == [
         "Set the cluster to 3 replicas and 3 shards.",
+        "Adding shards cannot be undone: a shard is never removed.",
         "Done.",
     ]
     assert voters() == [{*"abc"}] * 3
@@ -70,7 +71,7 @@ def test_one_node_grows_to_three_and_then_loses_its_first_two(one_node, monkeypa
 
     nodes.kill("b")
     assert "from 3 replicas to 2; pass --yes" in run("cluster set --replicas 2").complaint(2)
-    assert run("cluster set --replicas 2", typed="y\n").status == 0
+    assert run("cluster set --replicas 2", typed="y\n").out == "Set the cluster to 2 replicas.\n"
     removed = run("node remove b --lost --wait", typed="y\n")
     assert "give up node 'b'" in removed.err
     assert removed.rows[-1] == "Node b is removed."
@@ -113,6 +114,43 @@ def test_a_wait_can_be_interrupted_and_notices_a_cancel(one_node, spawn):
     assert run("status --json").json["moves"] == []
     assert run("cluster balance").status == 0
     assert run("status --json").json["moves"]
+
+
+def test_only_a_node_that_is_up_has_to_be_kept_running_while_it_is_removed(one_node):
+    run(f"node add b 127.0.0.1:{free_ports(1)[0]}")
+    shows("b not joined")
+    assert "remove node 'b', which holds no replicas;" in run("node remove b").complaint(2)
+    assert run("node remove b --yes --wait").rows == [
+        "Removing node b. It holds no replicas, so there is no need to start it.",
+        "Node b is removed.",
+    ]
+    assert run("node remove b --yes").out == "Node b has already been removed.\n"
+
+    run(f"node add c {one_node.reserve('c')}")
+    one_node.join("c")
+    assert run("cluster wait").status == 0
+    assert run("node remove c --yes --wait").rows == [
+        "Removing node c. Keep it running until `tenure status` no longer lists it.",
+        "Node c is removed, and may be switched off.",
+    ]
+
+
+def test_a_voter_that_is_down_is_removed_without_being_started(one_node):
+    for name in "bc":
+        run(f"node add {name} {one_node.reserve(name)}")
+        one_node.join(name)
+    assert run("cluster wait").status == 0
+    [idle] = {*"abc"}.difference(*voters())  # It votes only in the catalog.
+    one_node.stop(idle)
+    shows(f"{idle} down")
+    assert run(f"node remove {idle} --yes --wait").rows == [
+        f"Removing node {idle}. It is down; `tenure status` will say if a move needs it started.",
+        f"Node {idle} is removed.",
+    ]
+
+
+def test_the_help_says_that_adding_shards_cannot_be_undone():
+    assert "undone" in run("cluster set --help").out
 
 
 def test_set_changes_only_what_is_given(one_node):

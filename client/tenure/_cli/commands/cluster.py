@@ -28,7 +28,8 @@ def set_(
     replicas
         How many nodes hold each shard.
     shards
-        How many shards there are. It can only grow, and the new shards take only new streams.
+        How many shards there are. This cannot be undone: a shard is never removed. New shards
+        take only new streams.
     """
     if replicas is shards is None:
         raise usage_error("give --replicas or --shards")
@@ -49,6 +50,8 @@ def set_(
         version = client.update_cluster(replicas=replicas, shards=shards)
         words = (counted(count, name.removesuffix("s")) for name, count in given.items())
         text = f"Set the cluster to {' and '.join(words)}."
+        if shards:
+            text += "\nAdding shards cannot be undone: a shard is never removed."
         waiting.report(client, version, given, text, wait=wait, as_json=json, goal=has_the_counts)
 
 

@@ -87,20 +87,20 @@ def remove(
             raise CommandError(f"the removal was cancelled: keep node {name!r} running")
 
     with connection.client() as client:
+        before = lookup.status_before(client, "removing a node")
         if not yes:
-            output.confirm(_removal(lookup.status_before(client, "removing a node"), name, lost))
+            output.confirm(_describe_removal(before, name, lost))
+        is_running = not lost and any(node.name == name and node.up for node in before.nodes)
         version = client.remove_node(name, lost=lost)
         waiting.report(
             client,
             version,
             {"node": name, "lost": lost},
-            f"Removing node {name}. The others rebuild its replicas."
-            if lost
-            else f"Removing node {name}. Keep it running until `tenure status` no longer lists it.",
+            _advise_on_removal(before, name, lost),
             wait=wait,
             as_json=json,
             goal=is_dropped,
-            when_done=f"Node {name} is removed{'' if lost else ', and may be switched off'}.",
+            when_done=f"Node {name} is removed{', and may be switched off' if is_running else ''}.",
         )
 
 
@@ -148,12 +148,31 @@ def _run_command(status: Status, name: str, address: str) -> str:
     return f"tenure-server run {shlex.join(options)}"
 
 
-def _removal(status: Status, name: str, lost: bool) -> str:
+def _describe_removal(status: Status, name: str, lost: bool) -> str:
+    """Say what the user is asked to confirm."""
     if (node := _find(status, name)) is None:
         names = ", ".join(each.name for each in status.nodes)
         raise CommandError(f"there is no node {name!r}; the nodes are {names}")
-    replicas = formatting.counted(placement.votes(status, node), "replica")
-    if not lost:
+    votes = placement.votes(status, node)
+    replicas = formatting.counted(votes, "replica")
+    if lost:
+        although = ", although it is up," if node.up else ""
+        return f"give up node {name!r}{although} and its {replicas} for good"
+    if votes:
         return f"move {replicas} off node {name!r} and remove it"
-    although = ", although it is up," if node.up else ""
-    return f"give up node {name!r}{although} and its {replicas} for good"
+    return f"remove node {name!r}, which holds no replicas"
+
+
+def _advise_on_removal(before: Status, name: str, lost: bool) -> str:
+    """Say what to do with a node whose removal the cluster has accepted."""
+    if (node := _find(before, name)) is None:
+        return f"Node {name} has already been removed."
+    if lost or node.state is NodeState.LOST:
+        advice = "The others rebuild its replicas."
+    elif node.up:
+        advice = "Keep it running until `tenure status` no longer lists it."
+    elif placement.votes(before, node):
+        advice = "It is down; `tenure status` will say if a move needs it started."
+    else:
+        advice = "It holds no replicas, so there is no need to start it."
+    return f"Removing node {name}. {advice}"
