@@ -37,11 +37,11 @@ from tenure_proto._options import describe_mistake
 from tenure_proto.formats import DamagedError
 
 _EXIT_TIMEOUT_S = 4.0
-_DESTRUCTIVE = (
+_NEVER_SUGGESTED = (
     *("cancel", "delete", "discard", "purge", "remove", "seek", "--lost", "--yes", "-y"),
     *("consume", "pause", "redrive", "reschedule", "resume"),
 )
-"""`consume` completes the jobs that it prints. The others in its line stop or start work."""
+"""A typo is never corrected to these: they destroy, complete, stop or start work."""
 
 app = App(
     name="tenure",
@@ -55,27 +55,14 @@ app.command(consume.consume)
 app.command(tail.tail)
 app.command(status.status)
 app.command(top.top)
-app.command(streams.app)
-app.command(groups.app)
-app.command(jobs.app)
-app.command(dead.app)
-app.command(schedules.app)
-app.command(nodes.app)
-app.command(cluster.app)
+_COMMAND_GROUPS = [each.app for each in (streams, groups, jobs, dead, schedules, nodes, cluster)]
+for _group in _COMMAND_GROUPS:
+    app.command(_group)
 app.command(workers.workers)
 app.command(jobs.locate)
 app.command(backup.backup)
 app.command(relay.relay)
 app.command(web.web)
-_COMMAND_GROUPS = (
-    streams.app,
-    groups.app,
-    jobs.app,
-    dead.app,
-    schedules.app,
-    nodes.app,
-    cluster.app,
-)
 
 
 @app.command
@@ -128,7 +115,7 @@ def run(arguments: Sequence[str]) -> int:
             f"too many arguments: {extra}; quote a text that has spaces", Exit.USAGE
         )
     except CycloptsError as error:
-        return _print_error(describe_mistake(error, never_suggest=_DESTRUCTIVE), Exit.USAGE)
+        return _print_error(describe_mistake(error, never_suggest=_NEVER_SUGGESTED), Exit.USAGE)
     except (CommandError, TenureError, DamagedError) as error:
         return _print_error(str(error), status_of(error))
     except BrokenPipeError:

@@ -23,7 +23,7 @@ class Backlog:
     group: GroupInfo
     ledger: Ledger
     consumers: int | None
-    """None if a node that does not count them may have given the ledger."""
+    """None if unknown: the ledger may have come from a 0.1.0 node, which does not count them."""
 
     @property
     def unfinished(self) -> int:
@@ -60,12 +60,12 @@ class Backlog:
 
 @dataclass(frozen=True)
 class Backlogs:
-    """The groups that could be read. One with any part out of reach is left out whole."""
+    """The groups that could be read. A group is left out if any of its shards is out of reach."""
 
     groups: list[Backlog]
     gap: str | None = None
     """A line on what could not be read, if anything."""
-    unread: list[GroupInfo] = field(default_factory=list)
+    unreadable: list[GroupInfo] = field(default_factory=list)
     """The groups that were left out."""
 
     def show(self, if_empty: str) -> None:
@@ -82,7 +82,7 @@ def of_group(client: Client, stream: str, group: str) -> Backlogs:
     """Read one group. Without a gap, the result holds exactly that group."""
     arguments.check_group(stream, group)
     found = of_streams(client, [stream], group_name=group)
-    if found.groups or found.unread:
+    if found.groups or found.unreadable:
         return found
     if found.gap:
         raise CommandError(
@@ -109,23 +109,24 @@ def of_streams(
     found = client._driver().run(
         lambda core: survey(core, streams, missing_ok=missing_ok, group_name=group_name)
     )
-    backlogs, unread = [], []
+    backlogs, unreadable = [], []
     are_counted = bool(found.listed) and _counts_consumers(client)
     for info, ledger in found.groups():
         if ledger is None:
-            unread.append(info)
+            unreadable.append(info)
         else:
             consumers = ledger.consumers if are_counted or ledger.consumers else None
             backlogs.append(Backlog(info, ledger, consumers))
-    return Backlogs(backlogs, describe_gap(found.failures, unread), unread)
+    return Backlogs(backlogs, describe_gap(found.failures, unreadable), unreadable)
 
 
-def describe_gap(failures: Mapping[int, str], unread: Sequence[GroupInfo] = ()) -> str | None:
+def describe_gap(failures: Mapping[int, str], unreadable: Sequence[GroupInfo] = ()) -> str | None:
+    """Say what is missing from an answer or may be out of date. `failures` is by shard."""
     causes = list(failures.values())
-    if not unread:
+    if not unreadable:
         return f"{'; '.join(causes)}, so what is shown may be out of date" if causes else None
-    count = formatting.counted(len(unread), "group")
-    names = [f"{each.stream}/{each.name}" for each in unread]
+    count = formatting.counted(len(unreadable), "group")
+    names = [f"{each.stream}/{each.name}" for each in unreadable]
     return f"cannot read {count} ({_first_few(names, ', ')}): {_first_few(causes, '; ')}"
 
 

@@ -19,7 +19,7 @@ def current_status(client: Client, timeout_s: float | None = None) -> Status:
 
 
 def status_before(client: Client, change: str) -> Status:
-    """Return the status to ask a question by. Raises `Unsupported` if the answer cannot matter."""
+    """Return the status before a change. Raises `Unsupported` if the cluster cannot make it."""
     client._driver().run(
         lambda core: require_job_control(core.cluster, change, core.deadline(None))
     )
@@ -27,7 +27,7 @@ def status_before(client: Client, change: str) -> Status:
 
 
 def all_streams(client: Client) -> tuple[list[StreamInfo], str | None]:
-    """Also return a line on why the list may be out of date, if it may."""
+    """Return the streams, and a warning if the list may be out of date."""
     streams, failures = client._driver().run(list_streams)
     return [replies.stream_info(each) for each in streams], describe_gap(failures)
 

@@ -25,13 +25,15 @@ Goal = Callable[[Status], str | None]
 
 _POLL_S = 0.25
 _LEADERS_S = 15.0
-"""A preferred leader is given its shard once it has been up for 10 s."""
+"""How long to wait for the preferred leaders. Each takes over once it has been up for 10 s."""
 _FIGURES_PERIOD_S = 10.0
 _MOVES_GO_ON = "the moves go on; see `tenure cluster wait` and `tenure cluster cancel`"
 _MOVES_DONE = "the moves are done, and the leaders follow by themselves"
 
 
 class _Line(NamedTuple):
+    """A line of progress. Its figure is the part that keeps changing, such as the bytes copied."""
+
     text: str
     figure: str = ""
 
@@ -53,7 +55,7 @@ def report(
     goal: Goal | None = None,
     when_done: str = "Done.",
 ) -> None:
-    """Report a recorded change, and with `wait` its end. JSON is printed once, at the last."""
+    """Report a recorded change, and with `wait` its end. JSON is printed once, at the end."""
     if not as_json:
         print("\n".join(map(formatting.printable, text.split("\n"))), flush=True)
     if wait:

@@ -27,7 +27,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def shortened(text: str | bytes, length: int) -> str:
-    """Cut a text to fit in a table's cell. It has yet to be made `printable`."""
+    """Cut a text to fit in a table's cell. The caller must still make it `printable`."""
     if isinstance(text, bytes):
         text = text.decode(errors="surrogateescape")
     return text if len(text) <= length else f"{text[:length]}..."

@@ -24,7 +24,7 @@ def votes(status: Status, node: NodeStatus) -> int:
 
 
 def has_not_joined(status: Status, node: NodeStatus) -> bool:
-    """Whether the node was added and is yet to be started: moves await it, and it is unknown."""
+    """Whether the node was added but never started: moves wait for it, and it has not reported."""
     return (
         not (node.up or node.version or votes(status, node))
         and node.state is NodeState.ACTIVE
@@ -48,7 +48,7 @@ def short_of_voters(status: Status) -> list[ShardStatus]:
     ]
 
 
-def shard_of(status: Status, move: Move) -> ShardStatus | None:
+def _shard_of(status: Status, move: Move) -> ShardStatus | None:
     """Return None for a new shard, which is listed only once it has its replicas."""
     return next((each for each in (*status.shards, status.catalog) if each.id == move.shard), None)
 
@@ -56,7 +56,7 @@ def shard_of(status: Status, move: Move) -> ShardStatus | None:
 def subject(status: Status, move: Move) -> str:
     if move.shard == CATALOG:
         return "catalog"
-    return f"shard {move.shard}" if shard_of(status, move) else f"new shard {move.shard}"
+    return f"shard {move.shard}" if _shard_of(status, move) else f"new shard {move.shard}"
 
 
 def change(move: Move) -> str:
@@ -69,7 +69,7 @@ def change(move: Move) -> str:
 
 
 def stage(status: Status, move: Move) -> Stage:
-    shard = shard_of(status, move)
+    shard = _shard_of(status, move)
     if move.waiting_for:
         return Stage(f"waiting for {', '.join(move.waiting_for)}")
     if not move.started:

@@ -43,8 +43,8 @@ _BACKUP = Rpc("Admin", "Backup", BackupResponse)
 _PREPARE = Rpc("Admin", "PrepareBackup", BackupResponse)
 _BEGIN = Rpc("Admin", "BeginBackup", BackupResponse)
 _MAX_ATTEMPTS = 10
-_KEEP_PERIOD_S = 10.0
-"""A node drops a copy that nobody has asked about for three times as long."""
+_KEEP_ALIVE_S = 10.0
+"""How often to ask about the waiting copies. A node drops a copy after 30 s without a request."""
 
 
 def backup(
@@ -93,17 +93,17 @@ class _BegunCopies:
     def __init__(self, client: Client, shards: int) -> None:
         self.copy_id = secrets.randbits(64)
         self.waiting = list(range(shards))
-        """The shards whose turn has not come."""
+        """The shards whose copies are yet to be fetched."""
         self._client = client
         self._call_waiting(_PREPARE)
         self._call_waiting(_BEGIN)
 
-    def keep(self) -> None:
-        if time.monotonic() >= self._called_at + _KEEP_PERIOD_S:
+    def keep_alive(self) -> None:
+        if time.monotonic() >= self._called_at + _KEEP_ALIVE_S:
             self._call_waiting(_BEGIN)
 
     def _call_waiting(self, rpc: Rpc[BackupResponse]) -> None:
-        """Call them all even if a copy is lost, since a shard holds until its copy begins."""
+        """Go on past a lost copy: a prepared shard holds up its hand-ons until its copy begins."""
         self._called_at = time.monotonic()
         lost = None
         for shard in self.waiting:
@@ -141,7 +141,7 @@ def _write_once(client: Client, file: BinaryIO) -> BackupHeader:
                 size = formatting.size(file.tell())
                 show_progress(f"Copying {name_of(shard)}, {size} so far", done)
                 if begun is not None:
-                    begun.keep()
+                    begun.keep_alive()
 
             if begun is None or shard == CATALOG:
                 _copy(client, shard, writer, on_chunk)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from tenure import Client, Message, Record
 from tenure._api.new_groups import ensure_group
-from tenure._cli import pipes, records
+from tenure._cli import output, pipes, records
 from tenure._cli.options import DEFAULT, DURATION, Connection, Count, Duration, Json, Raw
 from tenure._display import formatting
 from tenure._types import arguments
@@ -60,7 +60,7 @@ def _ensure_group(client: Client, stream: str, group: str, wait_s: float) -> Non
     """Create the group if need be, and say so. It waits for the cluster as long as a poll would."""
 
     def say(news: object) -> None:
-        print(f"tenure: {news}", file=sys.stderr)
+        output.complain(str(news))
 
     if created := client._driver().run(
         lambda core: ensure_group(core, stream, group, core.deadline(None) + wait_s, announce=say)
@@ -83,7 +83,7 @@ def _deliver(
             job.release(confirm=False)
         if lost := client.complete_many(jobs[:written]):
             jobs_lost = formatting.counted(len(lost), "job")
-            print(f"tenure: lost the lease on {jobs_lost}, which may come again", file=sys.stderr)
+            output.complain(f"lost the lease on {jobs_lost}, which may come again")
 
 
 @contextmanager

@@ -81,9 +81,9 @@ def show(
     if found.groups:
         _show_backlog(found.groups[0], json)
     elif json:
-        print(output.encode({**asdict(found.unread[0]), "ledger": None}))
+        print(output.encode({**asdict(found.unreadable[0]), "ledger": None}))
     else:
-        output.show_fields(_settings(found.unread[0]))
+        output.show_fields(_settings(found.unreadable[0]))
     found.require_whole()
 
 

@@ -76,7 +76,7 @@ def show(
         outcome = _outcome(client, stream, group, location)
         holder = _holder(client, stream, group, location)
         record: Record | None = None
-        with suppress(NotFound):  # Retention may have removed that of a finished job.
+        with suppress(NotFound):  # Retention may have removed a finished job's record.
             record = client.read(stream, location.shard, location.offset)
     host, pid = (holder.host, holder.pid) if holder else (None, None)
     if json:
@@ -286,7 +286,7 @@ def _place(job: Location) -> ShardOffset:
 
 
 def _attempts(job: Location) -> int | None:
-    """A group does not keep those of a finished job."""
+    """A group forgets a job's attempts once it has finished."""
     return None if job.state is State.ACKED else job.attempts
 
 

@@ -17,7 +17,7 @@ _PAYLOAD_WIDTH = 60
 
 
 def _state(text: str) -> str:
-    """Take a state as the docs write it, too: Ready."""
+    """Ignore case, since the docs write a state as Ready."""
     if (state := text.lower()) in (State.READY, State.DELAYED, State.INFLIGHT):
         return state
     hint = "; `tenure dead list` shows dead letters" if state == State.DEAD else ""

@@ -33,7 +33,7 @@ from tenure._display.parsing import ShardOffset
 
 _LINES_PER_CALL = 4096
 _SPREAD_JSON = (
-    "tenure: warning: this looks like JSON that is spread over lines, but each line is stored "
+    "warning: this looks like JSON that is spread over lines, but each line is stored "
     "as a record; jq -c puts each value on one line"
 )
 
@@ -137,7 +137,7 @@ class _Upload:
 
     def _send(self, page: list[InputLine]) -> None:
         if not self.stored and page[0].payload.strip() in (b"[", b"{"):
-            print(_SPREAD_JSON, file=sys.stderr)
+            output.complain(_SPREAD_JSON)
         self.unknown = len(page)
         results: Sequence[Receipt | TenureError]
         try:
@@ -176,7 +176,7 @@ def _check_encoding(encoding: str | None) -> None:
 
 
 def warn_if_never_due(delay: float | datetime | None, expires: float | datetime | None) -> None:
-    """It is not refused, since the leader's clock decides and this one may differ."""
+    """Only warn, since the leader's clock decides, and this machine's may differ from it."""
     now = time.time()
 
     def seconds_until(when: float | datetime) -> float:
