@@ -10,10 +10,10 @@ MAX_HEADERS = 128
 BODY_BUDGET_BYTES = 64 * MIB
 """For the bodies of all requests under way, unless two of the largest need more."""
 SMALL_BODY_BYTES = 8 * KIB
-"""Such a body is outside the budget, so that uploads cannot shut out polls and settlements."""
+"""Bodies up to this size are outside the budget, so uploads cannot shut out polls and settles."""
 
 WAITING_SHARE = 0.5
-"""Of the connections, for requests that wait for news. The rest can still publish and settle."""
+"""The share of connections that long polls and subscriptions may hold. The rest stay free."""
 WAITING_SHARE_PER_TOKEN = 0.4
 
 MAX_CLIENTS = 256
@@ -24,6 +24,6 @@ IDLE_TIMEOUT_S = 75.0
 """For a request's head to arrive, or a reply to be read. Balancers reuse a connection for 60 s."""
 BODY_TIMEOUT_S = 30.0
 CLOSING_TIMEOUT_S = 2.0
-"""It takes the place of both on a connection that was refused, and while the gateway stops."""
+"""Replaces the two timeouts above on a refused connection, and while the gateway stops."""
 
 MAX_LOG_RECORDS_PER_MINUTE = 100

@@ -57,7 +57,7 @@ class Share:
                 del capacity.waits[token]
 
     def take_wait(self, token: str) -> None:
-        """Count the request among those that wait for news, under its bearer token."""
+        """Count the request as a long poll or a subscription of this bearer token."""
         capacity = self._capacity
         if not capacity.free_waits:
             raise Problem(Refusal.BUSY, "this gateway has no room for more requests that wait")

@@ -5,7 +5,7 @@ and nothing that a client has cached serves another caller. Requests with the sa
 client, which batches their writes.
 
 Anyone can send a token, and its client dials the nodes. So a client is unproven until a node has
-answered it, and the unproven have only a few places. Guessed tokens push out only each other.
+answered it, and only a few unproven ones are kept. So guessed tokens evict only each other.
 
 The nodes that the gateway was started with may all have been replaced since. So the clients share
 what they know of the nodes' addresses.
@@ -29,7 +29,7 @@ _MAX_TOKEN_LENGTH = 1024
 
 
 @dataclass(slots=True)
-class _Shared:
+class _SharedClient:
     client: AsyncClient
     borrowers: int = 0
 
@@ -46,11 +46,11 @@ class Clients:
             addresses.default() if options.address is None else addresses.parse(options.address)
         )
         self._options = options
-        self._by_token: dict[str, _Shared] = {}
+        self._by_token: dict[str, _SharedClient] = {}
         """The least recently borrowed first."""
 
     def borrow(self, token: str) -> "_Loan":
-        """Return a context manager that gives the token's client. An empty token is none."""
+        """Return a context manager that gives the token's client. Pass "" for no token."""
         return _Loan(self, token)
 
     async def connect(self) -> None:
@@ -61,20 +61,20 @@ class Clients:
     async def close(self) -> None:
         await asyncio.gather(*(shared.client.close() for shared in self._by_token.values()))
 
-    def _take(self, token: str) -> _Shared:
+    def _take(self, token: str) -> _SharedClient:
         shared = self._by_token.pop(token) if token in self._by_token else self._make(token)
         self._by_token[token] = shared
         shared.borrowers += 1
         return shared
 
-    def _make(self, token: str) -> _Shared:
+    def _make(self, token: str) -> _SharedClient:
         if len(token) > _MAX_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
             raise Problem(Refusal.UNAUTHENTICATED, "the token is not one that Tenure gave out")
-        if token:  # Health checks have none, and there is always a place for them.
+        if token:  # Health checks have none, and must never be refused for lack of room.
             self._make_room()
         options = self._options
         # The token is never None, which would stand for the gateway's own $TENURE_TOKEN.
-        return _Shared(
+        return _SharedClient(
             AsyncClient(
                 self._addresses,
                 timeout=options.timeout_s,

@@ -2,7 +2,7 @@
 
 uvicorn buffers a head of any size, queues any number of pipelined requests, and waits without end
 for a caller who has gone quiet. Here a connection carries one request at a time, and the server
-calls `check_patience` on each at intervals, which costs less than a timer for every request.
+calls `check_timeouts` on each at intervals, which costs less than a timer for every request.
 
 Closing a socket that has unread input resets it, and the caller may lose the reply. So after a
 refusal the connection lingers: it discards its input until the caller closes, or time is up.
@@ -24,8 +24,9 @@ from tenure_proto.v1.refusal_pb2 import Refusal
 
 class Connection(HttpToolsProtocol):
     _head_bytes = 0
-    """Read since the last head or piece of a body. So it bounds a body's trailers too."""
+    """Bytes read since the last complete head or piece of a body, so trailers count too."""
     _is_surplus = False
+    """It was opened past the limit on connections, so its request is refused."""
     _is_closing = False
     _discards_input = False
 
@@ -93,7 +94,7 @@ class Connection(HttpToolsProtocol):
         self._is_closing, self._waiting_since = True, time.monotonic()
         super().shutdown()
 
-    def check_patience(self, now: float) -> None:
+    def check_timeouts(self, now: float) -> None:
         """End the connection if it has waited too long for its caller to send or to read."""
         is_answering = self._is_answering()
         awaits_body = is_answering and self.cycle.more_body
@@ -140,7 +141,7 @@ class Connection(HttpToolsProtocol):
         self._discards_input = True
         if self._is_answering():
             if self.cycle.response_started or not self.cycle.more_body:
-                # That reply is the last. HTTP has the caller repeat what it sent after.
+                # Finish the reply under way, and close. The caller repeats its later requests.
                 self.cycle.keep_alive = False
                 return
             self.cycle.disconnected = True

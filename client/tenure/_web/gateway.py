@@ -13,7 +13,7 @@ class Gateway:
         self.options = options
         self.clients = Clients(options)
         self.stopping = asyncio.Event()
-        """Set when the process is told to stop. Requests that wait for news then end early."""
+        """Set when the process is told to stop. Long polls and subscriptions then end early."""
 
 
 def gateway_of(request: Request) -> Gateway:

@@ -55,7 +55,7 @@ class Guard:
         try:
             await self._serve(scope, exchange)
         except Problem as problem:
-            # Its traceback would keep the body, whose room has been given back.
+            # Its traceback would keep the body in memory, which the capacity no longer counts.
             await exchange.refuse(problem.with_traceback(None))
         except asyncio.CancelledError:
             # Only a gateway that has run out of time to stop cancels a request.

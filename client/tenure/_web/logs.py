@@ -9,7 +9,7 @@ from tenure._worker import logs
 
 
 class _RateLimit(logging.Filter):
-    """Every token's client reports an outage by itself, and a caller can repeat a bug at will."""
+    """Needed since each token's client logs an outage, and a caller can trigger a bug at will."""
 
     _minute_ends = -math.inf
     _count = 0

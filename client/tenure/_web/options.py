@@ -22,7 +22,7 @@ class Options:
     max_body_bytes: int = DEFAULT_BODY_BYTES
     stop_with_parent: bool = False
     address: str | None = None
-    """This and the rest are for its clients of the cluster."""
+    """This field and those below say how to reach the cluster."""
     tls: bool | None = None
     tls_ca: Path | None = None
     timeout_s: float = DEFAULT_TIMEOUT_S

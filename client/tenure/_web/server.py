@@ -26,7 +26,7 @@ _BACKLOG = 4096
 
 
 class Server(uvicorn.Server):
-    """Serves any application as the gateway's is served, so that the benchmark can compare two."""
+    """It takes any application, so that the benchmark can serve a bare one in the same way."""
 
     def __init__(self, application: ASGIApp, options: Options, stopping: asyncio.Event) -> None:
         certificate, key = options.tls_cert, options.tls_key
@@ -84,7 +84,7 @@ class Server(uvicorn.Server):
             now = time.monotonic()
             for connection in list(self.server_state.connections):
                 assert isinstance(connection, Connection)
-                connection.check_patience(now)
+                connection.check_timeouts(now)
 
 
 def serve(options: Options) -> None:

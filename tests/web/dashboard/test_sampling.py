@@ -47,7 +47,7 @@ async def test_a_flood_of_opened_pages_leaves_the_pause_between_samples(clients,
 
         async def open_page():
             monitor.watched_at = time.monotonic() + samples.skipped_s
-            await monitor.snapshot(fresh=True)
+            await monitor.sampled_groups(fresh=True)
             return len(samples.began_at) >= 4
 
         await eventually(open_page)
@@ -60,7 +60,7 @@ async def test_a_sample_that_waited_for_an_election_does_not_delay_the_next(clie
     samples.slowness_s = 1000
     await monitor.sample_once()
     monitor.watched_at = time.monotonic() + samples.skipped_s
-    await asyncio.wait_for(monitor.pause(), PATIENCE)
+    await asyncio.wait_for(monitor.wait_until_due(), PATIENCE)
 
 
 async def test_a_gateway_with_no_client_to_spare_shows_what_it_had_as_stale(clients, monkeypatch):
@@ -70,7 +70,7 @@ async def test_a_gateway_with_no_client_to_spare_shows_what_it_had_as_stale(clie
 
     async def is_stale():
         await monitor.sample_once()
-        readings = await monitor.status(0), await monitor.snapshot(fresh=False)
+        readings = await monitor.status(0), await monitor.sampled_groups(fresh=False)
         return all(each.is_stale and "other tokens" in str(each.error) for each in readings)
 
     async def has_status():

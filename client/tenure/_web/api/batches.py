@@ -13,7 +13,7 @@ Result = TypeVar("Result", bound=Mapping[str, object])
 
 
 def check_each(field: str, items: Iterable[T], check: Callable[[T], Checked]) -> list[Checked]:
-    """Raise the first item's error, with its place in the request."""
+    """Check the items in order. The first error is raised, with that item's index in its text."""
     checked: list[Checked] = []
     try:
         for item in items:

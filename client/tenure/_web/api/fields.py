@@ -19,7 +19,7 @@ MAX_PAGE_ITEMS = limits.MAX_LEASE_RECORDS
 MAX_DELAY_S = limits.MAX_DELAY_MS // 1000
 STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 REPLY = ConfigDict(use_attribute_docstrings=True)
-"""The client's dataclasses take it up from the reply that holds them."""
+"""For replies. The client's dataclasses have no config, and inherit it from the reply."""
 
 STREAM = "/v1/streams/{stream:name}"
 GROUP = STREAM + "/groups/{group:name}"
@@ -29,7 +29,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", r
 _TIME_SCHEMA = {"type": "string", "format": "date-time"}
 _A_TIME = "an RFC 3339 time with an offset, such as 2030-01-31T09:00:00Z"
 _NUMBER = re.compile("[0-9]{1,19}")
-_PLACES = ("new", "beginning")
+_NAMED_STARTS = ("new", "beginning")
 
 
 def doc(description: str, **constraints: Any) -> Any:
@@ -56,7 +56,7 @@ def _seconds_or_time(value: Any) -> float | datetime:
 
 
 def _start(value: Any) -> results.Start:
-    if value in _PLACES:
+    if value in _NAMED_STARTS:
         return "new" if value == "new" else "beginning"
     if not isinstance(value, dict):
         return _time(value, f"'new', 'beginning', offsets by shard, or {_A_TIME}")
@@ -67,7 +67,7 @@ def _start(value: Any) -> results.Start:
 
 def _start_schema(offsets: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema(
-        {"anyOf": [{"type": "string", "enum": [*_PLACES]}, _TIME_SCHEMA, offsets]}
+        {"anyOf": [{"type": "string", "enum": [*_NAMED_STARTS]}, _TIME_SCHEMA, offsets]}
     )
 
 

@@ -32,7 +32,7 @@ _Count = Annotated[int, Field(ge=0, le=limits.MAX_COUNT)]
 
 
 def _text_or_zero(rate: object) -> object:
-    """Otherwise each member of the union would report a mistake, under pydantic's name for it."""
+    """Give one plain message, where pydantic would give one for each member of the union."""
     if isinstance(rate, str) or (type(rate) is int and rate == 0):
         return rate
     raise ValueError("must be like '20/s' or '5/h', or 0 for no limit")
@@ -221,6 +221,6 @@ async def list_ledgers(
     def show(names: tuple[str, str]) -> GroupLedger:
         return {"stream": names[0], "group": names[1], "ledger": found[names]}
 
-    # A comma sorts before every character of a name.
+    # A comma sorts before every character of a name, so the order is by stream, then by group.
     page, following = paging.by_name(found, ",".join, show, cursor, limit)
     return {"ledgers": page, "next": following}

@@ -160,6 +160,7 @@ async def poll(call: Call, stream: StreamName, group: GroupName, body: Poll) -> 
         call.will_wait()
     async with call.interruptible(by_stop=waits):
         leased = await call.client.poll(stream, group, **body, timeout=call.timeout)
+    # Release what does not fit on a page, or everything if the caller is gone.
     sizes = list(accumulate(map(pages.size_bytes, leased)))
     count = 0 if leased and call.has_hung_up() else bisect_left(sizes, pages.PAGE_BYTES) + 1
     for message in leased[count:]:
@@ -188,7 +189,7 @@ async def settle(call: Call, body: Settle) -> SettleResults:
 def _show(run: list[AsyncMessage]) -> list[Message]:
     first = run[0]
     age_s, lease_s = first.age.total_seconds(), first._origin.lease_ms / 1000
-    # The empty token keeps its place at the head of each message.
+    # The token is set twice, so that it is the first field of each message.
     shown = show_run(run, token="", attempts=first.attempts, age=age_s, lease=lease_s)
     for fields, token in zip(shown, lease_tokens.tokens_of(run), strict=True):
         fields["token"] = token
@@ -224,8 +225,8 @@ def _completion(settlement: Complete) -> Completion | None:
     if (given := settlement.get("result")) is not None:
         result = payload_of(given)
     hand_ons = {
-        stream: batches.check_each("publish", records, outgoing)
-        for stream, records in (settlement.get("publish") or {}).items()
+        stream: batches.check_each("publish", new_records, outgoing)
+        for stream, new_records in (settlement.get("publish") or {}).items()
     }
     return prepare_completion(result, hand_ons)
 

@@ -149,14 +149,14 @@ def _schemas(types: Json, mode: JsonSchemaMode) -> tuple[Json, Json]:
 
 
 def _adapt_dataclasses(replies: Json, bodies: Json) -> None:
-    """The client's dataclasses are written for Python, and leave some fields to their names."""
+    """Fit the client's dataclasses to JSON: describe every field, and write null for None."""
     namesakes = bodies["GroupSettings"]["properties"] | bodies["Place"]["properties"]
     known = _OF_CLIENT_FIELDS | {name: each["description"] for name, each in namesakes.items()}
     for schema in replies.values():
         for name, field in [("", schema), *schema.get("properties", {}).items()]:
             if description := field.get("description", known.get(name)):
                 field["description"] = " ".join(description.replace("None", "null").split())
-            if "default" in field:  # A reply has it all the same.
+            if "default" in field:  # A reply always includes the field.
                 del field["default"]
                 schema.setdefault("required", []).append(name)
 

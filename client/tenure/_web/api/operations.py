@@ -41,9 +41,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PARAMETERS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _OTHER_PATHS = ("/v1", "/openapi.json", "/healthz", "/readyz")
 _TURNS_TO_SEE_HANG_UP = 6
-"""The event loop reads a connection's end a turn after its data, and reports it in later ones."""
+"""The event loop reads a hang-up one turn after the request, and takes more to pass it on."""
 _JSON = (b"content-type", b"application/json")
-# The second keeps nginx from holding events back.
+# X-Accel-Buffering keeps nginx from holding events back.
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
 
@@ -61,7 +61,7 @@ class Call:
         return await self.client._driver().run(plan)
 
     def will_wait(self) -> None:
-        """Take a place among the requests that wait for news, or raise BUSY."""
+        """Count this request as a long poll or a subscription, or raise BUSY."""
         share: Share = self.scope["share"]
         share.take_wait(_bearer_token(self.scope))
 

@@ -62,7 +62,7 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
         # when the dedupe window no longer has the id.
         await call.require_caller()
     if len(records) == 1 and first_sent_s is None:
-        # The commonest request, which this spares a batch's bookkeeping.
+        # A fast path for the commonest request, without a batch's bookkeeping.
         receipt = await call.client.publish(stream, **keywords(records[0]), timeout=call.timeout)
         return {"receipts": [_show(receipt)]}
     prepared = _prepare(records)
@@ -79,7 +79,7 @@ async def publish(call: Call, stream: StreamName, body: Publish) -> Receipts:
 
 
 def _prepare(records: list[NewRecord]) -> Prepared:
-    if set(map(len, records)) == {1}:  # Each is a payload alone, or else lacks one.
+    if set(map(len, records)) == {1}:  # A fast path for records that are only a payload.
         return prepare_many(batches.check_each("records", records, payload_of))
     checked = batches.check_each("records", records, lambda record: prepare(**keywords(record)))
     return Prepared([item for item, _ in checked], [size for _, size in checked], {})

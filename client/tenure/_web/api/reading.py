@@ -64,15 +64,15 @@ async def replay(
     With a `wait`, even 0, they follow the stream: each page starts with another shard, and a stream
     that does not exist gives an empty page, whose position leads to the stream's beginning.
     """
-    place = _parse_position("cursor", cursor) if cursor else start
+    origin = _parse_position("cursor", cursor) if cursor else start
     wait_ends = asyncio.get_running_loop().time() + (wait or 0)
     if wait:
         call.will_wait()
-    if wait is not None and await _is_yet_to_come(call, stream, place):
-        place = "beginning"
-        if not (wait and await _ends_by(wait_ends, call, _creation(call, stream))):
+    if wait is not None and await _is_yet_to_come(call, stream, origin):
+        origin = "beginning"
+        if not (wait and await _ends_by(wait_ends, call, _wait_for_stream(call, stream))):
             return {"records": [], "position": _BEGINNING, "next": None}
-    async with _opened(call, stream, place, endless=False) as (reader, log):
+    async with _opened(call, stream, origin, endless=False) as (reader, log):
         has_more = reader.has_more()
         if wait and not has_more:
             arrival = call.run(lambda core: reader.wait_for_more())
@@ -98,13 +98,13 @@ async def subscribe(
     """
     call.will_wait()
     last_id = header(call.scope, b"last-event-id")
-    place = _parse_position("Last-Event-ID", last_id) if last_id else start
-    if await _is_yet_to_come(call, stream, place):
-        place = "beginning"
+    origin = _parse_position("Last-Event-ID", last_id) if last_id else start
+    if await _is_yet_to_come(call, stream, origin):
+        origin = "beginning"
         yield _position(_BEGINNING)
         while not await _appears(call, stream):
             yield _KEEP_ALIVE
-    async with _opened(call, stream, place, endless=True) as (reader, log):
+    async with _opened(call, stream, origin, endless=True) as (reader, log):
         yield _position(str(reader.bookmark))
         while True:
             yield await _next_events(reader, log)
@@ -133,9 +133,9 @@ async def _ends_by(deadline: float, call: Call, waiting: Awaitable[None]) -> boo
     return False
 
 
-async def _is_yet_to_come(call: Call, stream: str, place: results.Start | Bookmark) -> bool:
-    """A bookmark's stream has existed. If that is missing, it was deleted."""
-    return not isinstance(place, Bookmark) and not await _exists(call, stream)
+async def _is_yet_to_come(call: Call, stream: str, start: results.Start | Bookmark) -> bool:
+    """Whether to wait for the stream. A bookmark shows that it existed, so it is not awaited."""
+    return not isinstance(start, Bookmark) and not await _exists(call, stream)
 
 
 async def _exists(call: Call, stream: str) -> bool:
@@ -155,7 +155,7 @@ async def _appears(call: Call, stream: str) -> bool:
     return False
 
 
-async def _creation(call: Call, stream: str) -> None:
+async def _wait_for_stream(call: Call, stream: str) -> None:
     while not await _appears(call, stream):
         pass
 

@@ -40,12 +40,12 @@ def invalid(error: ValidationError, noun: str) -> Problem:
 
 def _describe(mistake: ErrorDetails, noun: str) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
-    place = f"{noun} {quoted(''.join(steps)[1:])}" if mistake["loc"] else "the body"
+    subject = f"{noun} {quoted(''.join(steps)[1:])}" if mistake["loc"] else "the body"
     match mistake["type"]:
         case "extra_forbidden":
-            return f"{place} is unknown"
+            return f"{subject} is unknown"
         case "missing":
-            return f"{place} is missing"
+            return f"{subject} is missing"
         case "union_tag_invalid":  # Its own message repeats the input, however long.
-            return f"{place} must have one of the verbs {mistake['ctx']['expected_tags']}"
-    return f"{place}: {mistake['msg'].removeprefix('Value error, ')}"
+            return f"{subject} must have one of the verbs {mistake['ctx']['expected_tags']}"
+    return f"{subject}: {mistake['msg'].removeprefix('Value error, ')}"

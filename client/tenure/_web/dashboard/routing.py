@@ -66,7 +66,7 @@ def monitors_of(request: Request) -> Monitors:
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str) -> None:
-    """It lasts until the browser closes. Behind a balancer, only Origin tells of TLS."""
+    """Set a session cookie. If a balancer has terminated TLS, only Origin shows that it is used."""
     uses_tls = request.url.is_secure or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(name, value, secure=uses_tls, httponly=True, samesite="strict")
 

@@ -16,7 +16,7 @@ from tenure._web.dashboard import urls
 from tenure._web.dashboard.display.templates import templates
 from tenure._web.dashboard.monitoring import attention
 from tenure._web.dashboard.monitoring.history import GroupKey
-from tenure._web.dashboard.monitoring.monitor import Monitor, Read, Snapshot
+from tenure._web.dashboard.monitoring.monitor import Monitor, Read, SampledGroups
 from tenure._web.dashboard.monitoring.shared_reads import PERIOD_S, Key, Reading
 from tenure._web.gateway import gateway_of
 
@@ -50,7 +50,7 @@ class Visit:
         return gateway_of(self.request).clients.borrow(token_of(self.request))
 
     async def check_token(self) -> Reading[Status]:
-        """Ask for the status, which any token may, and only a token that has not been revoked."""
+        """Read the status. It needs no right, so it is refused only if the token is not valid."""
         status = await self.monitor.status(_STATUS_PERIOD_S if self._is_refresh else 0)
         self._status = status.value
         return self._noted(status)
@@ -68,8 +68,8 @@ class Visit:
         max_age_s = period_s if self._is_refresh else 0
         return self._noted(await self.monitor.read(key, read, max_age_s, costly=costly))
 
-    async def snapshot(self) -> Reading[Snapshot]:
-        return self._noted(await self.monitor.snapshot(fresh=not self._is_refresh))
+    async def sampled_groups(self) -> Reading[SampledGroups]:
+        return self._noted(await self.monitor.sampled_groups(fresh=not self._is_refresh))
 
     def render(self, template: str, **context: object) -> Response:
         return render(
@@ -89,8 +89,8 @@ class Visit:
             return JSONResponse({"message": message})
         return RedirectResponse(page, HTTPStatus.SEE_OTHER)
 
-    def swept(self, message: str) -> Response:
-        """End an action that has changed a group's jobs, and so outdated even the slow reads."""
+    def done_changing_jobs(self, message: str) -> Response:
+        """End an action that has changed a group's jobs, and drop the group's cached reads."""
         self.monitor.reads.forget(*self.group_key)
         return self.done(message, urls.group(self.group_key))
 
@@ -102,6 +102,7 @@ class Visit:
             raise InvalidArgument(f"{label}: {error}") from None
 
     def _noted(self, reading: Reading[T]) -> Reading[T]:
+        """Remember a reading that is stale or behind, so that the page can say so."""
         self._is_behind |= reading.is_behind
         if reading.is_stale:
             self._stale.append(Reading(None, reading.error, reading.age_s))
@@ -124,7 +125,7 @@ def script_asks_for(request: Request) -> str | None:
 
 
 def required(reading: Reading[T]) -> T:
-    """Return the value of a reading without which there is no page."""
+    """Return the value of a reading that the page cannot do without, or raise its error."""
     if reading.value is None:
         raise reading.error or Unavailable("the cluster has not answered yet")
     return reading.value

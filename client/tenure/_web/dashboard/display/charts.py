@@ -36,7 +36,7 @@ class Chart(NamedTuple):
     """From the top down."""
     x_labels: list[str]
     readouts: list[tuple[float, int, list[str]]]
-    """For the pointer: each point's place from 0 to 1, its Unix time, and each line's value."""
+    """For the pointer: each point's x from 0 to 1, its Unix time, and each line's value."""
 
 
 class Charts:
@@ -55,25 +55,25 @@ class Charts:
     def chart(self, key: GroupKey | None, *fields: str) -> Chart:
         points = history.points(self._fine, key)
         step = _grid_step(_highest(points, fields) / _GRID_STEPS)
-        places = [self._place(each.at) for each in points]
+        xs = [self._x(each.at) for each in points]
         wall_offset_s = time.time() - self._now
         return Chart(
-            lines=_lines(points, places, fields, step * _GRID_STEPS),
+            lines=_lines(points, xs, fields, step * _GRID_STEPS),
             y_labels=[figures.short(step * each) for each in range(_GRID_STEPS, -1, -1)],
             x_labels=[f"{self.minutes} min ago", f"{self.minutes / 2:g} min", "now"],
             readouts=[
-                (round(place, 4), round(each.at + wall_offset_s), _values(each, fields))
-                for place, each in zip(places, points, strict=True)
+                (round(x, 4), round(each.at + wall_offset_s), _values(each, fields))
+                for x, each in zip(xs, points, strict=True)
             ],
         )
 
     def sparkline(self, key: GroupKey | None, *fields: str) -> list[Line]:
         """It has no axes, so it takes the whole width however little history there is."""
         points = history.points(self._coarse, key)
-        places = [index / max(len(points) - 1, 1) for index in range(len(points))]
-        return _lines(points, places, fields, _highest(points, fields) or 1)
+        xs = [index / max(len(points) - 1, 1) for index in range(len(points))]
+        return _lines(points, xs, fields, _highest(points, fields) or 1)
 
-    def _place(self, at: float) -> float:
+    def _x(self, at: float) -> float:
         return max(0, 1 - (self._now - at) / self._window_s)
 
 
@@ -89,16 +89,16 @@ def _grid_step(least: float) -> float:
 
 
 def _lines(
-    points: Sequence[Point], places: Sequence[float], fields: Sequence[str], top: float
+    points: Sequence[Point], xs: Sequence[float], fields: Sequence[str], top: float
 ) -> list[Line]:
     if len(points) < 2:
         return []
-    xs = [f"{place * _WIDTH:.0f}" for place in places]
+    scaled_xs = [f"{x * _WIDTH:.0f}" for x in xs]
     lines = []
     for field in fields:
         ys = [f"{(1 - getattr(each, field) / top) * _HEIGHT:.1f}" for each in points]
-        path = "M" + "L".join(map(",".join, zip(xs, ys, strict=True)))
-        lines.append(Line(*_SERIES[field], path, f"{path}V{_HEIGHT}H{xs[0]}Z"))
+        path = "M" + "L".join(map(",".join, zip(scaled_xs, ys, strict=True)))
+        lines.append(Line(*_SERIES[field], path, f"{path}V{_HEIGHT}H{scaled_xs[0]}Z"))
     return lines
 
 

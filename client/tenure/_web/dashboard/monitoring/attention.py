@@ -50,6 +50,7 @@ def of_groups(troubled: Mapping[Trouble, Sequence[Group]]) -> list[Finding]:
     findings = []
     for trouble, groups in troubled.items():
         worst = sorted(groups, key=_dead if trouble is Trouble.DEAD else _ready, reverse=True)
+        # A line that said "1 more" would take as much room as that group.
         shown = len(worst) if len(worst) == _GROUPS_PER_TROUBLE + 1 else _GROUPS_PER_TROUBLE
         findings += [of_group(group, trouble) for group in worst[:shown]]
         if rest := worst[shown:]:
@@ -81,7 +82,7 @@ def of_group(group: Group, trouble: Trouble) -> Finding:
             title = counted(group.new_dead, "new dead letter") if group.new_dead else "Dead letters"
             advice = "Fix the cause, then redrive them."
             link = f"{urls.group(group.key, state='dead')}#dead"
-            tone: Literal["bad", "warn"] = "bad" if group.new_dead else "warn"
+            tone: _Tone = "bad" if group.new_dead else "warn"
             found = Finding(tone, title, f"{ledger.dead:,} in all", advice, link, "See reasons")
         case Trouble.PAUSED:
             advice = "No job is leased until the group is resumed."

@@ -28,7 +28,7 @@ class ClusterEvents:
     def __init__(self) -> None:
         self.newest_first: deque[Event] = deque(maxlen=_MAX_EVENTS)
         self.moves_ended = 0
-        """How many were seen to end since there last was none."""
+        """How many moves have ended since the last time that there were no moves."""
         self._last: Status | None = None
 
     def note(self, status: Status) -> None:

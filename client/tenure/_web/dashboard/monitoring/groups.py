@@ -17,12 +17,12 @@ _RATE_WINDOW_S = 10.0
 _GROWTH_WINDOW_S = 60.0
 _NEW_DEAD_WINDOW_S = 300.0
 _IDLE_AFTER_S = 5.0
-"""A worker that polls, or restarts, is not attached all the time."""
+"""How long a job waits before its group has "no worker". One that polls or restarts has gaps."""
 _BEHIND_AFTER_S = 10.0
 GROUPS_PER_TURN = 500
 """The work on many groups yields to the event loop this often, so that the API stays quick."""
 STATES = ("ready", "delayed", "inflight", "dead")
-"""Those in which a group still has a job. Each names a count of its ledger."""
+"""The states of the jobs that a group still has. Each is also a field of its ledger."""
 
 
 class Trouble(StrEnum):
@@ -40,7 +40,7 @@ class Group:
     ledger: Ledger
     rates: Point | None = None
     growth_per_s: float = 0.0
-    """Of its Ready jobs. It is 0 unless they have grown steadily."""
+    """How fast its count of Ready jobs rises. It is 0 unless that has risen steadily."""
     new_dead: int = 0
     is_unreadable: bool = False
     """A shard of it is out of reach, so the ledger is an earlier one, or empty."""
@@ -111,7 +111,7 @@ class Trends:
         self._middle = past.before((self._newest.at - self._start.at) / 2)
 
     def rates(self, key: GroupKey | None) -> Point | None:
-        """A group that is new or was rewound within the usual window goes by the last sample."""
+        """Over the usual window, or since the last sample if a seek or its creation lies within."""
         each_window = (history.point(earlier, self._newest, key) for earlier in self._for_rates)
         return next(filter(None, each_window), None)
 

@@ -49,7 +49,7 @@ _counts_of = attrgetter(*Counts._fields)
 class Sample(NamedTuple):
     at: float
     rows: Mapping[GroupKey, int]
-    """Samples share it for as long as the groups stay the same."""
+    """Each group's row in `values`. Samples share it for as long as the groups stay the same."""
     values: "array[int]"
     total: Counts
     """Its `published` and `completed` add up increases, so a deleted group does not lower them."""
@@ -93,7 +93,8 @@ class History:
     def spaced(self, now: float, count: int) -> list[Sample]:
         """Return about this many samples from the window, the newest among them."""
         window_s = self.window_s(now)
-        # Buckets that stay put keep a chart from changing its shape at each refresh.
+        # Take the first sample of each fixed time slot. Slots that moved with `now` would pick
+        # other samples, and change a chart's shape, at each refresh.
         firsts: dict[float, Sample] = {}
         for sample in self._samples:
             if sample.at >= now - window_s:

@@ -42,7 +42,9 @@ _OVERDUE_S = 4.0
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SampledGroups:
+    """Every group as of the latest sample."""
+
     groups: dict[GroupKey, Group] = field(default_factory=dict)
     """By name."""
     troubled: dict[Trouble, list[Group]] = field(default_factory=dict)
@@ -60,14 +62,15 @@ class Monitor:
         self.watched_at = -math.inf
         self._clients = clients
         self._token = token
-        self._snapshot: Snapshot | None = None
+        self._sampled: SampledGroups | None = None
         self._error: TenureError | None = None
         self._changed: dict[GroupKey, GroupInfo] = {}
         """The settings that pages have changed since the current sample began."""
         self._began_at = self._sampled_at = -math.inf
         self._durations_s: deque[float] = deque(maxlen=2)
         self._wanted = asyncio.Event()
-        self._sampling: asyncio.Future[None] | None = None
+        self._next: asyncio.Future[None] | None = None
+        """What newly opened pages wait for: the end of the next sample to begin."""
 
     async def read(
         self, key: Key, read: Read[T], max_age_s: float, *, costly: bool = False
@@ -82,31 +85,31 @@ class Monitor:
 
         return await self.read(("status",), read, max_age_s)
 
-    async def snapshot(self, *, fresh: bool) -> Reading[Snapshot]:
+    async def sampled_groups(self, *, fresh: bool) -> Reading[SampledGroups]:
         """With `fresh`, wait a moment for a new sample, unless samples are slow."""
         is_behind = fresh
         if fresh and self._took_s < WAIT_S:
             self._wanted.set()
             _, pending = await asyncio.wait([self._next_sample()], timeout=WAIT_S)
             is_behind = bool(pending)
-        if self._snapshot is None:
+        if self._sampled is None:
             return Reading(error=self._error, is_behind=is_behind)
         age_s = time.monotonic() - self._sampled_at
         is_overdue = age_s > self._pause_s() + 2 * self._took_s + _OVERDUE_S
         is_stale = is_overdue or self._error is not None
-        return Reading(self._snapshot, self._error, age_s, is_stale, is_behind)
+        return Reading(self._sampled, self._error, age_s, is_stale, is_behind)
 
     def note_change(self, info: GroupInfo) -> None:
         """Show a group's new settings at once. The next sample may be seconds away."""
         key = info.stream, info.name
         self._changed[key] = info
-        if self._snapshot is not None and (group := self._snapshot.groups.get(key)):
-            self._snapshot.groups[key] = replace(group, info=info)
-            self._snapshot = replace(self._snapshot, troubled=_troubled(self._snapshot.groups))
+        if self._sampled is not None and (group := self._sampled.groups.get(key)):
+            self._sampled.groups[key] = replace(group, info=info)
+            self._sampled = replace(self._sampled, troubled=_troubled(self._sampled.groups))
 
     async def sample_once(self) -> TenureError | None:
         """Take a sample, and return the error if it failed."""
-        sampled, self._sampling = self._sampling, None
+        awaited, self._next = self._next, None
         self._wanted.clear()
         self._changed.clear()
         self._began_at = time.monotonic()
@@ -118,21 +121,22 @@ class Monitor:
             self._error = error
         else:
             self._error, self._sampled_at = None, time.monotonic()
-        if sampled is not None:
-            sampled.set_result(None)
+        if awaited is not None:
+            awaited.set_result(None)
         return self._error
 
-    async def pause(self) -> None:
+    async def wait_until_due(self) -> None:
         """Wait until the next sample is due. A page that opens meanwhile brings that nearer."""
         ended_at = time.monotonic()
-        await asyncio.sleep(_PAUSE_FACTOR * self._took_s)  # However many pages are opened.
+        # No page can shorten this part, so opening many cannot keep the cluster busy.
+        await asyncio.sleep(_PAUSE_FACTOR * self._took_s)
         while time.monotonic() < ended_at + self._pause_s() and not self._wanted.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), PERIOD_S / 4)
 
     @property
     def _took_s(self) -> float:
-        """The quicker of the last two samples, since waiting for an election is no work."""
+        """The quicker of the last two samples, since one may only have waited for an election."""
         return min(self._durations_s, default=0.0)
 
     def _pause_s(self) -> float:
@@ -141,9 +145,9 @@ class Monitor:
         return max(_UNWATCHED_PERIOD_S, _UNWATCHED_PAUSE_FACTOR * self._took_s)
 
     def _next_sample(self) -> asyncio.Future[None]:
-        if self._sampling is None:
-            self._sampling = asyncio.get_running_loop().create_future()
-        return self._sampling
+        if self._next is None:
+            self._next = asyncio.get_running_loop().create_future()
+        return self._next
 
     async def _with_client(self, read: Read[T]) -> T:
         try:
@@ -157,13 +161,14 @@ class Monitor:
             found, failure = await self._with_client(lambda client: groups.read(client, None, None))
         except NoDurableStorage:
             found, failure = [], None
-        earlier = self._snapshot.groups if self._snapshot else {}
+        earlier = self._sampled.groups if self._sampled else {}
         found = [
             replace(each, ledger=earlier[each.key].ledger)
             if each.is_unreadable and each.key in earlier
             else each
             for each in found
         ]
+        # An unreadable group with no earlier ledger has zeros, which would show as a false rate.
         counted = (each for each in found if not each.is_unreadable or each.ledger.published)
         self.history.add(time.monotonic(), {each.key: each.ledger for each in counted})
         trends, by_name = Trends(self.history), {}
@@ -173,7 +178,7 @@ class Monitor:
                 await asyncio.sleep(0)
         for key in self._changed.keys() & by_name.keys():
             by_name[key] = replace(by_name[key], info=self._changed[key])
-        self._snapshot = Snapshot(by_name, _troubled(by_name), trends.rates(None), failure)
+        self._sampled = SampledGroups(by_name, _troubled(by_name), trends.rates(None), failure)
         if failure is None:
             self._durations_s.append(time.monotonic() - self._began_at)
 

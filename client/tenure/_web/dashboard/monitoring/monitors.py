@@ -57,7 +57,7 @@ class Monitors:
     def _begin(self, token: str) -> None:
         running = self._by_token
         if len(running) >= MAX_MONITORS:
-            # An open cluster accepts any token. None of them may cost it its own history.
+            # An open cluster accepts any token. None may evict the monitor of the empty token.
             self.end(min(filter(None, running), key=lambda each: running[each].monitor.watched_at))
         monitor = Monitor(self._clients, token)
         running[token] = _Running(monitor, asyncio.create_task(self._keep_sampling(token, monitor)))
@@ -68,7 +68,7 @@ class Monitors:
             while not token or time.monotonic() < max(began_at, monitor.watched_at) + _KEPT_S:
                 if is_unknown_token(await monitor.sample_once()):
                     break
-                await monitor.pause()
+                await monitor.wait_until_due()
         except Exception:
             log.exception("the dashboard stopped sampling, until a page is opened")
         self.end(token)

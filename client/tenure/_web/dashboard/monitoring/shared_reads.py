@@ -5,7 +5,7 @@ reads than one. A page that somebody has just opened gets a read that began afte
 
 No page waits long. If a read is slow, it goes on in the background, and the page shows the previous
 answer or says that there is none yet. A read whose work grows with the data, as counting dead
-letters does, is `costly`: once it has been slow, it rests for several times its own length.
+letters does, is `costly`: after a slow one, the next waits several times as long as that one took.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Reading(Generic[T]):
 
     value: T | None = None
     error: TenureError | None = None
-    """Why the last read failed. Only in an outage is the value before it kept."""
+    """Why the last read failed. The earlier value is kept only if that was an outage."""
     age_s: float = 0.0
     is_stale: bool = False
     """There is a value, and a newer one should have come by now."""
@@ -60,7 +60,7 @@ class _Entry(Generic[T]):
     ) -> Reading[T]:
         """Wait for a read that began at `since` or later, unless reads are slow."""
         now = time.monotonic()
-        if self._error is not None:  # An answer may keep for a minute, but a failure does not.
+        if self._error is not None:  # Retry a failure soon, even if the caller accepts old answers.
             since = max(since, now - PERIOD_S)
         due, gives_up_at = min(since, now - self._cycle_s), now + (0 if self._cycle_s else wait_s)
         while self._answer_began_at < due:
@@ -132,7 +132,7 @@ class SharedReads:
             self._drop(key)
 
     def _forget_others(self, denied: _Entry[Any]) -> None:
-        """The token has lost a right, perhaps also to an answer that is not yet due."""
+        """The token has lost a right, so it may no longer be allowed the other cached answers."""
         for key in [
             key for key, each in self._entries.items() if each is not denied and not each.task
         ]:

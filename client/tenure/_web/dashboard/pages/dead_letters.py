@@ -63,7 +63,7 @@ async def _sweep(verb: _Verb, visit: Visit) -> Response:
             died_by = visit.field("died_by", "The time", parse_time)
             only = dead_letters.Filter(reason=visit.query.get("reason"), died_by=died_by)
             count = await dead_letters.sweep_matching(client, sweep, *visit.group_key, only)
-    return visit.swept(f"{_VERBS[verb]} {formatting.counted(count, 'dead letter')}.")
+    return visit.done_changing_jobs(f"{_VERBS[verb]} {formatting.counted(count, 'dead letter')}.")
 
 
 ROUTES = [

@@ -27,7 +27,7 @@ _JOBS_PER_PAGE = 20
 _SEARCH_S = 30.0
 
 
-class _Listed(NamedTuple):
+class _JobQuery(NamedTuple):
     """Which jobs the URL asks for."""
 
     state: str
@@ -42,7 +42,7 @@ class _Jobs(NamedTuple):
 
 
 async def _show(visit: Visit) -> Response:
-    key, listed = visit.group_key, _listed(visit)
+    key, listed = visit.group_key, _job_query(visit)
     group, workers, reasons, listing = await asyncio.gather(
         group_reads.group(visit),
         visit.read((*key, "workers"), lambda client: client.consumers(*key)),
@@ -62,21 +62,21 @@ async def _show(visit: Visit) -> Response:
     )
 
 
-def _listed(visit: Visit) -> _Listed:
+def _job_query(visit: Visit) -> _JobQuery:
     query = visit.query
     state = query["state"] if query.get("state") in STATES else "ready"
     shard, offset = parse_shard_offset(query.get("from") or "0:0")
     reason = query.get("reason") if state == "dead" else None
-    return _Listed(state, query.get("key") or None, reason, (shard or 0, offset))
+    return _JobQuery(state, query.get("key") or None, reason, (shard or 0, offset))
 
 
-async def _dead_letters(visit: Visit, listed: _Listed) -> Reading[Page[DeadLetter]]:
+async def _dead_letters(visit: Visit, listed: _JobQuery) -> Reading[Page[DeadLetter]]:
     listing = dead.dead_letters(*visit.group_key, key=listed.key, reason=listed.reason)
     plan = pages.read(listing, listed.start, _JOBS_PER_PAGE, _SEARCH_S)
     return await _shared(visit, listed, lambda client: client._driver().run(plan))
 
 
-async def _jobs(visit: Visit, listed: _Listed) -> Reading[_Jobs]:
+async def _jobs(visit: Visit, listed: _JobQuery) -> Reading[_Jobs]:
     listing = jobs.peek(*visit.group_key, listed.state, listed.key)
     plan = pages.read(listing, listed.start, _JOBS_PER_PAGE, _SEARCH_S)
 
@@ -87,7 +87,7 @@ async def _jobs(visit: Visit, listed: _Listed) -> Reading[_Jobs]:
     return await _shared(visit, listed, read)
 
 
-async def _shared(visit: Visit, listed: _Listed, read: Read[T]) -> Reading[T]:
+async def _shared(visit: Visit, listed: _JobQuery, read: Read[T]) -> Reading[T]:
     is_search = listed.key is not None or listed.reason is not None
     return await visit.read((*visit.group_key, listed), read, costly=is_search)
 

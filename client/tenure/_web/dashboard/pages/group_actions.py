@@ -76,7 +76,7 @@ async def _change_limits(visit: Visit) -> Response:
 
 
 async def _ask_purge(visit: Visit) -> Response:
-    counted_at = datetime.now(UTC)  # Before the count, so that it has every job that then goes.
+    counted_at = datetime.now(UTC)  # First, so that the count covers every job that is purged.
     group = await group_reads.group_now(visit)
     return visit.render("dialogs/purge.html", group=group, counted_at=counted_at)
 
@@ -86,7 +86,7 @@ async def _purge(visit: Visit) -> Response:
     before = visit.field("before", "The time", parse_time)
     with visit.client() as client:
         count = await client.purge(*visit.group_key, before=before)
-    return visit.swept(f"Purged {formatting.counted(count, 'job')}.")
+    return visit.done_changing_jobs(f"Purged {formatting.counted(count, 'job')}.")
 
 
 async def _ask_seek(visit: Visit) -> Response:
@@ -97,7 +97,7 @@ async def _seek(visit: Visit) -> Response:
     start = visit.field("start", "Start", parse_start)
     with visit.client() as client:
         await client.seek(*visit.group_key, start)
-    return visit.swept("The group has started over. It is still paused.")
+    return visit.done_changing_jobs("The group has started over. It is still paused.")
 
 
 def _changed(visit: Visit, verb: str, info: GroupInfo) -> Response:

@@ -21,7 +21,7 @@ async def group(visit: Visit) -> Reading[Group]:
 
 
 async def group_now(visit: Visit) -> Group:
-    """For a question, whose numbers must never come from an earlier read."""
+    """Bypass the shared reads. The numbers in a confirmation dialog must be current."""
     arguments.check_group(*visit.group_key)
     with visit.client() as client:
         return await _read_group(client, *visit.group_key)
@@ -38,8 +38,8 @@ async def _read_group(client: AsyncClient, stream: str, name: str) -> Group:
 
 async def with_trends(visit: Visit, reading: Reading[Group]) -> Reading[Group]:
     """Add the rates from the monitor's sample, which also stands in during an outage."""
-    snapshot = (await visit.monitor.snapshot(fresh=False)).value
-    sampled = snapshot.groups.get(visit.group_key) if snapshot else None
+    known = (await visit.monitor.sampled_groups(fresh=False)).value
+    sampled = known.groups.get(visit.group_key) if known else None
     if sampled is None:
         return reading
     if reading.value is not None:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from tenure._web.dashboard.display.charts import Charts
 from tenure._web.dashboard.display.tables import Table
 from tenure._web.dashboard.monitoring.groups import STATES, Group
-from tenure._web.dashboard.monitoring.monitor import Snapshot
+from tenure._web.dashboard.monitoring.monitor import SampledGroups
 from tenure._web.dashboard.routing import page
 from tenure._web.dashboard.visit import Visit
 
@@ -24,15 +24,15 @@ _COLUMNS: dict[str, Callable[[Group], Any]] = {
 
 
 async def _show(visit: Visit) -> Response:
-    snapshot = await visit.snapshot()
-    known = snapshot.value or Snapshot()
+    sampled = await visit.sampled_groups()
+    known = sampled.value or SampledGroups()
     troubled = {trouble.value: groups for trouble, groups in known.troubled.items()}
     only = visit.query.get("only", "")
     groups = troubled.get(only, known.groups.values())
     default_sort = "-dead" if only == "dead" else "-ready"
     return visit.render(
         "groups.html",
-        snapshot=snapshot,
+        sampled=sampled,
         troubled=troubled,
         only=only if only in troubled else None,
         table=Table.of(groups, visit.query, attrgetter("label"), _COLUMNS, default_sort),

@@ -113,16 +113,16 @@ async def _ask_cancel(visit: Visit) -> Response:
 async def _cancel(visit: Visit) -> Response:
     with visit.client() as client:
         changed = await client.cancel(*visit.group_key, _place(visit))
-    return _amended(visit, changed, "Cancelled the job.")
+    return _report_change(visit, changed, "Cancelled the job.")
 
 
 async def _run_now(visit: Visit) -> Response:
     with visit.client() as client:
         changed = await client.reschedule(*visit.group_key, _place(visit), 0)
-    return _amended(visit, changed, "The job is ready to run.")
+    return _report_change(visit, changed, "The job is ready to run.")
 
 
-def _amended(visit: Visit, changed: bool, message: str) -> Response:
+def _report_change(visit: Visit, changed: bool, message: str) -> Response:
     if not changed:
         raise Conflict("the job is no longer waiting, so nothing was changed")
     return visit.done(message, _url(visit, _place(visit)))

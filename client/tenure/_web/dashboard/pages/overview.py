@@ -14,15 +14,15 @@ _BUSIEST = 8
 
 
 async def _show(visit: Visit) -> Response:
-    snapshot = await visit.snapshot()
+    sampled = await visit.sampled_groups()
     findings = attention.of_cluster(visit.status)
     groups = []
-    if snapshot.value is not None:
-        findings += attention.of_groups(snapshot.value.troubled)
-        groups = list(snapshot.value.groups.values())
+    if sampled.value is not None:
+        findings += attention.of_groups(sampled.value.troubled)
+        groups = list(sampled.value.groups.values())
     return visit.render(
         "overview.html",
-        snapshot=snapshot,
+        sampled=sampled,
         findings=attention.by_urgency(findings),
         totals={state: sum(getattr(each.ledger, state) for each in groups) for state in STATES},
         busiest=nlargest(_BUSIEST, groups, key=_traffic),

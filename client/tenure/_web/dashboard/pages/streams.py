@@ -63,8 +63,8 @@ async def _read_streams(client: AsyncClient, only: str | None) -> list[_Stream]:
 
 
 async def _sampled_groups(visit: Visit) -> list[Group]:
-    snapshot = (await visit.snapshot()).value
-    return list(snapshot.groups.values()) if snapshot else []
+    sampled = (await visit.sampled_groups()).value
+    return list(sampled.groups.values()) if sampled else []
 
 
 async def _list(visit: Visit) -> Response:
@@ -119,11 +119,9 @@ async def _ask_publish(visit: Visit) -> Response:
 
 async def _publish(visit: Visit) -> Response:
     form = visit.form
-    stream, delay_s = (
-        form.get("stream", "").strip(),
-        visit.field("delay", "Delay", parse_seconds, "0"),
-    )
-    payload = form.get("payload", "").replace("\r\n", "\n")  # As it was typed.
+    stream = form.get("stream", "").strip()
+    delay_s = visit.field("delay", "Delay", parse_seconds, if_empty="0")
+    payload = form.get("payload", "").replace("\r\n", "\n")  # A browser sends breaks as CRLF.
     with visit.client() as client:
         receipt = await client.publish(
             stream, payload, key=form.get("key") or None, id=form.get("id") or None, delay=delay_s

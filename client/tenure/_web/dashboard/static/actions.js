@@ -13,7 +13,7 @@ let retryTimer = 0;
 let latest = 0;
 
 /**
- * Show the question of another page in the dialog. While that page still counts, ask again.
+ * Show another page's question in the dialog, and fetch it again while its numbers are pending.
  * @param {string} url
  */
 export async function ask(url, isRepeat = false) {

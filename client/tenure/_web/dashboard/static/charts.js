@@ -1,6 +1,6 @@
 // Showing a chart's values at the point nearest to the pointer.
 
-/** @typedef {[place: number, unixTime: number, values: string[]]} Readout */
+/** @typedef {[x: number, unixTime: number, values: string[]]} Readout */
 
 const overlay = Object.assign(document.createElement("div"), { id: "readout", hidden: true });
 document.body.append(overlay);
@@ -25,7 +25,7 @@ function show(event) {
   if (!plot || !chart || overlay.hidden) return;
   const box = plot.getBoundingClientRect();
   const pointer = (event.clientX - box.left) / box.width;
-  const [place, unixTime, values] = readouts.reduce((nearest, each) =>
+  const [x, unixTime, values] = readouts.reduce((nearest, each) =>
     Math.abs(each[0] - pointer) < Math.abs(nearest[0] - pointer) ? each : nearest,
   );
   const lines = [...chart.querySelectorAll(".legend li")].map((entry, index) => {
@@ -38,8 +38,8 @@ function show(event) {
   });
   const time = make("time", new Date(unixTime * 1000).toLocaleTimeString());
   overlay.replaceChildren(make("div", time, ...lines));
-  overlay.classList.toggle("rightwards", place < 0.5);
-  const left = box.left + place * box.width;
+  overlay.classList.toggle("rightwards", x < 0.5);
+  const left = box.left + x * box.width;
   Object.assign(overlay.style, {
     left: `${left}px`,
     top: `${box.top}px`,

@@ -45,7 +45,7 @@ function matchChooseAll() {
 document.addEventListener("click", (event) => {
   if (!(event.target instanceof Element)) return;
   if (event.target.closest("#live")) toggleUpdates();
-  // By a double click's second half, Pause has become Resume, or a dialog's answer lies there.
+  // Ignore a double click's second half: by then Pause has become Resume, or a dialog has opened.
   if (event.detail > 1 && event.target.closest("form .button, [data-ask].button")) {
     event.preventDefault();
     return;
@@ -100,7 +100,7 @@ document.addEventListener("keydown", (event) => {
 window.addEventListener("popstate", followUrl);
 
 // A browser leaves the token's cookie out when it follows a link from another site, and so lands
-// on the login. A request of this page's own shows whether that was needed.
+// on the login. A request from this page carries the cookie, and if that works, login is skipped.
 const nextPage = document.querySelector("[data-next-page]")?.getAttribute("data-next-page");
 if (nextPage) {
   fetch(nextPage, { method: "HEAD", headers: { "Tenure-Script": "page" } }).then(({ status }) => {
