@@ -34,7 +34,7 @@ _GUIDE = f"""\
 
 
 def run(out: TextIO, address: str | None, duration_s: float) -> None:
-    # The failures are meant, and the worker would log each with its traceback.
+    # The failures are deliberate, and the worker would log each with its traceback.
     logging.getLogger("tenure.worker").setLevel(logging.ERROR)
     _run(_run_shop(_console(out), address, duration_s))
 
@@ -88,7 +88,7 @@ async def _run_shop(console: Console, address: str | None, duration_s: float) ->
             try:
                 await streams.declare_schedules(client)
                 _introduce(console, address, duration_s)
-                await _trade(console, storefront, stopping, duration_s)
+                await _publish_until_stopped(console, storefront, stopping, duration_s)
             finally:
                 await _delete_schedules(client)
         await _summarize(console, client, storefront)
@@ -122,7 +122,7 @@ def _introduce(console: Console, address: str, duration_s: float) -> None:
     )
 
 
-async def _trade(
+async def _publish_until_stopped(
     console: Console, storefront: Storefront, stopping: asyncio.Event, duration_s: float
 ) -> None:
     async def report_progress() -> None:

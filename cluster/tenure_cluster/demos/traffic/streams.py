@@ -34,7 +34,7 @@ SCHEDULES: dict[str, dict[str, Any]] = {
 RETENTION = timedelta(hours=1)
 _ORDERS_SHARDS = 3
 _OWN_DEDUPE_WINDOW_S = 617
-"""Streams have no labels. So this odd setting tells the demo's own from a user's of that name."""
+"""Streams have no labels, so this unusual setting marks the ones that the demo made."""
 
 
 async def declare(client: tenure.AsyncClient) -> None:
@@ -55,7 +55,7 @@ async def declare(client: tenure.AsyncClient) -> None:
 
 
 async def _refuse_taken_names(client: tenure.AsyncClient) -> None:
-    """The demo would complete such a stream's jobs and shorten its retention."""
+    """Never touch a user's stream: the demo would complete its jobs and shorten its retention."""
     taken = [
         f"the stream {stream.name}"
         for stream in await client.streams()
