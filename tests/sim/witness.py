@@ -15,6 +15,7 @@ from tenure_cluster.config.placement import Placement
 from tenure_cluster.node.node import Node
 from tenure_cluster.raft import Applied, Goal, Replica
 from tenure_cluster.raft.entries import Position
+from tenure_cluster.raft.messages import from_wire
 from tenure_proto.refusals import CATALOG, RefusedError
 from tenure_proto.v1.raft_pb2 import RaftMessage
 from tests.sim.jobs.witness import JobsWitness
@@ -103,8 +104,8 @@ class Witness:
                     self.rules.sent(node, peer, message.snapshot_chunk)
                 run = replica._raft, message.term
                 acknowledged[run] = max(acknowledged[run], message.append_reply.verified_index)
-                if message.append_reply.verified_index and replica.is_intact:
-                    members.groups[shard].note_sound_copy(node, message.append_reply.verified_index)
+                if message.HasField("append_reply") and replica.is_intact:
+                    members.groups[shard].note_copy(node, from_wire(message.append_reply.last))
             return messages
 
         def watched() -> Iterator[Applied]:

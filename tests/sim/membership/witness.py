@@ -31,11 +31,11 @@ class GroupRecord:
         self.proposed: list[Change] = []
         self.last_applied = ORIGIN
         """By any replica."""
-        self.sound_through: Counter[str] = Counter()
-        """By node, the last index that it has ever acknowledged while it was intact."""
+        self.sound_through: dict[str, Position] = {}
+        """By node, the newest entry that it has ever reported on disk while it was intact."""
 
-    def note_sound_copy(self, node: str, index: int) -> None:
-        self.sound_through[node] = max(self.sound_through[node], index)
+    def note_copy(self, node: str, last: Position) -> None:
+        self.sound_through[node] = max(self.sound_through.get(node, ORIGIN), last)
 
     @property
     def newest(self) -> Configuration:
@@ -167,7 +167,7 @@ class MembersWitness:
         assert after.version <= recorded.version + 1, f"ahead of the record: {what}"
         assert after.voters ^ before.voters <= {before.changing}, f"unannounced: {what}"
         # A node may have been wiped since it acknowledged, but no leader can know that yet.
-        sound = {name for name, index in record.sound_through.items() if index >= previous_at.index}
+        sound = {name for name, last in record.sound_through.items() if last >= previous_at}
         assert after.voters - before.voters <= sound, f"promoted early: {what}"
         lost = node.placement.current.lost
         target = {*node.placement.current.groups[shard].target}
