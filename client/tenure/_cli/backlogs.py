@@ -7,7 +7,7 @@ from functools import partial
 from rich.text import Text
 
 from tenure import Client, GroupInfo, Ledger, NotFound
-from tenure._api.reads.survey import survey
+from tenure._api.reads.ledgers import read_ledgers
 from tenure._cli import output
 from tenure._cli.exits import CommandError, Exit
 from tenure._cli.output import Row
@@ -107,7 +107,7 @@ def of_streams(
 ) -> Backlogs:
     """Read the groups of some streams, or of all."""
     found = client._driver().run(
-        lambda core: survey(core, streams, missing_ok=missing_ok, group_name=group_name)
+        lambda core: read_ledgers(core, streams, missing_ok=missing_ok, group_name=group_name)
     )
     backlogs, unreadable = [], []
     are_counted = bool(found.listed) and _counts_consumers(client)

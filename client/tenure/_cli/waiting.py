@@ -31,7 +31,7 @@ _MOVES_GO_ON = "the moves go on; see `tenure cluster wait` and `tenure cluster c
 _MOVES_DONE = "the moves are done, and the leaders follow by themselves"
 
 
-class _Line(NamedTuple):
+class _ProgressLine(NamedTuple):
     """A line of progress. Its figure is the part that keeps changing, such as the bytes copied."""
 
     text: str
@@ -41,7 +41,7 @@ class _Line(NamedTuple):
         return formatting.printable(", ".join(filter(None, self)))
 
 
-_Show = Callable[[Sequence[_Line]], None]
+_Show = Callable[[Sequence[_ProgressLine]], None]
 
 
 def report(
@@ -96,17 +96,17 @@ def _wait_for_moves(client: Client, version: int, goal: Goal | None, show: _Show
         try:
             status = lookup.current_status(client)
         except Unavailable as error:
-            lines = [_Line("waiting for the catalog's leader", str(error))]
+            lines = [_ProgressLine("waiting for the catalog's leader", str(error))]
         else:
             if status.placement_version < version:
-                lines = [_Line("waiting for the change to show")]
+                lines = [_ProgressLine("waiting for the change to show")]
             elif not (lines := _what_is_left(status, goal)):
                 return status
         show(lines)
         time.sleep(_POLL_S)
 
 
-def _what_is_left(status: Status, goal: Goal | None) -> list[_Line]:
+def _what_is_left(status: Status, goal: Goal | None) -> list[_ProgressLine]:
     awaited = goal(status) if goal else None
     if not status.moves:
         removals = [
@@ -114,21 +114,21 @@ def _what_is_left(status: Status, goal: Goal | None) -> list[_Line]:
             for node in status.nodes
             if node.state is not NodeState.ACTIVE
         ]
-        return list(map(_Line, [awaited] if awaited else removals))
-    lines = [_Line(f"{formatting.counted(len(status.moves), 'move')} left")]
+        return list(map(_ProgressLine, [awaited] if awaited else removals))
+    lines = [_ProgressLine(f"{formatting.counted(len(status.moves), 'move')} left")]
     for move in status.moves:
         if move.started:
             text, figure = placement.stage(status, move)
             what = f"{placement.subject(status, move)} {placement.change(move)}"
-            lines.append(_Line(f"{what}: {text}", figure))
-    return lines + [_Line(advice_on(status, node)) for node in placement.awaited_nodes(status)]
+            lines.append(_ProgressLine(f"{what}: {text}", figure))
+    return lines + [_ProgressLine(advice_on(status, node)) for node in placement.awaited_nodes(status)]
 
 
 def _wait_for_leaders(client: Client, status: Status, show: _Show) -> Status:
     deadline = time.monotonic() + _LEADERS_S
     while (misplaced := _misplaced_leaders(status)) and time.monotonic() < deadline:
         shards = formatting.counted(misplaced, "shard")
-        show([_Line("waiting for the preferred leaders to take over", f"{shards} left")])
+        show([_ProgressLine("waiting for the preferred leaders to take over", f"{shards} left")])
         time.sleep(_POLL_S)
         with suppress(Unavailable):
             status = lookup.current_status(client, max(deadline - time.monotonic(), _POLL_S))
@@ -152,7 +152,7 @@ def _display() -> Iterator[_Show]:
     spinner = Spinner("dots")
     with Live(console=Console(stderr=True), transient=True, redirect_stdout=False) as live:
 
-        def show(lines: Sequence[_Line]) -> None:
+        def show(lines: Sequence[_ProgressLine]) -> None:
             spinner.update(text=Text(str(lines[0])))
             live.update(Group(spinner, *(Text(f"  {line}") for line in lines[1:])), refresh=True)
 
@@ -166,7 +166,7 @@ class _Log:
         self._printed: dict[str, tuple[str, float]] = {}
         """By the text of each current line: the figure that it was last printed with, and when."""
 
-    def show(self, lines: Sequence[_Line]) -> None:
+    def show(self, lines: Sequence[_ProgressLine]) -> None:
         now, before, self._printed = time.monotonic(), self._printed, {}
         for line in lines:
             figure, at = before.get(line.text, (None, now))

@@ -55,7 +55,7 @@ class Bounds:
     hold_bytes: int = 128 * MIB
     """How much saved journal is kept for a member that has fallen behind."""
     catch_up_hold_bytes: int = 2 * GIB
-    """Replaces `hold_bytes` on a leader while that member is answering, plus its snapshot's size."""
+    """Replaces `hold_bytes` on a leader while that member is answering. A snapshot adds to it."""
     set_aside: int = 2
     """How many sets of damaged files are kept."""
     bulk_bytes: int = 128 * KIB

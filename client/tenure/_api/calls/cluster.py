@@ -68,9 +68,9 @@ def update_node(
 def remove_node(name: str, *, lost: bool = False, timeout: Duration | None = None) -> Plan[int]:
     """Have a node's replicas moved off it and the node dropped, and return the placement version.
 
-    Keep it running until `status` no longer lists it. With `lost` it is gone for good, and the
-    others rebuild without it. Raises `Conflict` if too few nodes would be left, `NotFound`,
-    `Unsupported`, `Unavailable` or `OutcomeUnknown`.
+    If it holds replicas, keep it running until `status` no longer lists it. With `lost` it is gone
+    for good, and the others rebuild without it. Raises `Conflict` if too few nodes would be left,
+    `NotFound`, `Unsupported`, `Unavailable` or `OutcomeUnknown`.
     """
     request = pb.RemoveNodeRequest(name=_node_name(name), lost=arguments.boolean("lost", lost))
     return _change(rpcs.REMOVE_NODE, request, timeout, "removing a node")

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tenure._api.calls import changes
-from tenure._api.reads import leaderless, survey
+from tenure._api.reads import leaderless
+from tenure._api.reads.ledgers import read_ledgers
 from tenure._core import commands, rpcs
 from tenure._core.core import Core, Plan
 from tenure._core.net import unary
@@ -221,7 +222,7 @@ def ledgers(
     streams, timeout_s = None if stream is None else [stream], arguments.timeout_s(timeout)
 
     async def plan(core: Core) -> dict[tuple[str, str], Ledger]:
-        reading = survey.survey(core, streams, missing_ok=False, group_name=None)
+        reading = read_ledgers(core, streams, missing_ok=False, group_name=None)
         found = await leaderless.within(core, timeout_s, reading)
         if failures := [why for shard, why in found.failures.items() if shard != CATALOG]:
             raise Unavailable("; ".join(failures))

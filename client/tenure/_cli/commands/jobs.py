@@ -30,9 +30,9 @@ from tenure._display.parsing import ShardOffset, parse_shard_offset
 
 app = App(name="job", help="Show, cancel or reschedule one job, or get its result.")
 
-_PLACE = Parameter(help="SHARD:OFFSET, or the offset alone if the stream is on one shard.")
-Place = Annotated[str, _PLACE]
-OptionalPlace = Annotated[str | None, _PLACE]
+_JOB_OFFSET = Parameter(help="SHARD:OFFSET, or the offset alone if the stream is on one shard.")
+JobOffset = Annotated[str, _JOB_OFFSET]
+OptionalJobOffset = Annotated[str | None, _JOB_OFFSET]
 
 _HOLDER_TIMEOUT_S = 2.0
 """Finding the holder asks every shard of the stream, and another shard may be down."""
@@ -63,7 +63,7 @@ _NO_ID = ById()
 def show(
     stream: str,
     group: str,
-    place: OptionalPlace = None,
+    place: OptionalJobOffset = None,
     /,
     *,
     by: ById = _NO_ID,
@@ -103,7 +103,7 @@ def show(
 def cancel(
     stream: str,
     group: str,
-    place: OptionalPlace = None,
+    place: OptionalJobOffset = None,
     /,
     *,
     by: ById = _NO_ID,
@@ -129,7 +129,7 @@ def cancel(
 def reschedule(
     stream: str,
     group: str,
-    place: OptionalPlace = None,
+    place: OptionalJobOffset = None,
     /,
     *,
     delay: When,
@@ -161,7 +161,7 @@ def reschedule(
 def result(
     stream: str,
     group: str,
-    place: OptionalPlace = None,
+    place: OptionalJobOffset = None,
     /,
     *,
     by: ById = _NO_ID,
@@ -208,7 +208,7 @@ def result(
 def locate(
     stream: str,
     group: str,
-    place: Place,
+    place: JobOffset,
     /,
     *,
     json: Json = False,

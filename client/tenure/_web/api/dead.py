@@ -33,7 +33,7 @@ _DEAD = GROUP + "/dead-letters"
 _ReasonFilter = Annotated[str | None, doc("Only those with exactly this reason.")]
 
 
-class Place(Body):
+class ShardOffset(Body):
     """Where a dead letter's record is."""
 
     shard: Shard
@@ -43,7 +43,7 @@ class Place(Body):
 class Selection(Body, total=False):
     """Either `letters`, or `all`, or any of `key`, `reason` and `died_by`, which must all match."""
 
-    letters: Annotated[list[Place], doc("These letters.", max_length=MAX_ITEMS)]
+    letters: Annotated[list[ShardOffset], doc("These letters.", max_length=MAX_ITEMS)]
     all: Annotated[bool, doc("Every letter.")]
     key: Annotated[str, doc("Those with exactly this key.")]
     reason: Annotated[str, doc("Those with exactly this reason.")]

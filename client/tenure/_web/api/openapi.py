@@ -150,7 +150,7 @@ def _schemas(types: Json, mode: JsonSchemaMode) -> tuple[Json, Json]:
 
 def _adapt_dataclasses(replies: Json, bodies: Json) -> None:
     """Fit the client's dataclasses to JSON: describe every field, and write null for None."""
-    namesakes = bodies["GroupSettings"]["properties"] | bodies["Place"]["properties"]
+    namesakes = bodies["GroupSettings"]["properties"] | bodies["ShardOffset"]["properties"]
     known = _OF_CLIENT_FIELDS | {name: each["description"] for name, each in namesakes.items()}
     for schema in replies.values():
         for name, field in [("", schema), *schema.get("properties", {}).items()]:

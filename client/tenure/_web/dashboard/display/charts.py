@@ -22,7 +22,7 @@ _SERIES = {
 """For each field of a `Point`, its label and the class that gives its colour."""
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     label: str
     colour: str
     path: str
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
 
 class Chart(NamedTuple):
-    lines: list[Line]
+    lines: list[Curve]
     """Empty until there are samples enough."""
     y_labels: list[str]
     """From the top down."""
@@ -67,7 +67,7 @@ class Charts:
             ],
         )
 
-    def sparkline(self, key: GroupKey | None, *fields: str) -> list[Line]:
+    def sparkline(self, key: GroupKey | None, *fields: str) -> list[Curve]:
         """It has no axes, so it takes the whole width however little history there is."""
         points = history.points(self._coarse, key)
         xs = [index / max(len(points) - 1, 1) for index in range(len(points))]
@@ -90,7 +90,7 @@ def _grid_step(least: float) -> float:
 
 def _lines(
     points: Sequence[Point], xs: Sequence[float], fields: Sequence[str], top: float
-) -> list[Line]:
+) -> list[Curve]:
     if len(points) < 2:
         return []
     scaled_xs = [f"{x * _WIDTH:.0f}" for x in xs]
@@ -98,7 +98,7 @@ def _lines(
     for field in fields:
         ys = [f"{(1 - getattr(each, field) / top) * _HEIGHT:.1f}" for each in points]
         path = "M" + "L".join(map(",".join, zip(scaled_xs, ys, strict=True)))
-        lines.append(Line(*_SERIES[field], path, f"{path}V{_HEIGHT}H{scaled_xs[0]}Z"))
+        lines.append(Curve(*_SERIES[field], path, f"{path}V{_HEIGHT}H{scaled_xs[0]}Z"))
     return lines
 
 

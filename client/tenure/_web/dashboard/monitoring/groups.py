@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tenure._api.async_client import AsyncClient
-from tenure._api.reads.survey import survey
+from tenure._api.reads.ledgers import read_ledgers
 from tenure._display import formatting
 from tenure._types.results import GroupInfo, Ledger
 from tenure._web.dashboard.monitoring import history
@@ -80,24 +80,24 @@ class Group:
         return [Trouble.GROWING, *found] if is_behind else found
 
 
-class Surveyed(NamedTuple):
+class GroupsRead(NamedTuple):
     groups: list[Group]
     """By name, and without their rates."""
     failure: str | None
     """Why some are unreadable, or the list of them may be out of date."""
 
 
-async def read(client: AsyncClient, streams: Sequence[str] | None, name: str | None) -> Surveyed:
+async def read(client: AsyncClient, streams: Sequence[str] | None, name: str | None) -> GroupsRead:
     """Read the groups of some streams, or of all. With a `name`, read only those so named."""
     found = await client._driver().run(
-        lambda core: survey(core, streams, missing_ok=False, group_name=name)
+        lambda core: read_ledgers(core, streams, missing_ok=False, group_name=name)
     )
     groups = []
     for index, (info, ledger) in enumerate(found.groups()):
         groups.append(Group(info, ledger or Ledger(), is_unreadable=ledger is None))
         if index % GROUPS_PER_TURN == 0:
             await asyncio.sleep(0)
-    return Surveyed(groups, "; ".join(found.failures.values()) or None)
+    return GroupsRead(groups, "; ".join(found.failures.values()) or None)
 
 
 class Trends:

@@ -38,7 +38,7 @@ class _Listed(NamedTuple):
 
 
 @dataclass
-class Survey:
+class GroupLedgers:
     listed: list[_Listed]
     failures: dict[int, str]
     """By shard, why it could not be read. For the catalog, a node's own copy was read instead."""
@@ -53,14 +53,14 @@ class Survey:
                 yield replies.group_info(info), None
 
 
-async def survey(
+async def read_ledgers(
     core: Core, streams: Sequence[str] | None, *, missing_ok: bool, group_name: str | None
-) -> Survey:
+) -> GroupLedgers:
     """Read the groups of some streams, or of all. With `group_name`, read only those so named."""
     if streams is None:
-        found = Survey(*await leaderless.read_catalog(core, partial(_list_all, core)))
+        found = GroupLedgers(*await leaderless.read_catalog(core, partial(_list_all, core)))
     else:
-        found = Survey(
+        found = GroupLedgers(
             *await leaderless.read_catalog(core, partial(_list_named, core, streams, missing_ok))
         )
     found.listed = [each for each in found.listed if group_name in (None, each.info.name)]
@@ -68,7 +68,7 @@ async def survey(
     for group in found.listed:
         for shard in group.shard_ids:
             by_shard[shard].append(group)
-    reads = {shard: _read_ledgers(core, shard, groups) for shard, groups in by_shard.items()}
+    reads = {shard: _read_shard(core, shard, groups) for shard, groups in by_shard.items()}
     found.failures |= await leaderless.on_shards(core, reads)
     return found
 
@@ -111,7 +111,7 @@ async def _groups_one_by_one(core: Core, streams: Sequence[str]) -> list[GroupIn
     return sorted(groups, key=lambda group: (group.stream, group.name))
 
 
-async def _read_ledgers(core: Core, shard: int, groups: Sequence[_Listed]) -> None:
+async def _read_shard(core: Core, shard: int, groups: Sequence[_Listed]) -> None:
     async def read_one(group: _Listed) -> None:
         stream, name = group.info.stream, group.info.name
         request = pb.LedgerRequest(stream=stream, group=name, shard=shard, with_oldest=True)
