@@ -19,6 +19,9 @@ NEWEST = 2
 
 # A node and a client both refuse a feature of newer rules, and do so in these words.
 
+CONTROLS = "a priority, an expiry, unique, or a date as the delay"
+"""The features of a batch of version 2."""
+
 
 def needs(feature: str, rules: int) -> str:
     return f"{feature} needs rules {rules} or later"

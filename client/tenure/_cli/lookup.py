@@ -48,8 +48,7 @@ def with_sizes(client: Client, streams: list[StreamInfo]) -> tuple[list[StreamIn
         return streams, "sizes are unknown: a node runs an older version, which does not give them"
     sized = []
     for stream, info in zip(streams, asked, strict=True):
-        is_whole = len(sizes[stream.name]) == stream.shards
-        found = replies.stream_info(info, sizes[stream.name] if is_whole else None)
+        found = replies.stream_info(info, sizes.get(stream.name))
         sized.append(replace(stream, size_bytes=found.size_bytes, offsets=found.offsets))
     return sized, f"some sizes are unknown: {'; '.join(failures.values())}" if failures else None
 

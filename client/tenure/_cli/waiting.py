@@ -121,7 +121,9 @@ def _what_is_left(status: Status, goal: Goal | None) -> list[_ProgressLine]:
             text, figure = placement.stage(status, move)
             what = f"{placement.subject(status, move)} {placement.change(move)}"
             lines.append(_ProgressLine(f"{what}: {text}", figure))
-    return lines + [_ProgressLine(advice_on(status, node)) for node in placement.awaited_nodes(status)]
+    return lines + [
+        _ProgressLine(advice_on(status, node)) for node in placement.awaited_nodes(status)
+    ]
 
 
 def _wait_for_leaders(client: Client, status: Status, show: _Show) -> Status:

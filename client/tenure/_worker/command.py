@@ -7,9 +7,10 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
+from tenure._display.formatting import printable
 from tenure._types import addresses
 from tenure._types.errors import InvalidArgument, TenureError
-from tenure._worker import foreground, handler_forks, logs
+from tenure._worker import foreground, handler_forks
 from tenure._worker.failures import describe
 from tenure._worker.worker import Worker
 
@@ -34,7 +35,7 @@ def run(
         client = app._clients.for_worker(address)
         foreground.serve(app._registry.only(only), client, app._grace_s, metrics_listen)
     except TenureError as error:
-        print(f"tenure worker: {logs.printable(str(error))}", file=sys.stderr)
+        print(f"tenure worker: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InvalidArgument) else 1
     return 0
 

@@ -3,6 +3,7 @@
 import logging
 
 from tenure._core.logs import Logger
+from tenure._display.formatting import printable
 
 log = Logger("tenure.worker")
 
@@ -12,12 +13,6 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return "\n    ".join(map(printable, super().format(record).split("\n")))
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def configure() -> None:

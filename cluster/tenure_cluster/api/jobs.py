@@ -21,9 +21,8 @@ from tenure_cluster.node.node import Node
 from tenure_cluster.security.access import Right
 from tenure_cluster.security.guard import caller
 from tenure_cluster.shard import hand_ons
-from tenure_cluster.shard.admission import CONTROLS
 from tenure_cluster.shard.shard_leader import ShardLeader
-from tenure_proto import batches, limits, routing, tokens
+from tenure_proto import _rules, batches, limits, routing, tokens
 from tenure_proto.refusals import RefusedError, invalid
 from tenure_proto.units import SECOND_MS
 from tenure_proto.v1 import jobs_pb2 as pb
@@ -73,7 +72,7 @@ class JobsService:
 
     def publish(self, request: PublishRequest) -> Awaitable[PublishResponse]:
         if any(each.controls.ListFields() for each in request.records):
-            self._gate.require(2, CONTROLS)  # Before the stream is created.
+            self._gate.require(2, _rules.CONTROLS)  # Before the stream is created.
         return self._broker.publish_with_controls(request)
 
     # Changes.

@@ -45,8 +45,6 @@ from tenure_proto.v1.settings_pb2 import Start, StreamInfo
 RULES_BY_KIND = {"append": 1, "settle": 1, "sweep": 1}
 RULES_BY_KIND |= {"complete": 2, "cancel": 2, "reschedule": 2, "seek": 2}
 """The version of the rules that added each kind of command."""
-CONTROLS = "a priority, an expiry, unique, or a date as the delay"
-"""What a refusal calls the features of a batch of version 2."""
 _UNKNOWN_RULES = _rules.NEWEST + 1
 """The oldest rules that could have added a feature that this code does not know."""
 
@@ -201,7 +199,7 @@ class Admission:
                 self.require_rules(_UNKNOWN_RULES, f"a batch of version {version}")
             raise
         if batches.has_controls(batch):
-            self.require_rules(2, CONTROLS)
+            self.require_rules(2, _rules.CONTROLS)
             self._check_due_at(max(batch.due_at_ms, default=0))
         return batch
 

@@ -40,7 +40,7 @@ async def sized(
     sizes, failures = await leaderless.within(core, left_s, listings.stream_sizes(core, found))
     if failures:
         raise Unavailable("; ".join(failures.values()))
-    return [replies.stream_info(each, sizes[each.name]) for each in found]
+    return [replies.stream_info(each, sizes.get(each.name, {})) for each in found]
 
 
 def dedupe_window_s(stream: str, timeout_s: float) -> Plan[float]:

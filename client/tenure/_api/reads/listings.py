@@ -53,7 +53,10 @@ async def list_shards(core: Core) -> list[int]:
 async def stream_sizes(
     core: Core, streams: Sequence[StreamInfo]
 ) -> tuple[dict[str, dict[int, StreamSize]], dict[int, str]]:
-    """Return the sizes by stream and shard, and the failures."""
+    """Return the sizes by stream and shard, and the failures.
+
+    A stream is left out unless all its shards gave its size.
+    """
     sizes: dict[str, dict[int, StreamSize]] = {stream.name: {} for stream in streams}
     by_shard = defaultdict(list)
     for stream in streams:
@@ -70,7 +73,9 @@ async def stream_sizes(
                 sizes[request.streams[index]][shard] = size
 
     reads = {shard: read(shard, names) for shard, names in by_shard.items()}
-    return sizes, await leaderless.on_shards(core, reads)
+    failures = await leaderless.on_shards(core, reads)
+    whole = (each.name for each in streams if len(sizes[each.name]) == len(each.shard_ids))
+    return {name: sizes[name] for name in whole}, failures
 
 
 async def page_of(

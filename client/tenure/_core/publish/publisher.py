@@ -31,7 +31,7 @@ from tenure._types.errors import TenureError, Unavailable, Unsupported
 from tenure._types.failures import CLOSED, Failure
 from tenure._types.outgoing import Prepared
 from tenure._types.results import Receipt
-from tenure_proto import limits, routing
+from tenure_proto import _rules, limits, routing
 from tenure_proto.batches import NO_CONTROLS, Item
 from tenure_proto.refusals import CATALOG
 from tenure_proto.units import DAY_MS
@@ -254,9 +254,8 @@ class _StreamPublisher:
         """Fail the held records that have controls, if the cluster's rules are too old for them."""
         if not any(_has_controls(each.item) for each in self.held.callers):
             return
-        feature = "a priority, an expiry, unique, or a date as the delay"
         try:
-            await require_job_control(self._cluster, feature, deadline)
+            await require_job_control(self._cluster, _rules.CONTROLS, deadline)
         except Unsupported as error:
             for publish in self.held.take():
                 if not _has_controls(publish.item):

@@ -53,11 +53,7 @@ async def _read_streams(client: AsyncClient, only: str | None) -> list[_Stream]:
         else:
             infos = [await listings.look_up_stream(core, only)]
         sizes, _ = await listings.stream_sizes(core, infos)
-        whole = {each.name for each in infos if len(sizes[each.name]) == len(each.shard_ids)}
-        return [
-            _Stream(replies.stream_info(each, sizes[each.name] if each.name in whole else None))
-            for each in infos
-        ]
+        return [_Stream(replies.stream_info(each, sizes.get(each.name))) for each in infos]
 
     return await client._driver().run(plan)
 
