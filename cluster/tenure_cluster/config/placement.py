@@ -148,8 +148,9 @@ class Placement:
         ]
 
     def goal(self, shard: int) -> Goal:
+        """Even a lost node is sent the catalog. It may run after all, and lead a moving shard."""
         target = self.groups[shard].target
-        learners = self.members.keys() - self.lost - {*target} if shard == CATALOG else ()
+        learners = self.members.keys() - {*target} if shard == CATALOG else ()
         return Goal(frozenset(target), frozenset(learners), self.lost, target[0])
 
     def with_addresses(self, addresses: Mapping[str, str]) -> Self:

@@ -89,6 +89,33 @@ def test_a_node_keeps_a_replica_that_is_newer_than_its_placement(monkeypatch):
         leave_and_return()
 
 
+def test_a_node_that_is_given_up_while_it_leads_a_shard_still_completes_the_move():
+    """The new nodes are slow, so it has lost its vote in the catalog before the shard can move."""
+    plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
+    with SimulatedCluster(plan, random.Random(0)) as cluster:
+        members = cluster.witness.members
+
+        async def story():
+            client, _ = cluster.start()
+            await client.declare_stream("jobs")
+            leader = (await client.status()).shards[0].leader
+            for name in "fgh":
+                machine = cluster.machines[0].another(name, name)
+                await client.add_node(name, machine.address)
+                machine.added_in = members.placement.members[name].added_in
+                machine.start()
+            await cluster.until(lambda: members.placement.is_settled, "stuck")
+            for machine in cluster.machines[3:]:
+                machine.slow_holdings_s = 3.0
+            for name in sorted({*"abc"} - {leader}):
+                await client.remove_node(name)
+            await client.remove_node(leader, lost=True)
+            await cluster.until(lambda: members.placement.is_settled, "stuck")
+
+        cluster.loop.run(story())
+        assert members.placement.groups[0].configuration.voters == {*"fgh"}
+
+
 def test_a_removed_node_does_not_take_the_place_of_its_namesake_as_sole_voter():
     plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
     with SimulatedCluster(plan, random.Random(0)) as cluster:
