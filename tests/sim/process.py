@@ -272,6 +272,8 @@ class Process:
                 finish(await handler(request))
             except RefusedError as error:
                 finish(error)
+            except ConnectionResetError:
+                finish(None)
             except DamagedError as error:
                 self.pass_event(self.stepper.report_damage, error)
                 finish(None)
