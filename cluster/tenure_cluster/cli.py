@@ -109,8 +109,8 @@ def cluster(
             )
         # Scripts read standard output by line: one for each node, and then "Ready".
         print(gateway, file=sys.stderr)
-        print(f"Ready; Ctrl-C stops it. export TENURE_ADDRESS={nodes.address}", flush=True)
         try:
+            print(f"Ready; Ctrl-C stops it. export TENURE_ADDRESS={nodes.address}", flush=True)
             while nodes.processes:
                 time.sleep(0.2)
                 for name in [n for n, each in nodes.processes.items() if each.poll() is not None]:
