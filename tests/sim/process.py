@@ -272,8 +272,6 @@ class Process:
                 finish(await handler(request))
             except RefusedError as error:
                 finish(error)
-            except ConnectionResetError:
-                finish(None)
             except DamagedError as error:
                 self.pass_event(self.stepper.report_damage, error)
                 finish(None)

@@ -175,6 +175,8 @@ class BrokerService:
 
         async def take() -> ServerFrame:
             if (frame := await next_frame(link, writable)) is None:
+                if reader.done():
+                    reader.result()  # Raises what has ended it, such as damage that it met.
                 raise link.refusal or ConnectionResetError
             readable.set()
             return frame

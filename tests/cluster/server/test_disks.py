@@ -12,12 +12,14 @@ from contextlib import closing
 import grpc
 import pytest
 
+import tenure
 from tenure_cluster.raft import Disk
 from tenure_cluster.server.probe import is_ready
 from tenure_proto import batches
 from tenure_proto.units import MIB
 from tenure_proto.v1 import admin_pb2, broker_pb2
 from tenure_proto.v1.records_pb2 import Batch, Outgoing
+from tenure_proto.v1.settings_pb2 import StreamSettings
 from tests.cluster.vitals import (
     events,
     last_words,
@@ -253,6 +255,22 @@ def test_a_single_node_stops_at_a_damaged_row_rather_than_serve_it(one, connect)
     refused = refusal(read, read_request(2))
     assert refused.code == grpc.StatusCode.UNAVAILABLE
     assert f"{one.data_dir('a') / DATABASE} is damaged" in last_words(one, "a")
+
+
+def test_damage_that_a_write_on_a_link_meets_is_reported(one):
+    """Admitting a hand-on reads its target's row, which the client has no need to ask for again."""
+    catalog, max_bytes = one.data_dir("a") / "catalog/current/state.db", 987_654_321_987
+    with tenure.Client(one.address) as client:
+        client.declare_stream("next", max_bytes=max_bytes)
+        client.publish("next", b"")
+        [message] = client.poll("jobs", "workers", limit=1)
+        one.stop("a")
+        flipping(StreamSettings(max_bytes=max_bytes).SerializeToString()[1:])(catalog)
+        one.start("a")
+        one.wait_until_ready()
+        with pytest.raises(tenure.TenureError):
+            message.complete(publish={"next": [b""]}, timeout=1)
+        assert f"{catalog} is damaged" in last_words(one, "a")
 
 
 @needs_proc
