@@ -70,18 +70,17 @@ class PeerService:
     async def join(self, request: JoinRequest) -> PeerFrame:
         caller.get().require_node(request.node)
         self._router.require_membership()
-        placement, answer = self._router.placement.current, self._handshake.greeting()
+        placement, answer = self._router.addressed_placement(), self._handshake.greeting()
         if request.node not in placement.members:
             raise not_found(f"the cluster has no node {quoted(request.node)}")
         if request.node in placement.lost:
             raise invalid(f"node {request.node} is being removed as lost")
         if self._router.is_running(request.node):
-            address = self._router.addresses()[request.node]
+            address = placement.members[request.node].address
             raise invalid(f"node {request.node} is running, at {address}")
         if not answer.hello.cluster_id:
             raise RefusedError(Refusal.NO_LEADER, "the cluster has not formed yet")
-        # A founder's address may be in no placement, or have been changed by --peers since.
-        answer.placement.CopyFrom(placement.with_addresses(self._router.addresses()).to_wire())
+        answer.placement.CopyFrom(placement.to_wire())
         return answer
 
     async def configure(self, request: ConfigureRequest) -> ConfigureResponse:

@@ -138,12 +138,20 @@ class PeerTable:
     def up(self) -> set[str]:
         return set(filter(self.is_up, self._peers))
 
+    def known_addresses(self) -> dict[str, str]:
+        """Those that may replace the placement's. For a node that is down, --peers may be stale."""
+        return {
+            node: peer.address
+            for node, peer in self._peers.items()
+            if self.is_up(node) or not self._recorded[node]
+        }
+
     def observed(self) -> Observed:
         up = self.up()
         led = [(node, each) for node in sorted(up) for each in self._peers[node].led]
         return Observed(
             up,
-            {node: peer.address for node, peer in self._peers.items()},
+            self.known_addresses(),
             {
                 (each.shard, node): Configuration.from_wire(each.configuration)
                 for node, each in led

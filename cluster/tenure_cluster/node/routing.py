@@ -2,7 +2,7 @@
 
 from tenure_cluster.catalog.catalog_leader import CatalogLeader
 from tenure_cluster.catalog.machine import Catalog
-from tenure_cluster.config.placement import MAX_SHARDS, shard_label
+from tenure_cluster.config.placement import MAX_SHARDS, Placement, shard_label
 from tenure_cluster.node.peer_status import KnownLeader, PeerTable
 from tenure_cluster.node.placement_view import PlacementView
 from tenure_cluster.node.replica_host import Hosts
@@ -28,9 +28,9 @@ class Router:
         """How many there are, with the new ones that are not open yet."""
         return self.placement.current.shards
 
-    def addresses(self) -> dict[str, str]:
-        """Where this node dials each of the nodes."""
-        return {node: self._peers[node].address for node in self._peers}
+    def addressed_placement(self) -> Placement:
+        """A founder's address may be in no placement, or have been changed by --peers since."""
+        return self.placement.current.with_addresses(self._peers.known_addresses())
 
     def is_running(self, node: str) -> bool:
         return node == self.name or self._peers.is_current(node)

@@ -179,6 +179,29 @@ def test_a_node_at_a_wrong_address_is_down_until_that_is_corrected(tmp_path):
             joining.ask_once("b", [nodes.addresses["a"]], None)
 
 
+def test_stale_peers_do_not_undo_the_new_address_of_a_node_that_is_down(tmp_path):
+    with (
+        running(tmp_path, options=["--shards=1"]) as nodes,
+        tenure.Client(nodes.address) as client,
+    ):
+        new_address = f"127.0.0.1:{free_ports(1)[0]}"
+        nodes.stop("c")
+        until(lambda: not any(node.up for node in client.status().nodes if node.name == "c"))
+        client.update_node("c", address=new_address)
+        for name in "ab":
+            nodes.stop(name)
+        for name in "ab":
+            nodes.start(name)
+        nodes.wait_until_ready()
+        client.update_node("a", zone="east")  # The catalog's leader records a new placement.
+
+        admitted = joining.ask_once("c", [nodes.addresses[name] for name in "ab"], None)
+        assert admitted.placement.addresses["c"] == new_address
+        shutil.rmtree(nodes.data_dir("c"))
+        nodes.join("c", f"--listen={new_address}")
+        settled(client, 0, "abc")
+
+
 def test_a_first_node_that_is_emptied_and_started_alone_is_told_to_join(tmp_path):
     with running(tmp_path, nodes=1) as nodes, tenure.Client(nodes.address) as client:
         client.publish("jobs", "kept")
