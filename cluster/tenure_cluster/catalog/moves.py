@@ -24,7 +24,6 @@ from tenure_cluster.catalog.placement_edits import with_catalog_planned
 from tenure_cluster.config.placement import MAX_CATALOG_VOTERS, Placement, ShardPlacement
 from tenure_cluster.raft import Configuration
 from tenure_proto.refusals import CATALOG
-from tenure_proto.v1.admin_pb2 import NODE_STATE_ACTIVE
 
 MAX_MOVES = 2
 """Of shards at once. One that waits for a node that is down does not count."""
@@ -136,11 +135,14 @@ def _with_shards_opened(placement: Placement, led: Set[int]) -> Placement:
 
 
 def _without_emptied_nodes(placement: Placement) -> Placement:
-    """Drop the nodes that are being removed, once no group counts on them."""
-    emptied = placement.members.keys() - placement.nodes_in(NODE_STATE_ACTIVE)
+    """Drop the nodes that are being removed, once they are not even learners.
+
+    A group may be a step past its record, and so have announced a learner's promotion. A member
+    that then loses its files has to hear from that learner.
+    """
+    emptied = placement.emptied
     for group in placement.groups.values():
-        emptied -= group.configuration.voters | group.configuration.next_voters
-        emptied -= {*group.target}
+        emptied -= group.configuration.learners
     members = {node: each for node, each in placement.members.items() if node not in emptied}
     removed = (*placement.removed, *sorted(emptied))[-MAX_REMOVED:]
     return replace(placement, members=members, removed=removed)

@@ -124,6 +124,14 @@ class Placement:
         return self.nodes_in(NODE_STATE_LOST)
 
     @cached_property
+    def emptied(self) -> frozenset[str]:
+        """The nodes that are being removed, and on whose vote no group counts."""
+        nodes = frozenset(self.members) - self.nodes_in(NODE_STATE_ACTIVE)
+        for group in self.groups.values():
+            nodes -= group.configuration.voters | group.configuration.next_voters | {*group.target}
+        return nodes
+
+    @cached_property
     def is_settled(self) -> bool:
         """Whether nothing is left to do, short of a new command."""
         return (
@@ -150,7 +158,7 @@ class Placement:
     def goal(self, shard: int) -> Goal:
         """Even a lost node is sent the catalog. It may run after all, and lead a moving shard."""
         target = self.groups[shard].target
-        learners = self.members.keys() - {*target} if shard == CATALOG else ()
+        learners = self.members.keys() - self.emptied - {*target} if shard == CATALOG else ()
         return Goal(frozenset(target), frozenset(learners), self.lost, target[0])
 
     def with_addresses(self, addresses: Mapping[str, str]) -> Self:

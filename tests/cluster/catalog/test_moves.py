@@ -111,6 +111,18 @@ def test_a_node_is_dropped_only_once_no_group_counts_on_it():
     assert edits.remove_node(placement, "a", lost=False) == placement
 
 
+@pytest.mark.parametrize("shard", [CATALOG, 0])
+def test_a_learner_is_not_dropped_since_its_promotion_may_have_been_announced(shard):
+    placement = added(formed("abc", shards=1), "d")
+    learning = Configuration(frozenset("abc"), learners=frozenset("d"), version=2)
+    groups = {**placement.groups, shard: replace(placement.groups[shard], configuration=learning)}
+
+    placement = advanced(edits.remove_node(replace(placement, groups=groups), "d", lost=False))
+
+    assert "d" in placement.members
+    assert rested(placement).removed == ("d",)
+
+
 def test_a_new_shard_opens_only_with_all_its_replicas():
     placement = edits.update_cluster(formed("abc", shards=1), None, 3, {*"bc"})
     assert not any("a" in group.voters for group in shards(placement)[1:])
