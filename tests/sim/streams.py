@@ -13,8 +13,8 @@ class Streams:
     def __init__(self, process, handshake: Handshake) -> None:
         self.outgoing = {}
         """By peer, the `Process` that answered. It may have lost power since."""
-        self._incoming = set()
-        """The machines whose hellos it has accepted."""
+        self._incoming = {}
+        """By machine, the hello that it has accepted."""
         self._process, self._handshake = process, handshake
         self._machine, self._node = process.machine, process.node
         self._loop = self._machine.wires.loop
@@ -23,9 +23,9 @@ class Streams:
 
     def accepts(self, sender) -> bool:
         """Whether a frame from this machine is read. If not, the stream that carried it ends."""
-        if sender in self._incoming and sender.name in self._node.placement.others:
+        if sender in self._incoming and self._handshake.is_from_peer(self._incoming[sender]):
             return True
-        self._incoming.discard(sender)
+        self._incoming.pop(sender, None)
         if sender.process is not None:
             sender.process.streams.lose(self._machine)
         return False
@@ -89,7 +89,7 @@ class Streams:
         except RefusedError:
             self._machine.witness.counts["hellos refused"] += 1
             return False
-        self._incoming.add(machine)
+        self._incoming[machine] = greeting.hello
         self._node.peers.set_addresses(machine.name, greeting.hello.address, "")
         self._loop.call_soon(self.dial)
         return True

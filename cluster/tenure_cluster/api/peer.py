@@ -59,9 +59,12 @@ class PeerService:
         if first.hello.advertised:
             check_address(first.hello.advertised)
         self._transport.accept(first)
-        peer, connection = first.hello.node, next(self._connection_numbers)
+        hello, connection = first.hello, next(self._connection_numbers)
+        peer = hello.node
         try:
-            while (frame := await stream.read()) is not None and self._transport.is_peer(peer):
+            while (frame := await stream.read()) is not None and self._handshake.is_from_peer(
+                hello
+            ):
                 self._receive(peer, frame, connection)
                 del frame  # Free it before waiting: it can be megabytes.
         finally:

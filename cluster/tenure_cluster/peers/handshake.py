@@ -85,6 +85,12 @@ class Handshake:
             raise invalid(f"{node} was started with {quoted(str(formation))}, not {own.formation}")
         self._check_cluster(hello)
 
+    def is_from_peer(self, hello: Hello) -> bool:
+        """Whether a hello that was accepted still holds. Its name may now be another node's."""
+        member = self._placement.current.members.get(hello.node)
+        is_member = member is not None and member.added_in == hello.added_in
+        return is_member and not self._placement.is_removed
+
     def check_cluster_id(self, cluster_id: str) -> None:
         if (self.identity.cluster_id or self._first_cluster_met) not in ("", cluster_id):
             raise invalid(f"node {self.identity.node} is not of cluster {quoted(cluster_id)}")

@@ -105,9 +105,6 @@ class Transport:
             if (stream := streams.get(node)) is not None:
                 stream.send(encoded)
 
-    def is_peer(self, node: str) -> bool:
-        return node in self._main
-
     def accept(self, greeting: PeerFrame) -> None:
         """Check a peer that has dialled this node, and dial it back without waiting for backoff."""
         self._check_greeting(greeting, None)

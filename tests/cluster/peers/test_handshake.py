@@ -6,7 +6,7 @@ import pytest
 
 from tenure_cluster.config.data_dir import Identity
 from tenure_cluster.config.formation import Formation
-from tenure_cluster.config.placement import Placement
+from tenure_cluster.config.placement import Member, Placement
 from tenure_cluster.errors import StartError
 from tenure_cluster.node.peer_status import PeerTable
 from tenure_cluster.node.placement_view import PlacementView
@@ -34,6 +34,17 @@ def test_a_node_that_has_founded_a_catalog_believes_no_peer_until_it_has_its_id(
     b, _ = node("b", THREE, "old", CHANGED)
     a.check(b.greeting())
     assert view.current.version == version
+
+
+def test_an_open_stream_is_no_longer_read_once_its_name_is_another_nodes():
+    a, view = node("a", THREE, "old", CHANGED)
+    greeting = node("b", THREE, "old", CHANGED)[0].greeting()
+    a.check(greeting)
+    assert a.is_from_peer(greeting.hello)
+
+    members = {**CHANGED.members, "b": Member("elsewhere:1", added_in=9)}
+    view.learn(replace(CHANGED, version=9, members=members))
+    assert not a.is_from_peer(greeting.hello)
 
 
 def test_a_lone_node_stops_once_half_of_another_cluster_counts_on_it(tmp_path):
