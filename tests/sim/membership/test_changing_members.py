@@ -89,6 +89,39 @@ def test_a_node_keeps_a_replica_that_is_newer_than_its_placement(monkeypatch):
         leave_and_return()
 
 
+async def add(cluster, client, name, *, host):
+    machine = cluster.machines[0].another(name, host)
+    await client.add_node(name, machine.address)
+    machine.added_in = cluster.witness.members.placement.members[name].added_in
+    machine.start()
+
+
+def test_a_client_passes_over_a_removed_node_that_answers_under_a_members_name():
+    """The old c is cut off from the other nodes, so it never learns that it was removed."""
+    plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
+    with SimulatedCluster(plan, random.Random(0)) as cluster:
+        members, network = cluster.witness.members, cluster.machines[0].wires.network
+
+        async def settle(change):
+            await change
+            await cluster.until(lambda: members.placement.is_settled, "stuck")
+
+        async def story():
+            client, _ = cluster.start()
+            await client.declare_stream("jobs")
+            for host in ("a", "b", "c2"):
+                network.sever("c", host)
+            await client.update_cluster(replicas=2)
+            await settle(client.remove_node("c", lost=True))
+            await settle(add(cluster, client, "c", host="c2"))
+            await settle(client.update_cluster(replicas=1))
+            await settle(client.remove_node("a"))
+            await settle(client.remove_node("b"))
+            assert (await client.publish("jobs", b"")).offset == 0
+
+        cluster.loop.run(story())
+
+
 def test_a_node_that_is_given_up_while_it_leads_a_shard_still_completes_the_move():
     """The new nodes are slow, so it has lost its vote in the catalog before the shard can move."""
     plan = Plan("abc", Group("workers", ordered=False, lease_s=30))
@@ -100,10 +133,7 @@ def test_a_node_that_is_given_up_while_it_leads_a_shard_still_completes_the_move
             await client.declare_stream("jobs")
             leader = (await client.status()).shards[0].leader
             for name in "fgh":
-                machine = cluster.machines[0].another(name, name)
-                await client.add_node(name, machine.address)
-                machine.added_in = members.placement.members[name].added_in
-                machine.start()
+                await add(cluster, client, name, host=name)
             await cluster.until(lambda: members.placement.is_settled, "stuck")
             for machine in cluster.machines[3:]:
                 machine.slow_holdings_s = 3.0

@@ -26,7 +26,7 @@ from random import Random
 
 from tenure._core.transport import SPARE_MARK, Call, dialled
 from tenure._types.failures import Failure
-from tenure_proto.v1.admin_pb2 import NodeStatus
+from tenure_proto.v1.admin_pb2 import NodeStatus, StatusResponse
 
 HEAD_START_S = 0.25
 """How long a probe has to be answered before the next best way is tried as well."""
@@ -65,6 +65,8 @@ class Endpoint:
 
     node: str = ""
     """The node that answers there. Empty until it has said, and again after a failure."""
+    placement_version: int = 0
+    """Of its last status."""
     failure: Failure | None = None
     redials: int = 0
     """How many times it was dialled anew."""
@@ -127,6 +129,23 @@ class Endpoints(dict[str, Endpoint]):
             address.is_balancer, address.backoff_s = True, _FIRST_BACKOFF_S
         self[name].node = address.last_node = node
         return True
+
+    def is_from_namesake(self, status: StatusResponse) -> bool:
+        """Whether it is from a removed node whose name another has taken, and that does not know.
+
+        Its list is then older than that of a node which still answers, and has it elsewhere.
+        """
+        version = self._newest_version
+        if status.placement_version >= version:
+            return False
+        addresses = {
+            node.addresses[-1]
+            for node in (*status.nodes, *self._newest_nodes)
+            if node.name == status.node and node.addresses
+        }
+        return len(addresses) > 1 and any(
+            each.node and each.placement_version == version for each in self.values()
+        )
 
     def advertise(
         self, nodes: Sequence[NodeStatus], version: int = 0, *, new_cluster: bool = False

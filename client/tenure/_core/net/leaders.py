@@ -44,6 +44,7 @@ _PROBE_TIMEOUTS_S = (1.5, 3.0, 6.0)
 reconnect, so with a fixed one a crowd of clients could keep a slow node or proxy overloaded."""
 _NO_ANSWER = Failure(Fault.BROKEN, "no answer")
 _FOREIGN = Failure(Fault.BROKEN, "it belongs to another cluster")
+_REMOVED = Failure(Fault.BROKEN, "it was removed, and another node has its name")
 
 
 def name_of(shard: int) -> str:
@@ -272,10 +273,12 @@ class Cluster:
     def _probed(self, address: str, reply: StatusResponse | Failure) -> None:
         if isinstance(reply, StatusResponse):
             self.endpoints[address].replies += 1
-            if self._is_ours(address, reply.cluster_id):
-                self._learn(address, reply)
-            else:
+            if not self._is_ours(address, reply.cluster_id):
                 self._disconnect(address, _FOREIGN)
+            elif reply.cluster_id == self.id and self.endpoints.is_from_namesake(reply):
+                self._disconnect(address, _REMOVED)
+            else:
+                self._learn(address, reply)
         elif reply.reason is not Fault.INTERRUPTED:
             self._disconnect(address, reply)
             denied = reply.reason in (Refusal.UNAUTHENTICATED, Refusal.PERMISSION_DENIED)
@@ -312,7 +315,9 @@ class Cluster:
         return known.was_ours and not others
 
     def _learn(self, address: str, status: StatusResponse) -> None:
-        self.endpoints[address].heard_at = self.scheduler.now()
+        endpoint = self.endpoints[address]
+        endpoint.heard_at = self.scheduler.now()
+        endpoint.placement_version = status.placement_version
         if not self.endpoints.identify(address, status.node):
             self._disconnect(address, None)
         self._changed.wake()
