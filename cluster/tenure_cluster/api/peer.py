@@ -59,12 +59,12 @@ class PeerService:
         if first.hello.advertised:
             check_address(first.hello.advertised)
         self._transport.accept(first)
-        hello, connection = first.hello, next(self._connection_numbers)
-        peer = hello.node
+        hello = first.hello
+        peer, connection = hello.node, next(self._connection_numbers)
         try:
-            while (frame := await stream.read()) is not None and self._handshake.is_from_peer(
-                hello
-            ):
+            while (frame := await stream.read()) is not None:
+                if not self._handshake.is_from_peer(hello):
+                    return
                 self._receive(peer, frame, connection)
                 del frame  # Free it before waiting: it can be megabytes.
         finally:
